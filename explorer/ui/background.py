@@ -20,6 +20,7 @@ class Errand:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     handler: Handler
+    doing: str  # for the status line: "Sweeping"
 
 
 class Background:
@@ -27,23 +28,33 @@ class Background:
 
     def __init__(self, session: Session) -> None:
         self._session, self._runner = session, session.runner
+        self.changed: Callable[[], None] = lambda: None  # an errand was added or cancelled
         self._errands: list[Errand] = []
         self._started: tuple[Errand | None, int] = (None, 0)
         self._device = session.state.device
         session.subscribe(self._resume)
 
+    @property
+    def doing(self) -> str:
+        return self._errands[-1].doing if self._errands else ""
+
     def add(self, errand: Errand) -> None:
         self._errands.append(errand)
         self._resume(self._session.state)
+        self.changed()
 
     def cancel(self, errand: Errand | None) -> None:
         if errand is None or errand not in self._errands:
             return
         if self.is_running(errand):
-            self._runner.abandon()
-            self._runner.worker.cancel()
+            self._runner.abandon(urgent=True)
         self._hear(errand, Stopped())
         self._resume(self._session.state)
+        self.changed()
+
+    def cancel_all(self) -> None:
+        for errand in list(self._errands):  # the running one is last, so that none is started in its place
+            self.cancel(errand)
 
     def is_running(self, errand: Errand | None) -> bool:
         return errand in self._errands and self._started == (errand, self._runner.latest)

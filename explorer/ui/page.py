@@ -38,7 +38,7 @@ class Page:
         self.gallery = Gallery(session)
         self.own = OwnPanel(session)
         self.form = Form(session, self.own.widget)
-        self.run_bar = RunBar(session)
+        self.run_bar = RunBar(session, [self.own.operands.reader, self.workbench.background])
         self.notice = Notice()
         self.answer = AnswerCard(session)
         self.summary = Summary()

@@ -11,6 +11,7 @@ from explorer.files.matrices import Loaded
 from explorer.ui.runner import Runner
 from explorer.ui.slots import Choice, Slot
 
+CANCELLED = "The reading was cancelled."
 _PATIENCE_S = 900.0  # only text reports its progress
 
 
@@ -19,8 +20,14 @@ class Reader:
 
     def __init__(self, lock: RLock, finished: Callable[[Slot], None], redraw: Callable[[], None]) -> None:
         self._lock, self._finished, self._redraw = lock, finished, redraw
+        self.changed: Callable[[], None] = lambda: None  # a reading began or ended
         self._runner: Runner | None = None
         self._queue: list[Slot] = []
+
+    @property
+    def doing(self) -> str:
+        choice = self._queue[0].choice if self._queue else None
+        return f"Reading {plain(choice.source.name)}" if choice else ""
 
     def start(self) -> Runner:
         """The worker opens no device, and starts only for a user who has files."""
@@ -35,6 +42,17 @@ class Reader:
         self._queue = [other for other in self._queue if other is not slot] + [slot] * (slot.progress is not None)
         if was_first or self._queue == [slot]:
             self._next()
+        self.changed()
+
+    def cancel_all(self) -> None:
+        """Each slot keeps its file, which can be read again."""
+        stopped, self._queue = self._queue, []
+        if stopped:
+            self._next()
+        for slot in stopped:
+            slot.progress, slot.problem = None, CANCELLED
+        for slot in stopped:
+            self._finished(slot)
 
     def wait(self, timeout: float) -> None:
         """The exception: call it without the lock."""
@@ -48,7 +66,7 @@ class Reader:
 
     def _next(self) -> None:
         if not self._queue:
-            return self.start().abandon()
+            return self.start().abandon(urgent=True)
         slot = self._queue[0]
         assert slot.choice is not None
         arguments = (slot.choice.source.path, slot.choice.variable, slot.choice.options)

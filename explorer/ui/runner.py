@@ -62,10 +62,10 @@ class Runner:
 
         self.worker.submit(Job(function, arguments, listen, patience_s))
 
-    def abandon(self) -> None:
+    def abandon(self, *, urgent: bool = False) -> None:
         """Stops the job, and drops whatever it still sends."""
         self._latest += 1
-        self.worker.cancel(urgent=False)
+        self.worker.cancel(urgent=urgent)
 
     def flush(self) -> None:
         with self.lock:

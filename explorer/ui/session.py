@@ -14,6 +14,7 @@ from explorer.core.records import Advice
 from explorer.core.result import Result
 from explorer.experiments import find
 from explorer.ui.runner import Runner
+from explorer.ui.salvage import salvaged
 from explorer.ui.state import Attempt, Inquiry, Outcome, Settings, State
 
 LIVE_LIMIT_S = 5.0  # a run that is expected to take longer waits for Run
@@ -35,13 +36,18 @@ class Session:
         self._growing: Outcome | None = None
         self._lent_limit: object = None  # a question's own memory_limit, which other experiments must not inherit
         self._closed = False
-        self.runner = Runner(worker, self._publish)
+        self.runner = Runner(worker, self.publish)
         with self.runner.lock:
             self._open_device()
 
     def subscribe(self, show: Callable[[State], None]) -> None:
         with self.runner.lock:
             self._subscribers.append(show)
+            show(self.state)
+
+    def publish(self) -> None:
+        """Call it under the runner's lock."""
+        for show in self._subscribers:
             show(self.state)
 
     def change(self, *unset: str, **arguments: Any) -> None:
@@ -87,7 +93,7 @@ class Session:
         with self.runner.lock:
             if self.state.inquiry:
                 self._follow(replace(self.state.inquiry, shown=position))
-                self._publish()
+                self.publish()
 
     def view(self, result: Result) -> None:
         """Shows a saved result, and its settings, without running it."""
@@ -96,7 +102,7 @@ class Session:
             self._rest()
             self._set(inquiry=None, attempt=None, outcome=outcome, stale=False)
             self._adopt(result.experiment, outcome.arguments)
-            self._publish()
+            self.publish()
 
     def try_advice(self, tip: Advice) -> None:
         """Runs the result on screen again with the change, whether or not Live is on."""
@@ -122,14 +128,14 @@ class Session:
             self._unanswer()
             self._set(attempt=None)
             self._switch(device)
-            self._publish()
+            self.publish()
 
     def set_live(self, live: bool) -> None:
         with self.runner.lock:
             self._set(live=live)
             if live and not self.state.busy and (self.state.stale or not self.state.outcome):
                 self._react()
-            self._publish()
+            self.publish()
 
     def run(self) -> None:
         """While a question is on screen, it is the whole question that runs."""
@@ -142,7 +148,7 @@ class Session:
             if self.state.phase == "running":
                 self.runner.worker.cancel()
                 self._set(phase="stopping")
-                self._publish()
+                self.publish()
 
     def wait(self, until: Callable[[State], bool], timeout: float) -> None:
         self.runner.wait(lambda: self._closed or until(self.state), timeout)
@@ -156,10 +162,6 @@ class Session:
 
     def _set(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
-
-    def _publish(self) -> None:
-        for show in self._subscribers:
-            show(self.state)
 
     def _switch(self, device: str) -> None:
         self.runner.worker.restart()  # lets go of the other card
@@ -199,7 +201,7 @@ class Session:
                 self._start(plan.seconds)
             else:
                 self._rest()
-        self._publish()
+        self.publish()
 
     def _plan(self) -> None:
         state = self.state
@@ -236,10 +238,16 @@ class Session:
             self._grow(self._growing.grown(event.value))
         elif isinstance(event, Done):
             result, card = event.value
-            self._set(phase="idle", card=card, recent=(*self.state.recent, result.replace())[-RECENT_RUNS:])
-            self._grow(replace(self._growing, result=result, done=True))
+            self._set(phase="idle", card=card)
+            self._conclude(self._growing, result)
         else:
+            if isinstance(event, Failure) and self._growing.settled and self._growing.result:
+                self._conclude(self._growing, salvaged(self._growing.result, self.state, event))
             self._cut_short(event)
+
+    def _conclude(self, outcome: Outcome, result: Result) -> None:
+        self._set(recent=(*self.state.recent, result.replace())[-RECENT_RUNS:])
+        self._grow(replace(outcome, result=result, done=True))
 
     def _cut_short(self, event: Stopped | Failure) -> None:
         stopped = isinstance(event, Stopped)

@@ -107,7 +107,7 @@ class Sweeper:
         # The last argument changes fastest, and so each curve is finished before the next begins.
         swept = {name: list(values) for name, values in reversed(list(axes.items()))}
         arguments = ({} if "device" in axes else {"device": held.device}) | arguments | swept
-        errand = Errand(errands.sweep, (held.experiment, arguments, self._new_file()), self._hear)
+        errand = Errand(errands.sweep, (held.experiment, arguments, self._new_file()), self._hear, "Sweeping")
         self._order = _Order(held, errand, tuple(name for name in axes if name != "device"))
         self._stored, self._points = beside, {}
         self.phase, self.failure, self.step = "running", None, Step("Starting", 0.0, 0, 0)

@@ -19,9 +19,9 @@ class Workbench:
         self._scratch = Scratch()
         self.journal = Journal()
         session.subscribe(self.journal.show)
-        background = Background(session)
-        self.sweeper = Sweeper(session, background, self.journal, self._scratch)
-        self.share = SharePanel(session, background, self.journal, self.sweeper, self._scratch)
+        self.background = Background(session)
+        self.sweeper = Sweeper(session, self.background, self.journal, self._scratch)
+        self.share = SharePanel(session, self.background, self.journal, self.sweeper, self._scratch)
 
     def sweep_panel(self) -> Panel:
         from explorer.ui.panels.sweep import SweepPanel

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from explorer.backend.worker import Job
+from explorer.devices import open_device
 from explorer.ui import session
 
 OWNER = """
@@ -48,10 +49,14 @@ def history(ui):
 
 
 def race(ui, function):
-    """The page's notice, once `function` has followed the default method, whose result must stay on screen."""
-    ui.session.change(extra={"mine": function})
-    first = ui.wait().methods[0]
+    """The page's notice, once `function` has failed after the default method. The page and the history hold both."""
+    ui.session.change(extra={"mine": function, "later": lambda a, b: a @ b})
+    first, mine, later = ui.wait().methods
     assert (first.status, first.time is not None, ui.session.state.stale) == ("ok", True, False)
+    assert (mine.name, mine.status, mine.time) == ("mine", "failed", None)
+    assert later.status == ("skipped" if ui.session.state.failure else "ok")
+    assert "mine: failed" in ui.page.summary.warnings.value
+    assert ui.page.workbench.journal.latest.read()[0].to_dict() == ui.result.to_dict()
     return ui.page.notice.widget.value
 
 
@@ -59,6 +64,7 @@ def race(ui, function):
 @pytest.mark.parametrize(("number", "words"), [(9, "was killed"), (11, "crashed (SIGSEGV)")])
 def test_a_worker_that_dies(ui, history, number, words):
     assert words in race(ui, lambda a, b: os.kill(os.getpid(), number))
+    assert words in ui.result.methods[1].reason
     history()
 
 
@@ -69,12 +75,35 @@ def test_a_worker_that_hangs(ui, history, monkeypatch):
     history()
 
 
+def test_a_method_that_leaves_its_device_unusable(ui, history, device):
+    def spoil(a, b):
+        type(open_device(device)).healthy = lambda self: False
+        raise RuntimeError("spoilt")
+
+    assert "illegal memory access" in race(ui, spoil)
+    assert "spoilt" in ui.result.methods[1].reason
+    assert not any("cut short" in warning for warning in ui.result.warnings)
+    history()
+
+
+def test_a_worker_that_is_lost_after_the_methods_blames_none(ui, history):
+    def doom(a, b):
+        sys.modules["explorer.backend.limits"].limit_of = lambda *_: os._exit(7)
+        return a @ b
+
+    ui.session.change(extra={"mine": doom})
+    ui.wait()
+    (kept,) = ui.page.workbench.journal.latest.read()
+    assert [method.status for method in kept.methods] == ["ok", "ok"]
+    assert "The run was cut short. The worker crashed (exit status 7)." in kept.warnings
+    history()
+
+
 def test_a_method_that_runs_out_of_memory(ui, history, device):
     def greedy(a, b):
         return sys.modules["cupy" if device == "cuda" else "numpy"].empty(1 << 58, "uint8")
 
     race(ui, greedy)
-    assert "mine: failed" in ui.page.summary.warnings.value
     assert "memory" in ui.result.methods[1].reason.lower()
     history()
 

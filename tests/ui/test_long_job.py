@@ -1,6 +1,7 @@
-"""A long product of exponentials shows its progress, and can be cancelled."""
+"""Long jobs show their progress, and the side bar's Cancel stops them."""
 
 import explorer
+from tests.ui.browserless import listen
 
 
 def test_progress_and_cancel(device):
@@ -23,3 +24,25 @@ def test_progress_and_cancel(device):
         assert ui.session.state.phase == "cancelled"
     finally:
         ui.close()
+
+
+def test_cancel_stops_a_question(ui):
+    ui.session.ask(next(iter(explorer.ask())))
+    assert not ui.page.run_bar.cancel.disabled
+    ui.page.run_bar.cancel.click()
+    ui.wait()
+    assert (ui.session.state.phase, ui.session.state.inquiry.answer) == ("cancelled", None)
+
+
+def test_cancel_stops_the_output_that_is_being_computed_for_an_export(ui):
+    share, cancel = ui.page.workbench.share, ui.page.run_bar.cancel
+    sent = listen(share.download)
+    with ui.session.runner.lock:  # so that it cannot end first
+        share.hear("export")
+        share.hear("output.npy")
+        assert (cancel.disabled, "Computing the output" in ui.page.run_bar.status.value) == (False, True)
+        cancel.click()
+    assert (cancel.disabled, share.menus.notice) == (True, "")
+    ui.session.run()
+    ui.wait()
+    assert sent == []

@@ -240,6 +240,22 @@ def test_a_lost_reader_is_reported_beside_the_slot_and_replaced(ui, own):
     np.testing.assert_array_equal(give(ui, "b", "b.npy", npy(B)).output, A @ B)
 
 
+def test_cancel_stops_every_reading_and_each_can_be_started_again(ui, own):
+    run_bar = ui.page.run_bar
+    with ui.session.runner.lock:  # so that neither can end first
+        upload(own.view("a").upload, f"{HOSTILE}.npy", npy(A))
+        upload(own.view("b").upload, "b.npy", npy(B))
+        assert (run_bar.cancel.disabled, "Reading &lt;img" in run_bar.status.value) == (False, True)
+        run_bar.cancel.click()
+    assert sources(ui.wait()) == ["generated"] * 2
+    assert (run_bar.cancel.disabled, "Cancelled." in run_bar.status.value) == (True, True)
+    for slot in "ab":
+        assert "was cancelled" in facts(ui, slot)
+        own.view(slot).facts.press("again")
+    np.testing.assert_array_equal(ui.wait().output, A @ B)
+    assert run_bar.cancel.disabled
+
+
 def test_old_uploads_are_removed(ui, own):
     for number in range(operands.SPARE_UPLOADS + 3):
         upload(own.view("a").upload, f"{number}.npy", npy(A + number))

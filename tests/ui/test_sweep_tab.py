@@ -121,26 +121,43 @@ def test_a_slider_interrupts_a_sweep_which_then_goes_on(ui, tab):
     assert {result.params["dtype"] for result in sweeper.series.results} == {"float32"}
 
 
-@pytest.mark.parametrize("fault", ["cancel", "kill"])
+@pytest.mark.parametrize("fault", ["cancel", "side bar", "kill"])
 def test_a_stopped_sweep_keeps_its_points_and_the_history_and_resumes(ui, tab, tmp_path, fault):
-    journal = ui.page.workbench.journal
+    journal, run_bar = ui.page.workbench.journal, ui.page.run_bar
     sweeper = start_stalling(ui, tab, tmp_path / "stall")
     before = {entry: entry.read() for entry in journal.history.entries()[:3]}
     assert "Sweep · 1" in ui.page.tabs.widget.titles
     if fault == "kill":
         psutil.Process(ui.session.runner.worker.pid).kill()
-    else:
+    elif fault == "cancel":
         tab.bar.press("cancel")
+    else:
+        assert (run_bar.cancel.disabled, "Sweeping" in run_bar.status.value) == (False, True)
+        run_bar.cancel.click()
+        assert "Cancelled after" in tab.bar.value
+        assert "Cancelled." in run_bar.status.value
     assert sizes(finish(ui)) == [16]
-    assert ("Cancelled after 1 of 3" if fault == "cancel" else "The worker") in tab.bar.value
+    assert ("The worker" if fault == "kill" else "Cancelled after 1 of 3") in tab.bar.value
+    assert run_bar.cancel.disabled
     assert "Sweep" in ui.page.tabs.widget.titles
     assert {entry: entry.read() for entry in before} == before
     assert {entry.kind for entry in before} == {"run", "sweep"}
 
     (tmp_path / "stall").unlink()
     tab.bar.press("resume")
+    assert not run_bar.cancel.disabled
     assert (finish(ui).phase, sizes(sweeper)) == ("done", [16, 24, 32])
     assert journal.latest.read() == list(sweeper.series.results)
+    assert (run_bar.cancel.disabled, "Done." in run_bar.status.value) == (True, True)
+
+
+def test_cancel_stops_a_run_and_the_sweep_that_waits_for_it(ui, tab, tmp_path):
+    sweeper = start_stalling(ui, tab, tmp_path / "stall")
+    ui.session.change(m=24)
+    assert sweeper.waiting
+    ui.page.run_bar.cancel.click()
+    assert (finish(ui).phase, ui.session.state.phase) == ("cancelled", "cancelled")
+    assert ui.page.run_bar.cancel.disabled
 
 
 def test_closed_tabs_are_not_built_and_another_device_stops_a_sweep(tmp_path):

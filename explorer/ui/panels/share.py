@@ -117,9 +117,8 @@ class SharePanel:
             return self._deliver(path, Done(None))
         self._background.cancel(self._computing)
         self.menus.notice = f"Computing the output with {arguments['method']}…"
-        self._computing = Errand(
-            errands.save_output, (result.experiment, arguments, path), partial(self._deliver, path)
-        )
+        job = (result.experiment, arguments, path)
+        self._computing = Errand(errands.save_output, job, partial(self._deliver, path), "Computing the output")
         self._background.add(self._computing)
 
     def _deliver(self, path: Path, event: Event) -> None:

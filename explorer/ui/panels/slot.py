@@ -14,6 +14,7 @@ from explorer.ui.board import Board, button
 from explorer.ui.operands import Operands
 from explorer.ui.parts import Input, Markup, box, html, mark, meter, new, tag
 from explorer.ui.preview import preview
+from explorer.ui.reader import CANCELLED
 from explorer.ui.slots import Choice, Slot, Source
 from explorer.ui.transfer import Upload
 
@@ -57,6 +58,7 @@ class SlotView:
         offer = choice and choice.source is not self._unfolded and slot.progress is None and _is_text(choice.source)
         link = button("gx-link", "options", "Read options") if offer else ""
         actions = {"options": self._locked(partial(self._unfold, name, optional, remarks, refusal))}
+        actions["again"] = self._locked(partial(self._operands.amend, slot))
         mends = self._operands.mends(refusal)
         self.facts.fill(*_facts(slot, remarks, refusal, list(mends)), link, actions=actions | mends)
         mark(self.widget, "gx-faulty", bool(slot.problem or refusal))
@@ -118,6 +120,8 @@ def _head(name: str, optional: bool, slot: Slot) -> list[Markup]:
 def _facts(slot: Slot, remarks: list[str], refusal: str, mends: list[str]) -> list[Markup]:
     if slot.progress is not None:
         return [tag("p", "", "Reading…", role="status"), meter(slot.progress)]
+    if slot.problem == CANCELLED:
+        return [tag("p", "", CANCELLED, role="status"), button("gx-link", "again", "Read it again")]
     if slot.problem:
         return [tag("p", "gx-refusal", slot.problem, role="alert")]
     if slot.value is None:

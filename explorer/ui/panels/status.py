@@ -1,5 +1,8 @@
 """What the settings will cost, what is running, and what went wrong."""
 
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
 import ipywidgets
 
 from explorer.core import units
@@ -18,8 +21,26 @@ _TITLES = {
 }
 
 
+class Chores(Protocol):
+    """Jobs besides the session's own run."""
+
+    changed: Callable[[], None]
+
+    @property
+    def doing(self) -> str:
+        """Empty when there is none."""
+
+    def cancel_all(self) -> None: ...
+
+
 class RunBar:
-    def __init__(self, session: Session) -> None:
+    """Its Cancel stops the run and all the chores."""
+
+    def __init__(self, session: Session, chores: Sequence[Chores]) -> None:
+        self._session, self._chores = session, chores
+        self._cancelled: State | None = None  # as Cancel left it
+        for chore in chores:
+            chore.changed = lambda: self.show(session.state)
         self.estimate = html("gx-estimate")
         self.status = html("gx-status")
         about = "Run whenever a setting changes"
@@ -27,7 +48,7 @@ class RunBar:
         self.run = new(ipywidgets.Button, description="Run", _dom_classes=["gx-primary"])
         self.cancel = new(ipywidgets.Button, description="Cancel")
         self.run.on_click(lambda _: session.run())
-        self.cancel.on_click(lambda _: session.cancel())
+        self.cancel.on_click(lambda _: self._cancel())
         buttons = box("gx-buttons", self.live.widget, self.cancel, self.run)
         self.widget = box("gx-stack gx-run", self.estimate, buttons, self.status)
 
@@ -35,10 +56,24 @@ class RunBar:
         self.live.show(state.live)
         self.estimate.value = _estimate(state)
         self.run.disabled = state.phase == "starting" or (state.card is not None and not _startable(state))
-        self.cancel.disabled = state.phase != "running"
+        doing = next((chore.doing for chore in self._chores if chore.doing), "")
+        self.cancel.disabled = state.phase != "running" and not doing
+        words = "Cancelled." if state is self._cancelled and not state.busy else _status(state)
+        if doing:
+            self._cancelled, words = None, words if state.busy else f"{doing}…"
         progress = meter(state.fraction if state.phase == "running" else 0.0)
-        self.status.value = join([progress, tag("div", "gx-stage", _status(state), role="status")])
+        self.status.value = join([progress, tag("div", "gx-stage", words, role="status")])
         mark(self.widget, "gx-busy", state.busy)
+
+    def _cancel(self) -> None:
+        with self._session.runner.lock:
+            if self.cancel.disabled:  # the job ended while the click was on its way
+                return
+            for chore in self._chores:  # first, since a slot that is left empty can start a run
+                chore.cancel_all()
+            self._session.cancel()
+            self._cancelled = self._session.state
+            self._session.publish()
 
 
 class Notice:
