@@ -56,9 +56,13 @@ def bits(array):
 def laid_out(array, layout, device):
     """A view on the device that equals `array`, and the buffer behind it, whose other elements are NaN."""
     shape = array.shape
+    swapped = shape[:-2] + shape[:-3:-1]
     buffer_shape, view = {
         "c": (shape, lambda buffer: buffer),
         "fortran": (shape[::-1], lambda buffer: buffer.T),
+        "transposed": (swapped, lambda buffer: buffer.swapaxes(-1, -min(2, len(shape)))),
+        "stepped": ((*shape[:-1], 2 * shape[-1]), lambda buffer: buffer[..., ::2]),
+        "flipped": (shape, lambda buffer: buffer[::-1]),
         "strided": (tuple(2 * n for n in shape), lambda buffer: buffer[(slice(None, None, 2),) * len(shape)]),
         "unaligned": ((array.size + 1,), lambda buffer: buffer[1:].reshape(shape)),
         "padded": ((*shape[:-1], shape[-1] + 3), lambda buffer: buffer[..., 1:-2]),

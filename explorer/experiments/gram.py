@@ -1,7 +1,10 @@
 """gram: AᴴA (inner) or AAᴴ (outer)."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
+
+import numpy as np
 
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec
@@ -10,7 +13,7 @@ from explorer.devices import Card, Device
 from explorer.experiments.common import blas_jobs, skinny_products
 from explorer.experiments.common.blas_jobs import leading_part, op
 from explorer.experiments.common.checking import Reference
-from explorer.experiments.common.code import Code, Layout, Snippet, cublas
+from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods, writing
@@ -42,12 +45,37 @@ class GramParams(Params):
 
     def wide(self, a: Array) -> Array:
         """A as an order × depth view."""
-        return a.T if self.inner else a
+        return a.swapaxes(-1, -2) if self.inner else a
+
+    def tall(self, a: Array) -> Array:
+        """A as a depth × order view."""
+        return a if self.inner else a.swapaxes(-1, -2)
 
 
 GramJob = Job[GramParams]
 
 _KERNEL_WINS_UP_TO = {"float32": 32, "complex64": 16, "float64": 12, "complex128": 4}
+_LAUNCH_S = 2e-5  # of Python's time, for each matrix of a stack
+_WORTH_A_LAUNCH = 1 << 17  # rows, from which one matrix of a stack takes cuBLAS longer than that
+
+
+def _matrices(job: GramJob) -> int:
+    return math.prod(job.output.shape[:-2])
+
+
+def _each(job: GramJob, device: Device, write: Callable[[Array, Array], None]) -> Call:
+    """The Call for a `write` that takes one matrix at a time."""
+    stack = job.output.shape[:-2]
+
+    def in_turn(a: Array, out: Array) -> None:
+        for entry in np.ndindex(stack):
+            write(a[entry], out[entry])
+
+    return writing(job, device, in_turn if stack else write)
+
+
+def _each_seconds(job: GramJob, card: Card) -> float:
+    return job.predicted_s(card) + _LAUNCH_S * (_matrices(job) - 1)
 
 
 def _expression(xp: Module, job: GramJob) -> Function:
@@ -58,18 +86,18 @@ def _gemm(job: GramJob, device: Device) -> Call:
     p = job.params
     conjugate = (p.inner, not p.inner) if job.precision.is_complex else (False, False)
     gemm, tf32 = device.blas.gemm, p.dtype == "tf32"
-    return writing(job, device, lambda a, out: gemm(p.wide(a), p.wide(a).T, out, 1.0, 0.0, conjugate, tf32))
+    return writing(job, device, lambda a, out: gemm(p.wide(a), p.tall(a), out, 1.0, 0.0, conjugate, tf32))
 
 
 def _syrk(job: GramJob, device: Device) -> Call:
     p = job.params
-    return writing(job, device, lambda a, out: device.blas.gram(p.wide(a), out, p.inner))
+    return _each(job, device, lambda a, out: device.blas.gram(p.wide(a), out, p.inner))
 
 
 def _kernel(job: GramJob, device: Device) -> Call:
     p = job.params
     gram: Callable[[Array, Array], None] = skinny_products.gram(device, job.precision, p.inner)
-    return writing(job, device, lambda a, out: gram(p.wide(a).T, out))
+    return _each(job, device, lambda a, out: gram(p.tall(a), out))
 
 
 def _too_wide(job: GramJob, card: Card) -> str:
@@ -79,7 +107,8 @@ def _too_wide(job: GramJob, card: Card) -> str:
 
 def _kernel_wins(job: GramJob, card: Card) -> bool:
     """Its arithmetic grows as the square of the columns, which cuBLAS does better, above all on tensor cores."""
-    return job.params.order <= _KERNEL_WINS_UP_TO.get(job.params.dtype, 8)
+    p = job.params
+    return p.order <= _KERNEL_WINS_UP_TO.get(p.dtype, 8) and (_matrices(job) == 1 or p.depth >= _WORTH_A_LAUNCH)
 
 
 def _syrk_wins(job: GramJob, card: Card) -> bool:
@@ -88,19 +117,20 @@ def _syrk_wins(job: GramJob, card: Card) -> bool:
 
 
 def _plain(job: GramJob, xp: str) -> str:
-    adjoint = "a.conj().T" if job.precision.is_complex else "a.T"
+    adjoint = python.op("a", job.output.shape, "C", job.precision.is_complex)
     return f"out = {adjoint} @ a" if job.params.inner else f"out = a @ {adjoint}"
 
 
 def _c(job: GramJob, method: str, layout: Layout) -> list[Snippet]:
-    p = job.params
-    writer = cublas.Writer(p.dtype, layout, {"rows": p.rows, "cols": p.cols})
+    p, batch = job.params, _matrices(job)
+    writer = cublas.Writer(p.dtype, layout, {"rows": p.rows, "cols": p.cols} | cublas.batch_size(batch))
     a, adjoint = Matrix("a", "rows", "cols"), Matrix("a", "cols", "rows", "C")
     left, right = (adjoint, a) if p.inner else (a, adjoint)
     what = f"out = {'a^H * a' if p.inner else 'a * a^H'}, both {layout}: {a.size}, out is {left.rows} x {left.rows}."
-    triangle = method == "syrk" and not job.precision.uses_tensor_cores
-    call = writer.rank_k(left, "out") if triangle else writer.gemm(left, right, "out")
-    notes = ["Only the lower triangle is written." * triangle, cublas.no_aliasing("out", "a")]
+    form = cublas.batch_forms(batch, batch)[0]
+    triangle = method == "syrk" and not job.precision.uses_tensor_cores and not form
+    call = writer.rank_k(left, "out") if triangle else writer.gemm(left, right, "out", form)
+    notes = ["Only the lower triangle is written." * triangle, cublas.FORM_NOTES[form], cublas.no_aliasing("out", "a")]
     return [writer.snippet("gram", what, ("a", ["out"]), [call], notes=notes)]
 
 
@@ -118,7 +148,7 @@ class Gram(SampledExperiment[GramParams]):
             _syrk,
             skip=lambda job, card: f"syrk has no {job.params.dtype} form." if job.precision.uses_tensor_cores else "",
             wins=_syrk_wins,
-            seconds=lambda job, card: job.predicted_s(card) + 1e-7 * job.params.depth,
+            seconds=lambda job, card: _each_seconds(job, card) + 1e-7 * job.params.depth * _matrices(job),
         ),
         Method(
             "kernel",
@@ -129,32 +159,35 @@ class Gram(SampledExperiment[GramParams]):
             skip=_too_wide,
             sources=(skinny_products.SOURCE,),
             wins=_kernel_wins,
+            seconds=_each_seconds,
         ),
-        *plain_methods(_expression, blas_jobs.plain_workspace),
+        *plain_methods(_expression, blas_jobs.plain_workspace, batches_above=2),
     )
     expression = staticmethod(_expression)
     code = Code(_plain, c=_c)
 
     def infer(self, p: GramParams, own: Shapes) -> dict[str, Any]:
-        blas_jobs.require_axes("a", own["a"], 2, 2, "For a vector, pass a[:, None]; for a stack, use gemm.")
-        return dict(zip(("rows", "cols"), own["a"], strict=True))
+        blas_jobs.require_axes("a", own["a"], 2, mend="For a vector, pass a[:, None].")
+        return dict(zip(("rows", "cols"), own["a"][-2:], strict=True))
 
     def job(self, p: GramParams, own: Shapes) -> GramJob:
-        precision = PRECISIONS[p.dtype]
+        precision, stack = PRECISIONS[p.dtype], own.get("a", ())[:-2]
         # By symmetry, only one triangle is work that has to be done.
-        flops = precision.flops_per_term * p.depth * p.order * (p.order + 1) // 2
-        a, out = (Spec(shape, precision.storage) for shape in ((p.rows, p.cols), (p.order, p.order)))
+        flops = precision.flops_per_term * math.prod(stack) * p.depth * p.order * (p.order + 1) // 2
+        a, out = (Spec(stack + shape, precision.storage) for shape in ((p.rows, p.cols), (p.order, p.order)))
         return Job(p, {"a": a}, out, flops)
 
     def prepare(self, method: Method[GramParams], job: GramJob, device: Device) -> Call:
         return super().prepare(method, job, device) if job.flops else blas_jobs.zeros(job, device)
 
     def reference(self, job: GramJob, operands: Sequence[Array]) -> Reference:
-        wide = job.params.wide(operands[0])
-        return Product(job.precision, (wide, wide.T), (0,) if job.params.inner else (1,))
+        p, (a,) = job.params, operands
+        return Product(job.precision, (p.wide(a), p.tall(a)), (0,) if p.inner else (1,))
 
     def part(self, job: GramJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
         p = job.params
+        if (axis := blas_jobs.longest_batch_axis(job.output.shape, 2)) is not None:
+            return [leading_part(operands[0], axis, share)]
         if p.depth >= p.order:
             return [leading_part(operands[0], -2 if p.inner else -1, share)]
         return [leading_part(operands[0], -1 if p.inner else -2, share**0.5)]

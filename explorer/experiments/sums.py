@@ -37,6 +37,11 @@ class SumsParams(Params):
 
 SumsJob = Job[SumsParams]
 
+_NOT_A_STACK = (
+    "In a stack, axis could count the whole array's axes or each matrix's. Reshape it to two axes, or use gemv "
+    "with x all ones: that sums each matrix's rows, or with trans='T' its columns."
+)
+
 
 def _expression(xp: Module, job: SumsJob) -> Function:
     axis = job.params.axis
@@ -135,7 +140,7 @@ class Sums(SampledExperiment[SumsParams]):
 
     def infer(self, p: SumsParams, own: Shapes) -> dict[str, Any]:
         a = own["a"]
-        blas_jobs.require_axes("a", a, 2, 2, "Reshape it to two axes.")
+        blas_jobs.require_axes("a", a, 2, 2, _NOT_A_STACK if len(a) > 2 else "For a vector, pass a[:, None].")
         if "weights" in own and own["weights"] != (a[p.axis],):
             mend = f" They would fit with axis={1 - p.axis}." if own["weights"] == (a[1 - p.axis],) else ""
             raise ExplorerError(

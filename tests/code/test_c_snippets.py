@@ -42,6 +42,7 @@ PRODUCTS = [
         ("gram", method, {"rows": 7, "cols": 3, "side": side, "dtype": dtype})
         for method, side, dtype in itertools.product(("gemm", "syrk"), ("inner", "outer"), ("float32", "complex128"))
     ),
+    *(("gram", "syrk", {"a": np.ones((4, 7, 3), "complex64"), "side": side}) for side in ("inner", "outer")),
     *(
         ("sums", method, {"m": 5, "n": 7, "axis": axis, "weighted": weighted})
         for method, axis, weighted in itertools.product(("gemv", "gemm"), (0, 1), (False, True))

@@ -54,6 +54,8 @@ JOBS = [
     ("fft", {"shape": (10,), "kind": "irfft", "length": 6}),
     ("fft", {"shape": (16,), "kind": "irfft", "dtype": "float16"}),
     ("gram", {"rows": 9, "cols": 4, "side": "outer"}),
+    ("gram", {"a": ones(2, 3, 9, 4, dtype="complex64")}),
+    ("gram", {"a": ones(3, 9, 4), "side": "outer", "dtype": "bfloat16"}),
     ("chain", {"matrices": [ones(3, 2, 5), ones(5, 4), ones(1, 4, 1)]}),
     ("chain", {"dims": (2, 3, 1) * 11, "dtype": "float64"}),
     ("sums", {"a": ones(5, 7), "weights": ones(5)}),

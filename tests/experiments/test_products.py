@@ -14,31 +14,12 @@ from explorer.core.arrays import to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import open_device
 from explorer.experiments import find
-
-LAYOUTS = ("packed", "fortran", "transposed", "offset", "sliced", "stepped", "reversed")
+from tests.harness import LAYOUTS, assert_all, checked, laid_out
 
 
 def integers(rng, shape, dtype, top=2):
     values = rng.integers(-top, top + 1, (2, *shape))
     return values[0] + 1j * values[1] if PRECISIONS[dtype].is_complex else values[0].astype(float)
-
-
-def laid_out(values, dtype, device, layout):
-    """The values as a view into a buffer that is otherwise NaN. The view is built without any GPU kernel."""
-    shape, size = values.shape, values.size
-    swapped = shape[:-2] + shape[:-3:-1]
-    view, length = {
-        "packed": (lambda x: x.reshape(shape), size),
-        "fortran": (lambda x: x.reshape(shape[::-1]).T, size),
-        "transposed": (lambda x: x.reshape(swapped).swapaxes(-1, -min(2, len(shape))), size),
-        "offset": (lambda x: x[1:].reshape(shape), size + 1),
-        "sliced": (lambda x: x.reshape(*shape[:-1], -1)[..., 1:-2], size // shape[-1] * (shape[-1] + 3)),
-        "stepped": (lambda x: x.reshape(*shape[:-1], -1)[..., ::2], 2 * size),
-        "reversed": (lambda x: x.reshape(shape)[::-1], size),
-    }[layout]
-    buffer = np.full(length, np.nan, PRECISIONS[dtype].storage)
-    view(buffer)[...] = values
-    return view(open_device(device).adopt(buffer))
 
 
 def op(x, trans):
@@ -83,7 +64,8 @@ def draw_gemv(rng, dtype):
 
 
 def draw_gram(rng, dtype):
-    a, side = integers(rng, (*sizes(rng, 1, 9000), *sizes(rng, 1, 70)), dtype, 1), rng.choice(["inner", "outer"])
+    stack, side = [(), (), (1,), (3,), (2, 2)][rng.integers(5)], rng.choice(["inner", "outer"])
+    a = integers(rng, (*stack, *sizes(rng, 1, 9000), *sizes(rng, 1, 70)), dtype, 1)
     return {"a": a if side == "inner" else op(a, "C")}, {"side": side}, op(a, "C") @ a
 
 
@@ -109,7 +91,10 @@ def check_every_method(experiment, dtype, device, rng):
     values, settings, expected = DRAWS[experiment](rng, dtype)
 
     def place(x):
-        return [place(item) for item in x] if isinstance(x, list) else laid_out(x, dtype, device, rng.choice(LAYOUTS))
+        if isinstance(x, list):
+            return [place(item) for item in x]
+        layout = rng.choice(["c", "transposed", "stepped", "flipped", *LAYOUTS])
+        return laid_out(x.astype(PRECISIONS[dtype].storage), layout, device)[0]
 
     arguments = {**{name: place(x) for name, x in values.items()}, **settings, "dtype": dtype, "device": device}
     methods = [method.name for method in explorer.plan(experiment, **arguments).methods if not method.skip]
@@ -196,6 +181,14 @@ def test_the_outer_product_of_a_tall_matrix_is_refused_with_the_alternatives(dev
         assert words in str(refusal.value)
 
 
+@pytest.mark.parametrize("side", ["inner", "outer"])
+def test_gram_of_a_stack_is_checked_for_every_method(side, device):
+    a = np.random.default_rng(0).standard_normal((2, 9, 20, 6)).view(complex)
+    result = checked("gram", device, a=a, side=side)
+    assert_all(result)
+    np.testing.assert_allclose(result.output, op(a, "C") @ a if side == "inner" else a @ op(a, "C"), atol=1e-12)
+
+
 def test_a_chain_shows_its_cheapest_order_and_its_flops(device):
     notes = {m.name: m.note for m in explorer.run("chain", dims=(100, 2, 100, 2), device=device).methods}
     assert notes["cheapest"] == "A·(B·C): 1.6 kFLOP."
@@ -213,6 +206,7 @@ def test_a_long_chain_keeps_its_order(device):
     ("experiment", "operands", "shape"),
     [
         ("gram", {"a": np.ones((0, 3))}, (3, 3)),
+        ("gram", {"a": np.ones((0, 5, 3))}, (0, 3, 3)),
         ("sums", {"a": np.ones((0, 3))}, (3,)),
         ("chain", {"matrices": [np.ones((2, 3)), np.ones((3, 0)), np.ones((0, 4))]}, (2, 4)),
     ],
@@ -230,6 +224,7 @@ def test_a_sum_of_no_terms_is_zero(experiment, operands, shape, device):
         ("chain", {"matrices": [np.ones((2, 3)), np.ones((4, 3))]}, r"transpose of matrices\[1\] would fit"),
         ("sums", {"a": np.ones((2, 3)), "weights": np.ones(3)}, "would fit with axis=1"),
         ("sums", {"a": np.ones((2, 3)), "weighted": True}, "weighted=True contradicts"),
+        ("sums", {"a": np.ones((2, 3, 4))}, "use gemv with x all ones"),
         ("gram", {"a": np.ones(3)}, r"a\[:, None\]"),
     ],
 )
