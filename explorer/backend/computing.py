@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,32 +15,36 @@ from explorer.backend.planning import schedule
 from explorer.backend.request import Request, flatten, parse
 from explorer.core.arrays import Array, to_host
 from explorer.core.errors import ExplorerError
-from explorer.devices import open_device
-from explorer.experiments import find
+from explorer.devices import Device, open_device
+from explorer.experiments import Experiment, find
+from explorer.experiments.common.method import Job, Method
 
 _Prepared = Callable[[list[Array]], Array]
+_Scalars = tuple[tuple[str, complex], ...]  # such as α, by name
+_Planned = Callable[[_Scalars], _Prepared]
 
 _MOST_KEPT = 256
 _LARGE = 1 << 28  # host operands above this are planned on every call, since free memory decides the method
-_prepared: dict[Hashable, _Prepared] = {}
+_NUMBERS = (int, float, complex, np.number)
+_plans: dict[Hashable, _Planned] = {}
 
 
 def compute(name: str, arguments: Mapping[str, Any]) -> Array:
     experiment = find(name)
     values = flatten(experiment, arguments)
     arrays = [_array_or_none(key, value) for key, value in values.items()]
-    key = _signature(name, arguments, values, arrays)
-    prepared = _prepared.get(key)
-    if prepared is None:
+    key, scalars = _signature(experiment, arguments, values, arrays)
+    planned = _plans.get(key)
+    if planned is None:
         request = _request(name, arguments)
-        prepared, arrays = _prepare(request), [own.array for own in request.own.values()]
+        planned, arrays = _plan(request), [own.array for own in request.own.values()]
         uploads = sum(own.array.nbytes for own in request.own.values() if own.on_host)
         if key is not None and uploads <= _LARGE:
-            if len(_prepared) >= _MOST_KEPT:
-                _prepared.clear()
-            _prepared[key] = prepared
+            if len(_plans) >= _MOST_KEPT:
+                _plans.clear()
+            _plans[key] = planned
     try:
-        return prepared(arrays)
+        return planned(scalars)(arrays)
     except MemoryError:
         with out_of_memory_refused():
             raise
@@ -51,26 +57,37 @@ def _array_or_none(name: str, value: Any) -> Array:
     return None if isinstance(value, str) or hasattr(value, "__fspath__") else as_array(name, value)
 
 
-def _signature(name: str, arguments: Mapping[str, Any], values: Mapping[str, Any], arrays: list[Array]) -> Hashable:
-    """All that a prepared method depends on, or None where that cannot be told cheaply."""
-    parts: list[Any] = [name, *values]
+def _signature(
+    experiment: Experiment[Any], arguments: Mapping[str, Any], values: Mapping[str, Any], arrays: list[Array]
+) -> tuple[Hashable, _Scalars]:
+    """All that a plan depends on, or None where that cannot be told cheaply; and the scalars.
+
+    Of a scalar, a plan depends only on whether it is 0 or 1, so an iteration may change its step every time.
+    """
+    parts: list[Any] = [experiment, *values]
+    scalars: _Scalars = ()
+    on_card = False
     for array in arrays:
         if array is None:
-            return None
-        parts += (array.shape, array.dtype, -1 if type(array) is np.ndarray else array.data.device_id)
-    if all(type(array) is np.ndarray for array in arrays):  # then the caller's current card decides
+            return None, ()
+        card = -1 if type(array) is np.ndarray else array.data.device_id
+        parts += (array.shape, array.dtype, card)
+        on_card |= card >= 0
+    if not on_card:  # then the caller's current card decides
         device = arguments.get("device")
         parts.append(open_device("auto" if device is None else device).info.index)
-    operand_names = find(name).operand_names
     for key, value in arguments.items():
-        if key not in operand_names:
+        if key in experiment.scalar_names and isinstance(value, _NUMBERS):
+            parts += (key, type(value), value == 0, value == 1)
+            scalars += ((key, value),)
+        elif key not in experiment.operand_names:
             parts += (key, type(value), tuple(value) if type(value) is list else value)
     signature = tuple(parts)
     try:
         hash(signature)
     except TypeError:
-        return None
-    return signature
+        return None, ()
+    return signature, scalars
 
 
 def _request(name: str, arguments: Mapping[str, Any]) -> Request:
@@ -86,12 +103,25 @@ def _request(name: str, arguments: Mapping[str, Any]) -> Request:
     return request
 
 
-def _prepare(request: Request) -> _Prepared:
+def _plan(request: Request) -> _Planned:
     experiment, device = request.experiment, open_device(request.device)
     from_host = all(own.on_host for own in request.own.values())
     planned = schedule(request, device.card(), keep_output=from_host, racing=False)
     planned.require_fit()
     job, (method, _) = planned.job, planned.methods[0]
+    shapes = {name: own.array.shape for name, own in request.own.items()}
+
+    @lru_cache(maxsize=8)
+    def with_scalars(scalars: _Scalars) -> _Prepared:
+        scaled = experiment.job(job.params.replace(**dict(scalars)), shapes) if scalars else job
+        return _prepare(experiment, method, replace(scaled, budget=job.budget), device, from_host)
+
+    return with_scalars
+
+
+def _prepare(
+    experiment: Experiment[Any], method: Method[Any], job: Job[Any], device: Device, from_host: bool
+) -> _Prepared:
     home = open_device("cpu") if method.on_host else device
     with device.active():
         call = experiment.prepare(method, job, device)

@@ -1,5 +1,6 @@
 """`compute`, and the operands that users bring: files, casts and arrays of other libraries."""
 
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -10,6 +11,7 @@ import scipy.io
 import scipy.sparse
 
 import explorer
+from explorer.backend import computing
 from explorer.core.arrays import to_host
 from explorer.core.dtypes import BFLOAT16
 from explorer.devices import open_device
@@ -80,6 +82,24 @@ def test_a_cast_that_overflows_is_refused(device, dtype, value):
 def test_a_repeated_call_uses_the_new_values_and_settings(device):
     for a, alpha in ((A, 1), (A + 1, 1), (A + 1, 2), (np.asfortranarray(A), 2)):
         assert explorer.compute("gemm", a=a, b=B, alpha=alpha, device=device).tolist() == (alpha * a @ B).tolist()
+
+
+def test_a_changing_scalar_is_used_and_validated_without_a_new_plan(device, monkeypatch):
+    operands = {"a": A.astype("f"), "b": B.astype("f"), "c": np.ones((3, 2), "f"), "device": device}
+    for alpha, beta in itertools.product((0.0, 1.0, 0.25), repeat=2):
+        assert explorer.compute("gemm", **operands, alpha=alpha, beta=beta).tolist() == (alpha * A @ B + beta).tolist()
+    monkeypatch.delattr(computing, "schedule")
+    for step in np.arange(2.0, 22).tolist():
+        assert explorer.compute("gemm", **operands, alpha=step, beta=-step).tolist() == (step * A @ B - step).tolist()
+    for alpha, words in ((float("nan"), "alpha must be finite"), (1e39, "does not fit float32")):
+        with pytest.raises(explorer.ExplorerError, match=words):
+            explorer.compute("gemm", **operands, alpha=alpha, beta=2.0)
+
+
+def test_a_scalar_that_turns_complex_is_refused_for_real_operands(device):
+    assert explorer.compute("scale", a=A, alpha=2 + 0j, device=device).tolist() == (2 * A).tolist()
+    with pytest.raises(explorer.ExplorerError, match="alpha is complex"):
+        explorer.compute("scale", a=A, alpha=2 + 1j, device=device)
 
 
 @pytest.mark.parametrize(

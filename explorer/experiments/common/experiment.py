@@ -111,6 +111,10 @@ class Experiment(ABC, Generic[P]):
     def fields(self) -> tuple[Field, ...]:
         return self.params.fields()
 
+    @cached_property
+    def scalar_names(self) -> frozenset[str]:
+        return frozenset(field.name for field in self.fields if field.kind == "scalar")
+
     def describe(self, given: Mapping[str, Any], own: Mapping[str, Spec]) -> Job[P]:
         """The job for the user's parameters and, if there are any, own operands."""
         values = self._with_size(given)
