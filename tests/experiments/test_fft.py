@@ -5,6 +5,8 @@ import pytest
 
 import explorer
 from explorer.core.arrays import round_to_half, to_host
+from explorer.devices import open_device
+from explorer.devices.protocol import Transform
 from explorer.experiments.common import spectra
 from tests.harness import LAYOUTS, assert_all, bits, checked, judge, laid_out
 
@@ -118,6 +120,15 @@ def test_axes_default_to_those_of_shape_or_of_x():
 def test_refusals(arguments, message):
     with pytest.raises(explorer.ExplorerError, match=message):
         explorer.run("fft", device="cpu", **arguments)
+
+
+@pytest.mark.gpu
+def test_a_plan_that_cufft_refuses_is_explained_and_the_next_one_works():
+    gpu = open_device("cuda")
+    x = gpu.xp.ones(1000, np.complex64)
+    with pytest.raises(explorer.ExplorerError, match=r"cuFFT cannot plan a transform of 1,?000 .*next_fast_len"):
+        gpu.fft.transform(x, Transform("fft", (0,), (1000,), half=True))  # half needs a power of two
+    assert explorer.compute("fft", x=x)[0].item() == pytest.approx(1000)
 
 
 def test_next_fast_length():

@@ -12,7 +12,9 @@ import cupy
 import numpy as np
 from nvmath.bindings import cufft
 
+from explorer.core import units
 from explorer.core.arrays import Array, Shape, ceil_div
+from explorer.core.errors import ExplorerError
 from explorer.devices.cuda.loading import KERNELS, load
 from explorer.devices.protocol import Blas, Transform, struct
 
@@ -42,7 +44,16 @@ class _Plan:
         sides: list[object] = []
         for dims, kind in (spectrum, signal) if key.kind == "irfft" else (signal, spectrum):
             sides += [dims, *((key.batch, 1) if key.interleaved else (1, math.prod(dims))), kind]
-        self.work_bytes = cufft.xt_make_plan_many(self.handle, len(full), full, *sides, key.batch, complex_)
+        try:
+            self.work_bytes = cufft.xt_make_plan_many(self.handle, len(full), full, *sides, key.batch, complex_)
+        except cufft.cuFFTError as error:
+            if error.status == cufft.Result.ALLOC_FAILED:
+                raise MemoryError("cuFFT has no room for its plan") from None
+            raise ExplorerError(
+                f"cuFFT cannot plan a transform of {units.shape(key.lengths)} ({error}). The card may be full, or "
+                "the length too large for it: free the card, or use a length with small factors "
+                "(scipy.fft.next_fast_len)."
+            ) from None
 
     def execute(self, x: Array, out: Array, inverse: bool) -> None:
         cufft.set_stream(self.handle, cupy.cuda.get_current_stream().ptr)
