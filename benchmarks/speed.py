@@ -60,15 +60,17 @@ def device_times(contenders: dict[str, Callable[[], Any]]) -> dict[str, float]:
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
-def host_time(work: Callable[[], Any], device_s: float) -> float:
-    """How long the call keeps Python busy, with the card idle at its start."""
-    samples = []
-    for _ in range(21 if device_s < 2e-3 else 3):
-        GPU.synchronize()
-        start = time.perf_counter()
-        work()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
+def host_times(calls: list[Callable[[], Any]], device_s: float) -> list[float]:
+    """How long each call keeps Python busy, with the card idle at its start. They take turns, three calls each."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(int(np.clip(0.05 / device_s, 3, 20))):
+        for work, times in zip(calls, samples, strict=True):
+            for _ in range(3):
+                GPU.synchronize()
+                start = time.perf_counter()
+                work()
+                times.append(time.perf_counter() - start)
+    return [statistics.median(times) for times in samples]
 
 
 def jax_time(row: Row, params: Any, operands: list[Any]) -> tuple[float, Any]:
@@ -112,7 +114,7 @@ def measure(row: Row, compilers: bool) -> tuple[str, bool]:
     if compilers and "jax" in row.compilers:
         times["jax"], output = jax_time(row, job.params, operands)
         statuses["jax"] = checker.judge(to_cupy(output)).status
-    hosts = [host_time(contenders[name], times[name]) for name in ("ours", "cupy")]
+    hosts = host_times([contenders["ours"], contenders["cupy"]], times["ours"] + times["cupy"])
 
     def cell(name: str) -> str:
         figure = f"{1e6 * times[name]:,.{0 if times[name] >= 1e-4 else 1}f}"
