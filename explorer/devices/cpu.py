@@ -119,6 +119,7 @@ class WallTimer:
 
 class CpuDevice:
     xp: Module = np
+    queue_s = 0.0
     blas = CpuBlas()
     fft = CpuFft()
 
@@ -128,7 +129,9 @@ class CpuDevice:
 
     def card(self) -> Card:
         single = 3e10 * math.pow(self.info.processors, 0.8)
-        return Card(self.info, host.free_memory(), 5e9, single, single / 2, single / 2)
+        rates = 5e9, single, single / 2, single / 2
+        product_s = 1e-7 * self.info.processors  # NumPy gives a whole batch to one core, and the others wait
+        return Card(self.info, host.free_memory(), *rates, product_s=product_s, half_fft=False, host_arrays=True)
 
     @staticmethod
     def versions() -> dict[str, str]:

@@ -41,14 +41,21 @@ class Card:
     single_flops_per_s: float
     double_flops_per_s: float
     tensor_flops_per_s: float
-    capability: int = 0  # 90 for sm_90
+    capability: int = 0  # 90 for sm_90; 0 if no kernel can be compiled for it
     l2_bytes: int = 0
     shared_bytes: int = 0  # the most that one block can have
     watchdog: bool = False  # drives a display, so a long kernel is killed
+    product_s: float = 5e-7  # the least that a processor spends on one matrix product of a batch, however small
+    half_fft: bool = True  # can transform in 16 bits
+    host_arrays: bool = False  # its arrays are NumPy's, so SciPy can take them
 
     @property
     def processors(self) -> int:
         return self.info.processors
+
+    @property
+    def runs_kernels(self) -> bool:
+        return self.capability > 0
 
     @property
     def fast_double(self) -> bool:
@@ -121,6 +128,7 @@ class Timer(Protocol):
 class Device(Protocol):
     xp: Module
     info: DeviceInfo
+    queue_s: float  # the work to queue between two waits for the device, so that the waits cost next to nothing
 
     @property
     def blas(self) -> Blas: ...
@@ -150,7 +158,7 @@ class Device(Protocol):
         """A random generator with NumPy's interface."""
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
-        """Compiles and loads a kernel of a .cu file, with `defines` as macros. For methods that need cuda."""
+        """Compiles and loads a kernel of a .cu file, with `defines` as macros. For a card that runs kernels."""
 
     def synchronize(self) -> None: ...
 

@@ -93,8 +93,8 @@ def _expression(xp: Module, job: FftJob) -> Function:
 
 def _library(job: FftJob, device: Device) -> Call:
     t, transform = transform_of(job), device.fft.transform
-    note = "The CPU has no half FFT: this is single precision, rounded to half."
-    note = note if t.half and device.info.kind == "cpu" else ""
+    note = "This device has no half FFT: this is single precision, rounded to half."
+    note = note if t.half and not device.card().half_fft else ""
     return Call(lambda x: transform(x, t), note=note)
 
 

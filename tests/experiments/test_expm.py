@@ -15,8 +15,10 @@ from explorer.core.errors import Cancelled
 from explorer.devices import open_device
 from explorer.experiments.expm_product import chebyshev
 from explorer.experiments.expm_product.costs import Costs
+from explorer.experiments.expm_product.methods import LOOP
 from explorer.experiments.expm_product.pencil import survey
 from explorer.experiments.expm_product.stacks import stacks_of
+from tests.cards import gpu
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 METHODS = ["interpolated", "batched", "taylor", "loop"]
@@ -320,3 +322,12 @@ def test_series_kernels_sanitized():
     series = chebyshev.paired(pencil, chebyshev.fit(pencil, pencil.low, pencil.high, 100))
     series.evaluate(pencil.stacks, pencil.v, out := device.empty((131, 5, 5), pencil.dtype))
     assert error(out[-1].get(), given | {"v": given["v"][-2:]}) < 1e-14
+
+
+def test_costs_follow_what_a_card_can_do():
+    job = parse("expm_product", {"n": 2, "steps": 1000}).job
+    usual = Costs(job, gpu())
+    assert Costs(job, gpu(product_s=1.0)).product == 1 / gpu().processors
+    assert usual.link < usual.product == Costs(job, gpu(capability=0)).link
+    assert LOOP.seconds(job, gpu(host_arrays=True)) == LOOP.seconds(job, open_device("cpu").card())
+    assert LOOP.seconds(job, gpu(host_arrays=True)) < LOOP.seconds(job, gpu())

@@ -62,6 +62,7 @@ def _open(index: int) -> Device:
 
 class CudaDevice:
     xp: Module = cupy
+    queue_s = 0.05  # a wait then costs under 0.1%
 
     def __init__(self, index: int) -> None:
         self.index = index

@@ -89,7 +89,8 @@ class SamplingChecker:
         self._reference, self._frame, self._precision, self._card = reference, frame, precision, card
         self._piece, self._shape = _piece_elements(room), frame.shape
         self._numpy_piece = _piece_elements(min(room, NUMPY_ROOM))
-        affordable = _WHOLE_COST * (10 if card.info.kind == "cpu" else 1)
+        # A scan of NumPy's arrays is NumPy's work too, so sampling them saves little until projections take over.
+        affordable = _WHOLE_COST * (10 if card.host_arrays else 1)
         self._whole = full or self._cost(self._shape) <= affordable
         self._kept: dict[int, Expected] = {}  # the same pieces serve every method
 

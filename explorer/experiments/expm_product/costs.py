@@ -57,13 +57,13 @@ class Costs:
 
     @property
     def product(self) -> float:
-        overhead = 1e-7 if self.card.info.kind == "cpu" else 5e-7 / self.card.processors
+        overhead = self.card.product_s / self.card.processors
         return max(self._flops / (0.8 * self._rate), 3 * self.traffic, overhead)
 
     @property
     def link(self) -> float:
         """A product in the tree, where small matrices have a kernel of their own."""
-        has_kernel = self.card.info.kind == "cuda" and self.job.params.n <= MOST_IN_RUNS
+        has_kernel = self.card.runs_kernels and self.job.params.n <= MOST_IN_RUNS
         return max(1.5 * self.traffic, self._flops / (0.5 * self._rate)) if has_kernel else self.product
 
     def exponential(self, products: int = 7) -> float:

@@ -60,11 +60,13 @@ def _one_by_one(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
 
 def _prepare_loop(job: ExpmJob, device: Device) -> Call:
     """CuPy's own expm is not used, because it gives NaN for a stiff matrix."""
-    return Call(scipy_loop, note="By SciPy's expm.") if device.xp is np else _prepare(_one_by_one, job, device)
+    if device.card().host_arrays:
+        return Call(scipy_loop, note="By SciPy's expm.")
+    return _prepare(_one_by_one, job, device)
 
 
 def _loop_step_s(costs: Costs) -> float:
-    if costs.card.info.kind == "cpu":
+    if costs.card.host_arrays:
         return scipy_seconds(costs.job)
     return LAUNCH_S * (15 + 12 * (costs.job.params.n // MOST_INVERTED)) + costs.exponential(9)
 

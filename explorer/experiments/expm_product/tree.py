@@ -8,7 +8,6 @@ from explorer.core.arrays import Array, ceil_div
 from explorer.devices import Device
 from explorer.experiments.expm_product.stacks import Stacks
 
-_QUEUED_S = 0.05
 _SHRINKS = 32  # a chunk is reduced by this much; the last levels, too short to fill a card, are done for many at once
 _WAITING = 8
 
@@ -27,12 +26,12 @@ class Factors:
 def paced(device: Device, total: int, chunk: int, step_s: float) -> Iterator[slice]:
     """Slices of the work, with progress between them.
 
-    Python queues launches far faster than a card does them. So it waits for the card after about a twentieth of
-    a second of work, which costs under 0.1%, and reports only what has been done.
+    Python queues launches far faster than a card does them. So it waits whenever the device's queue is long
+    enough, and reports only what has been done.
     """
     done = 0
     for start in range(0, total, chunk):
-        if (start - done) * step_s >= _QUEUED_S or device.info.kind == "cpu":
+        if (start - done) * step_s >= device.queue_s:
             device.synchronize()
             done = start
         progress.advance(done, total)
