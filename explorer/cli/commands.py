@@ -2,8 +2,7 @@
 
 import click
 
-from explorer.cli import ask, doctor, flags, jobs, report, sweep
-from explorer.experiments import catalog
+from explorer.cli.tokens import repeat
 from explorer.files.offered import offer
 
 _SETTINGS = {
@@ -30,18 +29,37 @@ _FILES = click.option("--files", multiple=True, metavar="FILE...", help="Files h
 
 
 class _Root(click.Group):
+    """Loads the other commands, and NumPy with them, only when one is wanted: the two servers start without."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(flags.repeat("--files", args)))
+        return super().parse_args(ctx, list(repeat("--files", args)))
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self._load()
+        return super().list_commands(ctx)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands:
+            return self.commands[cmd_name]
+        from explorer.experiments import catalog
+
         if cmd_name.replace("-", "_") in catalog():
             raise click.UsageError(f"{cmd_name} is an experiment. Try `gpu-explorer run {cmd_name}`.", ctx)
+        self._load()
         return super().get_command(ctx, cmd_name)
+
+    def _load(self) -> None:
+        from explorer.cli import ask, doctor, jobs, report, sweep
+
+        for command in (ask.ask, jobs.run, jobs.plan, sweep.sweep, report.report, report.compare, doctor.doctor):
+            self.add_command(command)
 
 
 def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
-        click.echo(f"gpu-explorer {doctor.installed('gpu-explorer') or 'source'}")
+        from explorer.cli.doctor import installed
+
+        click.echo(f"gpu-explorer {installed('gpu-explorer') or 'source'}")
         context.exit()
 
 
@@ -75,7 +93,3 @@ def lab(port: int | None, no_browser: bool, files: tuple[str, ...]) -> None:
 
     offer(files)
     serve_lab(port, not no_browser)
-
-
-for command in (ask.ask, jobs.run, jobs.plan, sweep.sweep, report.report, report.compare, doctor.doctor):
-    root.add_command(command)

@@ -3,13 +3,14 @@
 Values stay text: the backend validates them, so the command and the library refuse the same things.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import click
 
 from explorer.backend.request import CACHES, CHECKS
+from explorer.cli.tokens import repeat
 from explorer.core.errors import ParameterError
 from explorer.core.printing import setting
 from explorer.experiments import Experiment, catalog, find
@@ -113,17 +114,6 @@ def _option_flags() -> Iterator[Flag]:
     yield Flag(section, "check", "full compares every element with NumPy.  [default: auto]", metavar="|".join(CHECKS))
     yield Flag(section, "cache", "The GPU's L2 cache at each sample.  [default: cold]", metavar="|".join(CACHES))
     yield Flag(section, "memory_limit", "The most device memory to use, such as 4GiB.", metavar="SIZE")
-
-
-def repeat(flag: str, tokens: Iterable[str]) -> Iterator[str]:
-    """`--flag a b` as `--flag a --flag b`, since click has no option that takes any number of values."""
-    previous, within = "", False
-    for token in tokens:
-        if token.startswith("-"):
-            within = token.partition("=")[0] == flag
-        elif within and previous != flag:
-            yield flag
-        yield (previous := token)
 
 
 def _arguments(values: Mapping[str, Any]) -> dict[str, Any]:

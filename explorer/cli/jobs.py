@@ -10,6 +10,7 @@ from explorer.backend.request import flatten, parse
 from explorer.backend.snippets import snippets
 from explorer.cli import FAILED, terminal
 from explorer.cli.flags import Flag, PerExperiment, json_flag
+from explorer.cli.lists import suggesting_sweep
 from explorer.core import printing, summary, units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
@@ -39,7 +40,7 @@ def _run(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool, 
     if code and as_json:
         raise ExplorerError("With --json the output is only JSON, so it has no room for --code. Leave one of them out.")
     target = None if save is None else output_path(save, ".npy", experiment, arguments)
-    with terminal.Meter("Starting") as meter:
+    with suggesting_sweep(experiment, arguments, as_json), terminal.Meter("Starting") as meter:
         if target:
             arguments = read_files(experiment, arguments)
             _require_room(target, experiment, arguments)
@@ -79,7 +80,7 @@ def _save(result: Result, target: Path) -> None:
 
 
 def _plan(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool) -> int:
-    with terminal.Meter("Planning"):
+    with suggesting_sweep(experiment, arguments, as_json), terminal.Meter("Planning"):
         planned = planning.plan(experiment.name, arguments)
     if as_json:
         terminal.say_json(planned.to_dict())

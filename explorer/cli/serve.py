@@ -8,6 +8,7 @@ import shutil
 import socket
 import sys
 import threading
+import warnings
 import webbrowser
 from collections.abc import Mapping
 from importlib.resources import files
@@ -26,7 +27,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 def serve_dashboard(port: int | None, open_browser: bool) -> None:
     """Runs Voila until it is interrupted. With no `port`, takes the usual one or else any that is free."""
     port, token = choose_port(port, DASHBOARD_PORT), secrets.token_hex(24)
-    print("Starting...", flush=True)
+    print("Starting GPU Explorer. Its link follows in a few seconds...", flush=True)
     _prepare_jupyter()
     from tornado.ioloop import IOLoop
     from traitlets.config import Config
@@ -76,10 +77,14 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
     """Runs JupyterLab on the user's own copy of the notebooks until it is interrupted."""
     port, token = choose_port(port, LAB_PORT), secrets.token_hex(24)
     folder = copy_notebooks(user_data_path("gpu-explorer", appauthor=False) / "notebooks")
+    print("Starting JupyterLab. Its link follows in a few seconds...", flush=True)
     _prepare_jupyter()
+    import voila  # noqa: F401 (JupyterLab would load it later, and its own warning filter would then outrank ours)
     from jupyterlab.labapp import LabApp
     from tornado.ioloop import IOLoop
 
+    # Jupyter's notebook_shim reads every attribute of the server, the deprecated ones too.
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="traitlets")
     page = "/lab/tree/dashboard.ipynb"
     # Given as arguments, which outrank the user's Jupyter configuration. They never reach a process list.
     server = LabApp.initialize_server(

@@ -108,7 +108,10 @@ def test_nobody_gets_in_without_the_token(serve):
 
 
 def test_jupyterlab_shows_the_dashboard_and_follows_its_theme(serve, page):
-    page.goto(serve("lab").link)
+    server = serve("lab")
+    link = server.link
+    assert "Warning" not in server.log.read_text()
+    page.goto(link)
     page.get_by_text("| Idle").wait_for()
     page.locator(".jp-Notebook .jp-Cell").first.click()
     page.keyboard.press("Control+Enter")

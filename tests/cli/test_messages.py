@@ -3,6 +3,7 @@
 import errno
 import math
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -142,3 +143,42 @@ def test_doctor_finds_a_cache_that_cannot_be_written(command, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("GPU_EXPLORER_CACHE", "file/cache")
     assert "GPU_EXPLORER_CACHE" in " ".join(command("doctor --device cpu --json").json["problems"])
+
+
+@pytest.mark.parametrize("verb", ["run", "plan"])
+@pytest.mark.parametrize(
+    ("line", "name", "values"),
+    [
+        ("gemm --size 8,16 --method blas", "m", [8, 16]),
+        ("gemm --size 8 --trans-a T --n 4:16:x2 --method blas", "n", [4, 8, 16]),
+        ("scale --size 8 --alpha=-1,2", "alpha", [-1, 2]),
+        ("sums --a 'my table.csv' --read decimal=comma --dtype float32,float64", "dtype", ["float32", "float64"]),
+        ("sums --size 8 --cache cold,warm", "m", [8, 8]),
+        ("fft --shape 8,4 --batch 1,2", "shape", [[8, 4], [8, 4]]),
+        ("fft --shape 4x4:8x8:x2", "shape", [[4, 4], [8, 8]]),
+    ],
+)
+def test_a_list_is_refused_with_a_sweep_that_runs_it(command, verb, line, name, values):
+    Path("my table.csv").write_text("1,5;2,5\n3,5;4,5\n")
+    outcome = command(verb, *shlex.split(line), "--device", "cpu", "--json")
+    program, *words = shlex.split(outcome.err.splitlines()[-1])
+    assert (outcome.status, program, words[0]) == (2, "gpu-explorer", "sweep")
+    assert [result["params"][name] for result in command("", *words).json] == values
+
+
+@pytest.mark.parametrize("flags", ["--m 1,000", "--size 8,many", "--size 8,8", "--size x"])
+def test_no_sweep_is_suggested_that_would_not_help(command, flags):
+    outcome = command(f"plan gemm {flags}")
+    assert (outcome.status, "sweep" in outcome.err) == (2, False)
+
+
+def test_a_list_of_shapes_is_one_shape_with_a_warning(command):
+    outcome = command("plan chain --dims 2x3x4,5x6x7 --json")
+    assert outcome.json["params"]["dims"] == [2, 3, 4, 5, 6, 7]
+    assert "gpu-explorer sweep chain --dims 2x3x4,5x6x7" in outcome.err
+    assert "gpu-explorer sweep fft --shape 4x4,8x8" in command("run fft --shape 4x4,8x8").err
+    assert "sweep" not in command("plan fft --shape 4,8").err
+
+
+def test_a_list_of_devices_points_to_sweep(command):
+    assert "gpu-explorer sweep gemm --device cpu,auto" in command("plan gemm --device cpu,auto").err

@@ -116,3 +116,11 @@ def test_long_work_is_logged_to_standard_error_when_there_is_no_terminal(capsys)
             if (printed := capsys.readouterr()).err.strip():
                 break
     assert (printed.out, printed.err.strip()) == ("", "[ 50%] Timing [bold]")
+
+
+@pytest.mark.parametrize("line", ["", "lab"])
+def test_a_server_says_that_it_is_starting_before_any_slow_import(line, tmp_path):
+    packages = ["numpy", "pydantic", "rich", "voila", "jupyterlab", "tornado"]
+    block = f"import sys; sys.modules.update(dict.fromkeys({packages}))"
+    process = start(f"{line} --no-browser --port 0", block, env=os.environ | {"XDG_DATA_HOME": str(tmp_path)})
+    assert process.communicate(timeout=120)[0].startswith("Starting")
