@@ -59,6 +59,8 @@ def bandwidth_of(device: Device, room: int) -> float | None:
 
 def rate_of(device: Device, precision: Precision, room: int) -> float | None:
     """FLOP/s of the largest square gemm that is quick enough."""
+    if precision.name == "bfloat16" and not device.card().bfloat16:
+        return None
 
     def measure() -> float:
         rng, rate, n = device.generator(0), 0.0, 512

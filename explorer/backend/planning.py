@@ -95,6 +95,7 @@ def plan_on(card: Card, experiment: str, arguments: Mapping[str, Any]) -> Plan:
 
 def schedule(request: Request, card: Card, *, keep_output: bool = True, racing: bool = True) -> Schedule:
     """Without `racing`, memory is counted for the default method alone, and for no check."""
+    _require_dtype(request, card)
     methods = _candidates(request, card)
     # Without a race, the one output on the CPU is the one that is kept.
     keeps = keep_output and (racing or card.info.kind != "cpu")
@@ -147,6 +148,13 @@ def schedule(request: Request, card: Card, *, keep_output: bool = True, racing: 
         notes=job.notes,
     )
     return Schedule(plan, job, tuple((m, skips[m.name]) for m in ordered), memory.streams)
+
+
+def _require_dtype(request: Request, card: Card) -> None:
+    if request.job.params.dtype == "bfloat16" and not card.bfloat16:
+        raise ParameterError(
+            "bfloat16 on a GPU needs CuPy 14 and NumPy 2.1.2, or later. Upgrade them, or choose float16.", "dtype"
+        )
 
 
 def _candidates(request: Request, card: Card) -> list[Method[Any]]:

@@ -153,6 +153,12 @@ def test_padding_is_the_default_only_where_the_card_has_tensor_cores_for_the_dty
     assert (plan_on(gpu(), "gemm", job).default, plan_on(small_gpu(), "gemm", job).default) == ("padded", default)
 
 
+def test_bfloat16_is_refused_where_cupy_lacks_it():
+    assert plan_on(gpu(bfloat16=False), "gemm", {"dtype": "float16"}).fits
+    with pytest.raises(explorer.ExplorerError, match=r"needs CuPy 14 .* or choose float16"):
+        plan_on(gpu(bfloat16=False), "gemm", {"dtype": "bfloat16"})
+
+
 def test_a_method_that_cannot_run_is_skipped_or_refused():
     plan = explorer.plan("gemm", device="cpu")
     assert {m.name for m in plan.methods} == {m.name for m in find("gemm").methods}
