@@ -12,15 +12,14 @@ from explorer.backend.converting import as_array
 from explorer.backend.operands import cast
 from explorer.backend.pipeline import out_of_memory_refused
 from explorer.backend.planning import schedule
-from explorer.backend.request import Request, flatten, parse
-from explorer.core.arrays import Array, to_host
+from explorer.backend.request import Own, Request, flatten, parse
+from explorer.core.arrays import Array, Spec, to_host
 from explorer.core.errors import ExplorerError
 from explorer.devices import Device, open_device
 from explorer.experiments import Experiment, find
-from explorer.experiments.common.method import Job, Method
 
 _Prepared = Callable[[list[Array]], Array]
-_Scalars = tuple[tuple[str, complex], ...]  # such as α, by name
+_Scalars = tuple[tuple[str, Any], ...]  # such as α, by name
 _Planned = Callable[[_Scalars], _Prepared]
 
 _MOST_KEPT = 256
@@ -110,29 +109,34 @@ def _plan(request: Request) -> _Planned:
     planned.require_fit()
     job, (method, _) = planned.job, planned.methods[0]
     shapes = {name: own.array.shape for name, own in request.own.items()}
+    home = open_device("cpu") if method.on_host else device
+    finish = to_host if from_host else device.adopt
+    converted = [
+        (position, name, spec)
+        for position, (name, spec) in enumerate(job.inputs.items())
+        if name not in experiment.indices and not _is_ready(request.own[name], spec, home)
+    ]
 
     @lru_cache(maxsize=8)
-    def with_scalars(scalars: _Scalars) -> _Prepared:
+    def prepare(scalars: _Scalars) -> _Prepared:
         scaled = experiment.job(job.params.replace(**dict(scalars)), shapes) if scalars else job
-        return _prepare(experiment, method, replace(scaled, budget=job.budget), device, from_host)
-
-    return with_scalars
-
-
-def _prepare(
-    experiment: Experiment[Any], method: Method[Any], job: Job[Any], device: Device, from_host: bool
-) -> _Prepared:
-    home = open_device("cpu") if method.on_host else device
-    with device.active():
-        call = experiment.prepare(method, job, device)
-    numbers = [(i, name, spec) for i, (name, spec) in enumerate(job.inputs.items()) if name not in experiment.indices]
-    finish = to_host if from_host else device.adopt
-
-    def prepared(arrays: list[Array]) -> Array:
         with device.active():
-            for position, name, spec in numbers:
-                arrays[position] = home.adopt(cast(name, arrays[position], spec, wait=False))
-            experiment.admit(job, arrays, home)
-            return finish(call(*arrays))
+            call = experiment.prepare(method, replace(scaled, budget=job.budget), device)
 
-    return prepared
+        def prepared(arrays: list[Array]) -> Array:
+            with device.active():
+                for position, name, spec in converted:
+                    arrays[position] = home.adopt(cast(name, arrays[position], spec, wait=False))
+                experiment.admit(job, arrays, home)
+                return finish(call(*arrays))
+
+        return prepared
+
+    return prepare
+
+
+def _is_ready(own: Own, spec: Spec, home: Device) -> bool:
+    """Whether operands of this one's dtype and place need neither a cast nor a copy."""
+    if own.on_host or home.info.kind == "cpu":
+        return False
+    return bool(own.array.device.id == home.info.index and own.array.dtype == spec.dtype and not spec.half)

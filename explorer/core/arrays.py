@@ -13,6 +13,7 @@ import numpy as np
 Array: TypeAlias = Any  # a NumPy or a CuPy array
 Module: TypeAlias = Any  # numpy or cupy
 Shape: TypeAlias = tuple[int, ...]
+View: TypeAlias = tuple[Shape, Shape]  # shape, and strides in bytes
 # Entered wherever the host meets the card: a copy either way, or a wait. A capture of launches pauses there.
 meeting: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("meeting", default=nullcontext)
 

@@ -1,6 +1,6 @@
 """What an experiment may ask of a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, cast
 
 import numpy as np
 
-from explorer.core.arrays import Array, Module, Shape
+from explorer.core.arrays import Array, Module, Shape, View
 from explorer.core.dtypes import Precision
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 
@@ -47,6 +47,7 @@ class Card:
     watchdog: bool = False  # drives a display, so a long kernel is killed
     product_s: float = 5e-7  # the least that a processor spends on one matrix product of a batch, however small
     half_fft: bool = True  # can transform in 16 bits
+    bfloat16: bool = True  # its array library has that dtype
     host_arrays: bool = False  # its arrays are NumPy's, so SciPy can take them
 
     @property
@@ -193,6 +194,25 @@ class Gpu(Device, Protocol):
 
     def tickets(self) -> Array:
         """TICKETS counters for the current stream, all zero. A kernel must leave them so."""
+
+    def bind_kernel(
+        self, kernel: Launcher, grid: tuple[int, int], threads: int, structs: Sequence[Sequence[int]]
+    ) -> Callable[..., None]:
+        """A quicker launch, as a function of the addresses that are the kernel's first arguments.
+
+        The other arguments are `structs` of 64-bit integers.
+        """
+
+    def bind_gemm(
+        self,
+        views: tuple[View, View, View],
+        dtype: np.dtype[Any],
+        alpha: Scalar,
+        beta: Scalar,
+        conjugate: tuple[bool, bool],
+        tf32: bool,
+    ) -> Callable[[Any, Any, Any], None]:
+        """A quicker `Blas.gemm` for packed a, b and out of these layouts, as a function of each one's `data`."""
 
     def conveyor(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[Conveyor]:
         """Takes twice `slot_bytes` on the card, and `blas_bytes`. One `send` fits a slot."""

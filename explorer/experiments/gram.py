@@ -56,7 +56,7 @@ GramJob = Job[GramParams]
 
 _KERNEL_WINS_UP_TO = {"float32": 32, "complex64": 16, "float64": 12, "complex128": 4}
 _LAUNCH_S = 2e-5  # of Python's time, for each matrix of a stack
-_WORTH_A_LAUNCH = 1 << 17  # rows, from which one matrix of a stack takes cuBLAS longer than that
+_TERM_S = 1.2e-8  # cuBLAS does a stack's small results side by side, but each one's terms in turn
 
 
 def _matrices(job: GramJob) -> int:
@@ -108,7 +108,7 @@ def _too_wide(job: GramJob, card: Card) -> str:
 def _kernel_wins(job: GramJob, card: Card) -> bool:
     """Its arithmetic grows as the square of the columns, which cuBLAS does better, above all on tensor cores."""
     p = job.params
-    return p.order <= _KERNEL_WINS_UP_TO.get(p.dtype, 8) and (_matrices(job) == 1 or p.depth >= _WORTH_A_LAUNCH)
+    return p.order <= _KERNEL_WINS_UP_TO.get(p.dtype, 8) and _LAUNCH_S * (_matrices(job) - 1) <= _TERM_S * p.depth
 
 
 def _syrk_wins(job: GramJob, card: Card) -> bool:

@@ -1,5 +1,6 @@
 """`compute`, and the operands that users bring: files, casts and arrays of other libraries."""
 
+import functools
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -160,6 +161,15 @@ def test_threads_and_streams_do_not_disturb_each_other(device, name, shapes):
             assert all(np.linalg.norm(output - expected) <= 1e-5 * np.linalg.norm(expected) for output in outputs)
 
 
+@pytest.mark.gpu
+def test_a_threads_first_call_may_be_a_launch_through_the_driver():
+    a = open_device("cuda").adopt(np.ones((9, 9), np.float16))
+    multiply = functools.partial(explorer.compute, "gemm", a=a, b=a, method="padded")
+    multiply()  # leaves blocks in the pool, so that the thread need not call CUDA to allocate
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(multiply).result().tolist() == [[9] * 9] * 9
+
+
 # Holds its stream until the host raises a flag, and then fills x. It gives up after some seconds.
 GATE = r"""
 extern "C" __global__ void gate(volatile int* flag, float* x, int count) {
@@ -172,7 +182,13 @@ extern "C" __global__ void gate(volatile int* flag, float* x, int count) {
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("name", "settings", "first"),
-    [("gemm", {}, 64), ("gemv", {}, 64), ("fft", {"kind": "rfft"}, 4096), ("fft", {"kind": "ifft"}, 1)],
+    [
+        ("gemm", {}, 63),
+        ("gemm", {"method": "padded"}, 63),
+        ("gemv", {}, 63),
+        ("fft", {"kind": "rfft"}, 63 * 63),
+        ("fft", {"kind": "ifft"}, 1),
+    ],
 )
 def test_a_warm_call_runs_on_the_callers_stream_without_waiting(name, settings, first):
     import cupy
@@ -180,7 +196,7 @@ def test_a_warm_call_runs_on_the_callers_stream_without_waiting(name, settings, 
 
     gate, flag = cupy.RawKernel(GATE, "gate"), cupyx.zeros_pinned(1, np.int32)
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        x = cupy.zeros((64, 64), np.float32)
+        x = cupy.zeros((63, 63), np.float32)
         operands = dict.fromkeys(find(name).operand_names[:2], x)
         for _ in range(2):
             explorer.compute(name, **operands, **settings)

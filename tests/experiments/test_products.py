@@ -4,16 +4,19 @@ The operands are small integers, so every sum is exact and one misplaced element
 """
 
 import functools
+import itertools
 import zlib
 
 import numpy as np
 import pytest
 
 import explorer
+from explorer.backend.planning import plan_on
 from explorer.core.arrays import to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import open_device
 from explorer.experiments import find
+from tests.cards import gpu as large_card
 from tests.harness import LAYOUTS, assert_all, checked, laid_out
 
 
@@ -120,6 +123,20 @@ def test_random_shapes_and_strides(experiment, dtype, device):
         check_every_method(experiment, dtype, device, rng)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [(9, 8, 8), (8, 9, 8), (8, 8, 9), (9, 7, 11)])
+@pytest.mark.parametrize("stacks", [((), ()), ((3,), (3,)), ((), (3,)), ((2, 3), (3,)), ((2, 1, 2), (3, 1))])
+def test_padding_of_either_operand_in_any_layout(sizes, stacks):
+    (m, n, k), rng = sizes, np.random.default_rng(0)
+    a, b = (integers(rng, shape, "float16").astype("e") for shape in ((*stacks[0], m, k), (*stacks[1], k, n)))
+    c = integers(rng, (a @ b).shape, "float16").astype("e")
+    for layout, beta in itertools.product(("c", "transposed", *LAYOUTS), (0, 2)):
+        placed = {name: laid_out(x, layout, "cuda")[0] for name, x in zip("abc", (a, b, c), strict=True)}
+        with open_device("cuda").poisoned():
+            output = explorer.compute("gemm", **placed, beta=beta, method="padded")
+        np.testing.assert_array_equal(to_host(output), a @ b + beta * c, f"{layout} {beta}")
+
+
 KERNEL_JOBS = [
     ("gemm", "small", {"size": 3, "batch": 1001, "beta": 0.5}),
     ("gemm", "small", {"size": 16, "batch": 70, "dtype": "float16", "trans_a": "T"}),
@@ -187,6 +204,11 @@ def test_gram_of_a_stack_is_checked_for_every_method(side, device):
     result = checked("gram", device, a=a, side=side)
     assert_all(result)
     np.testing.assert_allclose(result.output, op(a, "C") @ a if side == "inner" else a @ op(a, "C"), atol=1e-12)
+
+
+@pytest.mark.parametrize(("shape", "default"), [((8, 100_000, 3), "kernel"), ((64, 16_384, 3), "gemm")])
+def test_gram_takes_a_stack_one_matrix_at_a_time_only_when_they_are_long(shape, default):
+    assert plan_on(large_card(), "gram", {"a": np.broadcast_to(np.float32(0), shape)}).default == default
 
 
 def test_a_chain_shows_its_cheapest_order_and_its_flops(device):

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,7 @@ import cupy
 import numpy as np
 from nvmath.bindings import cublas
 
-from explorer.core.arrays import Array, ceil_div
+from explorer.core.arrays import Array, View, ceil_div
 from explorer.core.dtypes import BFLOAT16
 from explorer.devices.cuda.layout import C, GemmLayout, N, T, gemm_layout, transposing
 from explorer.devices.cuda.loading import KERNELS, load
@@ -20,6 +21,7 @@ _SINGLE, _DOUBLE = int(cublas.ComputeType.COMPUTE_32F), int(cublas.ComputeType.C
 _TF32 = int(cublas.ComputeType.COMPUTE_32F_FAST_TF32)
 _ANY_ALGORITHM = -1
 _UPPER = 1
+_Bound = Callable[[Any, Any, Any], None]  # a product, given the `data` of a, b and out
 
 # For each dtype: its cudaDataType, the compute type, the dtype of α and β, and BLAS's letter.
 _TYPES: dict[np.dtype[Any], tuple[int, int, str, str]] = {
@@ -101,25 +103,61 @@ class CudaBlas:
             for entry in range(len(out)):
                 self.gemm(a[entry], b[entry], out[entry], alpha, beta, conjugate, tf32)
             return
-        kind, (out_kind, compute, scalar, _) = _TYPES[a.dtype][0], _TYPES[out.dtype]
-        p_alpha, p_beta, _holder = _scalars(scalar, alpha, beta)
-        (op_a, lda), (op_b, ldb) = layout.a, layout.b
-        head = (self.handle(), op_b, op_a, layout.n, layout.m, layout.k, p_alpha)
-        tail = (_TF32 if tf32 else compute, _ANY_ALGORITHM)
-        pa, pb, pc, ldc = a.data.ptr, b.data.ptr, out.data.ptr, layout.ldc
-        if pointers:
-            table = _pointer_table(layout, (pa, pb, pc))
-            pa, pb, pc = (table.data.ptr + 8 * layout.count * row for row in range(3))
-            cublas.gemm_batched_ex_64(
-                *head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, layout.count, *tail
-            )
-        elif layout.strides:
-            sa, sb, sc = layout.strides
-            cublas.gemm_strided_batched_ex_64(
-                *head, pb, kind, ldb, sb, pa, kind, lda, sa, p_beta, pc, out_kind, ldc, sc, layout.count, *tail
-            )
-        else:
-            cublas.gemm_ex_64(*head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, *tail)
+        self._bind(layout, a.dtype, out.dtype, alpha, beta, tf32, pointers)(a.data, b.data, out.data)
+
+    def bind_gemm(
+        self,
+        views: tuple[View, View, View],
+        dtype: np.dtype[Any],
+        alpha: Scalar,
+        beta: Scalar,
+        conjugate: tuple[bool, bool],
+        tf32: bool,
+    ) -> _Bound:
+        layout = gemm_layout(*views, (dtype.itemsize,) * 3, conjugate)
+        if layout.a and layout.b and (layout.count == 1 or layout.strides):
+            return self._bind(layout, dtype, dtype, alpha, beta, tf32, False)
+
+        def through_arrays(*memory: Any) -> None:
+            a, b, out = (cupy.ndarray(view[0], dtype, at, view[1]) for view, at in zip(views, memory, strict=True))
+            self.gemm(a, b, out, alpha, beta, conjugate, tf32)
+
+        return through_arrays
+
+    def _bind(
+        self,
+        layout: GemmLayout,
+        dtype: np.dtype[Any],
+        out_dtype: np.dtype[Any],
+        alpha: Scalar,
+        beta: Scalar,
+        tf32: bool,
+        pointers: bool,
+    ) -> _Bound:
+        assert layout.a is not None
+        assert layout.b is not None
+        kind, (out_kind, compute, scalar, _) = _TYPES[dtype][0], _TYPES[out_dtype]
+        scalars, (op_a, lda), (op_b, ldb), ldc = _scalars(scalar, alpha, beta), layout.a, layout.b, layout.ldc
+        sizes, tail = (op_b, op_a, layout.n, layout.m, layout.k), (_TF32 if tf32 else compute, _ANY_ALGORITHM)
+
+        def multiply(a: Any, b: Any, out: Any) -> None:
+            head, p_beta = (self.handle(), *sizes, scalars[0]), scalars[1]
+            pa, pb, pc = a.ptr, b.ptr, out.ptr
+            if pointers:
+                table = _pointer_table(layout, (pa, pb, pc))
+                pa, pb, pc = (table.data.ptr + 8 * layout.count * row for row in range(3))
+                cublas.gemm_batched_ex_64(
+                    *head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, layout.count, *tail
+                )
+            elif layout.strides:
+                sa, sb, sc = layout.strides
+                cublas.gemm_strided_batched_ex_64(
+                    *head, pb, kind, ldb, sb, pa, kind, lda, sa, p_beta, pc, out_kind, ldc, sc, layout.count, *tail
+                )
+            else:
+                cublas.gemm_ex_64(*head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, *tail)
+
+        return multiply
 
     def gemv(
         self, a: Array, x: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0, conjugate: bool = False

@@ -47,6 +47,10 @@ def _describe(index: int) -> DeviceInfo:
     )
 
 
+def _has_bfloat16() -> bool:
+    return int(cupy.__version__.split(".")[0]) >= 14 and bool(np.lib.NumpyVersion(np.__version__) >= "2.1.2")
+
+
 def open_card(index: int | None) -> Device:
     """The card of that index, or CuPy's current one."""
     return _open(_runtime.getDevice() if index is None else index)
@@ -71,6 +75,7 @@ class CudaDevice:
         self.blas = CudaBlas((32 if self._capability >= 90 else 4) << 20)  # the sizes in cuBLAS's manual
         self._local = threading.local()
         self.fft = CudaFft(self.blas)
+        self.bind_gemm, self.bind_kernel = self.blas.bind_gemm, loading.bind
 
     @cached_property
     def _specification(self) -> dict[str, Any]:
@@ -85,6 +90,7 @@ class CudaDevice:
             "capability": self._capability,
             "l2_bytes": attributes["L2CacheSize"],
             "shared_bytes": attributes["MaxSharedMemoryPerBlockOptin"],
+            "bfloat16": _has_bfloat16(),
             "watchdog": bool(attributes.get("KernelExecTimeout", 0)),
         }
 

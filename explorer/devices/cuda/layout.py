@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from explorer.core.arrays import Shape
+from explorer.core.arrays import Shape, View
 
-View = tuple[Shape, Shape]  # shape, and strides in bytes
 N, T, C = 0, 1, 2  # cublasOperation_t
 
 

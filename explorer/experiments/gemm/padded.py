@@ -1,17 +1,26 @@
 """gemm on copies padded with zeros. The fast tensor-core kernels need every row to start on 16 bytes."""
 
+import itertools
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from explorer.core.arrays import Array, Shape, ceil_div, round_up
+import numpy as np
+
+from explorer.core.arrays import Array, Shape, View, ceil_div, round_up
 from explorer.devices import Card, Device
-from explorer.devices.protocol import struct
-from explorer.experiments.common.blas_jobs import accumulating, op_view
+from explorer.devices.protocol import Gpu, as_gpu
+from explorer.experiments.common.blas_jobs import accumulating, op_shape
 from explorer.experiments.common.method import Call, Method
 from explorer.experiments.gemm.params import GemmJob
 
 _SOURCE = Path(__file__).parent / "repack.cu"
+_THREADS = 256
+_ALIGNMENT = 256  # of each copy in the scratch memory, as cuBLAS likes it
+_NO_COPY = (0,) * 8
+_BYTE = np.dtype(np.uint8)
 
 
 def sizes(job: GemmJob) -> tuple[int, int, int]:
@@ -23,48 +32,79 @@ def sizes(job: GemmJob) -> tuple[int, int, int]:
     return m, n, k
 
 
-@lru_cache(maxsize=64)
-def _description(shape: Shape, strides: Shape, itemsize: int, target: Shape) -> Array:
-    """The kernel's Copy, for a source with at most one batch axis."""
-    return struct(*shape[-2:], *[stride // itemsize for stride in (0, *strides)[-3:]], *target[-2:], math.prod(target))
+class _Stack(NamedTuple):
+    """Matrices as cuBLAS is given them, and the kernel's Copy that makes them. No copy means the operand itself."""
+
+    view: View
+    copy: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        """Elements of scratch memory."""
+        return self.copy[-1] if self.copy else 0
+
+
+def _padded(shape: Shape, strides: Shape, itemsize: int, rows: int, cols: int) -> _Stack:
+    """`strides` are those of the source with its batch axes merged into one."""
+    if abs(strides[-2]) < abs(strides[-1]):  # copy along the contiguous axis
+        view, copy = _padded(op_shape(shape, "T"), op_shape(strides, "T"), itemsize, cols, rows)
+        return _Stack((op_shape(view[0], "T"), op_shape(view[1], "T")), copy)
+    target = (*shape[:-2], rows, cols)
+    packed = tuple(itemsize * math.prod(target[axis + 1 :]) for axis in range(len(target)))
+    in_place = shape == target and strides == packed[-3:]
+    return _Stack((target, packed), () if in_place else _copy(shape, strides, itemsize, target))
+
+
+def _copy(shape: Shape, strides: Shape, itemsize: int, target: Shape) -> tuple[int, ...]:
+    return (*shape[-2:], *(stride // itemsize for stride in (0, *strides)[-3:]), *target[-2:], math.prod(target))
+
+
+def _repack(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) -> Callable[..., None]:
+    """One launch for both copies, or the one that there is. It takes each one's source and target address."""
+    copies = [copy for copy in (first, second) if copy]
+    grid = ceil_div(max(copy[-1] for copy in copies) * dtype.itemsize, 16 * _THREADS), len(copies)
+    return gpu.bind_kernel(
+        gpu.kernel(_SOURCE, "repack", T=dtype), grid, _THREADS, [first or _NO_COPY, second or _NO_COPY]
+    )
+
+
+def _multiplier(job: GemmJob, gpu: Gpu, a_strides: Shape, b_strides: Shape) -> Callable[[Array, Array, Array], None]:
+    """Three launches must cost the host little more than one, so all but the addresses is worked out here."""
+    p, dtype, (m, n, k), empty = job.params, job.output.dtype, sizes(job), gpu.empty
+    width, shape = dtype.itemsize, job.output.shape
+    left = _padded(op_shape(job.inputs["a"].shape, p.trans_a), op_shape(a_strides, p.trans_a), width, m, k)
+    right = _padded(op_shape(job.inputs["b"].shape, p.trans_b), op_shape(b_strides, p.trans_b), width, k, n)
+    product = _padded(shape, (p.m * p.n * width, p.n * width, width)[-len(shape) :], width, m, n)
+    starts = itertools.accumulate(round_up(stack.size * width, _ALIGNMENT) for stack in (left, right, product))
+    right_at, product_at, room = starts
+    pad = _repack(gpu, dtype, left.copy, right.copy)
+    views = left.view, right.view, product.view
+    gemm = gpu.bind_gemm(views, dtype, p.alpha, p.beta, p.conjugate, p.dtype == "tf32")
+    fill = _repack(gpu, dtype, product.copy) if product.copy and p.beta else None
+    cut = _repack(gpu, dtype, _copy(*product.view, width, shape)) if product.copy else None
+
+    def multiply(a: Array, b: Array, out: Array) -> None:
+        scratch = empty((room,), _BYTE).data
+        x = scratch if left.copy else a.data
+        y = scratch + right_at if right.copy else b.data
+        z = scratch + product_at if cut else out.data
+        pad(a.data.ptr, x.ptr, b.data.ptr, y.ptr)
+        if fill:
+            fill(out.data.ptr, z.ptr, 0, 0)
+        gemm(x, y, z)
+        if cut:
+            cut(z.ptr, out.data.ptr, 0, 0)
+
+    return multiply
 
 
 def _prepare(job: GemmJob, device: Device) -> Call:
-    p, dtype, (m, n, k) = job.params, job.output.dtype, sizes(job)
-    kernel, empty, gemm = device.kernel(_SOURCE, "repack", T=dtype), device.empty, device.blas.gemm
-    settings = (p.alpha, p.beta, p.conjugate, p.dtype == "tf32")
-    padded_output = (*job.output.shape[:-2], m, n)
-
-    def copy(*pairs: tuple[Array, Array]) -> None:
-        """One or two copies, each of a source to a target, in one launch."""
-        arguments, most = [], 0
-        for source, target in pairs:
-            stack = source if source.ndim <= 3 else source.reshape(-1, *source.shape[-2:])
-            arguments += [stack, target, _description(stack.shape, stack.strides, dtype.itemsize, target.shape)]
-            most = max(most, target.nbytes)
-        kernel((ceil_div(most, 16 * 256), len(pairs)), (256,), (*arguments[:3], *arguments[-3:]))
-
-    def pad(x: Array, rows: int, cols: int, copies: list[tuple[Array, Array]]) -> Array:
-        shape, strides = x.shape, x.strides
-        if shape[-2:] == (rows, cols):
-            return x
-        if abs(strides[-2]) < abs(strides[-1]):  # copy along the contiguous axis
-            return pad(x.swapaxes(-1, -2), cols, rows, copies).swapaxes(-1, -2)
-        target = empty((*shape[:-2], rows, cols), dtype)
-        copies.append((x, target))
-        return target
+    multiplier = lru_cache(maxsize=8)(partial(_multiplier, job, as_gpu(device)))
 
     def multiply(a: Array, b: Array, out: Array) -> None:
-        copies: list[tuple[Array, Array]] = []
-        a, b = pad(op_view(a, p.trans_a), m, k, copies), pad(op_view(b, p.trans_b), k, n, copies)
-        copy(*copies)
-        if padded_output == job.output.shape:
-            return gemm(a, b, out, *settings)
-        c = empty(padded_output, dtype)
-        if p.beta:
-            copy((out, c))
-        gemm(a, b, c, *settings)
-        copy((c, out))
+        if out.ndim > 3:
+            a, b = (x.reshape(-1, *x.shape[-2:]) if x.ndim > 3 else x for x in (a, b))
+        multiplier(a.strides, b.strides)(a, b, out)
 
     return accumulating(job, device, multiply)
 

@@ -1,7 +1,7 @@
 // Copies stacks of matrices with any strides into packed stacks of another size: cut, or padded with zeros.
-// One launch does up to two such copies; blockIdx.y says which. A thread gathers 16 bytes of the target one
-// element at a time, and writes them at once. So the writes are aligned however odd a row's length is, and the
-// cache puts the reads together.
+// One launch does up to two such copies; blockIdx.y says which, not counting one of size 0. A thread gathers 16
+// bytes of the target one element at a time, and writes them at once. So the writes are aligned however odd a
+// row's length is, and the cache puts the reads together.
 // compile: T=float16
 // compile: T=complex128
 #include "scalar.cuh"
@@ -10,10 +10,11 @@ constexpr int V = 16 / sizeof(T);
 
 struct Copy { int64 rows, cols, batch_stride, row_stride, col_stride, target_rows, target_cols, size; };
 
-extern "C" __global__ void repack(const T* source0, T* target0, Copy copy0, const T* source1, T* target1, Copy copy1) {
-    const T* source = blockIdx.y ? source1 : source0;
-    T* target = blockIdx.y ? target1 : target0;
-    const Copy c = blockIdx.y ? copy1 : copy0;
+extern "C" __global__ void repack(const T* source0, T* target0, const T* source1, T* target1, Copy copy0, Copy copy1) {
+    const bool second = blockIdx.y || copy0.size == 0;
+    const T* source = second ? source1 : source0;
+    T* target = second ? target1 : target0;
+    const Copy c = second ? copy1 : copy0;
     const int64 first = thread_number() * V;
     if (first >= c.size) return;
     const int64 line = first / c.target_cols;
