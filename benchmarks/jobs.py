@@ -47,6 +47,8 @@ TARGETS = [
 BETWEEN = [
     row("gemm", size=100),
     row("gemm", size=1023, dtype="float16"),
+    row("gemm", size=1279, dtype="float16"),
+    row("gemm", size=1501, dtype="float64"),
     row("gemm", size=2047, dtype="bfloat16"),
     row("gemm", size=3001),
     row("gemm", size=2, batch=4 * 10**6, dtype="complex128"),

@@ -1,6 +1,6 @@
 """What an experiment may ask of a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -25,7 +25,8 @@ def struct(*fields: int) -> Array:
 
 @cache
 def _struct_dtype(count: int) -> np.dtype[Any]:
-    return np.dtype([("fields", np.int64, (count,))])
+    """Plain bytes: CuPy asks NumPy to describe the dtype at every launch, which is slow for named fields."""
+    return np.dtype((np.void, 8 * count))
 
 
 @dataclass(frozen=True)
@@ -195,13 +196,8 @@ class Gpu(Device, Protocol):
     def tickets(self) -> Array:
         """TICKETS counters for the current stream, all zero. A kernel must leave them so."""
 
-    def bind_kernel(
-        self, kernel: Launcher, grid: tuple[int, int], threads: int, structs: Sequence[Sequence[int]]
-    ) -> Callable[..., None]:
-        """A quicker launch, as a function of the addresses that are the kernel's first arguments.
-
-        The other arguments are `structs` of 64-bit integers.
-        """
+    def scratch(self, nbytes: int) -> Any:
+        """Bare memory, like an array's `data`, and quicker to get. Adding bytes to it gives a place within."""
 
     def bind_gemm(
         self,

@@ -1,6 +1,5 @@
 """`compute`, and the operands that users bring: files, casts and arrays of other libraries."""
 
-import functools
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -159,15 +158,6 @@ def test_threads_and_streams_do_not_disturb_each_other(device, name, shapes):
     with ThreadPoolExecutor(len(jobs)) as pool:
         for expected, outputs in zip(alone, pool.map(repeat, jobs), strict=True):
             assert all(np.linalg.norm(output - expected) <= 1e-5 * np.linalg.norm(expected) for output in outputs)
-
-
-@pytest.mark.gpu
-def test_a_threads_first_call_may_be_a_launch_through_the_driver():
-    a = open_device("cuda").adopt(np.ones((9, 9), np.float16))
-    multiply = functools.partial(explorer.compute, "gemm", a=a, b=a, method="padded")
-    multiply()  # leaves blocks in the pool, so that the thread need not call CUDA to allocate
-    with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(multiply).result().tolist() == [[9] * 9] * 9
 
 
 # Holds its stream until the host raises a flag, and then fills x. It gives up after some seconds.

@@ -75,7 +75,7 @@ class CudaDevice:
         self.blas = CudaBlas((32 if self._capability >= 90 else 4) << 20)  # the sizes in cuBLAS's manual
         self._local = threading.local()
         self.fft = CudaFft(self.blas)
-        self.bind_gemm, self.bind_kernel = self.blas.bind_gemm, loading.bind
+        self.bind_gemm, self.scratch = self.blas.bind_gemm, cupy.cuda.alloc
 
     @cached_property
     def _specification(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from explorer.core.arrays import Array, Shape, View, ceil_div, round_up
 from explorer.devices import Card, Device
-from explorer.devices.protocol import Gpu, as_gpu
+from explorer.devices.protocol import Gpu, as_gpu, struct
 from explorer.experiments.common.blas_jobs import accumulating, op_shape
 from explorer.experiments.common.method import Call, Method
 from explorer.experiments.gemm.params import GemmJob
@@ -20,7 +20,6 @@ _SOURCE = Path(__file__).parent / "repack.cu"
 _THREADS = 256
 _ALIGNMENT = 256  # of each copy in the scratch memory, as cuBLAS likes it
 _NO_COPY = (0,) * 8
-_BYTE = np.dtype(np.uint8)
 
 
 def sizes(job: GemmJob) -> tuple[int, int, int]:
@@ -60,17 +59,16 @@ def _copy(shape: Shape, strides: Shape, itemsize: int, target: Shape) -> tuple[i
 
 
 def _repack(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) -> Callable[..., None]:
-    """One launch for both copies, or the one that there is. It takes each one's source and target address."""
+    """One launch for both copies, or the one that there is. It takes each one's source and target memory."""
     copies = [copy for copy in (first, second) if copy]
     grid = ceil_div(max(copy[-1] for copy in copies) * dtype.itemsize, 16 * _THREADS), len(copies)
-    return gpu.bind_kernel(
-        gpu.kernel(_SOURCE, "repack", T=dtype), grid, _THREADS, [first or _NO_COPY, second or _NO_COPY]
-    )
+    kernel, both = gpu.kernel(_SOURCE, "repack", T=dtype), struct(*(first or _NO_COPY), *(second or _NO_COPY))
+    return lambda *memory: kernel(grid, (_THREADS,), (*memory, both))
 
 
 def _multiplier(job: GemmJob, gpu: Gpu, a_strides: Shape, b_strides: Shape) -> Callable[[Array, Array, Array], None]:
     """Three launches must cost the host little more than one, so all but the addresses is worked out here."""
-    p, dtype, (m, n, k), empty = job.params, job.output.dtype, sizes(job), gpu.empty
+    p, dtype, (m, n, k) = job.params, job.output.dtype, sizes(job)
     width, shape = dtype.itemsize, job.output.shape
     left = _padded(op_shape(job.inputs["a"].shape, p.trans_a), op_shape(a_strides, p.trans_a), width, m, k)
     right = _padded(op_shape(job.inputs["b"].shape, p.trans_b), op_shape(b_strides, p.trans_b), width, k, n)
@@ -84,16 +82,16 @@ def _multiplier(job: GemmJob, gpu: Gpu, a_strides: Shape, b_strides: Shape) -> C
     cut = _repack(gpu, dtype, _copy(*product.view, width, shape)) if product.copy else None
 
     def multiply(a: Array, b: Array, out: Array) -> None:
-        scratch = empty((room,), _BYTE).data
+        scratch = gpu.scratch(room)
         x = scratch if left.copy else a.data
         y = scratch + right_at if right.copy else b.data
         z = scratch + product_at if cut else out.data
-        pad(a.data.ptr, x.ptr, b.data.ptr, y.ptr)
+        pad(a, x, b, y)
         if fill:
-            fill(out.data.ptr, z.ptr, 0, 0)
+            fill(out, z, out, z)
         gemm(x, y, z)
         if cut:
-            cut(z.ptr, out.data.ptr, 0, 0)
+            cut(z, out, z, out)
 
     return multiply
 
@@ -118,7 +116,7 @@ def _wins(job: GemmJob, card: Card) -> bool:
     """Where a row's length holds tensor cores back, and the gain repays the copies and the time to launch them."""
     p = job.params
     rows = (p.k if p.trans_a == "N" else p.m, p.n if p.trans_b == "N" else p.k, p.n)
-    if job.flops < 1.5e10 or not any(length * job.output.dtype.itemsize % 16 for length in rows):
+    if job.flops < 4e9 or not any(length * job.output.dtype.itemsize % 16 for length in rows):
         return False
     side = 3 / (1 / p.m + 1 / p.n + 1 / p.k)  # of the cube with the same arithmetic for each byte
     if p.dtype == "float64":

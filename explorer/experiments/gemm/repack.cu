@@ -9,12 +9,13 @@
 constexpr int V = 16 / sizeof(T);
 
 struct Copy { int64 rows, cols, batch_stride, row_stride, col_stride, target_rows, target_cols, size; };
+struct Copies { Copy first, second; };
 
-extern "C" __global__ void repack(const T* source0, T* target0, const T* source1, T* target1, Copy copy0, Copy copy1) {
-    const bool second = blockIdx.y || copy0.size == 0;
+extern "C" __global__ void repack(const T* source0, T* target0, const T* source1, T* target1, Copies copies) {
+    const bool second = blockIdx.y || copies.first.size == 0;
     const T* source = second ? source1 : source0;
     T* target = second ? target1 : target0;
-    const Copy c = second ? copy1 : copy0;
+    const Copy c = second ? copies.second : copies.first;
     const int64 first = thread_number() * V;
     if (first >= c.size) return;
     const int64 line = first / c.target_cols;
