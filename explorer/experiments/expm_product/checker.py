@@ -1,8 +1,8 @@
-"""Judging a product: against SciPy wholly, or on stretches of v with the whole cross-checked on the device."""
+"""Judging a product: against a reference wholly, or on stretches of v with the whole cross-checked on the device."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,13 +20,15 @@ from explorer.experiments.expm_product import reference
 from explorer.experiments.expm_product.costs import scipy_seconds
 from explorer.experiments.expm_product.params import ExpmJob
 from explorer.experiments.expm_product.reference import Traced
-from explorer.experiments.expm_product.tolerance import Tolerance
+from explorer.experiments.expm_product.tolerance import Limits, Tolerance
+from explorer.experiments.expm_product.truth import FEW_DIGITS, Truth, establish, gap
 from explorer.experiments.expm_product.witness import witnesses
 
 _WHOLE_S, _STRETCHES_S = 1.5, 0.3  # of SciPy's time
 _ALL = slice(None)
 # A larger relative error is never ok, however ill-conditioned the product.
 _USELESS_SINGLE, _USELESS_DOUBLE = 0.1, 1e-5
+_DOUBT_MARGIN = 5  # times the reference's doubt may be its error, not the method's
 _SEVERITY: tuple[Status, ...] = ("ok", "unchecked", "imprecise", "overflow", "wrong")
 
 
@@ -41,12 +43,17 @@ class _Finding:
     def rank(self) -> tuple[int, float]:
         return _SEVERITY.index(self.status), self.relative
 
+    def located(self, steps: slice) -> "_Finding":
+        return replace(self, reason=self.reason and f"{self.reason} This is for v[{steps.start}:{steps.stop}] alone.")
+
 
 class ProductChecker:
     def __init__(self, job: ExpmJob, operands: Sequence[Array], frame: Frame, card: Card, full: bool) -> None:
         self._job, self._operands, self._frame, self._card = job, list(operands), frame, card
         self._a, self._b, self._v = map(to_host, operands)
         self._is_whole = full or job.params.steps <= 2 or job.params.steps * scipy_seconds(job) <= _WHOLE_S
+        self._useless = _USELESS_DOUBLE if job.precision.is_double else _USELESS_SINGLE
+        self._floor = job.precision.smallest_normal / job.precision.roundoff  # below it, underflow takes digits
 
     def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
@@ -54,11 +61,11 @@ class ProductChecker:
         output = to_host(output)
         with np.errstate(all="ignore"):
             if self._is_whole:
-                finding = whole = self._compare(output, self._scipy, _ALL)
+                finding = whole = self._compare(output, self._whole, _ALL)
                 coverage, note = 1.0, ""
             else:
                 whole, finding, coverage, note = self._cross_check(output, rerun)
-            note = " ".join(filter(None, [note, self._tolerance.note, self._unitarity(output)]))
+            note = " ".join(filter(None, [note, self._overruling(), self._unitarity(output)]))
         tally = Tally(error_norm=finding.relative, value_norm=1.0, max_abs=float(whole.error.max()))
         canvas = Canvas(self._frame)
         canvas.paint(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
@@ -67,7 +74,7 @@ class ProductChecker:
     def _cross_check(self, output: Array, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
         """The worst finding on the whole product, the worst of all, the share that SciPy saw, and a note."""
         steps, (products, double) = len(self._v), self._witnesses
-        within = max(truth.amplification for _, truth in self._stretches)
+        within = max(truth.product.amplification for _, truth in self._stretches)
         whole = max((self._compare(output, p, _ALL, within) for p in products.values()), key=lambda f: f.rank)
         note = (
             f"The whole product was cross-checked, in {'double' if double else 'single'} precision, against "
@@ -77,7 +84,7 @@ class ProductChecker:
             return whole, whole, 0.0, note
         a, b, v = self._operands
         findings = [
-            self._compare(to_host(rerun(a.copy(), b.copy(), v[part].copy())), truth, part)
+            self._compare(to_host(rerun(a.copy(), b.copy(), v[part].copy())), truth, part).located(part)
             for part, truth in self._stretches
         ]
         seen = sum(part.stop - part.start for part, _ in self._stretches)
@@ -86,18 +93,26 @@ class ProductChecker:
         finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.rank)
         return whole, finding, seen / steps, note
 
-    @cached_property
-    def _scipy(self) -> Traced:
-        return reference.scipy_product(self._tolerance.expm, self._a, self._b, self._v)
+    def _truth(self, steps: slice) -> Truth:
+        return establish(self._a, self._b, self._v[steps], is_hard=self._tolerance.is_hard, floor=self._floor)
 
     @cached_property
-    def _witnesses(self) -> tuple[dict[str, Traced], bool]:
+    def _whole(self) -> Truth:
+        return self._truth(_ALL)
+
+    @cached_property
+    def _witnesses(self) -> tuple[dict[str, Truth], bool]:
+        """They are in doubt as far as any stretch is, or as they differ in double precision."""
         on_host = module_of(self._operands[0]) is np
         device = open_device("cpu" if on_host else f"cuda:{self._card.info.index}")
-        return witnesses(self._job, self._operands, device, self._card)
+        products, double = witnesses(self._job, self._operands, device, self._card)
+        first, *others = products.values()
+        doubts = [truth.doubt for _, truth in self._stretches] + [gap(first, p, self._floor) for p in others if double]
+        overruled = any(truth.overrules_scipy for _, truth in self._stretches)
+        return {name: Truth(product, max(doubts), overruled) for name, product in products.items()}, double
 
     @cached_property
-    def _stretches(self) -> list[tuple[slice, Traced]]:
+    def _stretches(self) -> list[tuple[slice, Truth]]:
         """At both ends of v, and around its extremes."""
         steps, affordable = len(self._v), int(_STRETCHES_S / scipy_seconds(self._job))
         centres = [0, steps, int(self._v.real.argmin()), int(self._v.real.argmax())][: max(1, affordable // 2)]
@@ -105,57 +120,81 @@ class ProductChecker:
         for centre in sorted(centres):
             start = max(parts[-1].stop, min(centre - length // 2, steps - length))
             parts.append(slice(start, min(start + length, steps)))
-        parts = [part for part in parts if part.stop > part.start]
-        return [
-            (part, reference.scipy_product(self._tolerance.expm, self._a, self._b, self._v[part])) for part in parts
-        ]
+        return [(part, self._truth(part)) for part in parts if part.stop > part.start]
 
     @cached_property
     def _tolerance(self) -> Tolerance:
         with reference.sensible_threads(len(self._a)):
             return Tolerance(self._job, self._a, self._b, self._v)
 
-    def _compare(self, output: Array, truth: Traced, steps: slice, within: float = 1.0) -> _Finding:
+    def _compare(self, output: Array, truth: Truth, steps: slice, within: float = 1.0) -> _Finding:
+        amplification = truth.product.amplification * within
+        limits = self._tolerance.limits(steps, amplification, with_scipy=not truth.overrules_scipy)
+        finding, margin = self._measure(output, truth.product, limits), _DOUBT_MARGIN * truth.doubt
+        if truth.doubt < FEW_DIGITS and (margin <= self._useless or finding.relative > margin):
+            return finding
+        reason = (
+            "This product magnifies rounding too much even for double precision: two references differ by "
+            f"{units.error(truth.doubt)} of its size, so no answer can be confirmed."
+        )
+        if np.isfinite(output).all():
+            return replace(finding, status="unchecked", reason=reason)
+        return replace(finding, status="imprecise", reason=f"The output is not finite. {reason}")
+
+    def _measure(self, output: Array, truth: Traced, limits: Limits) -> _Finding:
+        """The finding, if the reference is exact."""
         precision, value, exponent = self._job.precision, to_host(truth.value[0]), float(truth.exponent[0])
         size = exponent + float(np.log2(np.abs(value.view(value.real.dtype)).max()))
         finite, ceiling = bool(np.isfinite(output).all()), math.log2(precision.largest)
         if not np.isfinite(value).all() or size > ceiling:
-            return self._beyond_range(output, "The true result" if size > ceiling < truth.peak < np.inf else "")
+            return self._beyond_range(output, "The true result" if size > ceiling < truth.peak < np.inf else "", limits)
         expected = _times_power_of_two(value, exponent)
         error = np.where(np.isfinite(output), np.abs(output - expected), np.inf)
-        usual, worst = self._tolerance.limits(steps, truth.amplification * within)
         if not finite:
             # Another order of multiplication meets other partial products, which may be further from the whole.
             if 2 * truth.peak - max(size, 0) + math.log2(len(value)) > ceiling:
-                return self._beyond_range(output, "")
-            cause = f" This product magnifies rounding too much for {precision.name}." * (usual > 1)
-            return _Finding("wrong", f"The output is not finite, though the true product is.{cause}", np.inf, error)
-        floor = precision.smallest_normal / precision.roundoff  # below it, underflow takes digits
-        unit = max(float(np.abs(expected).max()), floor)
+                return self._beyond_range(output, "", limits)
+            if math.isinf(limits.magnified):
+                return _Finding("imprecise", f"The output is not finite: {self._magnifies()}", np.inf, error)
+            reason = f"The output is not finite, though the true product is.{self._scaling_hint()}"
+            return _Finding("wrong", reason, np.inf, error)
+        unit = max(float(np.abs(expected).max()), self._floor)
         relative = float(np.linalg.norm(error / unit)) / max(float(np.linalg.norm(expected / unit)), 1.0)
-        underflows = 2 * truth.trough - min(size, 0) < math.log2(floor) < size
-        return _Finding(*self._status(relative, usual, worst, underflows), relative, error)
+        underflows = 2 * truth.trough - min(size, 0) < math.log2(self._floor) < size
+        return _Finding(*self._status(relative, limits, underflows), relative, error)
 
-    def _status(self, relative: float, usual: float, worst: float, underflows: bool) -> tuple[Status, str]:
-        error, name, double = units.error(relative), self._job.params.dtype, self._job.precision.is_double
-        mend = "SciPy's own answer may be the one that is off." if double else "Use double precision."
-        if relative <= min(usual, _USELESS_DOUBLE if double else _USELESS_SINGLE):
+    def _status(self, relative: float, limits: Limits, underflows: bool) -> tuple[Status, str]:
+        error, name = units.error(relative), self._job.params.dtype
+        if relative <= min(limits.usual, self._useless):
             return "ok", ""
         if underflows:
             return "imprecise", f"The error is {error}: a value on the way to the result underflows {name}."
-        if relative <= usual:
-            return "imprecise", f"The error is {error}: this product magnifies rounding too much for {name}. {mend}"
-        if relative <= min(worst, max(_USELESS_SINGLE, 4 * usual)):
+        if relative <= limits.magnified:
+            return "imprecise", f"The error is {error}: {self._magnifies()}"
+        if relative <= min(limits.worst, _USELESS_SINGLE):
             return "imprecise", (
-                f"The error, {error}, is {units.times(relative / usual)} what {name} should give on this product. "
-                "Too low a degree, too many squarings or a step in lower precision is likely."
+                f"The error, {error}, is {units.times(relative / limits.usual)} what {name} should give on this "
+                "product. Too low a degree, too many squarings or a step in lower precision is likely."
+                f"{self._scaling_hint()}"
             )
         return "wrong", (
             f"The error, {error}, is more than rounding can explain. A factor may be missing, or out of order: "
-            "the first value of v gives the leftmost."
+            f"the first value of v gives the leftmost.{self._scaling_hint()}"
         )
 
-    def _beyond_range(self, output: Array, what: str) -> _Finding:
+    def _magnifies(self) -> str:
+        mend = "" if self._job.precision.is_double else " Use double precision."
+        return f"this product magnifies rounding too much for {self._job.params.dtype}.{mend}"
+
+    def _scaling_hint(self) -> str:
+        return " At these norms an expm may also scale too little, as SciPy's can." * self._tolerance.is_hard
+
+    def _overruling(self) -> str:
+        truths = [self._whole] if self._is_whole else [truth for _, truth in self._stretches]
+        note = "SciPy's expm loses digits on these matrices, so a Taylor series of the checker's own took its place."
+        return note * any(truth.overrules_scipy for truth in truths)
+
+    def _beyond_range(self, output: Array, what: str, limits: Limits) -> _Finding:
         precision, lost = self._job.precision, np.where(np.isfinite(output), 0.0, np.inf)
         if lost.any():
             reason = (
@@ -164,6 +203,9 @@ class ProductChecker:
                 "exp(−c·steps), or take fewer steps at a time."
             )
             return _Finding("overflow", reason, np.inf, lost)
+        if what and math.isinf(limits.magnified):
+            reason = f"The true product overflows, but the output is finite: {self._magnifies()}"
+            return _Finding("imprecise", reason, np.inf, lost + np.inf)
         if what:
             return _Finding("wrong", "The true product overflows, but the output is finite.", np.inf, lost + np.inf)
         return _Finding(

@@ -112,13 +112,13 @@ def sensible_threads(n: int) -> AbstractContextManager[object]:
     return limit
 
 
-def scipy_product(expm: Callable[[Array], Array], a: Array, b: Array, v: Array) -> Traced:
-    """SciPy's exponentials in double precision, one at a time: its batched form has had faults."""
+def traced_product(exponentiate: Callable[[Array], Array], a: Array, b: Array, v: Array) -> Traced:
+    """On the host, in double precision. `exponentiate` maps a stack of matrices to their exponentials."""
     a, b, v = (x.astype(widest(x.dtype)) for x in (a, b, v))
     rng, block = np.random.default_rng(0), max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // a.nbytes))
     whole = trace(np.eye(len(a), dtype=a.dtype)[None], rng)
     with sensible_threads(len(a)):
         for start in range(0, len(v), block):
             progress.advance(start, len(v))
-            whole = join(whole, trace(np.stack([expm(a + value * b) for value in v[start : start + block]]), rng), rng)
+            whole = join(whole, trace(exponentiate(a + v[start : start + block, None, None] * b), rng), rng)
     return whole
