@@ -34,7 +34,7 @@ class Grid:
     @property
     def room(self) -> tuple[str, ...]:
         columns, rows = map(len, self.axes.values())
-        needs = {"dense": columns > 4, "wide": 7 < columns <= _MOST_WORDED[1], "tall": rows > 6}
+        needs = {"dense": columns > 3, "wide": 7 < columns <= _MOST_WORDED[1], "tall": rows > 6}
         return tuple(name for name, needed in needs.items() if needed)
 
 

@@ -4,6 +4,7 @@ const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 const ASK_AGAIN_MS = 15000;
 const UNSEEN_DELAY_MS = 600;
 const NARROW_PX = 430;
+const SMALLEST_PX = 60; // with no room for any tick label, plotly puts the axis titles at infinity
 const shared = (globalThis.gpuExplorer ??= {});
 
 // Voila's page fetches plotly.js itself and sets shared.plotly. Elsewhere it comes from the kernel.
@@ -87,6 +88,7 @@ function render({ model, el }) {
     if (life.signal.aborted) return;
     // JupyterLab hides the page for one frame as its theme changes, which no observer reports.
     if (!width || !height) return inSight && requestAnimationFrame(refresh);
+    if (Math.min(width, height) < SMALLEST_PX) return;
     const wanted = [model.get("spec"), width, height, document.documentElement.dataset.gxTheme];
     if (wanted.every((part, index) => part === drawn?.[index])) return;
     drawn = wanted;

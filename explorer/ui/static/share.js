@@ -64,6 +64,12 @@ function render({ model, el }) {
     const copied = await written.then(() => true, () => document.execCommand("copy"));
     copy.textContent = copied ? "Copied" : "Press Ctrl+C";
   };
+  // In a cell, JupyterLab cancels the submission that Enter would make.
+  form.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    form.requestSubmit();
+  };
   form.onsubmit = (event) => {
     event.preventDefault();
     model.send({ link: form.elements[0].value });

@@ -31,7 +31,14 @@ function revealTab({ target }) {
   setTimeout(() => growth.disconnect(), TAB_FILLS_MS);
 }
 
+// JupyterLab would take a key that is pressed on a button, a menu or a slider as a command to add or cut a cell.
+// It heeds this mark only on the focused element itself.
+function keepKeys({ target }) {
+  if (target.matches?.(".gx :not(:read-write)")) target.dataset.lmSuppressShortcuts = "true";
+}
+
 function render({ el }) {
+  addEventListener("focusin", keepKeys, true);
   if (!("gxPage" in root.dataset)) return followHost();
   document.getElementById("gx-splash")?.remove();
   addEventListener("click", revealTab);
