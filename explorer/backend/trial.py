@@ -215,7 +215,7 @@ class Trial:
     def _explain(self, error: Exception) -> str:
         text = f"{type(error).__name__}: {error}".strip()
         if not self._arena.device.healthy():
-            return f"{text}. The card cannot be used again by this process: restart Python."
+            return f"{text}. Only a new process can use the card again."
         if isinstance(error, MemoryError):
             return f"It ran out of memory ({error}). Use smaller sizes, or free the device."
         return text
