@@ -101,3 +101,11 @@ def test_a_verdict_on_a_stretch_says_so(monkeypatch):
     result = checked("expm_product", "cpu", n=3, steps=200, method="short", extra=extra)
     assert result.methods[0].status == "wrong"
     assert "This is for v[" in result.methods[0].reason
+
+
+@pytest.mark.parametrize("n", [2, 4])
+def test_scipys_everyday_error_is_ok(n):
+    """Just under the norm at which it starts to scale, SciPy is tens of times less accurate than the series."""
+    a, b = (x - x.T for x in np.random.default_rng(n + 5).standard_normal((2, n, n)))
+    given = {"a": 4 * a / np.linalg.norm(a, 2), "b": 0.8 * b / np.linalg.norm(b, 2), "v": np.full(5, 0.3)}
+    assert statuses(checked("expm_product", "cpu", **given, method="loop")) == {"loop": "ok"}

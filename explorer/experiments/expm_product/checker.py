@@ -108,8 +108,7 @@ class ProductChecker:
         products, double = witnesses(self._job, self._operands, device, self._card)
         first, *others = products.values()
         doubts = [truth.doubt for _, truth in self._stretches] + [gap(first, p, self._floor) for p in others if double]
-        overruled = any(truth.overrules_scipy for _, truth in self._stretches)
-        return {name: Truth(product, max(doubts), overruled) for name, product in products.items()}, double
+        return {name: Truth(product, max(doubts)) for name, product in products.items()}, double
 
     @cached_property
     def _stretches(self) -> list[tuple[slice, Truth]]:
@@ -128,8 +127,7 @@ class ProductChecker:
             return Tolerance(self._job, self._a, self._b, self._v)
 
     def _compare(self, output: Array, truth: Truth, steps: slice, within: float = 1.0) -> _Finding:
-        amplification = truth.product.amplification * within
-        limits = self._tolerance.limits(steps, amplification, with_scipy=not truth.overrules_scipy)
+        limits = self._tolerance.limits(steps, truth.product.amplification * within)
         finding, margin = self._measure(output, truth.product, limits), _DOUBT_MARGIN * truth.doubt
         if truth.doubt < FEW_DIGITS and (margin <= self._useless or finding.relative > margin):
             return finding

@@ -39,8 +39,8 @@ class Tolerance:
         self.is_hard = any(sample.norm > _BENIGN_NORM for sample in samples)
         self._hardness = np.array([sample.hardness() for sample in samples])
 
-    def limits(self, steps: slice, amplification: float, *, with_scipy: bool) -> Limits:
-        """For the product of these steps. `with_scipy` allows for SciPy's own error.
+    def limits(self, steps: slice, amplification: float) -> Limits:
+        """For the product of these steps.
 
         Errors that differ from step to step add up as √N. Those that repeat, as with a constant v, add up as N.
         """
@@ -51,7 +51,7 @@ class Tolerance:
         random = 8 * float(np.linalg.norm(2 + math.sqrt(self._job.params.n) + condition))
         repeated = 2 * float((2 + condition).sum())
         squaring, scipy = (amplification * float(x.sum()) for x in (of_squaring, of_scipy))
-        usual = amplification * roundoff * (random + repeated) + DOUBLE * (squaring + with_scipy * scipy)
+        usual = amplification * roundoff * (random + repeated) + DOUBLE * (squaring + scipy)
         # Large errors compound: they outrun these linear estimates, and through many squarings any bound.
         magnified = max(4 * usual, roundoff * squaring)
         magnified = usual if magnified < FEW_DIGITS else math.inf if magnified > 1 and self.is_hard else magnified
@@ -68,10 +68,10 @@ class _Sample:
     def hardness(self) -> tuple[float, float, float]:
         """In roundoffs, what the exponential may lose: to rounding A and vB, to any squaring, and to SciPy."""
         x, norm = self._x[None], self.norm
-        # Padé's numerator and denominator cancel by up to exp(5.4), and the squarings multiply that by the norm.
-        modelled = 8 * (1 + norm) * math.exp(min(norm, 5.4))
+        # Padé's numerator and denominator cancel by up to exp(5.4), and the squarings magnify that.
+        cancellation = 8 * math.exp(min(norm, 5.4))
         if norm <= _BENIGN_NORM:
-            return float(np.linalg.norm(self._sizes)) / len(self._x) ** 0.5, 0, modelled
+            return float(np.linalg.norm(self._sizes)) / len(self._x) ** 0.5, 0, cancellation * (1 + norm)
         exact, rng = by_series(x), np.random.default_rng(0)
         if not 0 < np.abs(exact).max() < np.inf:  # out of range, it has no digits to lose
             return 0, 0, 0
@@ -80,9 +80,11 @@ class _Sample:
             noise = rng.standard_normal((3 if len(self._x) <= 16 else 1, *self._x.shape))
             return max(_distance(y, exact) for y in by_series(x + nudge * self._sizes * noise)) / nudge
 
-        # The model is far too wide for a triangular matrix. Where SciPy is seen to do better, that counts.
+        # Where SciPy is seen to do better than the model, that counts. Where it does worse, it is at fault.
+        condition = response(1e4 * DOUBLE)
+        modelled = cancellation * (1 + min(norm, condition))
         observed = 16 + 10 * _distance(by_scipy(x), exact) / DOUBLE
-        return response(1e4 * DOUBLE), 40 * response(4 * DOUBLE), min(modelled, observed)
+        return condition, 40 * response(4 * DOUBLE), min(modelled, observed)
 
 
 def _distance(x: Array, truth: Array) -> float:
