@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import explorer
-from explorer.backend.sweeps import clusters
+from explorer.backend.sweeps import clusters, spreading
 from explorer.cli import main
 from explorer.devices import list_cards
 from explorer.devices.cuda import availability
@@ -35,7 +35,11 @@ def worker_pids(client):
 @pytest.fixture(scope="module")
 def client():
     pytest.importorskip("distributed")
-    with clusters.started([{"WORKER_NAME": "first"}, {"WORKER_NAME": "second"}]) as client:
+    import dask
+
+    # Dask gives up a worker that is slow to come back. Here it would give up every one, if our cluster let it.
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"})
+    with impatient, clusters.started([{"WORKER_NAME": "first"}, {"WORKER_NAME": "second"}]) as client:
         yield client
         pids = worker_pids(client)
     assert not any(psutil.pid_exists(pid) for pid in pids)
@@ -63,6 +67,35 @@ def test_points_that_finished_unseen_are_saved_when_the_caller_stops(tmp_path):
         next(stream)
     stream.close()
     assert sizes(explorer.load(tmp_path / "r.jsonl")) == [4, 5, 6]
+
+
+def test_a_pool_that_cancels_its_futures_ends_the_sweep():
+    with ThreadPoolExecutor(1) as pool:
+
+        def mine(a, b):
+            while pool._work_queue.qsize() < 2 and not pool._shutdown:
+                time.sleep(0.01)
+            pool.shutdown(wait=False, cancel_futures=True)
+            return a @ b
+
+        with pytest.raises(explorer.ExplorerError, match="It was shut down"):
+            list(explorer.sweep("gemm", size=[4, 5, 6], extra={"mine": mine}, executor=pool, **QUICK))
+
+
+@pytest.mark.parametrize(
+    ("own_mb", "free_mb", "count"), [(0, 8000, 128), (8, 8000, 64), (200, 64_000, 16), (200, 4000, 5), (9000, 8000, 1)]
+)
+def test_large_operands_are_not_copied_for_every_point_at_once(own_mb, free_mb, count):
+    assert spreading.in_flight(own_mb << 20, free_mb << 20) == count
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_large_operands_reach_a_cluster_without_dasks_warning(client, monkeypatch):
+    a, sizes_seen = np.ones((2000, 1000)), []
+    monkeypatch.setattr(spreading, "in_flight", lambda own_bytes, free_bytes: sizes_seen.append(own_bytes) or 1)
+    results = explorer.sweep("scale", a=a, alpha=[2, 3], method="numpy", device="cpu", executor=client)
+    assert [(r.params["alpha"], r.best) for r in results] == [(2, "numpy"), (3, "numpy")]
+    assert sizes_seen == [a.nbytes]
 
 
 class Fatal:

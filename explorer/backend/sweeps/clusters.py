@@ -89,6 +89,7 @@ def started(environments: Sequence[Mapping[str, str]]) -> Iterator[Any]:
         "distributed.nanny.pre-spawn-environ": dict.fromkeys(_THREAD_VARIABLES, share),
         "distributed.scheduler.allowed-failures": 1,
         "distributed.scheduler.worker-ttl": None,  # a long call that holds the GIL is not a dead worker
+        "distributed.deploy.lost-worker-timeout": "365 days",  # else a worker that restarts slowly is dropped for good
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         "distributed.worker.profile.enabled": False,  # its sampling thread would disturb the timings

@@ -31,6 +31,7 @@ class Point:
     params: dict[str, Any]  # as its result will hold them
     place: SweepPoint
     refusal: str = ""  # why its values do not go together
+    own_bytes: int = 0  # of the user's operands
 
     @property
     def label(self) -> str:
@@ -57,6 +58,7 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     _require_each_value_works(choices, requests)
     example = next(request for request in requests if isinstance(request, Request))
     operands = {key: _digest(own) for key, own in example.own.items()}
+    own_bytes = sum(own.array.nbytes for own in example.own.values())
     sized = [f.name for f in experiment.fields if f.kind in ("size", "shape") and f.name not in given]
     points = []
     for choice, request in zip(choices, requests, strict=True):
@@ -67,7 +69,8 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
         options = [sorted(valid.methods), sorted(valid.extra), valid.check, valid.cold, valid.memory_limit]
         key = hashlib.sha256(json.dumps([name, params, options, operands], sort_keys=True).encode()).hexdigest()
         place = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20])
-        points.append(Point(name, fixed | choice, params, place, "" if valid is request else str(request)))
+        refusal = "" if valid is request else str(request)
+        points.append(Point(name, fixed | choice, params, place, refusal, own_bytes))
     return points
 
 

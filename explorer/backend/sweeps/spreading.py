@@ -4,8 +4,9 @@ import os
 import pickle
 import sys
 import uuid
+import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 
 from explorer.backend.sweeps import measuring
 from explorer.backend.sweeps.points import Point
+from explorer.core import host
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
@@ -21,7 +23,6 @@ from explorer.devices import open_device
 T = TypeVar("T")
 Report = Callable[[str], None]
 
-_IN_FLIGHT = 128  # each carries a copy of the own operands, so not every point is submitted at once
 _POLL_S = 0.2
 _KILLER = "This point killed its worker, even when run alone: a crash, or too little host memory."
 
@@ -52,9 +53,10 @@ def spread(
     """Yields results as they finish. If it is stopped, `rescue` gets those that were finished but not yielded."""
     waiting, suspects = deque(points), deque[Point]()
     running: dict[Future[Result], Point] = {}
+    most = in_flight(max((point.own_bytes for point in points), default=0), host.free_memory())
     try:
         while waiting or running or suspects:
-            while waiting and len(running) < _IN_FLIGHT:
+            while waiting and len(running) < most:
                 running[_submit(pool, _measure, waiting[0])] = waiting[0]
                 waiting.popleft()
             # Dask blames every task that a dead worker held, so only a point that dies alone is guilty.
@@ -75,6 +77,15 @@ def spread(
         _abandon(running, rescue)
 
 
+def in_flight(own_bytes: int, free_bytes: int) -> int:
+    """How many points to submit at a time. Each carries a copy of the own operands, which a scheduler holds.
+
+    Up to 128 within half a gigabyte; or up to 16, to keep a machine's cards at work, within a quarter of memory.
+    """
+    each = max(own_bytes, 1)
+    return max(1, min(128, (512 << 20) // each, free_bytes // 4 // each), min(16, free_bytes // 4 // each))
+
+
 def _abandon(futures: Iterable[Future[Result]], rescue: Callable[[Result], None]) -> None:
     finished = [future for future in futures if future.done() and not future.cancelled() and not future.exception()]
     with suppress(ExplorerError):  # a full disk is what stopped the sweep
@@ -92,15 +103,19 @@ def _unidentified(device: DeviceInfo) -> DeviceInfo:
 def _submit(pool: Executor, task: Callable[[Any, str], T], argument: Any) -> Future[T]:
     # Bound into the callable, since Dask rewrites arguments; with a nonce, since it may reuse an equal call's outcome.
     try:
-        return pool.submit(partial(task, argument, uuid.uuid4().hex))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # Dask's advice is for those who write the tasks
+            return pool.submit(partial(task, argument, uuid.uuid4().hex))
     except Exception as error:
         raise _explained(error) from None
 
 
-def _wait(futures: Iterable[Future[T]], report: Report, stage: str) -> set[Future[T]]:
-    while not (done := wait(futures, _POLL_S, FIRST_COMPLETED).done):
+def _wait(futures: Collection[Future[T]], report: Report, stage: str) -> set[Future[T]]:
+    while True:
+        wait(futures, _POLL_S, FIRST_COMPLETED)  # which misses a future that a pool cancelled as it shut down
+        if done := {future for future in futures if future.done()}:
+            return done
         report(stage)
-    return done
 
 
 def _killed_its_worker(future: Future[Any]) -> bool:
