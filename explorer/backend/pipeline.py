@@ -119,8 +119,6 @@ class _Run:
                 self._race(arena, method, skip)
                 self._step += not skip
                 self._trim()
-            if timed and self._step > 1:
-                self._note_conditions()
             if timed and self._device.healthy():
                 self._compare(arena, brief)
         self._remark()
@@ -169,7 +167,7 @@ class _Run:
         self._update(methods=methods, best=_best(methods))
         self._settled = True
         self._publish(self._stage)
-        if arena.timed and method is default:
+        if trial.result.time or (arena.timed and method is default):
             self._note_conditions()
             self._advance(1.0)  # a slider that has moved on need not wait for the list too
         if trial.list_kernels():

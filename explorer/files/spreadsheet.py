@@ -14,7 +14,7 @@ _TIME = ("median_s", "low_s", "high_s", "estimate")
 _ERROR = {"relative_error": "relative", "max_abs_error": "max_abs", "coverage": "coverage"}
 _FIGURES = ("flops_per_s", "bytes_per_s", "speedup", "speedup_with_transfers")
 _MEASURED = ("method", "best", "status", *_TIME, *_FIGURES, *_ERROR, "reason")
-_CONTEXT = ("device", "device_kind", "device_uuid", "cache", "operands", "created")
+_CONTEXT = ("device", "device_kind", "device_uuid", "cache", "operands", "created", "warnings")
 # Where a formula could start: at a cell's start, or after a semicolon, at which many locales split a line.
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@＝＋－＠])')
 
@@ -27,8 +27,9 @@ def to_csv(results: Sequence[Result]) -> bytes:
     writer = csv.writer(page)
     writer.writerow(map(_cell, ["experiment", *names, *_MEASURED, *_CONTEXT]))
     for result, setting in zip(results, settings, strict=True):
-        device, sources = result.device, " ".join(f"{x.name}={x.source}" for x in result.operands)
-        context = (device.name, device.kind, device.uuid, result.conditions.cache, sources, result.created)
+        device, warnings = result.device, " ".join(result.warnings)
+        sources = " ".join(f"{x.name}={x.source} ({printing.setting(list(x.shape))})" for x in result.operands)
+        context = (device.name, device.kind, device.uuid, result.conditions.cache, sources, result.created, warnings)
         for method, status in _entries(result):
             row = [result.experiment, *map(setting.get, names), *_measured(result, method, status), *context]
             writer.writerow(map(_cell, row))

@@ -89,6 +89,13 @@ def test_disturbances_become_warnings(monkeypatch):
     assert "power cap" in result.warnings[1]
 
 
+def test_a_card_that_was_busy_only_for_a_middle_method_is_reported(monkeypatch):
+    turns = [None]
+    monkeypatch.setattr(open_device("cpu"), "conditions", lambda cold: Conditions(busy=turns[-1] == "middle"))
+    extra = {name: lambda a, b, name=name: turns.append(name) or a @ b for name in ("middle", "last")}
+    assert explorer.run("gemm", size=8, device="cpu", extra=extra).conditions.busy
+
+
 SPIN = """
 import cupy, select, sys
 a = cupy.ones((2048, 2048))
@@ -109,6 +116,15 @@ def test_a_busy_card_is_reported():
         result = explorer.run("gemm", size=64, method="cublas", device="cuda")
     assert result.conditions.busy
     assert "busy" in result.warnings[0]
+
+
+@pytest.mark.gpu
+def test_an_idle_process_on_the_card_does_not_make_it_busy():
+    """Many probes, since other tests may be sharing the card."""
+    idle = "import cupy, sys; cupy.ones(9).get(); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", idle], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
+        assert neighbour.stdout.readline()
+        assert not all(open_device("cuda").conditions(cold=True).busy for _ in range(5000))
 
 
 @pytest.mark.gpu

@@ -158,6 +158,13 @@ def test_csv_has_a_row_for_each_method_with_exact_numbers(result):
     assert (fft["alpha"], fft["shape"], fft["method"]) == ("", "4x8", "numpy")
 
 
+def test_csv_gives_the_operands_shapes_and_the_warnings(result):
+    header, row = rows([result.replace(warnings=("The card was busy.",))])
+    cells = dict(zip(header, row, strict=True))
+    assert cells["warnings"] == "The card was busy."
+    assert cells["operands"].startswith("a=generated ({}x{}) b=".format(*result.operands[0].shape))
+
+
 @pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "x\r=1", "x\n=1", 'x";=1', "＝1"])
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])
 def test_no_cell_is_a_formula(result, text, delimiter):
