@@ -1,5 +1,6 @@
 """Compares results with a baseline's: faster, slower or a tie."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -157,7 +158,14 @@ def _job(result: Result) -> str:
     """Defaults are left out, so that a file from before a parameter was added still matches."""
     defaults = {field.name: field.default for field in getattr(catalog().get(result.experiment), "fields", ())}
     params = {name: tuple(value) if isinstance(value, list) else value for name, value in result.params.items()}
-    return repr((result.experiment, [(n, params[n]) for n in sorted(params) if params[n] != defaults.get(n)]))
+    settings = [(n, params[n]) for n in sorted(params) if params[n] != defaults.get(n)]
+    return repr((result.experiment, settings, _stacked(result)))
+
+
+def _stacked(result: Result) -> int:
+    """How many matrices the user's own stack holds, where no parameter says so."""
+    told = not result.operands or result.params.keys() & {"batch", "shape"}
+    return 1 if told else math.prod(result.operands[0].shape[:-2])
 
 
 def _latest(results: Sequence[Result]) -> list[Result]:
@@ -176,8 +184,10 @@ def _caveats(old: Result, new: Result, best: Judged) -> Iterator[str]:
     if changed:
         was, now = (printing.settings({name: r.params.get(name) for name in changed}) for r in (old, new))
         yield f"The settings differ: {now or 'defaults'} against {was or 'defaults'}."
-        if old.work and new.work and old.work.flops > 0 and abs(new.work.flops / old.work.flops - 1) > 0.05:
-            yield f"This job has {units.times(new.work.flops / old.work.flops)} the baseline's arithmetic."
+    if _stacked(old) != _stacked(new):
+        yield f"The number of matrices differs: {_stacked(new):,} against {_stacked(old):,}."
+    if old.work and new.work and old.work.flops > 0 and abs(new.work.flops / old.work.flops - 1) > 0.05:
+        yield f"This job has {units.times(new.work.flops / old.work.flops)} the baseline's arithmetic."
     if best.verdict == "unknown":
         return
     if {operand.source for operand in old.operands} != {operand.source for operand in new.operands}:

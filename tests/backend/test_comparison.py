@@ -1,7 +1,9 @@
 """Faster, slower or a tie; and settings as links."""
 
+import numpy as np
 import pytest
 
+import explorer
 from explorer.backend import links
 from explorer.backend.comparison import compare, judge
 from explorer.backend.request import parse
@@ -65,6 +67,16 @@ def test_a_file_from_before_a_parameter_was_added_still_matches():
     older = [r.replace(params={k: v for k, v in r.params.items() if k != "trans_a"}) for r in H100[:2]]
     found = compare(older, H100[:2])
     assert (len(found.pairs), found.caveats) == (2, [])
+
+
+@pytest.mark.parametrize("name", ["gram", "scale"])
+def test_a_stack_is_another_job_than_one_of_its_matrices(name):
+    one, stack = (explorer.run(name, a=np.ones(shape), device="cpu", method="numpy") for shape in ((4, 3), (50, 4, 3)))
+    assert compare([one], [stack]).caveats[:2] == [
+        "The number of matrices differs: 50 against 1.",
+        "This job has 50× the baseline's arithmetic.",
+    ]
+    assert [(p.baseline, p.other) for p in compare([one, stack], [stack, one]).pairs] == [(stack, stack), (one, one)]
 
 
 def test_two_single_runs_are_compared_with_what_differs():
