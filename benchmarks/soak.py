@@ -4,7 +4,9 @@
 
 To share the work between processes, give each its own --seed and a part of the --count. Timing is most of a
 small run, and slow on a shared card: with --timed 0.05, one run in twenty is timed and the others only checked.
-The exit status is 1 after a crash or a verdict other than ok. A true overflow is counted apart.
+The exit status is 1 after a crash or a verdict other than ok; a true overflow is counted apart. From 2,000
+settings on, it is 1 too if memory has not levelled off: if its median grows by over 2% from the third quarter of
+the run to the last. The GPU's figure counts every process, so that needs the card to itself.
 """
 
 import argparse
@@ -80,12 +82,23 @@ def attempt(name, chosen, device, timed):
 
 
 def memory(device):
-    line = f"host {units.size(psutil.Process().memory_info().rss)}"
+    """Bytes in use. What the GPU's pool only keeps for reuse does not count."""
+    used = {"host": psutil.Process().memory_info().rss}
     if device.info.kind == "cuda":
-        in_use = device.info.memory_bytes - device.card().free_bytes
-        pool = device.xp.get_default_memory_pool().total_bytes()
-        line += f", GPU {units.size(pool)} in this process's pool and {units.size(in_use)} by every process"
-    return line
+        used["GPU"] = device.info.memory_bytes - device.card().free_bytes
+    return used
+
+
+def levelled_off(history):
+    """Prints the median of each quarter of the run. The heap holds a freed array or two, hence the 24 MB."""
+    level = True
+    for place in history[0]:
+        quarters = [np.median(part) for part in np.array_split([used[place] for used in history], 4)]
+        growth = quarters[3] - quarters[2]
+        figures = ", ".join(f"{quarter / 1e6:,.0f}" for quarter in quarters)
+        print(f"{place} memory in each quarter, MB: {figures}; the last grew {growth / quarters[2]:.1%}")
+        level &= growth <= max(0.02 * quarters[2], MOST_BYTES * (place == "host"))
+    return level
 
 
 def main():
@@ -98,7 +111,7 @@ def main():
     parser.add_argument("--experiment", action="append", choices=list(catalog()), help="only this one; repeatable")
     options = parser.parse_args()
     names, device = options.experiment or list(catalog()), open_device(options.device)
-    counts, start = Counter(), time.perf_counter()
+    counts, history, start = Counter(), [], time.perf_counter()
     print(f"{device.info.name}, seed {options.seed}", flush=True)
     for number in range(1, options.count + 1):
         rng, name = np.random.default_rng([options.seed, number]), names[(options.seed + number) % len(names)]
@@ -106,11 +119,15 @@ def main():
         counts.update(attempt(name, settings(rng, catalog()[name], options.device), options.device, timed))
         elapsed = time.perf_counter() - start
         last = number == options.count or elapsed > options.seconds or not device.healthy()
+        if device.healthy():
+            history.append(memory(device))
         if last or number % max(1, options.count // 10) == 0:
-            print(f"{number} settings, {elapsed:.0f} s: {dict(counts)}; {memory(device)}", flush=True)
+            used = ", ".join(f"{place} {units.size(size)}" for now in history[-1:] for place, size in now.items())
+            print(f"{number} settings, {elapsed:.0f} s: {dict(counts)}; {used}", flush=True)
         if last:
             break
-    return int(bool(counts.keys() - {"ok", "skipped", "overflow"}))
+    level = len(history) < 2000 or levelled_off(history)
+    return int(bool(counts.keys() - {"ok", "skipped", "overflow"}) or not level)
 
 
 if __name__ == "__main__":
