@@ -7,6 +7,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import pynvml
 import pytest
 
 from explorer.devices import open_device
@@ -48,6 +49,19 @@ def test_nvml_sees_the_card_that_cuda_sees():
     assert int(info.capability.replace(".", "")) in nvml.capabilities()
     assert nvml.cuda_major() >= 12
     assert nvml.state(info.uuid).keys() == nvml.state("GPU-absent").keys()
+
+
+def test_a_field_that_nvml_lacks_is_no_error(monkeypatch):
+    def unsupported(*arguments):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    monkeypatch.setattr(nvml, "_started", lambda: True)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: "a card")
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", unsupported)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", lambda card, clock: 900)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", unsupported, raising=False)
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", raising=False)
+    assert nvml.state("GPU-0") == {"sm_clock_mhz": 900, "memory_clock_mhz": 900, "power_w": None, "throttle": ()}
 
 
 def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):

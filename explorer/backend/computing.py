@@ -24,7 +24,7 @@ _Planned = Callable[[_Scalars], _Prepared]
 
 _MOST_KEPT = 256
 _LARGE = 1 << 28  # host operands above this are planned on every call, since free memory decides the method
-_NUMBERS = (int, float, complex, np.number)
+_NUMBERS = (int, float, complex, np.integer, np.float16, np.float32, np.complex64)  # a long double can round to 0
 _plans: dict[Hashable, _Planned] = {}
 
 

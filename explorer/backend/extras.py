@@ -18,6 +18,8 @@ def as_method(name: str, function: Callable[..., Any]) -> Method[Any]:
         def run(*operands: Array) -> Array:
             try:
                 output = function(*operands)
+            except SystemExit as error:
+                raise RuntimeError(f"it called sys.exit({error.code!r})") from None
             except TypeError as error:
                 if error.__traceback__ and error.__traceback__.tb_next:  # raised inside the function, not by the call
                     raise

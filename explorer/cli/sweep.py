@@ -35,7 +35,7 @@ def _sweep(
     if all_gpus:
         arguments = _for_all_gpus(arguments, scheduler)
     results: list[Result] = []
-    resumed = 0
+    resumed, finished = 0, False
 
     def observe(step: running.Step) -> None:
         nonlocal resumed
@@ -56,6 +56,7 @@ def _sweep(
                 if rows:
                     with meter.hidden():
                         rows.add(result)
+            finished = True
         finally:  # a sweep that was stopped still shows and exports what it has
             with meter.hidden():
                 try:
@@ -63,7 +64,7 @@ def _sweep(
                 finally:
                     _export(results, table)
                 if out is not None and results:
-                    terminal.remark(_whereabouts(out, len(results), resumed, len(swept)))
+                    terminal.remark(_whereabouts(out, finished, resumed, len(swept)))
     return exit_status(results)
 
 
@@ -74,9 +75,9 @@ def _conclude(results: list[Result], rows: Rows | None) -> None:
         terminal.say_json([result.to_dict() for result in results])
 
 
-def _whereabouts(out: str, done: int, resumed: int, total: int) -> str:
-    if done < total:
-        return f"The sweep stopped after {done} of {total} points. The same command resumes from {out}."
+def _whereabouts(out: str, finished: bool, resumed: int, total: int) -> str:
+    if not finished:
+        return f"The sweep stopped before all {total} points were saved. The same command resumes from {out}."
     return f"The results are in {out}" + (f"; {resumed} of {total} were there already." if resumed else ".")
 
 

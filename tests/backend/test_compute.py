@@ -96,6 +96,14 @@ def test_a_changing_scalar_is_used_and_validated_without_a_new_plan(device, monk
             explorer.compute("gemm", **operands, alpha=alpha, beta=2.0)
 
 
+def test_a_scalar_that_rounds_to_zero_lends_no_plan_to_one_that_does_not():
+    assert (
+        explorer.compute("gemm", a=A, b=B, beta=np.longdouble(1e-300) ** 2, device="cpu").tolist() == (A @ B).tolist()
+    )
+    with pytest.raises(explorer.ExplorerError, match="there is no c"):
+        explorer.compute("gemm", a=A, b=B, beta=np.longdouble(3), device="cpu")
+
+
 def test_a_scalar_that_turns_complex_is_refused_for_real_operands(device):
     assert explorer.compute("scale", a=A, alpha=2 + 0j, device=device).tolist() == (2 * A).tolist()
     with pytest.raises(explorer.ExplorerError, match="alpha is complex"):

@@ -43,6 +43,7 @@ def starves(a, b):
     ("function", "status", "reason"),
     [
         (raises, "failed", "RuntimeError: no luck"),
+        (lambda a, b: sys.exit(3), "failed", "it called sys.exit(3)"),
         (starves, "failed", "ran out of memory"),
         (lambda a: a, "failed", "TypeError"),
         (lambda a, b: None, "failed", "must return the output"),

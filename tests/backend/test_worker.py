@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from explorer.backend.worker import Done, Failure, Job, Kept, Stopped, Update, Worker, client, jobs
+from explorer.backend.worker import Done, Failure, Job, Kept, Stopped, Update, Worker, jobs
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -113,8 +113,17 @@ def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
     worker.cancel()
     assert call.ending() == Stopped(restarted)
     assert psutil.pid_exists(pid) != restarted
-    assert client.CANCEL_GRACE_S < 2
     assert_next_job_works(worker)
+
+
+def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
+    """The deadline that is set; benchmarks/latency.py measures the time that it takes."""
+    call, graces, supersede = Call(worker, polite()), [], worker._supersede
+    call.next()
+    monkeypatch.setattr(worker, "_supersede", lambda job, grace_s: (graces.append(grace_s), supersede(job, grace_s)))
+    worker.cancel()
+    assert call.ending() == Stopped()
+    assert 0 < max(graces) <= 1.5
 
 
 @posix

@@ -3,6 +3,8 @@
 import os
 import signal
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import plotly.graph_objects as go
@@ -15,7 +17,7 @@ from explorer.core.records import DeviceInfo
 from explorer.experiments import catalog
 from explorer.ui import session
 from explorer.ui.controls import ladder
-from explorer.ui.panels.header import device_choices
+from explorer.ui.panels.header import Header, device_choices
 from explorer.ui.parts import walk
 
 
@@ -243,6 +245,17 @@ def test_bad_arguments_are_refused_at_once_and_leave_no_worker(experiment, argum
 def test_like_cards_are_told_apart_in_the_picker():
     cards = tuple(DeviceInfo(kind="cuda", name="A100", index=index) for index in range(2))
     assert device_choices(cards) == [("0: A100", "cuda:0"), ("1: A100", "cuda:1"), ("CPU", "cpu")]
+
+
+def test_with_several_cards_the_header_offers_them_and_passes_on_the_choice(ui):
+    chosen, state = [], ui.session.state
+    header = Header(SimpleNamespace(use_device=chosen.append))
+    header.show(replace(state, cards=()))
+    assert "gx-hidden" in header.picker.widget._dom_classes
+    header.show(replace(state, cards=tuple(DeviceInfo(kind="cuda", name="A100", index=i) for i in range(2))))
+    assert ("gx-hidden" in header.picker.widget._dom_classes, chosen) == (False, [])
+    header.picker.widget.label = "1: A100"
+    assert chosen == ["cuda:1"]
 
 
 def test_the_slider_stops_at_round_sizes():
