@@ -1,6 +1,7 @@
 """A run from start to end: its snapshots, what it leaves behind, and a new experiment."""
 
 import gc
+import os
 import subprocess
 import sys
 
@@ -119,12 +120,12 @@ def test_a_busy_card_is_reported():
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the card to itself: run it without -n")
 def test_an_idle_process_on_the_card_does_not_make_it_busy():
-    """Many probes, since other tests may be sharing the card."""
     idle = "import cupy, sys; cupy.ones(9).get(); print(flush=True); sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", idle], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
         assert neighbour.stdout.readline()
-        assert not all(open_device("cuda").conditions(cold=True).busy for _ in range(5000))
+        assert sum(open_device("cuda").conditions(cold=True).busy for _ in range(20)) <= 2
 
 
 @pytest.mark.gpu

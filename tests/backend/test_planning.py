@@ -153,6 +153,11 @@ def test_padding_is_the_default_only_where_the_card_has_tensor_cores_for_the_dty
     assert (plan_on(gpu(), "gemm", job).default, plan_on(small_gpu(), "gemm", job).default) == ("padded", default)
 
 
+@pytest.mark.parametrize(("dtype", "default"), [("bfloat16", "padded"), ("tf32", "cublas")])
+def test_the_wider_copies_of_tf32_need_larger_matrices_to_repay_them(roomy_host, dtype, default):
+    assert plan_on(gpu(), "gemm", {"size": 701, "batch": 7, "dtype": dtype}).default == default
+
+
 def test_bfloat16_is_refused_where_cupy_lacks_it():
     assert plan_on(gpu(bfloat16=False), "gemm", {"dtype": "float16"}).fits
     with pytest.raises(explorer.ExplorerError, match=r"needs CuPy 14 .* or choose float16"):

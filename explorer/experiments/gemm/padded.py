@@ -121,7 +121,7 @@ def _wins(job: GemmJob, card: Card) -> bool:
     side = 3 / (1 / p.m + 1 / p.n + 1 / p.k)  # of the cube with the same arithmetic for each byte
     if p.dtype == "float64":
         return card.fast_double and side >= 1500
-    return card.has_tensor_cores(job.precision) and side >= 650
+    return card.has_tensor_cores(job.precision) and side >= (950 if p.dtype == "tf32" else 650)
 
 
 def _workspace(job: GemmJob) -> int:
