@@ -62,6 +62,16 @@ def test_the_conclusion_follows_the_times(answers):
     assert "the fastest is plain NumPy" in text("scal", lambda run, m: 1e-3 if m == "numpy" else 2e-3)
 
 
+@pytest.mark.parametrize(
+    ("numpy_s", "verdict"),
+    [(9.0, "it helps even with the transfers"), (1e-3, "only if the arrays stay on the card"), (1e-6, "does not help")],
+)
+def test_a_gpus_answer_says_whether_it_beats_numpy(numpy_s, verdict):
+    (result,) = explorer.ask("skinny", replay=True).results
+    changed = result.replace(baseline=result.baseline.replace(time=Time.of([numpy_s])))
+    assert verdict in questions.answer([changed]).notes[1]
+
+
 def test_the_outer_product_is_refused_and_the_inner_one_runs(answers):
     inner, outer = answers["gram"].results
     assert inner.best

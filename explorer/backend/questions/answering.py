@@ -7,7 +7,7 @@ from typing import Any
 
 from explorer.backend.questions.catalog import find
 from explorer.backend.questions.model import Question
-from explorer.backend.questions.wording import listed
+from explorer.backend.questions.wording import beside_numpy, listed
 from explorer.core import printing
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Record
@@ -21,7 +21,7 @@ class Answer(Record):
     name: str
     question: str
     text: str
-    notes: tuple[str, ...]  # that it is a recording, how the sizes shrank, and what could not be measured
+    notes: tuple[str, ...]  # that it is a recording, NumPy's time, how the sizes shrank, and what was left out
     results: tuple[Result, ...]
 
     def to_dict(self) -> dict[str, Any]:
@@ -51,7 +51,8 @@ def answer(results: Sequence[Result]) -> Answer:
         raise ExplorerError("These are not the results of one whole question. Ask it again.")
     question = find(place.name)
     text = " ".join(filter(None, question.words(*results))) or "No method gave a time that can be trusted."
-    notes = (printing.provenance(results[0]), place.note, *_caveats(results))
+    numpy = next(filter(None, map(beside_numpy, results)), "")
+    notes = (printing.provenance(results[0]), numpy, place.note, *_caveats(results))
     return Answer(
         name=question.name,
         question=question.text,

@@ -119,6 +119,26 @@ def nearness(result: Result) -> str:
     return f"Arithmetic is the limit: that is {units.percent(min(share, 1))} of the rate of a large square gemm."
 
 
+def beside_numpy(result: Result) -> str:
+    """Whether the GPU helps at all: its times leave out the transfers, which often cost more than NumPy's whole job."""
+    best, baseline = timed(result), result.baseline
+    total = best and summary.end_to_end(result, best.method)
+    if not (best and baseline and total) or best.time.with_transfers:
+        return ""
+    numpy, total = baseline.time.median_s, max(total, best.seconds)
+    if total < numpy:
+        verdict = "it helps even with the transfers"
+    elif (best.time.call_s or best.seconds) < numpy:
+        verdict = "it helps only if the arrays stay on the card"
+    else:
+        verdict = "it does not help"
+    job = f"In the run “{result.question.label}”, " if result.question else ""
+    return (
+        f"{job}NumPy on the CPU takes {summary.duration(baseline.time)}. The GPU takes {best.takes}, or about "
+        f"{units.seconds(total)} from host to host, so {verdict}."
+    )
+
+
 def from_python(loop: Timed | None, batched: Timed | None) -> str:
     """Device time hides the cost of Python's calls, which is most of what a loop costs its caller."""
     if not (loop and batched and loop.time.call_s and batched.time.call_s and batched.time.clock == "device"):
