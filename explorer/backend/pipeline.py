@@ -234,7 +234,8 @@ class _Run:
     def _remark(self) -> None:
         result, warnings = self._result, []
         if result.conditions.busy:
-            warnings.append("The card was busy with another process, so these times may be too long.")
+            what = "card" if result.device.kind == "cuda" else "CPU"
+            warnings.append(f"The {what} was busy with another process, so these times may be too long.")
         if result.conditions.throttle:
             warnings.append(f"The card was throttled ({', '.join(result.conditions.throttle)}).")
         if result.conditions.environment:

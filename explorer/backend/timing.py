@@ -29,7 +29,7 @@ def sample(device: Device, call: Call, operands: Sequence[Array], cold: bool, on
         return partial(call.run, *call.arguments(operands))
 
     calls = [wall(device, staged())]
-    while len(calls) < 5 and sum(calls) < 0.005:
+    while (len(calls) < 5 and sum(calls) < 0.005) or (len(calls) < 3 and calls[0] < 0.05):  # one may be a hiccup
         calls.append(wall(device, staged()))
     call_s = statistics.median(calls)
     timer = WallTimer(device.synchronize) if on_host else device.timer(cold, call_s)
@@ -38,7 +38,8 @@ def sample(device: Device, call: Call, operands: Sequence[Array], cold: bool, on
     start = reported = time.perf_counter()
 
     def so_far() -> Time:
-        return Time.of(samples, clock=timer.clock, call_s=call_s, with_transfers=on_host)
+        warm_s = statistics.median(samples) if isinstance(timer, WallTimer) else call_s  # the samples are such calls
+        return Time.of(samples, clock=timer.clock, call_s=warm_s, with_transfers=on_host)
 
     while len(samples) < least or not _enough(samples, time.perf_counter() - start + call_s):
         samples.append(timer.sample(staged()))

@@ -122,6 +122,7 @@ class CpuDevice:
     queue_s = 0.0
     blas = CpuBlas()
     fft = CpuFft()
+    _cores: host.CoreWatch | None = None
 
     def __init__(self, note: str = "") -> None:
         total = psutil.virtual_memory().total
@@ -172,10 +173,12 @@ class CpuDevice:
         """Calls on the CPU have finished when they return."""
 
     def timer(self, cold: bool, call_s: float) -> Timer:
+        self._cores = host.CoreWatch()
         return WallTimer(self.synchronize)
 
     def conditions(self, cold: bool) -> Conditions:
-        return Conditions(cache="warm")
+        """Busy is for the time since the last timer was made."""
+        return Conditions(cache="warm", busy=self._cores is not None and self._cores.busy())
 
     def healthy(self) -> bool:
         return True

@@ -97,6 +97,13 @@ def test_a_card_that_was_busy_only_for_a_middle_method_is_reported(monkeypatch):
     assert explorer.run("gemm", size=8, device="cpu", extra=extra).conditions.busy
 
 
+@pytest.mark.parametrize("busy", [False, True])
+def test_busy_cores_are_reported(monkeypatch, busy):
+    monkeypatch.setattr("explorer.core.host.CoreWatch.busy", lambda self: busy)
+    warnings = explorer.run("gemm", size=8, device="cpu").warnings
+    assert warnings == ("The CPU was busy with another process, so these times may be too long.",) * busy
+
+
 SPIN = """
 import cupy, select, sys
 a = cupy.ones((2048, 2048))

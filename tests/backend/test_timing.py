@@ -45,6 +45,11 @@ def test_a_steady_call_stops_early_and_staging_is_left_out(monkeypatch):
     assert (final.median_s, final.call_s) == pytest.approx((1e-3, 1e-3))
 
 
+def test_one_slow_call_is_not_reported_as_the_warm_one(monkeypatch):
+    final = Scripted(monkeypatch, [0.023, *[2e-3] * 999]).samples()[-1]
+    assert final.call_s == pytest.approx(2e-3)
+
+
 def test_a_noisy_call_is_sampled_until_the_budget_ends(monkeypatch):
     clock = Scripted(monkeypatch, [2e-3, 4e-3, 9e-3])
     counts = [len(so_far.samples_s) for so_far in clock.samples()]
