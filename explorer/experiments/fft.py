@@ -212,7 +212,12 @@ class Fft(SampledExperiment[FftParams]):
     def describe(self, given: Any, own: Any) -> FftJob:
         if "x" in own and own["x"].dtype.kind == "c" and str(given.get("kind")).lower() == "rfft":
             raise ParameterError("rfft takes a real signal, but x is complex. Use kind='fft', or pass x.real.", "kind")
-        return super().describe(given, own)
+        job = super().describe(given, own)
+        if "x" in own and job.params.axes is None and sum(length > 1 for length in own["x"].shape) > 1:
+            kind = job.params.kind
+            note = f"x is transformed along every axis, as by {kind}n. Give axes=-1 for {kind}, or axes=0 for columns."
+            return replace(job, notes=(note, *job.notes))
+        return job
 
     def resized(self, job: FftJob, operands: Sequence[Array]) -> FftJob:
         t = transform_of(job)

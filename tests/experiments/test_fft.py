@@ -131,6 +131,12 @@ def test_a_plan_that_cufft_refuses_is_explained_and_the_next_one_works():
     assert explorer.compute("fft", x=x)[0].item() == pytest.approx(1000)
 
 
+@pytest.mark.parametrize(("shape", "axes", "said"), [((8, 4), None, True), ((8, 4), 0, False), ((8, 1), None, False)])
+def test_a_table_that_is_transformed_both_ways_says_so(shape, axes, said):
+    notes = explorer.plan("fft", x=np.ones(shape), axes=axes, kind="rfft", device="cpu").notes
+    assert any("as by rfftn. Give axes=-1 for rfft" in note for note in notes) == said
+
+
 def test_next_fast_length():
     fast = [n for n in range(1, 1300) if spectra.is_fast(n)]
     assert fast[8:13] == [9, 10, 12, 14, 15]
