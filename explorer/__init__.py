@@ -5,7 +5,7 @@ The names in `__all__` are public. Every submodule is internal.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Never, overload
 
 from explorer.core.errors import ExplorerError
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 __all__ = ["ExplorerError", "Result", "ask", "code", "compute", "dashboard", "load", "plan", "run", "sweep"]
 
 
-def run(experiment: str, /, **arguments: Any) -> Result:
+# A `*refused` only lets a value passed by position get a message that names its keyword.
+def run(experiment: str, /, *refused: Never, **arguments: Any) -> Result:
     """Gives every method the same operands, checks each against NumPy, and times it.
 
     `arguments` are the experiment's parameters, your own operands (arrays or paths; otherwise they are
@@ -38,12 +39,15 @@ def run(experiment: str, /, **arguments: Any) -> Result:
     - memory_limit: the most device memory to use, in bytes or as text such as "4GiB".
     - read: options for the file readers.
     """
-    from explorer.backend import pipeline
+    from explorer.backend import mends, pipeline
 
-    return pipeline.execute(experiment, arguments)
+    if refused:
+        raise mends.needs_keywords("run", experiment)
+    with mends.several_values(experiment, arguments):
+        return pipeline.execute(experiment, arguments)
 
 
-def compute(experiment: str, /, **arguments: Any) -> Any:
+def compute(experiment: str, /, *refused: Never, **arguments: Any) -> Any:
     """Only the answer, by the default method or by `method`, with no check and no timing.
 
     NumPy arrays give a NumPy array. Arrays on the GPU give a CuPy array, computed on the current stream.
@@ -51,6 +55,10 @@ def compute(experiment: str, /, **arguments: Any) -> Any:
     """
     import explorer.backend.computing as computing  # the quickest form of import, on a hot path
 
+    if refused:
+        from explorer.backend import mends
+
+        raise mends.needs_keywords("compute", experiment)
     return computing.compute(experiment, arguments)
 
 
@@ -64,15 +72,23 @@ def code(result: Result, /, method: str | None = None) -> list[Snippet]:
     return snippets(result, method)
 
 
-def plan(experiment: str, /, **arguments: Any) -> Plan:
+def plan(experiment: str, /, *refused: Never, **arguments: Any) -> Plan:
     """The memory, FLOPs and methods of what `run` would do. Allocates nothing; see `.fits` and `.to_dict()`."""
-    from explorer.backend import planning
+    from explorer.backend import mends, planning
 
-    return planning.plan(experiment, arguments)
+    if refused:
+        raise mends.needs_keywords("plan", experiment)
+    with mends.several_values(experiment, arguments):
+        return planning.plan(experiment, arguments)
 
 
 def sweep(
-    experiment: str, /, *, out: str | PathLike[str] | None = None, executor: Executor | None = None, **arguments: Any
+    experiment: str,
+    /,
+    *refused: Never,
+    out: str | PathLike[str] | None = None,
+    executor: Executor | None = None,
+    **arguments: Any,
 ) -> Iterator[Result]:
     """Yields a Result for each combination of the listed values. A point runs when the iteration reaches it.
 
@@ -82,9 +98,14 @@ def sweep(
     - out: a JSON Lines file, to which each point is added as it finishes. Points found there are not run again.
     - executor: any concurrent.futures.Executor, or a Dask Client. Results then come in the order they finish.
     """
+    from explorer.backend import mends
     from explorer.backend.sweeps import points, running
 
-    return running.execute(points.expand(experiment, arguments), out=out, executor=executor)
+    if refused:
+        raise mends.needs_keywords("sweep", experiment)
+    with mends.several_values(experiment, arguments, sweeping=True):
+        swept = points.expand(experiment, arguments)
+    return running.execute(swept, out=out, executor=executor)
 
 
 @overload
@@ -118,10 +139,14 @@ def load(path: str | PathLike[str], /) -> list[Result]:
     return contents.results
 
 
-def dashboard(experiment: str = "gemm", /, **arguments: Any) -> Dashboard:
+def dashboard(experiment: str = "gemm", /, *refused: Never, **arguments: Any) -> Dashboard:
     """The dashboard as a notebook widget, starting from `run`'s arguments. Its `result` is the latest Result."""
     from explorer.ui import Dashboard
 
+    if refused:
+        from explorer.backend import mends
+
+        raise mends.needs_keywords("dashboard", experiment)
     return Dashboard(experiment, **arguments)
 
 

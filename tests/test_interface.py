@@ -37,7 +37,7 @@ def library():
         value = getattr(explorer, name)
         yield f"library {name}"
         if inspect.isfunction(value):
-            parameters = inspect.signature(value).parameters.values()
+            parameters = [p for p in inspect.signature(value).parameters.values() if p.annotation != "Never"]
             required = [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
             yield f"library {name} requires ({', '.join(required)})"
             yield from (f"library {name} {p.kind.description} {p.replace(annotation=p.empty)}" for p in parameters)

@@ -25,6 +25,7 @@ _Planned = Callable[[_Scalars], _Prepared]
 _MOST_KEPT = 256
 _LARGE = 1 << 28  # host operands above this are planned on every call, since free memory decides the method
 _NUMBERS = (int, float, complex, np.integer, np.float16, np.float32, np.complex64)  # a long double can round to 0
+_RUN_ONLY = ("extra", "check", "cache")
 _plans: dict[Hashable, _Planned] = {}
 
 
@@ -90,10 +91,10 @@ def _signature(
 
 
 def _request(name: str, arguments: Mapping[str, Any]) -> Request:
-    for option in ("extra", "check", "cache"):
+    for option in _RUN_ONLY:
         if arguments.get(option) is not None:
             raise ExplorerError(f"compute neither checks nor times, so it takes no {option}. Use run for that.")
-    request = parse(name, arguments)
+    request = parse(name, arguments, without=_RUN_ONLY)
     if not request.own:
         names = ", ".join(request.experiment.operand_names)
         raise ExplorerError(f"compute needs your own operands ({names}). For generated ones, use run(...).output.")

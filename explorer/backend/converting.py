@@ -1,6 +1,7 @@
 """Whatever a user passes as an operand, as a NumPy or a CuPy array."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,21 @@ def as_array(name: str, value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError, BufferError, ImportError) as error:
         raise ParameterError(f"{name} cannot be read as an array: {error}", name) from None
     if not is_numeric(array.dtype):
+        if isinstance(value, Mapping):
+            raise ParameterError(_pick_one(name, value), name)
         what = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"
         raise ParameterError(f"{name} must hold numbers, but it is {what}. Give an array or a file's path.", name)
     return array
+
+
+def _pick_one(name: str, mapping: Mapping[Any, Any]) -> str:
+    """For what numpy.load, scipy.io.loadmat and h5py.File return."""
+    from explorer.files.matrices.loaded import listed
+
+    keys = [repr(key) for key in mapping if not str(key).startswith("__")]  # loadmat adds __header__ and the like
+    if not keys:
+        return f"{name} is an empty archive or mapping. Give an array or a file's path."
+    return f"{name} is an archive or mapping, which holds {listed(keys, 40)}. Pick one array, by adding [{keys[0]}]."
 
 
 def _convert(value: Any) -> Array:

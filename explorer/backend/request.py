@@ -44,11 +44,15 @@ class Request:
     memory_limit: int | None = None
 
 
-def parse(name: str, arguments: Mapping[str, Any], *, peek: bool = False) -> Request:
-    """With `peek`, files that declare their shape are not read: the request serves only to plan."""
+def parse(name: str, arguments: Mapping[str, Any], *, peek: bool = False, without: tuple[str, ...] = ()) -> Request:
+    """With `peek`, files that declare their shape are not read: the request serves only to plan.
+
+    `without` names the options that the caller does not take.
+    """
     experiment = find(name)
     given = {key: value for key, value in arguments.items() if value is not None}
-    known = [*(f.name for f in experiment.fields), "size", *experiment.operand_names, *OPTIONS]
+    taken = [option for option in OPTIONS if option not in without]
+    known = [*(f.name for f in experiment.fields), "size", *experiment.operand_names, *taken]
     for key in given.keys() - set(known):
         raise unknown(f"argument of {name}:", key, known)
     options = {key: given.pop(key) for key in OPTIONS if key in given}

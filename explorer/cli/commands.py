@@ -1,5 +1,7 @@
 """The tree of commands."""
 
+import os
+
 import click
 
 from explorer.cli.tokens import repeat
@@ -46,6 +48,8 @@ class _Root(click.Group):
         if cmd_name.replace("-", "_") in catalog():
             raise click.UsageError(f"{cmd_name} is an experiment. Try `gpu-explorer run {cmd_name}`.", ctx)
         self._load()
+        if cmd_name not in self.commands and os.path.isfile(cmd_name):  # noqa: PTH113 (Path's own raises on a long name)
+            raise click.UsageError(f"{cmd_name!r} is a file. To offer it in the dashboard, put --files before it.", ctx)
         return super().get_command(ctx, cmd_name)
 
     def _load(self) -> None:
@@ -83,12 +87,14 @@ def root(context: click.Context, /, port: int | None, no_browser: bool, files: t
         raise click.UsageError("--port, --no-browser and --files go with no command (the dashboard), or after `lab`.")
 
 
-@root.command()
+@root.command(context_settings={"allow_extra_args": True})
 @_PORT
 @_NO_BROWSER
 @_FILES
 def lab(port: int | None, no_browser: bool, files: tuple[str, ...]) -> None:
     """Open a copy of the notebooks in JupyterLab."""
+    if extra := click.get_current_context().args:
+        raise click.UsageError(f"{extra[0]!r} needs a flag before it. Give files as --files FILE...")
     from explorer.cli.serve import serve_lab
 
     offer(files)

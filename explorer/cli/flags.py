@@ -58,6 +58,8 @@ class PerExperiment(click.Group):
 
 
 class _ExperimentCommand(click.Command):
+    allow_extra_args = True  # to refuse them in words that name the flags
+
     def __init__(self, experiment: Experiment[Any], action: Action, own: Sequence[Flag], epilog: str) -> None:
         flags = [*_parameter_flags(experiment), *_operand_flags(experiment), *_option_flags(), *own]
         about = f"{experiment.title}: {experiment.formula}"
@@ -67,7 +69,9 @@ class _ExperimentCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if self._experiment.variadic:
             args = list(repeat(f"--{self._experiment.operand_names[0]}", args))
-        return super().parse_args(ctx, args)
+        if extra := super().parse_args(ctx, args):
+            raise click.UsageError(f"{extra[0]!r} needs a flag before it. {_usual_flags(self._experiment)}", ctx)
+        return []
 
     def invoke(self, ctx: click.Context) -> int:
         values = dict(ctx.params)
@@ -80,6 +84,12 @@ class _ExperimentCommand(click.Command):
                 formatter.write_dl([record for flag in flags if (record := flag.get_help_record(ctx))], col_max=26)
         with formatter.section("Methods"):
             formatter.write_dl([(method.name, method.about) for method in self._experiment.methods])
+
+
+def _usual_flags(experiment: Experiment[Any]) -> str:
+    value = "FILE FILE..." if experiment.variadic else "FILE"
+    files = " ".join(f"--{name} {value}" for name in experiment.operand_names if name not in experiment.optional)
+    return f"Give your own operands as {files}, or the size of generated ones as --size N."
 
 
 def _parameter_flags(experiment: Experiment[Any]) -> Iterator[Flag]:

@@ -1,7 +1,7 @@
 """The errors that GPU Explorer raises on purpose."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 class ExplorerError(Exception):
@@ -29,8 +29,15 @@ class Cancelled(BaseException):
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> ParameterError:
-    """The refusal of a name that is not among the known ones, with the nearest as a guess."""
+    """The refusal of a name that is not among the known ones, with the nearest as guesses."""
     choices = list(known)
-    near = get_close_matches(str(name), choices, n=1) or get_close_matches(str(name).lower(), choices, n=1)
-    guess = f" Did you mean {near[0]!r}?" if near else ""
+    near = _nearest(str(name), choices) or _nearest(str(name).lower(), choices)
+    guess = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     return ParameterError(f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(choices)}.", str(name))
+
+
+def _nearest(name: str, choices: list[str]) -> list[str]:
+    """Up to three that are equally near, in the order of `choices`."""
+    close = get_close_matches(name, choices, n=len(choices) or 1)
+    scores = {choice: SequenceMatcher(None, choice, name).ratio() for choice in close}
+    return [choice for choice in choices if close and scores.get(choice) == scores[close[0]]][:3]

@@ -25,12 +25,14 @@ class Dashboard:
         worker = _started_early.pop() if _started_early else Worker()
         try:
             # Imported only now, so that the worker loads its libraries while this process loads its own.
+            from explorer.backend.mends import several_values
             from explorer.ui.operands import read_once
             from explorer.ui.page import Page
             from explorer.ui.session import Session
 
             arguments, unpicked = read_once(experiment, arguments)
-            self.session = Session(worker, experiment, arguments)
+            with several_values(experiment, arguments):
+                self.session = Session(worker, experiment, arguments)
             self.page = Page(self.session)
             self.page.own.take(unpicked, arguments.get("read") or {})
         except BaseException:

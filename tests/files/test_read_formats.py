@@ -263,7 +263,7 @@ def test_wav_channels_are_a_batch(tmp_path, channels, expected):
         ("a.csv", b"<!DOCTYPE html>\n1,2", "web page"),
         ("a.npy", b"version https://git-lfs.github.com/spec/v1\nsize 12", "git lfs pull"),
         ("a.mtx", b"2 2 1\n1 1 5\n", "MatrixMarket"),
-        ("a.bin", np.arange(9.0).tobytes(), "zero bytes"),
+        ("a.bin", np.arange(9.0).tobytes(), "binary data.*numpy.fromfile"),
     ],
 )
 def test_other_files_are_named(tmp_path, name, start, message):

@@ -10,11 +10,13 @@ from explorer.experiments.common.params import refuse_thousands
 
 MOST_POINTS = 10_000
 _NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,3})?", re.IGNORECASE)
+_DASHED = re.compile(r"\d[\d.x×]{0,60}\s*(-|–|\.\.|…|to)\s*\d[\d.x×]{0,60}")  # 64-512, 64..512; not 1e-3 or 1-2j
 _FORMS = "A range is START:END:STEP, such as 100:200:10, or START:END:xFACTOR, such as 64:4096:x2."
 
 
 def is_list(text: str) -> bool:
-    return "," in text or ":" in text
+    """Whether the text is meant as several values."""
+    return "," in text or ":" in text or bool(_DASHED.fullmatch(text.strip()))
 
 
 def parse_values(text: str, name: str, *, whole: bool = True) -> list[str]:
@@ -31,6 +33,8 @@ def parse_values(text: str, name: str, *, whole: bool = True) -> list[str]:
         try:
             if not item:
                 raise ValueError("it has an empty item. Put one value between each pair of commas.")
+            if _DASHED.fullmatch(item):
+                raise ValueError(f"a range takes colons. {_FORMS}")
             values += _expand(item, whole) if ":" in item else [item]
             if len(values) > MOST_POINTS:
                 raise ValueError(f"it has over {MOST_POINTS:,} points. Take larger steps.")

@@ -15,9 +15,13 @@ from explorer.core.errors import ParameterError, unknown
 
 Kind = Literal["size", "count", "scalar", "choice", "shape", "axes", "integer", "flag"]
 _LARGEST = 1 << 48
+_GROUPED = re.compile(r"\s*\d{1,3}(,\d{3})+\s*")
 
 
 def _whole(value: Any, least: int = 0, most: int = _LARGEST) -> int:
+    if isinstance(value, str) and _GROUPED.fullmatch(value):
+        refuse_thousands(value)
+        raise ValueError("must be one whole number, with no commas between thousands")  # 128,256 may be two
     try:
         if isinstance(value, bool | np.bool_):
             raise TypeError

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ Block: TypeAlias = tuple[int, list[str]]  # the first line's number, and the lin
 
 BLOCK_BYTES = 1 << 18
 _PROBE_BYTES = 1 << 24
+_VALUES = re.compile(r"[-+.\s(\[]*\d[-+.,;:\d\s()\[\]eEijx]*")  # 3,2,1,0 or [1 2; 3 4], typed in place of a path
 
 
 def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -31,11 +33,20 @@ def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
             if os.path.isfile(before := os.path.expanduser(text[:colon])):  # noqa: PTH111, PTH113
                 return Path(before), text[colon + 1 :] or None
         where = "" if file.is_absolute() else f" in {Path.cwd()}"
-        raise ExplorerError(f"There is no file {text!r}{where}. Check the path.")
+        raise ExplorerError(f"There is no file {text!r}{where}. {_mend(text)}")
     if not file.is_file():
         kind = "a folder" if file.is_dir() else "a pipe or a device"
         raise ExplorerError(f"{text!r} is {kind}. Give the path of a file.")
     return file, name
+
+
+def _mend(missing: str) -> str:
+    if not _VALUES.fullmatch(missing):
+        return "Check the path."
+    return (
+        "The command takes operands only as files. Write the values in one, a row to a line, as "
+        "`echo 3 2 1 0 > values.txt` does, and give its name. In Python, give a list or an array, not text."
+    )
 
 
 class Source(ExitStack):
@@ -93,7 +104,8 @@ class Source(ExitStack):
         while text := stream.read(BLOCK_BYTES):
             if "\0" in text:
                 raise Unreadable(
-                    "it holds zero bytes, so it is damaged, or is not a text table, .npy, .npz, .mat, .mtx, "
-                    ".xlsx or .wav file. Save it again in one of those formats."
+                    "it holds binary data, so it is damaged, or is not a text table, .npy, .npz, .mat, .mtx, "
+                    ".xlsx or .wav file. Raw values, as tofile or fwrite leaves them, have no shape or dtype: "
+                    "read them with numpy.fromfile, reshape them, and save them with numpy.save."
                 )
             yield text.replace("\ufeff", "")  # files that were joined keep their marks
