@@ -123,4 +123,10 @@ def _error(result: Result, method: MethodResult) -> str:
         return ""
     if method.error.relative == 0:
         return "It matches NumPy exactly."
-    return f"The error, {units.error(method.error.relative)}, is what {result.params.get('dtype')} should give."
+    error, dtype = units.error(method.error.relative), result.params.get("dtype")
+    if dtype != "tf32":
+        return f"The error, {error}, is what {dtype} should give."
+    # tf32 permits a rounding that only some methods make, and only on cards of compute capability 8.0 or later.
+    if result.device.kind == "cpu" or result.device.capability.startswith(("5.", "6.", "7.")):
+        return f"This device has no TF32, so it computed in float32, with an error of {error}."
+    return f"The error, {error}, is within what tf32 allows."

@@ -57,6 +57,20 @@ def test_the_headline(found, words):
     assert repr(found)
 
 
+@pytest.mark.parametrize(
+    ("kind", "capability", "words"),
+    [
+        ("cpu", "", "computed in float32, with an error of 2.1e-7."),
+        ("cuda", "7.5", "computed in float32"),
+        ("cuda", "9.0", "is within what tf32 allows."),
+        ("cuda", "12.0", "is within what tf32 allows."),
+    ],
+)
+def test_a_float32_error_is_not_credited_to_tf32(kind, capability, words):
+    device = DeviceInfo(kind=kind, name="A device", capability=capability)
+    assert words in summary.headline(result(method("one", 1e-3)).replace(params={"dtype": "tf32"}, device=device))
+
+
 def test_a_slower_estimate_is_a_rival_and_a_faster_one_is_not_beaten():
     def estimated(seconds):
         return MethodResult(name="two", status="ok", time=Time.of([seconds], estimate=True))
