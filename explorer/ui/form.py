@@ -8,7 +8,7 @@ import ipywidgets
 from explorer.backend.planning import plan_on
 from explorer.core.errors import ExplorerError
 from explorer.experiments import catalog
-from explorer.experiments.common.params import Field
+from explorer.experiments.common.params import Field, parse_size
 from explorer.ui.controls import Control, control_for, sizes_in
 from explorer.ui.options import RunOptions
 from explorer.ui.parts import Input, Widget, box, dispose, html, join, mark, new
@@ -87,34 +87,41 @@ class Fields:
         self.options.show(state)
         dims = self._dims(state)
         mark(self.square.widget, "gx-hidden", len(dims) < 2 or bool(state.operands))
-        if len(set(dims)) > 1:
+        refused = state.failure is not None and state.plan is None  # a slip of typing is no wish for unequal sizes
+        if len(set(dims)) > 1 and not refused:
             self.square.show(False)
 
     def _dims(self, state: State) -> list[int]:
         return [dim for name in self._sizes for dim in sizes_in(_value(state, self.controls[name].field))]
 
     def _on_field(self, field: Field, value: Any) -> None:
+        linked = field.kind == "size" and self.square.widget.value
         if value is None:
-            self._session.change(field.name)
-        elif field.kind == "size" and self.square.widget.value and len(sizes_in(value)) == 1:
-            self._resize(sizes_in(value)[0], field.name)
+            self._session.change(*self._sizes if linked else [field.name])
+        elif linked and (size := _size(value)):
+            self._resize(size)
         else:
             self._session.change(**{field.name: value})
 
     def _on_square(self, linked: bool) -> None:
         dims = self._dims(self._session.state)
         if linked and len(set(dims)) > 1:
-            self._resize(dims[0], "")
+            self._resize(next(filter(None, dims)))
 
-    def _resize(self, size: int, source: str) -> None:
-        if size < 1:  # to be refused, if at all, beside the box in which it was typed
-            self._session.change(**{source: size} if source else {})
-            return
+    def _resize(self, size: int) -> None:
         state, changes = self._session.state, {}
         for name in self._sizes:
             field = self.controls[name].field
             changes[name] = size if field.kind == "size" else (size,) * len(sizes_in(_value(state, field)))
         self._session.change(**changes)
+
+
+def _size(value: Any) -> int | None:
+    """None for what is to be refused beside the box in which it was typed."""
+    try:
+        return parse_size(value)
+    except ExplorerError:
+        return None
 
 
 def _value(state: State, field: Field) -> Any:

@@ -12,13 +12,16 @@ import psutil
 import pytest
 
 import explorer
+from explorer.backend import pipeline
 from explorer.core import units
 from explorer.core.records import DeviceInfo
 from explorer.experiments import catalog
 from explorer.ui import session
 from explorer.ui.controls import ladder
+from explorer.ui.panels.charts import SamplesPanel
 from explorer.ui.panels.header import Header, device_choices
 from explorer.ui.parts import walk
+from explorer.ui.state import Outcome
 
 
 def control(ui, name):
@@ -77,6 +80,34 @@ def test_an_exact_size_is_not_rounded_to_the_slider(ui):
     assert control(ui, "n").slider.widget.value == 64
     ui.page.form.fields.square.widget.value = True
     assert sizes(ui.wait()) == [48] * 3
+
+
+@pytest.mark.parametrize("slip", ["0", "-4", "1,024", "8x8", "many"])
+def test_a_refused_size_leaves_the_sizes_linked(ui, slip):
+    enter(ui, "m", slip)
+    assert ui.session.state.failure.parameter == "m"
+    assert ui.page.form.fields.square.widget.value
+    enter(ui, "m", "2e1")
+    assert sizes(ui.wait()) == [20] * 3
+
+
+def test_emptying_a_linked_size_returns_them_all_to_their_defaults(ui):
+    enter(ui, "n", "")
+    assert sizes(ui.wait()) == sizes(explorer.plan("gemm", device="cpu"))
+    assert ui.page.form.fields.square.widget.value
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_a_run_names_one_cache_from_its_first_sample(device, cache):
+    arguments = {"size": 32, "cache": cache, "device": device}
+    snapshots = []
+    final = pipeline.execute("gemm", arguments, snapshots.append)
+    outcome, panel, captions = Outcome.empty("gemm", arguments), SamplesPanel(), set()
+    for snapshot in snapshots:
+        outcome = outcome.grown(snapshot)
+        if outcome.result:
+            captions.add(panel.chart(outcome, outcome.result)[1].split(" · ")[1])
+    assert captions == {f"{final.conditions.cache} cache"}
 
 
 def test_scalars_choices_and_the_batch_reach_the_job(ui):
