@@ -14,9 +14,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from platformdirs import user_data_path
-
 from explorer.core.errors import ExplorerError, ParameterError
+from explorer.files.folders import data_folder
 
 HOST = "127.0.0.1"
 DASHBOARD_PORT = 8866
@@ -76,7 +75,7 @@ def serve_dashboard(port: int | None, open_browser: bool) -> None:
 def serve_lab(port: int | None, open_browser: bool) -> None:
     """Runs JupyterLab on the user's own copy of the notebooks until it is interrupted."""
     port, token = choose_port(port, LAB_PORT), secrets.token_hex(24)
-    folder = copy_notebooks(user_data_path("gpu-explorer", appauthor=False) / "notebooks")
+    folder = copy_notebooks(data_folder() / "notebooks")
     print("Starting JupyterLab. Its link follows in a few seconds...", flush=True)
     _prepare_jupyter()
     import voila  # noqa: F401 (JupyterLab would load it later, and its own warning filter would then outrank ours)
@@ -85,7 +84,7 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
 
     # Jupyter's notebook_shim reads every attribute of the server, the deprecated ones too.
     warnings.filterwarnings("ignore", category=DeprecationWarning, module="traitlets")
-    page = "/lab/tree/dashboard.ipynb"
+    page = "/lab/tree/tour.ipynb"
     # Given as arguments, which outrank the user's Jupyter configuration. They never reach a process list.
     server = LabApp.initialize_server(
         argv=[
@@ -107,7 +106,8 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
         ]
     )
     words = greeting("JupyterLab", f"http://{HOST}:{port}{page}?token={token}", port, os.environ)
-    IOLoop.current().add_callback(print, f"Your notebooks are in {folder}\n{words}", flush=True)
+    guide = "The tour opens first. For the dashboard alone, open dashboard.ipynb and press Shift+Enter."
+    IOLoop.current().add_callback(print, f"Your notebooks are in {folder}\n{guide}\n{words}", flush=True)
     server.start()
 
 
@@ -164,6 +164,9 @@ def _prepare_jupyter() -> None:
     """Puts first the page's template, and a kernel that is this Python whatever others are registered."""
     paths = [str(PACKAGE / "ui" / "jupyter"), os.environ.get("JUPYTER_PATH", "")]
     os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, paths))
+    for variable in ("GPU_EXPLORER_DATA", "GPU_EXPLORER_CACHE"):  # a kernel starts in its notebook's folder
+        if folder := os.environ.get(variable):
+            os.environ[variable] = str(Path(folder).absolute())
     # An optional part of jsonschema, for a format that Jupyter never checks; its import takes over a second.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 

@@ -13,10 +13,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-import platformdirs
-
 from explorer.core.result import Result
 from explorer.files import store, writing
+from explorer.files.folders import data_folder
 from explorer.files.vetting import vetted
 
 Kind = Literal["run", "sweep", "file"]
@@ -24,10 +23,6 @@ Kind = Literal["run", "sweep", "file"]
 MOST: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # of each kind, besides those that are pinned
 _STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"\d{8}T\d{12}-[0-9a-f]{8}\.(run|sweep|file)\.jsonl")
-
-
-def data_folder() -> Path:
-    return Path(os.environ.get("GPU_EXPLORER_DATA") or platformdirs.user_data_path("gpu-explorer", appauthor=False))
 
 
 @dataclass(frozen=True, order=True)

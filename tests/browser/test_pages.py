@@ -107,9 +107,17 @@ def test_nobody_gets_in_without_the_token(serve):
     assert status(link, f"/?{urlsplit(link).query}")[0] == 200
 
 
-def test_jupyterlab_shows_the_dashboard_and_follows_its_theme(serve, page):
+def test_jupyterlab_opens_the_tour_in_the_data_folder(serve, page, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
+    page.goto(serve("lab").link)
+    page.locator(".jp-RenderedMarkdown", has_text="Run the cells in order").wait_for()
+    assert (tmp_path / "data" / "notebooks" / "tour.ipynb").is_file()
+
+
+def test_jupyterlab_shows_the_dashboard_and_follows_its_theme(serve, page, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
     server = serve("lab")
-    link = server.link
+    link = server.link.replace("tour.ipynb", "dashboard.ipynb")
     assert "Warning" not in server.log.read_text()
     page.goto(link)
     page.get_by_text("| Idle").wait_for()

@@ -116,7 +116,7 @@ LABELS_COLLIDE = """() => [...document.querySelectorAll('.gx-sweep .gx-chart')].
 
 def test_the_workbench_in_jupyterlab(serve, page, tmp_path, monkeypatch):
     monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
-    page.goto(serve("lab").link)
+    page.goto(serve("lab").link.replace("tour.ipynb", "dashboard.ipynb"))
     page.get_by_text("| Idle").wait_for()
     page.add_style_tag(content=".Toastify { display: none }")  # JupyterLab's own question about news
     page.locator(".jp-Notebook .jp-Cell").first.click()

@@ -1,7 +1,10 @@
 """The launcher's parts that need no server."""
 
 import json
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -36,3 +39,11 @@ def test_copying_the_notebooks_keeps_the_users_edits(tmp_path):
     copy.write_text("edited")
     serve.copy_notebooks(tmp_path / "mine")
     assert copy.read_text() == "edited"
+
+
+def test_relative_folders_stay_where_the_command_was_started(tmp_path):
+    names = ("GPU_EXPLORER_DATA", "GPU_EXPLORER_CACHE")
+    code = f"import os; from explorer.cli import serve; serve._prepare_jupyter(); print(*map(os.getenv, {names}))"
+    environment = {**os.environ, **dict.fromkeys(names, "mine"), "PYTHONPATH": str(serve.PACKAGE.parent)}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
+    assert printed.strip() == f"{tmp_path / 'mine'} {tmp_path / 'mine'}"
