@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+import explorer
 from explorer.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -90,3 +91,15 @@ def test_links_resolve(page):
 
 def test_the_readme_links_every_page():
     assert set(PAGES[1:]) <= {ROOT / urlsplit(link).path for link in links(PAGES[0])}
+
+
+def test_a_results_attributes_mirror_its_json():
+    def mirrors(value, document):
+        if isinstance(document, list):
+            return all(mirrors(*pair) for pair in zip(value, document, strict=True))
+        if isinstance(document, dict) and not isinstance(value, dict):
+            return all(mirrors(getattr(value, key), inner) for key, inner in document.items())
+        return value == document
+
+    (result,) = explorer.sweep("gemm", size=[8], device="cpu")
+    assert mirrors(result, result.to_dict())

@@ -26,7 +26,10 @@ FORMAT: Literal[1] = 1
 
 
 class Result(Record):
-    """What a run found. The public parts are `to_dict()`, `output`, and the printed forms."""
+    """What a run found. Its attributes mirror the keys of the result JSON, as in `.best` and `.methods[0].time`.
+
+    Those are public, with `to_dict()`, `output` and the printed forms.
+    """
 
     format: Literal[1] = FORMAT
     experiment: str
