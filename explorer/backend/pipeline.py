@@ -16,7 +16,7 @@ from explorer.core import progress, roofline, summary, units
 from explorer.core.arrays import Array, module_of, to_host
 from explorer.core.errors import DoesNotFit
 from explorer.core.pictures import ErrorMap, Picture, picture
-from explorer.core.records import MethodResult, Work
+from explorer.core.records import Conditions, MethodResult, Work
 from explorer.core.result import Result, with_output
 from explorer.devices import Card, Device, open_device
 from explorer.experiments.common.method import Method
@@ -109,6 +109,7 @@ class _Run:
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             default=plan.default,
             work=Work(flops=job.flops, bytes=job.bytes, memory_bytes=plan.device_bytes),
+            conditions=Conditions(cache="cold" if request.cold and card.info.kind == "cuda" else "warm"),
             notes=job.notes,
         )
 

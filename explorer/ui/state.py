@@ -48,18 +48,11 @@ class Outcome:
     def grown(self, snapshot: Snapshot) -> "Outcome":
         return replace(
             self,
-            result=self._with_cache(snapshot.result) if snapshot.result else self.result,
+            result=snapshot.result or self.result,
             picture=snapshot.picture or self.picture,
             error_maps={**self.error_maps, **snapshot.error_maps} if snapshot.error_maps else self.error_maps,
             settled=self.settled or snapshot.settled,
         )
-
-    def _with_cache(self, result: Result) -> Result:
-        """A run reads its conditions only after a method is timed, but its cache is known from the start."""
-        cache = "warm" if result.device.kind == "cpu" else self.arguments.get("cache") or "cold"
-        if result.conditions.cache == cache:
-            return result
-        return result.replace(conditions=result.conditions.replace(cache=cache))
 
 
 @dataclass(frozen=True, eq=False)
