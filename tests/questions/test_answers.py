@@ -148,4 +148,5 @@ def test_the_library_lists_and_asks():
 def test_a_gpu_answers_with_its_kernels():
     answer = explorer.ask("blocks", device="cuda")
     assert all(m.status == "ok" and m.kernels for result in answer.results for m in result.methods)
-    assert not any("CPU" in note for note in answer.notes)
+    assert [note for note in answer.notes if "CPU" in note] == [answer.notes[0]]
+    assert "NumPy on the CPU takes" in answer.notes[0]
