@@ -214,8 +214,11 @@ class Trial:
 
     def _explain(self, error: Exception) -> str:
         text = f"{type(error).__name__}: {error}".strip()
-        if not self._arena.device.healthy():
-            return f"{text}. Only a new process can use the card again."
+        if not self._arena.device.healthy():  # whichever library meets the fault first words it, often as its own
+            return (
+                f"A kernel faulted, most likely by an illegal memory access ({text}). "
+                "Only a new process can use the card again."
+            )
         if isinstance(error, MemoryError):
             return f"It ran out of memory ({error}). Use smaller sizes, or free the device."
         return text

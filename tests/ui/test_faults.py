@@ -81,7 +81,7 @@ def test_a_method_that_leaves_its_device_unusable(ui, history, device):
         raise RuntimeError("spoilt")
 
     assert "illegal memory access" in race(ui, spoil)
-    assert "spoilt" in ui.result.methods[1].reason
+    assert "illegal memory access (RuntimeError: spoilt)" in ui.result.methods[1].reason
     assert not any("cut short" in warning for warning in ui.result.warnings)
     history()
 
