@@ -5,11 +5,13 @@
 To share the work between processes, give each its own --seed and a part of the --count. Timing is most of a
 small run, and slow on a shared card: with --timed 0.05, one run in twenty is timed and the others only checked.
 The exit status is 1 after a crash or a verdict other than ok; a true overflow is counted apart. From 2,000
-settings on, it is 1 too if memory has not levelled off: if its median grows by over 2% from the third quarter of
-the run to the last. The GPU's figure counts every process, so that needs the card to itself.
+settings on, it is 1 too if memory in use has not levelled off: if its median grows by over 2% from the third
+quarter of the run to the last. What an allocator only keeps for reuse is not in use: the GPU's pool, and glibc's
+free heap, which "resident" includes. The GPU's figure counts every process, so it needs the card to itself.
 """
 
 import argparse
+import ctypes
 import json
 import math
 import sys
@@ -81,23 +83,36 @@ def attempt(name, chosen, device, timed):
     return [method.status for method in result.methods]
 
 
+def free_heap():
+    """0 where the C library is not glibc 2.33 or later."""
+
+    class Heap(ctypes.Structure):
+        _fields_ = (("others", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("top", ctypes.c_size_t))
+
+    query = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
+    if query is None:
+        return 0
+    query.restype = Heap
+    return query().free
+
+
 def memory(device):
-    """Bytes in use. What the GPU's pool only keeps for reuse does not count."""
-    used = {"host": psutil.Process().memory_info().rss}
+    resident = psutil.Process().memory_info().rss
+    used = {"resident": resident, "host": resident - free_heap()}
     if device.info.kind == "cuda":
         used["GPU"] = device.info.memory_bytes - device.card().free_bytes
     return used
 
 
 def levelled_off(history):
-    """Prints the median of each quarter of the run. The heap holds a freed array or two, hence the 24 MB."""
+    """Prints the median of each quarter of the run."""
     level = True
     for place in history[0]:
         quarters = [np.median(part) for part in np.array_split([used[place] for used in history], 4)]
         growth = quarters[3] - quarters[2]
         figures = ", ".join(f"{quarter / 1e6:,.0f}" for quarter in quarters)
         print(f"{place} memory in each quarter, MB: {figures}; the last grew {growth / quarters[2]:.1%}")
-        level &= growth <= max(0.02 * quarters[2], MOST_BYTES * (place == "host"))
+        level &= place == "resident" or growth <= 0.02 * quarters[2]
     return level
 
 
