@@ -24,7 +24,8 @@ import threading
 import time
 
 import explorer
-from explorer.core import progress, summary, units
+from explorer.analysis import metrics
+from explorer.core import progress, units
 
 CASES = {"cuda": [(1024, "float32", 0.15), (8192, "float16", 1.5)], "cpu": [(256, "float32", None)]}
 CANCEL_TARGET_S = 2.0
@@ -52,7 +53,7 @@ class Stopwatch:
         self.slider.value = size
         if not self.shown.wait(120):
             raise SystemExit(f"No result came for size {size}.")
-        method = summary.named(self.result, self.result.default)
+        method = metrics.named(self.result, self.result.default)
         if method.status != "ok" or method.time is None:
             raise SystemExit(f"At size {size}, {method.name} was {method.status}. {method.reason}")
         return self.shown_at - started

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from explorer.files.matrices import read_matrix
+from explorer.io.matrices import read_matrix
 
 # Form: columns, and the format of a value.
 CLEAN = {"1,000 columns": (1000, "%.18e"), "8 short columns": (8, "%.4f"), "1 column": (1, "%.9g")}

@@ -22,10 +22,10 @@ from collections import Counter
 import numpy as np
 import psutil
 
-from explorer.backend import pipeline, planning
 from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.devices import open_device
+from explorer.engine import pipeline, planner
 from explorer.experiments import catalog
 
 MOST_BYTES, MOST_FLOPS = 24e6, 2e9
@@ -62,7 +62,7 @@ def settings(rng, experiment, device):
         dtype = draw(rng, next(field for field in experiment.fields if field.name == "dtype"), "", largest)
         chosen = {field.name: draw(rng, field, dtype, largest) for field in experiment.fields} | {"dtype": dtype}
         try:
-            plan = planning.plan(experiment.name, chosen | {"device": device})
+            plan = planner.plan(experiment.name, chosen | {"device": device})
         except ExplorerError:
             continue
         if plan.operand_bytes + plan.output_bytes <= MOST_BYTES and plan.flops <= MOST_FLOPS:

@@ -21,10 +21,10 @@ import torch
 from jobs import BETWEEN, TARGETS, Row, expression, multiply_and_sum
 
 import explorer
-from explorer.backend import limits, timing
 from explorer.core.arrays import to_host
 from explorer.core.dtypes import BFLOAT16
 from explorer.devices import open_device
+from explorer.engine import peaks, timing
 from explorer.experiments import find
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -122,7 +122,7 @@ def measure(row: Row, compilers: bool) -> tuple[str, bool]:
 
     ours, stock = times["ours"], min(times["cupy"], times["torch"])
     met = stock / ours >= row.target if row.target else ours <= max(1.05 * stock, stock + 2e-6)
-    limit = limits.limit_of(job, GPU, GPU.card().free_bytes)
+    limit = peaks.limit_of(job, GPU, GPU.card().free_bytes)
     cells = [
         f"{row.experiment} "
         + " ".join(f"{k}={'x'.join(map(str, v)) if isinstance(v, tuple) else v}" for k, v in row.params.items()),

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
     from os import PathLike
 
-    from explorer.backend.planning import Plan
-    from explorer.backend.questions import Answer
     from explorer.core.result import Result
+    from explorer.engine.planner import Plan
     from explorer.experiments.common.code import Snippet
+    from explorer.questions import Answer
     from explorer.ui import Dashboard
 
 __all__ = ["ExplorerError", "Result", "ask", "code", "compute", "dashboard", "load", "plan", "run", "sweep"]
@@ -39,11 +39,12 @@ def run(experiment: str, /, *refused: Never, **arguments: Any) -> Result:
     - memory_limit: the most device memory to use, in bytes or as text such as "4GiB".
     - read: options for the file readers.
     """
-    from explorer.backend import mends, pipeline
+    from explorer import _error_hints
+    from explorer.engine import pipeline
 
     if refused:
-        raise mends.needs_keywords("run", experiment)
-    with mends.several_values(experiment, arguments):
+        raise _error_hints.needs_keywords("run", experiment)
+    with _error_hints.several_values(experiment, arguments):
         return pipeline.execute(experiment, arguments)
 
 
@@ -53,12 +54,12 @@ def compute(experiment: str, /, *refused: Never, **arguments: Any) -> Any:
     NumPy arrays give a NumPy array. Arrays on the GPU give a CuPy array, computed on the current stream.
     No operand is changed.
     """
-    import explorer.backend.computing as computing  # the quickest form of import, on a hot path
+    import explorer.engine.compute as computing  # the quickest form of import, on a hot path
 
     if refused:
-        from explorer.backend import mends
+        from explorer import _error_hints
 
-        raise mends.needs_keywords("compute", experiment)
+        raise _error_hints.needs_keywords("compute", experiment)
     return computing.compute(experiment, arguments)
 
 
@@ -67,19 +68,20 @@ def code(result: Result, /, method: str | None = None) -> list[Snippet]:
 
     Each has a `title`, a `language`, a `text` and a `note`, and prints as a whole. It needs no GPU.
     """
-    from explorer.backend.snippets import snippets
+    from explorer.codegen import snippets
 
     return snippets(result, method)
 
 
 def plan(experiment: str, /, *refused: Never, **arguments: Any) -> Plan:
     """The memory, FLOPs and methods of what `run` would do. Allocates nothing; see `.fits` and `.to_dict()`."""
-    from explorer.backend import mends, planning
+    from explorer import _error_hints
+    from explorer.engine import planner
 
     if refused:
-        raise mends.needs_keywords("plan", experiment)
-    with mends.several_values(experiment, arguments):
-        return planning.plan(experiment, arguments)
+        raise _error_hints.needs_keywords("plan", experiment)
+    with _error_hints.several_values(experiment, arguments):
+        return planner.plan(experiment, arguments)
 
 
 def sweep(
@@ -98,14 +100,14 @@ def sweep(
     - out: a JSON Lines file, to which each point is added as it finishes. Points found there are not run again.
     - executor: any concurrent.futures.Executor, or a Dask Client. Results then come in the order they finish.
     """
-    from explorer.backend import mends
-    from explorer.backend.sweeps import points, running
+    from explorer import _error_hints
+    from explorer.sweeps import grid, runner
 
     if refused:
-        raise mends.needs_keywords("sweep", experiment)
-    with mends.several_values(experiment, arguments, sweeping=True):
-        swept = points.expand(experiment, arguments)
-    return running.execute(swept, out=out, executor=executor)
+        raise _error_hints.needs_keywords("sweep", experiment)
+    with _error_hints.several_values(experiment, arguments, sweeping=True):
+        swept = grid.expand(experiment, arguments)
+    return runner.execute(swept, out=out, executor=executor)
 
 
 @overload
@@ -118,7 +120,7 @@ def ask(question: str | None = None, /, *, device: str = "auto", replay: bool = 
     With no question, gives each question's name and words. With `replay`, nothing runs: the answer is from the
     H100 recording.
     """
-    from explorer.backend import questions
+    from explorer import questions
 
     if question is None:
         return {entry.name: entry.text for entry in questions.gallery()}
@@ -131,7 +133,7 @@ def load(path: str | PathLike[str], /) -> list[Result]:
     """The Results in a file that a sweep, or the command's --json, wrote. A damaged line is left out with a warning."""
     import warnings
 
-    from explorer.files import store, writing
+    from explorer.io import store, writing
 
     contents = store.read(writing.as_path(path))
     if contents.warning:
@@ -144,9 +146,9 @@ def dashboard(experiment: str = "gemm", /, *refused: Never, **arguments: Any) ->
     from explorer.ui import Dashboard
 
     if refused:
-        from explorer.backend import mends
+        from explorer import _error_hints
 
-        raise mends.needs_keywords("dashboard", experiment)
+        raise _error_hints.needs_keywords("dashboard", experiment)
     return Dashboard(experiment, **arguments)
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 import explorer
-from explorer.backend import operands, pipeline
-from explorer.backend.request import parse
 from explorer.core.arrays import to_host
 from explorer.devices import open_device
+from explorer.engine import operands, pipeline
+from explorer.engine.request import parse
 
 LAYOUTS = ("fortran", "strided", "unaligned", "padded", "reversed")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import explorer
 
 HOSTILE = "=1+1<img src=x onerror=alert(1)>\"'></script><script>alert(1)</script>%{x}$a$"
-H100_FILE = Path(__file__).parent / "files" / "results-format-1.jsonl"
+H100_FILE = Path(__file__).parent / "io" / "results-format-1.jsonl"
 H100 = explorer.load(H100_FILE)  # gemm over size: 16, 128, 1024, and one that does not fit
 
 _CLOSED = ("kind", "status", "clock", "memory", "bound", "cache", "sized", "key")  # no free text is accepted there

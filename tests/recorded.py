@@ -3,9 +3,9 @@
 import numpy as np
 
 import explorer
-from explorer.backend.request import parse
 from explorer.core.dtypes import widest
 from explorer.core.records import DeviceInfo, Operand
+from explorer.engine.request import parse
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "tf32": 4e-3, "float64": 1e-12, "complex128": 1e-12}
 

@@ -18,16 +18,16 @@ from typing import get_args
 import click
 
 import explorer
-from explorer.backend.planning import Plan
-from explorer.backend.questions import Answer, gallery
-from explorer.backend.request import CACHES, CHECKS, OPTIONS
 from explorer.cli import main
 from explorer.cli.commands import root
 from explorer.cli.flags import PerExperiment
 from explorer.core.records import Status
+from explorer.engine.planner import Plan
+from explorer.engine.request import CACHES, CHECKS, OPTIONS
 from explorer.experiments import catalog
-from explorer.files import spreadsheet
-from explorer.files.matrices import ReadOptions
+from explorer.io import csv_export
+from explorer.io.matrices import ReadOptions
+from explorer.questions import Answer, gallery
 
 RECORD = Path(__file__).with_name("interface.txt")
 
@@ -95,7 +95,7 @@ def documents():
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         main(["doctor", "--device", "cpu", "--json"])
     yield from (f"json doctor.{key}" for key in json.loads(printed.getvalue()))
-    yield from (f"csv {column}" for column in spreadsheet.to_csv([]).decode("utf-8-sig").strip().split(","))
+    yield from (f"csv {column}" for column in csv_export.to_csv([]).decode("utf-8-sig").strip().split(","))
 
 
 def interface():

@@ -47,7 +47,7 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
 
 
 def _stop(message: str, status: int) -> int:
-    from explorer.core.printing import plain
+    from explorer.report.plain_text import plain
 
     print(plain(message), file=sys.stderr)
     return status

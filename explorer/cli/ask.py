@@ -7,12 +7,12 @@ import click
 from rich.console import Group
 from rich.text import Text
 
-from explorer.backend import questions
+from explorer import questions
 from explorer.cli import terminal
 from explorer.cli.jobs import exit_status
-from explorer.core import printing
 from explorer.core.errors import ExplorerError
-from explorer.files import store, writing
+from explorer.io import store, writing
+from explorer.report import plain_text
 
 
 @click.command()
@@ -83,8 +83,8 @@ def _list(as_json: bool) -> int:
 
 
 def _show(answer: questions.Answer, details: bool, first: bool) -> None:
-    plain = printing.plain
+    plain = plain_text.plain
     lines = [Text(plain(answer.question), "bold"), Text(plain(answer.text))]
     terminal.show(Group(*[Text()] * (not first), *lines, *(Text(plain(note), "dim") for note in answer.notes)))
     for result in answer.results if details else ():
-        terminal.show(Group(Text(), printing.renderable(result)))
+        terminal.show(Group(Text(), plain_text.renderable(result)))

@@ -4,8 +4,8 @@ import os
 
 import click
 
-from explorer.cli.tokens import repeat
-from explorer.files.offered import offer
+from explorer.cli.argv import repeat
+from explorer.server.allowed_files import offer
 
 _SETTINGS = {
     "help_option_names": ["-h", "--help"],
@@ -79,7 +79,7 @@ def root(context: click.Context, /, port: int | None, no_browser: bool, files: t
     With no command, opens the dashboard.
     """
     if context.invoked_subcommand is None:
-        from explorer.cli.serve import serve_dashboard
+        from explorer.server.launch import serve_dashboard
 
         offer(files)
         serve_dashboard(port, not no_browser)
@@ -95,7 +95,7 @@ def lab(port: int | None, no_browser: bool, files: tuple[str, ...]) -> None:
     """Open a copy of the notebooks in JupyterLab."""
     if extra := click.get_current_context().args:
         raise click.UsageError(f"{extra[0]!r} needs a flag before it. Give files as --files FILE...")
-    from explorer.cli.serve import serve_lab
+    from explorer.server.launch import serve_lab
 
     offer(files)
     serve_lab(port, not no_browser)

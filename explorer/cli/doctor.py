@@ -10,14 +10,15 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from explorer.backend import limits, pipeline
+from explorer.analysis import metrics
 from explorer.cli import FAILED, terminal
-from explorer.core import host, summary, units
+from explorer.core import host, units
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
-from explorer.core.printing import plain
 from explorer.devices import Device, list_cards, open_device
 from explorer.devices.cuda import availability, nvml
+from explorer.engine import peaks, pipeline
+from explorer.report.plain_text import plain
 
 _DASHBOARD = ("voila", "jupyterlab", "ipywidgets", "plotly", "anywidget")
 _SELF_TESTS = ("gemm", "fft")  # one for each of the device's libraries
@@ -53,7 +54,7 @@ def doctor(device: str, measure: bool, as_json: bool) -> int:
 def _examine(name: str, measure: bool, meter: terminal.Meter) -> dict[str, Any]:
     device = open_device(name)
     if measure:
-        limits.forget()
+        peaks.forget()
     meter.update("Running small jobs", 0.1)
     tests = [_self_test(experiment, name) for experiment in _SELF_TESTS]
     packages = {package: installed(package) for package in (*_DASHBOARD, "distributed")}
@@ -79,7 +80,7 @@ def _self_test(experiment: str, device: str) -> dict[str, Any]:
     faults = [f"{m.name}: {m.status}. {m.reason}" for m in result.methods if m.status not in ("ok", "skipped")]
     ran = ", ".join(method.name for method in result.methods if method.status == "ok")
     detail = " ".join([*(faults or [f"ok ({ran})"]), *result.warnings])
-    return {"experiment": experiment, "ok": not faults and summary.leader(result) is not None, "detail": detail}
+    return {"experiment": experiment, "ok": not faults and metrics.leader(result) is not None, "detail": detail}
 
 
 def _limits(device: Device, measure: bool, meter: terminal.Meter) -> dict[str, Any]:
@@ -88,12 +89,12 @@ def _limits(device: Device, measure: bool, meter: terminal.Meter) -> dict[str, A
     rates = {}
     with device.active():
         try:
-            bandwidth = limits.bandwidth_of(device, room)
+            bandwidth = peaks.bandwidth_of(device, room)
             for done, precision in enumerate(PRECISIONS.values()):
                 meter.update(f"Measuring {precision.name}", 0.2 + 0.8 * done / len(PRECISIONS))
-                if rate := limits.rate_of(device, precision, room):
+                if rate := peaks.rate_of(device, precision, room):
                     rates[precision.name] = rate
-            return {"bytes_per_s": bandwidth, "flops_per_s": rates, "launch_s": limits.launch_of(device, room)}
+            return {"bytes_per_s": bandwidth, "flops_per_s": rates, "launch_s": peaks.launch_of(device, room)}
         finally:
             device.release()
 

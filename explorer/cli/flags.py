@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 
-from explorer.backend.request import CACHES, CHECKS
-from explorer.cli.tokens import repeat
+from explorer.cli.argv import repeat
 from explorer.core.errors import ParameterError
-from explorer.core.printing import setting
+from explorer.engine.request import CACHES, CHECKS
 from explorer.experiments import Experiment, catalog, find
 from explorer.experiments.common.params import Field
+from explorer.report.plain_text import setting
 
 # Takes the experiment, `explorer.run`'s arguments and the command's own flags. Returns the exit status.
 Action = Callable[..., int]

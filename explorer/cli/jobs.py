@@ -4,18 +4,20 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from explorer.backend import pipeline, planning
-from explorer.backend.operand_files import read_files
-from explorer.backend.request import flatten, parse
-from explorer.backend.snippets import snippets
+from explorer.analysis import metrics
 from explorer.cli import FAILED, terminal
 from explorer.cli.flags import Flag, PerExperiment, json_flag
-from explorer.cli.lists import suggesting_sweep
-from explorer.core import printing, summary, units
+from explorer.cli.hints import suggesting_sweep
+from explorer.codegen import snippets
+from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
+from explorer.engine import pipeline, planner
+from explorer.engine.operand_files import read_files
+from explorer.engine.request import flatten, parse
 from explorer.experiments import Experiment
-from explorer.files import writing
+from explorer.io import writing
+from explorer.report import plain_text
 
 
 def exit_status(results: Iterable[Result]) -> int:
@@ -51,7 +53,7 @@ def _run(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool, 
         if as_json:
             terminal.say_json(result.to_dict())
         else:
-            terminal.show(printing.renderable(result))
+            terminal.show(plain_text.renderable(result))
         for snippet in snippets(result) if code else ():
             terminal.say(f"\n{snippet}")
     finally:  # a closed pipe must not cost the output
@@ -61,13 +63,13 @@ def _run(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool, 
 
 
 def _require_room(target: Path, experiment: Experiment[Any], arguments: Mapping[str, Any]) -> None:
-    if planning.plan(experiment.name, arguments).fits:  # otherwise the run's own refusal says more
+    if planner.plan(experiment.name, arguments).fits:  # otherwise the run's own refusal says more
         output = parse(experiment.name, arguments).job.output
         writing.require_writable(target, output.size * writing.npy_dtype(output.dtype).itemsize)
 
 
 def _save(result: Result, target: Path) -> None:
-    output, method = result.output, summary.leader(result)
+    output, method = result.output, metrics.leader(result)
     if output is None or method is None:
         return terminal.remark(f"Warning: no method gave an answer that can be trusted, so {target} was not written.")
     with writing.replacing(target) as file:
@@ -81,7 +83,7 @@ def _save(result: Result, target: Path) -> None:
 
 def _plan(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool) -> int:
     with suggesting_sweep(experiment, arguments, as_json), terminal.Meter("Planning"):
-        planned = planning.plan(experiment.name, arguments)
+        planned = planner.plan(experiment.name, arguments)
     if as_json:
         terminal.say_json(planned.to_dict())
     else:

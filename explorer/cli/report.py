@@ -8,15 +8,14 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from explorer.backend import comparison
-from explorer.backend.comparison import Source
+from explorer.analysis import comparison, metrics
+from explorer.analysis.comparison import Source
 from explorer.cli import terminal
-from explorer.core import summary
 from explorer.core.errors import ExplorerError
-from explorer.core.printing import plain
 from explorer.core.records import MethodResult
-from explorer.files import store, writing
-from explorer.files.vetting import vetted
+from explorer.io import store, writing
+from explorer.io.vetting import vetted
+from explorer.report.plain_text import plain
 
 _COLOURS = {"faster": "green", "slower": "yellow"}
 
@@ -33,7 +32,7 @@ def report(files: tuple[str, ...], out: str | None) -> None:
         raise ExplorerError(f"{target} holds the results, which would be lost. Choose another path with --out.")
     if target.suffix.lower() not in (".html", ".htm"):
         raise ExplorerError(f"{target} would hold HTML. Name it {target.with_suffix('.html')}.")
-    from explorer.ui.report import report as render
+    from explorer.report.html_report import report as render
 
     with writing.replacing(target) as file:
         file.write(render(sources).encode("utf-8", "replace"))
@@ -77,4 +76,4 @@ def _table(found: comparison.Comparison) -> Table:
 
 
 def _timed(method: MethodResult | None) -> str:
-    return f"{summary.duration(method.time)} ({method.name})" if method and method.time else ""
+    return f"{metrics.duration(method.time)} ({method.name})" if method and method.time else ""

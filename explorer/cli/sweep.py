@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from explorer.backend.sweeps import clusters, findings, points, running
+from explorer.analysis import crossovers
 from explorer.cli import terminal
 from explorer.cli.flags import Flag, PerExperiment, json_flag
 from explorer.cli.jobs import exit_status, output_path
@@ -13,7 +13,8 @@ from explorer.cli.sweep_rows import Rows
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.experiments import Experiment
-from explorer.files import spreadsheet, store, writing
+from explorer.io import csv_export, store, writing
+from explorer.sweeps import clusters, grid, runner
 
 _LISTS = """\b
 Any parameter, --device and --cache take a list, and lists cross:
@@ -37,18 +38,18 @@ def _sweep(
     results: list[Result] = []
     resumed, finished = 0, False
 
-    def observe(step: running.Step) -> None:
+    def observe(step: runner.Step) -> None:
         nonlocal resumed
         resumed += step.resumed
         meter.update(f"{step.done}/{step.total}  {step.stage}", step.fraction)
 
     with ExitStack() as stack:
         meter = stack.enter_context(terminal.Meter("Starting"))
-        swept = points.expand(experiment.name, arguments)
+        swept = grid.expand(experiment.name, arguments)
         if out is not None:  # refused before a cluster is started for nothing
             store.prepare(writing.as_path(out))
         client = stack.enter_context(_cluster(scheduler, all_gpus, meter))
-        stream = stack.enter_context(closing(running.execute(swept, observe, out=out, executor=client)))
+        stream = stack.enter_context(closing(runner.execute(swept, observe, out=out, executor=client)))
         rows = None if as_json else Rows(experiment, swept, name_cards=client is not None)
         try:
             for result in stream:
@@ -70,7 +71,7 @@ def _sweep(
 
 def _conclude(results: list[Result], rows: Rows | None) -> None:
     if rows:
-        rows.finish(findings.sentences(results))
+        rows.finish(crossovers.sentences(results))
     else:
         terminal.say_json([result.to_dict() for result in results])
 
@@ -105,7 +106,7 @@ def _cluster(scheduler: str | None, all_gpus: bool, meter: terminal.Meter) -> It
 def _export(results: list[Result], table: Path | None) -> None:
     if table and results:
         with writing.replacing(table) as file:
-            file.write(spreadsheet.to_csv(results))
+            file.write(csv_export.to_csv(results))
         terminal.remark(f"Wrote {table}.")
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from explorer.backend.sweeps.measuring import was_skipped
-from explorer.backend.sweeps.points import Point
+from explorer.analysis import metrics
 from explorer.cli import terminal
-from explorer.core import printing, summary, units
+from explorer.core import units
 from explorer.core.records import DeviceInfo, MethodResult
 from explorer.core.result import Result
 from explorer.experiments import Experiment
+from explorer.report import plain_text
+from explorer.sweeps.grid import Point
+from explorer.sweeps.measuring import was_skipped
 
 
 class Rows:
@@ -19,7 +21,7 @@ class Rows:
         self._points, self._name_cards = points, name_cards
         names = max(len(method.name) for method in experiment.methods)
         self._widths = {
-            name: max(len(name), *(len(printing.setting(point.place.point[name])) for point in points))
+            name: max(len(name), *(len(plain_text.setting(point.place.point[name])) for point in points))
             for name in points[0].place.point
         }
         self._widths |= {"best": names, "time": 8, "throughput": 12, "error": 7}
@@ -31,8 +33,8 @@ class Rows:
         if not self._started:
             self._start(result)
         point = result.sweep.point if result.sweep else {}
-        cells = {name: printing.setting(value) for name, value in point.items()}
-        method = summary.leader(result)
+        cells = {name: plain_text.setting(value) for name, value in point.items()}
+        method = metrics.leader(result)
         if method is None or was_skipped(result):
             first = result.methods[0]
             return terminal.say("  ".join(filter(None, [self._line(cells), f"{first.status}: {first.reason}"])))
@@ -57,10 +59,10 @@ class Rows:
             self._widths |= {"vs NumPy": 8, "with transfers": 14}
         self._widths |= self._last
         varied = (*swept.point, *swept.sized)
-        fixed = {name: value for name, value in printing.effective(result).items() if name not in varied}
+        fixed = {name: value for name, value in plain_text.effective(result).items() if name not in varied}
         where = f" on {result.device.name}{' (CPU)' * (result.device.kind == 'cpu')}" * one_device
         count = len(self._points)
-        terminal.say(f"{result.experiment}{where}: {count:,} point{'s' * (count > 1)}\n{printing.settings(fixed)}\n")
+        terminal.say(f"{result.experiment}{where}: {count:,} point{'s' * (count > 1)}\n{plain_text.settings(fixed)}\n")
         terminal.say(self._line({name: name for name in self._widths}))
 
     def _line(self, cells: dict[str, str]) -> str:
@@ -73,11 +75,11 @@ class Rows:
 
 def _figures(result: Result, method: MethodResult) -> dict[str, str]:
     about = "~" if result.baseline and result.baseline.time.estimate else ""
-    alone, total = (about + units.times(lead) if lead else "" for lead in summary.speedups(result, method))
+    alone, total = (about + units.times(lead) if lead else "" for lead in metrics.speedups(result, method))
     return {
         "best": method.name,
         "time": units.seconds(method.time.median_s) if method.time else "",
-        "throughput": summary.throughput(result, method),
+        "throughput": metrics.throughput(result, method),
         "error": units.error(method.error.relative) if method.error else "",
         "vs NumPy": alone,
         "with transfers": total,
@@ -86,7 +88,7 @@ def _figures(result: Result, method: MethodResult) -> dict[str, str]:
 
 
 def _runner_up(result: Result, method: MethodResult) -> str:
-    rivals = summary.rivals(result, method)
+    rivals = metrics.rivals(result, method)
     if not rivals or method.time is None or method.time.median_s <= 0:
         return ""
     second, time = rivals[0]

@@ -10,7 +10,7 @@ from typing import Any, Self
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from explorer.core.printing import plain
+from explorer.report.plain_text import plain
 
 _PIPED_WIDTH = 120
 

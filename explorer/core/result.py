@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
-from explorer.core import printing
 from explorer.core.arrays import Array
 from explorer.core.records import (
     Advice,
@@ -21,6 +20,7 @@ from explorer.core.records import (
     Transfers,
     Work,
 )
+from explorer.report import plain_text
 
 FORMAT: Literal[1] = 1
 
@@ -69,12 +69,12 @@ class Result(Record):
         return document
 
     def __repr__(self) -> str:
-        return printing.as_text(self)
+        return plain_text.as_text(self)
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return printing.as_html(self)
+        return plain_text.as_html(self)
 
 
 def with_output(result: Result, output: Array) -> Result:

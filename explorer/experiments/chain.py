@@ -9,20 +9,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from explorer.accuracy.matmul_reference import Product
+from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.devices import Card, Device
-from explorer.experiments.common import blas_jobs, small_products
-from explorer.experiments.common.blas_jobs import leading_part
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common import blas_common, small_products
+from explorer.experiments.common.blas_common import leading_part
 from explorer.experiments.common.code import Code, Layout, Snippet, c, cublas
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods, writing
 from explorer.experiments.common.params import Count, Dims, Dtype, Params, batch_param, dtype_param, param
-from explorer.experiments.common.products import Product
 
 _MOST_IN_C = 16  # matrices, each of which is an argument
 _MOST_SEARCHED = 128  # finding the cheapest order takes time that grows as the cube of the chain's length
@@ -56,7 +56,7 @@ class Order:
 
 @functools.lru_cache(maxsize=256)
 def _broadcast(a: Shape, b: Shape) -> Shape:
-    return blas_jobs.common_batch({"left": a, "right": b})
+    return blas_common.common_batch({"left": a, "right": b})
 
 
 def _terms(a: Order, b: Order) -> int:
@@ -192,7 +192,7 @@ class Chain(SampledExperiment[ChainParams]):
         ),
         *plain_methods(
             _expression,
-            lambda job: blas_jobs.plain_workspace(job) + _LEFT_TO_RIGHT.workspace(job),
+            lambda job: blas_common.plain_workspace(job) + _LEFT_TO_RIGHT.workspace(job),
             _LEFT_TO_RIGHT.seconds,
             batches_above=2,
         ),
@@ -202,7 +202,7 @@ class Chain(SampledExperiment[ChainParams]):
 
     def infer(self, p: ChainParams, own: Shapes) -> dict[str, Any]:
         for name, shape in own.items():
-            blas_jobs.require_axes(name, shape, 2, mend="For a vector, add an axis: x[None] or x[:, None].")
+            blas_common.require_axes(name, shape, 2, mend="For a vector, add an axis: x[None] or x[:, None].")
         for (first, a), (second, b) in itertools.pairwise(own.items()):
             if a[-1] != b[-2]:
                 turned = second if a[-1] == b[-1] else first if a[-2] == b[-2] else ""
@@ -211,20 +211,20 @@ class Chain(SampledExperiment[ChainParams]):
                     f"{b[-2]} rows.{f' The transpose of {turned} would fit here.' if turned else ''}"
                 )
         shapes = list(own.values())
-        batch = blas_jobs.common_batch({name: shape[:-2] for name, shape in own.items()})
+        batch = blas_common.common_batch({name: shape[:-2] for name, shape in own.items()})
         return {"dims": (shapes[0][-2], *(shape[-1] for shape in shapes)), "batch": math.prod(batch)}
 
     def job(self, p: ChainParams, own: Shapes) -> ChainJob:
         if len(p.dims) < 3:
             raise ParameterError(f"dims needs at least three numbers, for two matrices; got {len(p.dims)}.", "dims")
-        precision, batch = PRECISIONS[p.dtype], blas_jobs.batch_axes(p.batch)
+        precision, batch = PRECISIONS[p.dtype], blas_common.batch_axes(p.batch)
         shapes = own or {f"matrices[{i}]": (*batch, *sides) for i, sides in enumerate(itertools.pairwise(p.dims))}
         order = cheapest(tuple(shapes.values()))
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         return Job(p, inputs, Spec(order.shape, precision.storage), precision.flops_per_term * order.terms)
 
     def prepare(self, method: Method[ChainParams], job: ChainJob, device: Device) -> Call:
-        return blas_jobs.zeros(job, device) if 0 in job.params.dims else super().prepare(method, job, device)
+        return blas_common.zeros(job, device) if 0 in job.params.dims else super().prepare(method, job, device)
 
     def reference(self, job: ChainJob, operands: Sequence[Array]) -> Reference:
         return Product(job.precision, operands)
@@ -234,7 +234,7 @@ class Chain(SampledExperiment[ChainParams]):
 
     def part(self, job: ChainJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
         """Only a batch divides: fewer rows would change which order is cheapest."""
-        axis = blas_jobs.longest_batch_axis(job.output.shape, 2)
+        axis = blas_common.longest_batch_axis(job.output.shape, 2)
         return operands if axis is None else [leading_part(x, axis, share) for x in operands]
 
 

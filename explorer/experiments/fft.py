@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator
 
+from explorer.accuracy import fft_reference
+from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec, round_to_half
+from explorer.core.downsample import Frame
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
-from explorer.core.pictures import Frame
 from explorer.devices import Device
 from explorer.devices.protocol import Transform
-from explorer.experiments.common import spectra
-from explorer.experiments.common.blas_jobs import batch_axes, leading_part
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common.blas_common import batch_axes, leading_part
 from explorer.experiments.common.code import Code, Layout, Snippet, cufft, python
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
@@ -109,7 +109,7 @@ def _plain_cupy(job: FftJob, device: Device) -> Call:
 
 def _workspace(job: FftJob) -> int:
     """A copy of the input, and a work area: an awkward length is transformed at about twice its size."""
-    awkward = not all(map(spectra.is_fast, transform_of(job).lengths))
+    awkward = not all(map(fft_reference.is_fast, transform_of(job).lengths))
     return max(job.input_bytes, job.output.nbytes) * (10 if awkward else 3)
 
 
@@ -206,7 +206,7 @@ class Fft(SampledExperiment[FftParams]):
                 Spec(signal, real if "r" in p.kind else complex_),
             )
         flops = (2.5 if "r" in p.kind else 5) * math.prod(signal) * math.log2(math.prod(lengths))
-        notes = tuple(spectra.awkward_note(n) for n in dict.fromkeys(lengths) if not spectra.is_fast(n))
+        notes = tuple(fft_reference.awkward_note(n) for n in dict.fromkeys(lengths) if not fft_reference.is_fast(n))
         return Job(p, {"x": replace(x, shape=own.get("x", x.shape))}, out, flops, notes)
 
     def describe(self, given: Any, own: Any) -> FftJob:
@@ -237,7 +237,7 @@ class Fft(SampledExperiment[FftParams]):
 
     def reference(self, job: FftJob, operands: Sequence[Array]) -> Reference:
         t = transform_of(job)
-        return spectra.Spectrum(
+        return fft_reference.Spectrum(
             job.precision,
             operands,
             lambda module, x: (_apply(module, job)(x), None),

@@ -6,19 +6,19 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from explorer.accuracy.matmul_reference import Product
+from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import Card, Device
-from explorer.experiments.common import blas_jobs, skinny_products
-from explorer.experiments.common.blas_jobs import leading_part, op
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common import blas_common, skinny_products
+from explorer.experiments.common.blas_common import leading_part, op
 from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods, writing
 from explorer.experiments.common.params import Caseless, Dtype, Params, Size, dtype_param, param
-from explorer.experiments.common.products import Product
 
 
 class GramParams(Params):
@@ -140,7 +140,7 @@ class Gram(SampledExperiment[GramParams]):
     product_sizes = ("rows", "cols")
     params = GramParams
     methods = (
-        Method("gemm", "gemm", "One gemm call, with A as both operands.", _gemm, workspace=blas_jobs.copy_workspace),
+        Method("gemm", "gemm", "One gemm call, with A as both operands.", _gemm, workspace=blas_common.copy_workspace),
         Method(
             "syrk",
             "syrk or herk",
@@ -161,13 +161,13 @@ class Gram(SampledExperiment[GramParams]):
             wins=_kernel_wins,
             seconds=_each_seconds,
         ),
-        *plain_methods(_expression, blas_jobs.plain_workspace, batches_above=2),
+        *plain_methods(_expression, blas_common.plain_workspace, batches_above=2),
     )
     expression = staticmethod(_expression)
     code = Code(_plain, c=_c)
 
     def infer(self, p: GramParams, own: Shapes) -> dict[str, Any]:
-        blas_jobs.require_axes("a", own["a"], 2, mend="For a vector, pass a[:, None].")
+        blas_common.require_axes("a", own["a"], 2, mend="For a vector, pass a[:, None].")
         return dict(zip(("rows", "cols"), own["a"][-2:], strict=True))
 
     def job(self, p: GramParams, own: Shapes) -> GramJob:
@@ -178,7 +178,7 @@ class Gram(SampledExperiment[GramParams]):
         return Job(p, {"a": a}, out, flops)
 
     def prepare(self, method: Method[GramParams], job: GramJob, device: Device) -> Call:
-        return super().prepare(method, job, device) if job.flops else blas_jobs.zeros(job, device)
+        return super().prepare(method, job, device) if job.flops else blas_common.zeros(job, device)
 
     def reference(self, job: GramJob, operands: Sequence[Array]) -> Reference:
         p, (a,) = job.params, operands
@@ -186,7 +186,7 @@ class Gram(SampledExperiment[GramParams]):
 
     def part(self, job: GramJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
         p = job.params
-        if (axis := blas_jobs.longest_batch_axis(job.output.shape, 2)) is not None:
+        if (axis := blas_common.longest_batch_axis(job.output.shape, 2)) is not None:
             return [leading_part(operands[0], axis, share)]
         if p.depth >= p.order:
             return [leading_part(operands[0], -2 if p.inner else -1, share)]

@@ -5,20 +5,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from explorer.accuracy.matmul_reference import Product
+from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, module_of
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
 from explorer.devices import Card, Device
-from explorer.experiments.common import blas_jobs, skinny_products
-from explorer.experiments.common.blas_jobs import leading_part
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common import blas_common, skinny_products
+from explorer.experiments.common.blas_common import leading_part
 from explorer.experiments.common.code import Code, Layout, Snippet, cublas
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods, writing
 from explorer.experiments.common.params import Flag, Numbered, Params, Size, StoredDtype, dtype_param, param
-from explorer.experiments.common.products import Product
 
 Axis = Annotated[Literal[0, 1], BeforeValidator(lambda axis: axis + 2 if axis in (-1, -2) else axis), Numbered]
 
@@ -140,7 +140,7 @@ class Sums(SampledExperiment[SumsParams]):
 
     def infer(self, p: SumsParams, own: Shapes) -> dict[str, Any]:
         a = own["a"]
-        blas_jobs.require_axes("a", a, 2, 2, _NOT_A_STACK if len(a) > 2 else "For a vector, pass a[:, None].")
+        blas_common.require_axes("a", a, 2, 2, _NOT_A_STACK if len(a) > 2 else "For a vector, pass a[:, None].")
         if "weights" in own and own["weights"] != (a[p.axis],):
             mend = f" They would fit with axis={1 - p.axis}." if own["weights"] == (a[1 - p.axis],) else ""
             raise ExplorerError(
@@ -157,7 +157,7 @@ class Sums(SampledExperiment[SumsParams]):
         return Job(p, inputs, Spec((shape[1 - p.axis],), precision.storage), per_term * p.m * p.n)
 
     def prepare(self, method: Method[SumsParams], job: SumsJob, device: Device) -> Call:
-        return super().prepare(method, job, device) if job.flops else blas_jobs.zeros(job, device)
+        return super().prepare(method, job, device) if job.flops else blas_common.zeros(job, device)
 
     def reference(self, job: SumsJob, operands: Sequence[Array]) -> Reference:
         a, *weights = operands

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from explorer.backend.worker import Event, Stopped, Update
 from explorer.ui.runner import Handler
 from explorer.ui.session import Session
 from explorer.ui.state import State
+from explorer.worker import Event, Stopped, Update
 
 _PATIENCE_S = 900.0  # these jobs may hold runs that the sliders would never start unasked
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from explorer.backend.worker import Worker
+from explorer.worker import Worker
 
 if TYPE_CHECKING:
     from explorer.core.result import Result
@@ -25,7 +25,7 @@ class Dashboard:
         worker = _started_early.pop() if _started_early else Worker()
         try:
             # Imported only now, so that the worker loads its libraries while this process loads its own.
-            from explorer.backend.mends import several_values
+            from explorer._error_hints import several_values
             from explorer.ui.operands import read_once
             from explorer.ui.page import Page
             from explorer.ui.session import Session

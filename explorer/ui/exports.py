@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from explorer.backend.comparison import Source
-from explorer.backend.request import parse
-from explorer.core import summary, units
+from explorer.analysis import metrics
+from explorer.analysis.comparison import Source
+from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
-from explorer.files import spreadsheet, writing
-from explorer.files.history import to_jsonl
+from explorer.engine.request import parse
+from explorer.io import csv_export, writing
+from explorer.io.history import to_jsonl
 from explorer.ui.journal import Journal
 from explorer.ui.state import State
 from explorer.ui.sweeper import Sweeper
@@ -31,7 +32,7 @@ def _flat(sources: Sequence[Source]) -> list[Result]:
 
 
 def _report(sources: Sequence[Source]) -> bytes:
-    from explorer.ui.report import report  # with the sweep's charts, which the page's start does not need
+    from explorer.report.html_report import report
 
     return report(sources).encode("utf-8", "replace")
 
@@ -39,7 +40,7 @@ def _report(sources: Sequence[Source]) -> bytes:
 # By suffix: the label, and the writer.
 FORMATS: dict[str, tuple[str, Callable[[Sequence[Source]], bytes]]] = {
     "html": ("Report", _report),
-    "csv": ("CSV", lambda sources: spreadsheet.to_csv(_flat(sources))),
+    "csv": ("CSV", lambda sources: csv_export.to_csv(_flat(sources))),
     "jsonl": ("JSONL", lambda sources: to_jsonl(_flat(sources))),
 }
 
@@ -79,7 +80,7 @@ def output_job(state: State) -> tuple[dict[str, Any], str]:
     outcome = state.outcome
     if not (outcome and outcome.result and outcome.done):
         raise ExplorerError("It can be saved when a run has finished.")
-    result, method = outcome.result, summary.leader(outcome.result)
+    result, method = outcome.result, metrics.leader(outcome.result)
     if outcome.saved:
         raise ExplorerError("A saved result holds no output. Run it here first.")
     if method is None or method.status in ("wrong", "failed", "skipped"):

@@ -5,8 +5,8 @@ from typing import Any
 
 import ipywidgets
 
-from explorer.backend.planning import plan_on
 from explorer.core.errors import ExplorerError
+from explorer.engine.planner import plan_on
 from explorer.experiments import catalog
 from explorer.experiments.common.params import Field, parse_size
 from explorer.ui.controls import Control, control_for, sizes_in

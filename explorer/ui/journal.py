@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from explorer.backend.comparison import Source
+from explorer.analysis.comparison import Source
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
-from explorer.files.history import Entry, History, Kind
+from explorer.io.history import Entry, History, Kind
 from explorer.ui.state import State
 
 DWELL_S = 1.5  # a result whose sliders moved on sooner than this was not the one that the user wanted

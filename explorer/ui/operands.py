@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from explorer.backend.operand_files import read_files
-from explorer.backend.request import flatten
+from explorer.engine.operand_files import read_files
+from explorer.engine.request import flatten
 from explorer.experiments import find
-from explorer.files.matrices import AmbiguousVariable, Loaded
-from explorer.files.matrices.source import locate
-from explorer.files.offered import offered
+from explorer.io.matrices import AmbiguousVariable, Loaded
+from explorer.io.matrices.source import locate
+from explorer.server.allowed_files import offered
 from explorer.ui.reader import Reader
 from explorer.ui.session import Session
 from explorer.ui.slots import Choice, Slot, Source

@@ -4,8 +4,8 @@ from functools import partial
 
 import ipywidgets
 
-from explorer.backend.request import CACHES, CHECKS
-from explorer.charts import Palette
+from explorer.engine.request import CACHES, CHECKS
+from explorer.report.charts import Palette
 from explorer.ui.parts import Input, box, html, mark, new, swatch, tag
 from explorer.ui.session import Session
 from explorer.ui.state import State

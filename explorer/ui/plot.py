@@ -8,7 +8,7 @@ from typing import Any
 import anywidget
 import traitlets
 
-from explorer.charts import Figure
+from explorer.report.charts import Figure
 from explorer.ui.parts import static
 
 

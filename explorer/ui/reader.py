@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from threading import RLock
 
-from explorer.backend.worker import Done, Event, Failure, Update, Worker, reading
-from explorer.core.printing import plain
-from explorer.files.matrices import Loaded
+from explorer.io.matrices import Loaded
+from explorer.report.plain_text import plain
 from explorer.ui.runner import Runner
 from explorer.ui.slots import Choice, Slot
+from explorer.worker import Done, Event, Failure, Update, Worker, reading
 
 CANCELLED = "The reading was cancelled."
 _PATIENCE_S = 900.0  # only text reports its progress

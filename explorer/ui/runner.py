@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from explorer.backend.worker import Event, Job, Update, Worker
-from explorer.backend.worker.client import PATIENCE_S
+from explorer.worker import Event, Job, Update, Worker
+from explorer.worker.client import PATIENCE_S
 
 FRAME_S = 1 / 15
 

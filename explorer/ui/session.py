@@ -4,18 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from explorer.backend import advice, questions
-from explorer.backend.planning import schedule
-from explorer.backend.request import parse
-from explorer.backend.worker import Done, Event, Failure, Kept, Stopped, Update, Worker, jobs
-from explorer.backend.worker.client import PATIENCE_S
+from explorer import questions
+from explorer.analysis import advice
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Advice
 from explorer.core.result import Result
+from explorer.engine.planner import schedule
+from explorer.engine.request import parse
 from explorer.experiments import find
+from explorer.ui.partial_result import salvaged
 from explorer.ui.runner import Runner
-from explorer.ui.salvage import salvaged
 from explorer.ui.state import Attempt, Inquiry, Outcome, Settings, State
+from explorer.worker import Done, Event, Failure, Kept, Stopped, Update, Worker, jobs
+from explorer.worker.client import PATIENCE_S
 
 LIVE_LIMIT_S = 5.0  # a run that is expected to take longer waits for Run
 RECENT_RUNS = 24

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from explorer.backend.converting import as_array
 from explorer.core.arrays import Array
-from explorer.files.matrices import Loaded
-from explorer.files.matrices.reading import not_finite
+from explorer.engine.converting import as_array
+from explorer.io.matrices import Loaded
+from explorer.io.matrices.reading import not_finite
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from explorer.backend.pipeline import Snapshot
-from explorer.backend.planning import Plan
-from explorer.backend.questions import Answer, Question, Step
-from explorer.backend.worker import Failure
-from explorer.charts import Palette
-from explorer.core.pictures import ErrorMap, Picture
+from explorer.core.downsample import ErrorMap, Picture
 from explorer.core.records import Advice, DeviceInfo
 from explorer.core.result import Result
 from explorer.devices import Card
+from explorer.engine.pipeline import Snapshot
+from explorer.engine.planner import Plan
 from explorer.experiments import Experiment, find
+from explorer.questions import Answer, Question, Step
+from explorer.report.charts import Palette
+from explorer.worker import Failure
 
 Phase = Literal["starting", "running", "stopping", "cancelled", "idle"]
 

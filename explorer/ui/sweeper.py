@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from explorer.backend import links
-from explorer.backend.sweeps import proposing
-from explorer.backend.sweeps.curves import card_of
-from explorer.backend.sweeps.running import Step
-from explorer.backend.sweeps.series import Series, series_of
-from explorer.backend.worker import Done, Event, Failure, Kept, Update, errands
+from explorer.analysis.grouping import card_of
+from explorer.analysis.series import Series, series_of
 from explorer.core.result import Result
 from explorer.experiments import find
+from explorer.sweeps.runner import Step
+from explorer.ui import permalink
 from explorer.ui.background import Background, Errand
 from explorer.ui.journal import Journal
 from explorer.ui.session import Session
 from explorer.ui.state import Settings
+from explorer.ui.sweep import defaults
 from explorer.ui.transfer import Scratch
+from explorer.worker import Done, Event, Failure, Kept, Update, errands
 
 Phase = Literal["none", "running", "done", "cancelled", "failed", "stored"]
 
@@ -61,7 +61,7 @@ class Sweeper:
         """Sweeps the current settings over these values; the first axis is x."""
         with self._session.runner.lock:
             state = self._session.state
-            held = proposing.held(state.experiment, state.arguments, state.params, list(axes))
+            held = defaults.held(state.experiment, state.arguments, state.params, list(axes))
             self._begin(Settings(state.experiment.name, held, state.device), axes, ())
 
     def repeat(self) -> None:
@@ -69,7 +69,7 @@ class Sweeper:
         with self._session.runner.lock:
             state = self._session.state
             if self.series and self.phase == "stored" and state.card:
-                experiment, held, axes = proposing.repeating(self.series)
+                experiment, held, axes = defaults.repeating(self.series)
                 others = [r for r in self.series.results if card_of(r.device) != card_of(state.card.info)]
                 self._begin(Settings(experiment, held, state.device), axes, others)
 
@@ -144,5 +144,5 @@ class Sweeper:
 
 def view_stored(session: Session, result: Result) -> None:
     """Raises ExplorerError for a result whose settings this version could not run."""
-    links.from_result(result)
+    permalink.from_result(result)
     session.view(result)

@@ -61,7 +61,7 @@ def _hear_interrupts():
 
 def _is_worker(process):
     try:
-        return "explorer.backend.worker" in process.cmdline()
+        return "explorer.worker" in process.cmdline()
     except psutil.Error:
         return False
 

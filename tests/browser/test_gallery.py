@@ -2,7 +2,7 @@
 
 import pytest
 
-from explorer.backend.questions import recording
+from explorer.questions import recording
 
 pytestmark = pytest.mark.browser
 

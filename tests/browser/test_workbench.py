@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.files.history import to_jsonl
+from explorer.io.history import to_jsonl
 from tests.hostile import H100, HOSTILE, poisoned
 
 pytestmark = pytest.mark.browser

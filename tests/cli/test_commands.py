@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.backend.request import OPTIONS
 from explorer.core import host
 from explorer.devices.cpu import CpuBlas
 from explorer.devices.cuda import availability
+from explorer.engine.request import OPTIONS
 from explorer.experiments import catalog
 
 A, B = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)

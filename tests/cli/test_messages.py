@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import explorer
+from explorer.analysis import roofline
 from explorer.cli import terminal
-from explorer.core import printing, roofline
 from explorer.core.records import Limit
 from explorer.experiments import catalog
-from explorer.files import writing
+from explorer.io import writing
+from explorer.report import plain_text
 
 
 def ran(result):
@@ -109,7 +110,7 @@ def test_a_seed_is_shown_only_for_generated_operands(command):
 
 
 def test_several_skipped_methods_share_a_sentence():
-    lines = printing.skips([("a", "it needs this."), ("b", "it needs this."), ("c", "it needs that.")])
+    lines = plain_text.skips([("a", "it needs this."), ("b", "it needs this."), ("c", "it needs that.")])
     assert lines == ["Skipped a, b: each needs this.", "Skipped c: it needs that."]
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import explorer
 from explorer.cli import terminal
-from explorer.files import store
+from explorer.io import store
 
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs POSIX signals, limits or terminals.")
 pytestmark = pytest.mark.usefixtures("command")

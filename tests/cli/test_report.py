@@ -14,14 +14,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import explorer
-from explorer.backend.comparison import Source
-from explorer.backend.sweeps.series import split
-from explorer.charts.sweep import views
+from explorer.analysis.comparison import Source
+from explorer.analysis.series import split
 from explorer.core.records import Time
-from explorer.files import spreadsheet, store
-from explorer.files.history import to_jsonl
-from explorer.files.vetting import vetted
-from explorer.ui import report
+from explorer.io import csv_export, store
+from explorer.io.history import to_jsonl
+from explorer.io.vetting import vetted
+from explorer.report import html_report
+from explorer.report.charts.sweep import views
 from tests.hostile import H100, H100_FILE, HOSTILE, poisoned, require_only_text
 
 
@@ -67,7 +67,7 @@ def test_two_cards_of_one_model_are_compared_and_never_share_a_curve(command):
 
 
 def test_two_files_from_one_card_keep_a_curve_each():
-    page = report.report([Source("before", H100), Source("after", H100)])
+    page = html_report.report([Source("before", H100), Source("after", H100)])
     names = [trace["name"] for trace in figures(page)[0]["data"] if "name" in trace]
     assert names == [f"{H100[0].device.name} ({name})" for name in ("before", "after")]
 
@@ -110,14 +110,14 @@ def test_hostile_text_stays_text_in_the_report_and_the_csv(tmp_path):
     np.savez(tmp_path / "m.npz", **{variable: np.ones((2, 2))})
     own = explorer.run("sums", a=f"{tmp_path / 'm.npz'}:{variable}", device="cpu")
     results = [own, *map(poisoned, H100), poisoned(H100[0].replace(sweep=None))]
-    page = report.report([Source(HOSTILE, results), Source(HOSTILE, results[::-1])])
+    page = html_report.report([Source(HOSTILE, results), Source(HOSTILE, results[::-1])])
     require_only_text(page, scripts=2)
     assert f"m.npz:{variable}" in unescape(body(page))
     assert HOSTILE in unescape(page[: page.index("</title>")])
     drawn = json.dumps(figures(page))
     assert "&lt;img" in drawn
     assert "<img" not in drawn
-    cells = [cell for row in csv.reader(io.StringIO(spreadsheet.to_csv(results).decode("utf-8-sig"))) for cell in row]
+    cells = [cell for row in csv.reader(io.StringIO(csv_export.to_csv(results).decode("utf-8-sig"))) for cell in row]
     assert f"'{HOSTILE}" in cells
     assert not [cell for cell in cells if cell.startswith("=")]
 
@@ -147,7 +147,7 @@ def test_no_edit_of_a_file_breaks_the_report(path, value, alone):
         assert alone or path == ("format",)
         return
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "_document", lambda title, content: content)  # without 5 MB of plotly.js
-        require_only_text(report.report([Source("a", H100[1:2]), Source("b", results)]))
-        require_only_text(report.report([Source("b", results)]))
-    assert spreadsheet.to_csv(results).count(b"\n") > len(results)
+        patch.setattr(html_report, "_document", lambda title, content: content)  # without 5 MB of plotly.js
+        require_only_text(html_report.report([Source("a", H100[1:2]), Source("b", results)]))
+        require_only_text(html_report.report([Source("b", results)]))
+    assert csv_export.to_csv(results).count(b"\n") > len(results)

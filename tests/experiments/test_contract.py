@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.backend import operands
-from explorer.backend.request import parse
+from explorer.accuracy import sampling
 from explorer.core.arrays import module_of, to_host
 from explorer.core.result import Result
 from explorer.devices import open_device
+from explorer.engine import operands
+from explorer.engine.request import parse
 from explorer.experiments import catalog
-from explorer.experiments.common import checking
 from tests.harness import LAYOUTS, assert_all, bits, judge, laid_out, runnable
 
 # Sizes that differ and fill no tile come first; the later ones suit methods for one family of shapes.
@@ -173,8 +173,8 @@ def test_every_kind_of_data_is_seeded(where, experiment):
 @pytest.mark.parametrize(("where", "experiment"), [on(d, e) for d in DEVICES for e in catalog().values()])
 def test_the_check_notices_a_spoiled_output(where, experiment, sampled, monkeypatch):
     if sampled:
-        monkeypatch.setattr(checking, "_WHOLE_COST", 0)
-        monkeypatch.setattr(checking, "_SAMPLE_COST", 0)
+        monkeypatch.setattr(sampling, "_WHOLE_COST", 0)
+        monkeypatch.setattr(sampling, "_SAMPLE_COST", 0)
     own, device = as_arguments(experiment, find_job(where, experiment)[1]), open_device(where)
     request, right = parse(experiment.name, own), explorer.compute(experiment.name, device=where, **own)
     checker = experiment.checker(request.job, operands.place(request, device)[0], device.card(), False)

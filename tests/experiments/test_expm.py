@@ -7,18 +7,18 @@ import pytest
 import scipy.linalg
 
 import explorer
-from explorer.backend.planning import schedule
-from explorer.backend.request import parse
 from explorer.core import progress
 from explorer.core.arrays import to_host
 from explorer.core.errors import Cancelled
 from explorer.devices import open_device
+from explorer.engine.planner import schedule
+from explorer.engine.request import parse
 from explorer.experiments.expm_product import chebyshev
+from explorer.experiments.expm_product.batched_ops import stacks_of
 from explorer.experiments.expm_product.costs import Costs
 from explorer.experiments.expm_product.methods import LOOP
 from explorer.experiments.expm_product.pencil import survey
-from explorer.experiments.expm_product.stacks import stacks_of
-from tests.cards import gpu
+from tests.gpu_specs import gpu
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 METHODS = ["interpolated", "batched", "taylor", "loop"]

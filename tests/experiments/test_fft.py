@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import explorer
+from explorer.accuracy import fft_reference
 from explorer.core.arrays import round_to_half, to_host
 from explorer.devices import open_device
 from explorer.devices.protocol import Transform
-from explorer.experiments.common import spectra
 from tests.harness import LAYOUTS, assert_all, bits, checked, judge, laid_out
 
 KINDS = ("fft", "ifft", "rfft", "irfft")
@@ -138,6 +138,8 @@ def test_a_table_that_is_transformed_both_ways_says_so(shape, axes, said):
 
 
 def test_next_fast_length():
-    fast = [n for n in range(1, 1300) if spectra.is_fast(n)]
+    fast = [n for n in range(1, 1300) if fft_reference.is_fast(n)]
     assert fast[8:13] == [9, 10, 12, 14, 15]
-    assert [spectra.next_fast(n) for n in range(1, 1200)] == [min(m for m in fast if m >= n) for n in range(1, 1200)]
+    assert [fft_reference.next_fast(n) for n in range(1, 1200)] == [
+        min(m for m in fast if m >= n) for n in range(1, 1200)
+    ]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.backend.planning import plan_on
 from explorer.devices import open_device
+from explorer.engine.planner import plan_on
 from explorer.experiments.fft_filter.tiling import tiling
 from tests.harness import LAYOUTS, answers, assert_all, bits, judge, laid_out, statuses
 

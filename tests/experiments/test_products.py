@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.backend.planning import plan_on
 from explorer.core.arrays import to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import open_device
+from explorer.engine.planner import plan_on
 from explorer.experiments import find
-from tests.cards import gpu as large_card
+from tests.gpu_specs import gpu as large_card
 from tests.harness import LAYOUTS, assert_all, checked, laid_out
 
 

@@ -1,14 +1,14 @@
 import pytest
 
-from explorer.backend import questions
-from explorer.backend.questions import fitting
+from explorer import questions
+from explorer.questions import sizing
 
 
 @pytest.fixture(scope="session")
 def answers():
     """Every question, really run on the CPU at its smallest size."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(fitting._PATIENCE_S, "cpu", 0.0)
+        patch.setitem(sizing._PATIENCE_S, "cpu", 0.0)
         return {question.name: questions.ask(None, question.name, "cpu") for question in questions.gallery()}
 
 

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.backend import baseline, questions
-from explorer.backend.questions import everyday
-from explorer.backend.request import parse
-from explorer.backend.worker import Job, Update, Worker
-from explorer.core import summary
+from explorer import questions
+from explorer.analysis import metrics
 from explorer.core.errors import Cancelled
 from explorer.core.records import Time
 from explorer.devices import open_device
+from explorer.engine import baseline
+from explorer.engine.request import parse
+from explorer.questions import memory_bound
+from explorer.worker import Job, Update, Worker
 
 every_name = pytest.mark.parametrize("name", [question.name for question in questions.gallery()])
 
@@ -32,7 +33,7 @@ def test_the_cpu_answers_from_its_own_times(answers, name):
     answer = answers[name]
     methods = [method for result in answer.results for method in result.methods]
     assert {method.status for method in methods} <= {"ok", "skipped"}
-    assert any(summary.duration(method.time) in answer.text for method in methods if method.time)
+    assert any(metrics.duration(method.time) in answer.text for method in methods if method.time)
     assert "measured on the CPU" in answer.notes[-1]
     assert "cuBLAS" not in answer.text
     assert "123 ms" in questions.answer(with_methods(answer.results, taking(lambda *_: 0.123))).text
@@ -85,7 +86,7 @@ def test_the_cpu_does_not_claim_tf32_or_streaming(answers):
 
 
 def test_the_curve_is_a_square_wave():
-    curve = explorer.compute("sums", **everyday.square_wave(1000), device="cpu")
+    curve = explorer.compute("sums", **memory_bound.square_wave(1000), device="cpu")
     np.testing.assert_allclose(curve[[*range(100, 400), *range(600, 900)]], [1] * 300 + [-1] * 300, atol=0.03)
 
 

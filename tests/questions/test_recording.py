@@ -5,10 +5,10 @@ import json
 import pytest
 
 import explorer
-from explorer.backend import questions
-from explorer.backend.questions import recording
-from explorer.backend.request import parse
+from explorer import questions
 from explorer.cli import main
+from explorer.engine.request import parse
+from explorer.questions import recording
 
 
 def test_a_recording_gives_back_every_question(answers, recorded):

@@ -15,10 +15,10 @@ import psutil
 import pytest
 
 import explorer
-from explorer.backend.sweeps import clusters, spreading
 from explorer.cli import main
 from explorer.devices import list_cards
 from explorer.devices.cuda import availability
+from explorer.sweeps import clusters, executors
 
 QUICK = {"device": "cpu", "method": "blas"}
 
@@ -86,13 +86,13 @@ def test_a_pool_that_cancels_its_futures_ends_the_sweep():
     ("own_mb", "free_mb", "count"), [(0, 8000, 128), (8, 8000, 64), (200, 64_000, 16), (200, 4000, 5), (9000, 8000, 1)]
 )
 def test_large_operands_are_not_copied_for_every_point_at_once(own_mb, free_mb, count):
-    assert spreading.in_flight(own_mb << 20, free_mb << 20) == count
+    assert executors.in_flight(own_mb << 20, free_mb << 20) == count
 
 
 @pytest.mark.filterwarnings("error:Sending large graph")
 def test_large_operands_reach_a_cluster_without_dasks_warning(client, monkeypatch):
     a, sizes_seen = np.ones((2000, 1000)), []
-    monkeypatch.setattr(spreading, "in_flight", lambda own_bytes, free_bytes: sizes_seen.append(own_bytes) or 1)
+    monkeypatch.setattr(executors, "in_flight", lambda own_bytes, free_bytes: sizes_seen.append(own_bytes) or 1)
     results = explorer.sweep("scale", a=a, alpha=[2, 3], method="numpy", device="cpu", executor=client)
     assert [(r.params["alpha"], r.best) for r in results] == [(2, "numpy"), (3, "numpy")]
     assert sizes_seen == [a.nbytes]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from explorer import ExplorerError
-from explorer.backend.sweeps.ranges import MOST_POINTS, parse_values
+from explorer.sweeps.ranges import MOST_POINTS, parse_values
 
 
 @pytest.mark.parametrize(

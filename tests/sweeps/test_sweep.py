@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.backend.sweeps import points, running
 from explorer.core.errors import Cancelled
 from explorer.experiments import catalog
-from explorer.files import store
+from explorer.io import store
+from explorer.sweeps import grid, runner
 
 QUICK = {"device": "cpu", "method": "blas"}
 
 
 def places(experiment="gemm", **arguments):
-    return [point.place.point for point in points.expand(experiment, arguments)]
+    return [point.place.point for point in grid.expand(experiment, arguments)]
 
 
 def test_lists_cross_with_the_last_changing_fastest(device):
@@ -85,7 +85,7 @@ def test_values_that_do_not_go_together_are_skipped():
 
 def resumed(out, **arguments):
     steps = []
-    list(running.execute(points.expand("gemm", QUICK | arguments), steps.append, out=out))
+    list(runner.execute(grid.expand("gemm", QUICK | arguments), steps.append, out=out))
     return [step.resumed for step in steps if step.result]
 
 
@@ -136,7 +136,7 @@ def test_progress_rises_and_cancel_keeps_the_finished_points(tmp_path):
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        list(running.execute(points.expand("gemm", QUICK | {"size": [4, 5, 6, 7]}), observe, out=tmp_path / "r.jsonl"))
+        list(runner.execute(grid.expand("gemm", QUICK | {"size": [4, 5, 6, 7]}), observe, out=tmp_path / "r.jsonl"))
     assert [r.params["m"] for r in explorer.load(tmp_path / "r.jsonl")] == [4, 5]
     assert [(step.done, step.total, step.fraction) for step in steps if step.result] == [(1, 4, 0.25), (2, 4, 0.5)]
     assert [step.fraction for step in steps] == sorted(step.fraction for step in steps)

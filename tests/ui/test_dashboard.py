@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 import explorer
-from explorer.backend import pipeline
 from explorer.core import units
 from explorer.core.records import DeviceInfo
+from explorer.engine import pipeline
 from explorer.experiments import catalog
 from explorer.ui import session
 from explorer.ui.controls import ladder

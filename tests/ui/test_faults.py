@@ -8,9 +8,9 @@ import time
 import psutil
 import pytest
 
-from explorer.backend.worker import Job
 from explorer.devices import open_device
 from explorer.ui import session
+from explorer.worker import Job
 
 OWNER = """
 import sys, explorer
@@ -88,7 +88,7 @@ def test_a_method_that_leaves_its_device_unusable(ui, history, device):
 
 def test_a_worker_that_is_lost_after_the_methods_blames_none(ui, history):
     def doom(a, b):
-        sys.modules["explorer.backend.limits"].limit_of = lambda *_: os._exit(7)
+        sys.modules["explorer.engine.peaks"].limit_of = lambda *_: os._exit(7)
         return a @ b
 
     ui.session.change(extra={"mine": doom})

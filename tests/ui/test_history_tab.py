@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.files import history, store
+from explorer.io import history, store
 from explorer.ui import journal as journal_module
 from explorer.ui.panels.history import HistoryPanel
 from explorer.ui.parts import walk

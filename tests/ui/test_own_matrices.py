@@ -10,12 +10,12 @@ import pytest
 import scipy.io
 
 import explorer
-from explorer.backend.request import parse
-from explorer.cli import main, serve
+from explorer.cli import main
 from explorer.core import units
 from explorer.devices import open_device
+from explorer.engine.request import parse
 from explorer.experiments import catalog
-from explorer.files import offered
+from explorer.server import allowed_files, launch
 from explorer.ui import operands, transfer
 from explorer.ui.parts import walk
 from explorer.ui.preview import preview
@@ -90,7 +90,7 @@ def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(
 
 
 def test_a_file_is_read_once_and_not_by_the_pages_process(ui, own, monkeypatch):
-    monkeypatch.setattr("explorer.files.matrices.reading._read", None)
+    monkeypatch.setattr("explorer.io.matrices.reading._read", None)
     give(ui, "a", "a.npy", npy(A))
     give(ui, "b", "b.npy", npy(B))
     for slot in "ab":
@@ -289,7 +289,7 @@ def test_server_files_are_offered_and_closing_leaves_nothing(tmp_path, monkeypat
     np.save(tmp_path / "b.npy", B)
     np.save(tmp_path / "private.npy", B)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    offered.offer([str(tmp_path / "b.npy")])
+    allowed_files.offer([str(tmp_path / "b.npy")])
     ui = explorer.dashboard("gemm", a=tmp_path / "both.mat", b=B, device="cpu")
     try:
         ui.wait()
@@ -315,7 +315,7 @@ def test_the_flag_takes_several_files_and_refuses_others(tmp_path, monkeypatch, 
     monkeypatch.setattr(os, "environ", dict(os.environ))
     served = []
     monkeypatch.setattr(
-        serve, f"serve_{'lab' if command else 'dashboard'}", lambda *_: served.append(offered.offered())
+        launch, f"serve_{'lab' if command else 'dashboard'}", lambda *_: served.append(allowed_files.offered())
     )
     for name in ("a.npy", "b c.csv"):
         (tmp_path / name).touch()

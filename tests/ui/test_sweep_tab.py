@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import explorer
-from explorer.backend.sweeps import points
 from explorer.experiments import catalog
+from explorer.sweeps import grid
 from tests.ui.browserless import tell
 
 
@@ -204,4 +204,4 @@ def test_every_proposal_is_a_sweep_that_can_run(ui, tab, experiment):
             values = tab.form.axes()
             assert 1 <= len(values[name]) <= 16, (name, spacing)
             if name != "length":  # it goes only with irfft, and is refused with that reason
-                assert len(points.expand(experiment, values)) == len(values[name]), (name, spacing)
+                assert len(grid.expand(experiment, values)) == len(values[name]), (name, spacing)

@@ -31,7 +31,9 @@ def test_the_tour_runs_in_a_jupyter_kernel(tmp_path, monkeypatch):
     import nbformat
     from nbclient import NotebookClient
 
-    monkeypatch.setenv("JUPYTER_PATH", str(Path(explorer.__file__).parent / "ui" / "jupyter"))  # this Python's kernel
+    monkeypatch.setenv(
+        "JUPYTER_PATH", str(Path(explorer.__file__).parent / "server" / "jupyter")
+    )  # this Python's kernel
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.read(TOUR, 4)
     nbformat.validate(notebook)

@@ -17,7 +17,7 @@ from explorer.core.arrays import Array, Module, Shape, meeting
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 from explorer.devices.cpu import CpuDevice, WallTimer
-from explorer.devices.cuda import conveyor, loading, nvml, timer
+from explorer.devices.cuda import loading, nvml, staging, timer
 from explorer.devices.cuda.blas import CudaBlas
 from explorer.devices.cuda.fft import CudaFft
 from explorer.devices.protocol import TICKETS, Card, Conveyor, Device, Launcher, Timer
@@ -164,10 +164,10 @@ class CudaDevice:
         return self._local.tickets
 
     def conveyor(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[Conveyor]:
-        return conveyor.conveyor(slot_bytes, blas_bytes)
+        return staging.conveyor(slot_bytes, blas_bytes)
 
     def launches(self, work: Callable[[], object], foreign: bool = False) -> tuple[tuple[Kernel, ...], str]:
-        from explorer.devices.cuda.listing import launches
+        from explorer.devices.cuda.launch_info import launches
 
         return launches(work, self.blas, lambda: (self.blas.handle(), self.tickets()), self.info.processors, foreign)
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic
 
+from explorer.accuracy.sampling import Checker, Reference, SamplingChecker
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
+from explorer.core.downsample import Frame
 from explorer.core.dtypes import promote
 from explorer.core.errors import ExplorerError, ParameterError
-from explorer.core.pictures import Frame
 from explorer.devices import Card, Device
-from explorer.experiments.common.checking import Checker, Reference, SamplingChecker
 from explorer.experiments.common.code import Code
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.method import Call, Function, Job, Method, P

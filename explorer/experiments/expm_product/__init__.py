@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from explorer.accuracy.sampling import Checker
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.devices import Card, Device
-from explorer.experiments.common.checking import Checker
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import Experiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method
+from explorer.experiments.expm_product.batched_ops import real_dtype, stacks_of
 from explorer.experiments.expm_product.checker import ProductChecker
 from explorer.experiments.expm_product.code import CODE
 from explorer.experiments.expm_product.costs import scipy_seconds
@@ -24,7 +25,6 @@ from explorer.experiments.expm_product.methods import BATCHED, BATCHED_TAYLOR, I
 from explorer.experiments.expm_product.params import ExpmJob, ExpmParams
 from explorer.experiments.expm_product.pencil import norm_bounds
 from explorer.experiments.expm_product.reference import ONE_THREAD, scipy_loop
-from explorer.experiments.expm_product.stacks import real_dtype, stacks_of
 
 
 class ExpmProduct(Experiment[ExpmParams]):

@@ -10,9 +10,9 @@ from functools import cache
 import numpy as np
 
 from explorer.core.arrays import Array, round_up, to_host
+from explorer.experiments.expm_product.batched_ops import MOST_TERMS, Stacks, as_rows
 from explorer.experiments.expm_product.exponentials import TAYLOR, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
-from explorer.experiments.expm_product.stacks import MOST_TERMS, Stacks, as_rows
 
 _TRIALS = np.array([-1.0, 1.0, 0.37, -0.61, 1.0, 1.0, -0.05, -1.0])  # a series is worst at its ends
 

@@ -7,22 +7,23 @@ from functools import cached_property
 
 import numpy as np
 
-from explorer.core import accuracy, units
-from explorer.core.accuracy import Tally, Verdict
+from explorer.accuracy import verdict
+from explorer.accuracy.error_map import Canvas
+from explorer.accuracy.verdict import Tally, Verdict
+from explorer.core import units
 from explorer.core.arrays import Array, module_of, to_host
+from explorer.core.downsample import Frame
 from explorer.core.dtypes import widest
-from explorer.core.pictures import Frame
 from explorer.core.records import Status
 from explorer.devices import Card, open_device
-from explorer.experiments.common.canvas import Canvas
 from explorer.experiments.common.method import Function
 from explorer.experiments.expm_product import reference
 from explorer.experiments.expm_product.costs import scipy_seconds
+from explorer.experiments.expm_product.cross_check import witnesses
 from explorer.experiments.expm_product.params import ExpmJob
 from explorer.experiments.expm_product.reference import Traced
 from explorer.experiments.expm_product.tolerance import Limits, Tolerance
 from explorer.experiments.expm_product.truth import FEW_DIGITS, Truth, establish, gap
-from explorer.experiments.expm_product.witness import witnesses
 
 _WHOLE_S, _STRETCHES_S = 1.5, 0.3  # of SciPy's time
 _ALL = slice(None)
@@ -57,7 +58,7 @@ class ProductChecker:
 
     def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
-            return Verdict("ok", "", accuracy.error_record(Tally(), 1.0))
+            return Verdict("ok", "", verdict.error_record(Tally(), 1.0))
         output = to_host(output)
         with np.errstate(all="ignore"):
             if self._is_whole:
@@ -69,7 +70,7 @@ class ProductChecker:
         tally = Tally(error_norm=finding.relative, value_norm=1.0, max_abs=float(whole.error.max()))
         canvas = Canvas(self._frame)
         canvas.paint(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
-        return Verdict(finding.status, finding.reason, accuracy.error_record(tally, coverage, note), canvas.finish())
+        return Verdict(finding.status, finding.reason, verdict.error_record(tally, coverage, note), canvas.finish())
 
     def _cross_check(self, output: Array, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
         """The worst finding on the whole product, the worst of all, the share that SciPy saw, and a note."""

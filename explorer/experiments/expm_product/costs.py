@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from explorer.devices import Card
+from explorer.experiments.expm_product.batched_ops import MOST_IN_RUNS
 from explorer.experiments.expm_product.exponentials import STACKS_HELD
 from explorer.experiments.expm_product.params import ExpmJob
-from explorer.experiments.expm_product.stacks import MOST_IN_RUNS
 
 LAUNCH_S = 2e-5  # of one call from Python, on either device
 _ROOM = 2 << 30  # larger chunks are no quicker

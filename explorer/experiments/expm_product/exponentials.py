@@ -11,8 +11,8 @@ from functools import cache
 import numpy as np
 
 from explorer.core.arrays import Array, round_up, to_host
+from explorer.experiments.expm_product.batched_ops import MOST_INVERTED, Stacks, add_to_diagonals, diagonals
 from explorer.experiments.expm_product.pencil import Pencil
-from explorer.experiments.expm_product.stacks import MOST_INVERTED, Stacks, add_to_diagonals, diagonals
 
 _PLAIN_SQUARINGS = 3  # each doubles the rounding error of I + F, so longer runs keep the I apart
 _LARGEST_REACH = 1.2  # keeps Padé's denominator within 0.83 of I, and Taylor's terms from cancelling

@@ -12,7 +12,7 @@ from explorer.experiments.expm_product.chebyshev import Series
 from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, room
 from explorer.experiments.expm_product.exponentials import STACKS_HELD, TAYLOR, Family, choose, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
-from explorer.experiments.expm_product.tree import Factors
+from explorer.experiments.expm_product.tree_reduce import Factors
 
 _MOST_PIECES = 64
 _MOST_FAILURES = 6  # of the self-test, each of which splits an interval in two

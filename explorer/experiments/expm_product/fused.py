@@ -7,9 +7,9 @@ import numpy as np
 from explorer.core.arrays import Array, ceil_div
 from explorer.devices import Card, Device
 from explorer.experiments.common.method import Call, Method
+from explorer.experiments.expm_product.batched_ops import real_dtype
 from explorer.experiments.expm_product.params import ExpmJob
-from explorer.experiments.expm_product.stacks import real_dtype
-from explorer.experiments.expm_product.tree import paced
+from explorer.experiments.expm_product.tree_reduce import paced
 
 _SOURCE = Path(__file__).with_name("fused.cu")
 _THREADS = 128

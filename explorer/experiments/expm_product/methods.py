@@ -10,13 +10,13 @@ import numpy as np
 from explorer.core.arrays import Array
 from explorer.devices import Card, Device
 from explorer.experiments.common.method import Call, Method
-from explorer.experiments.expm_product import factors, tree
+from explorer.experiments.expm_product import factors, tree_reduce
+from explorer.experiments.expm_product.batched_ops import MOST_INVERTED, stacks_of
 from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, room, scipy_seconds, workspace
 from explorer.experiments.expm_product.exponentials import PADE, STACKS_HELD, TAYLOR, Family, exponentials
 from explorer.experiments.expm_product.params import ExpmJob
 from explorer.experiments.expm_product.pencil import Pencil, survey
 from explorer.experiments.expm_product.reference import scipy_loop
-from explorer.experiments.expm_product.stacks import MOST_INVERTED, stacks_of
 
 Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # the product, and a note on how it was reached
 
@@ -35,8 +35,8 @@ def _prepare(algorithm: Algorithm, job: ExpmJob, device: Device) -> Call:
     return Call(run, note=lambda: notes[0])
 
 
-def _by_tree(pencil: Pencil, source: tree.Factors) -> tuple[Array, str]:
-    return tree.ordered_product(pencil.stacks, source, pencil.v), source.note
+def _by_tree(pencil: Pencil, source: tree_reduce.Factors) -> tuple[Array, str]:
+    return tree_reduce.ordered_product(pencil.stacks, source, pencil.v), source.note
 
 
 def _batched(family: Family, pencil: Pencil, costs: Costs) -> tuple[Array, str]:
@@ -46,13 +46,15 @@ def _batched(family: Family, pencil: Pencil, costs: Costs) -> tuple[Array, str]:
 def _interpolated(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
     if len(pencil.v) > 1 and (pencil.norm_b == 0 or (pencil.is_real and pencil.low == pencil.high)):
         factor = exponentials(pencil, TAYLOR, pencil.v[:1])[0]
-        return tree.power(pencil.stacks, factor, len(pencil.v)), "Every factor is the same: one was raised to a power."
+        return tree_reduce.power(
+            pencil.stacks, factor, len(pencil.v)
+        ), "Every factor is the same: one was raised to a power."
     return _by_tree(pencil, factors.interpolated(pencil, costs))
 
 
 def _one_by_one(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
     stacks, product = pencil.stacks, None
-    for step in tree.paced(stacks.device, len(pencil.v), 1, _loop_step_s(costs)):
+    for step in tree_reduce.paced(stacks.device, len(pencil.v), 1, _loop_step_s(costs)):
         factor = exponentials(pencil, PADE, pencil.v[step])[0]
         product = factor.copy() if product is None else stacks.multiply(product, factor)
     return product, ""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array, to_host
-from explorer.experiments.expm_product.stacks import Stacks
+from explorer.experiments.expm_product.batched_ops import Stacks
 
 _SQUARINGS = 3  # of XᴴX. The bound is then at most n^(1/32) times the 2-norm, and usually within 6% of it.
 

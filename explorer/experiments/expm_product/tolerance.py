@@ -8,10 +8,10 @@ import numpy as np
 from explorer.core.arrays import Array
 from explorer.core.dtypes import widest
 from explorer.devices import open_device
+from explorer.experiments.expm_product.batched_ops import stacks_of
 from explorer.experiments.expm_product.costs import scipy_seconds
 from explorer.experiments.expm_product.params import ExpmJob
 from explorer.experiments.expm_product.pencil import norm_bounds
-from explorer.experiments.expm_product.stacks import stacks_of
 from explorer.experiments.expm_product.truth import DOUBLE, FEW_DIGITS, by_scipy, by_series
 
 _BENIGN_NORM = 2.0  # below it, no matrix is hard

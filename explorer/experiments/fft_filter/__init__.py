@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from explorer.accuracy import fft_reference
+from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
-from explorer.experiments.common import blas_jobs, spectra
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Job, Method, plain_methods
 from explorer.experiments.fft_filter import fused, library
@@ -72,7 +73,7 @@ class FftFilter(SampledExperiment[FilterParams]):
 
     def infer(self, p: FilterParams, own: Shapes) -> dict[str, Any]:
         x = own["x"]
-        blas_jobs.require_axes("x", x, 2, mend="For one signal, pass x[None] and hy=[1].")
+        blas_common.require_axes("x", x, 2, mend="For one signal, pass x[None] and hy=[1].")
         for name, length, what in (("hx", x[-1], "columns"), ("hy", x[-2], "rows")):
             if own[name] != (length,):
                 mend = " hx and hy would fit if they were swapped." * (own["hx"] + own["hy"] == x[-2:])
@@ -92,7 +93,9 @@ class FftFilter(SampledExperiment[FilterParams]):
         rows, cols = p.shape[-2:]
         spec = partial(Spec, dtype=np.dtype("D" if PRECISIONS[p.dtype].is_double else "F"))
         flops = math.prod(p.shape) * (10 * math.log2(rows * cols) + 12)
-        notes = tuple(spectra.awkward_note(n) for n in dict.fromkeys((rows, cols)) if not spectra.is_fast(n))
+        notes = tuple(
+            fft_reference.awkward_note(n) for n in dict.fromkeys((rows, cols)) if not fft_reference.is_fast(n)
+        )
         return Job(p, {"x": spec(p.shape), "hx": spec((cols,)), "hy": spec((rows,))}, spec(p.shape), flops, notes)
 
     def reference(self, job: FilterJob, operands: Sequence[Array]) -> Reference:
@@ -107,9 +110,9 @@ class FftFilter(SampledExperiment[FilterParams]):
     def part(self, job: FilterJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
         """A part of the batch; failing that, fewer rows, which is a smaller job of the same kind."""
         x, hx, hy = operands
-        if (axis := blas_jobs.longest_batch_axis(x.shape, 2)) is not None:
-            return [blas_jobs.leading_part(x, axis, share), hx, hy]
-        rows = min(len(hy), spectra.next_fast(math.ceil(len(hy) * share)))
+        if (axis := blas_common.longest_batch_axis(x.shape, 2)) is not None:
+            return [blas_common.leading_part(x, axis, share), hx, hy]
+        rows = min(len(hy), fft_reference.next_fast(math.ceil(len(hy) * share)))
         return [x[..., :rows, :], hx, hy[:rows]]
 
 

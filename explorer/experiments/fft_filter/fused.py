@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from explorer.accuracy import fft_reference
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, Spec, ceil_div, round_up
 from explorer.devices import Card, Device
 from explorer.devices.protocol import Transform
-from explorer.experiments.common import spectra
 from explorer.experiments.common.method import Call, Function
 from explorer.experiments.fft_filter import library
 from explorer.experiments.fft_filter.params import FilterJob
@@ -38,7 +38,7 @@ def loses(job: FilterJob, card: Card) -> bool:
     """To one 2-D plan: on a small job that needs padding, and on columns that cuFFT would have to do alone."""
     (rows, cols), (along_rows, down_columns) = job.output.shape[-2:], _tilings(job, card)
     if down_columns is None:
-        return along_rows is None or spectra.is_fast(rows)
+        return along_rows is None or fft_reference.is_fast(rows)
     padded = down_columns.length > rows or (along_rows is not None and along_rows.length > cols)
     return padded and job.output.size < _LEAST_TO_CONVOLVE
 

@@ -8,21 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
+from explorer.accuracy import fft_reference
 from explorer.core.arrays import Array, Shape, ceil_div
 from explorer.devices import Device
 from explorer.devices.protocol import Transform
-from explorer.experiments.common import spectra
-from explorer.experiments.common.blas_jobs import op_shape
+from explorer.experiments.common.blas_common import op_shape
 from explorer.experiments.common.method import Call, Function
 from explorer.experiments.fft_filter.params import FilterJob
 
-WEIGH = Path(__file__).with_name("weigh.cu")
+WEIGH = Path(__file__).with_name("multiply.cu")
 _THREADS = 256
 
 
 def workspace(job: FilterJob) -> int:
     """A packed x, its spectrum, and a work area: an awkward length is transformed at about twice its size."""
-    return job.output.nbytes * (3 if all(map(spectra.is_fast, job.output.shape[-2:])) else 10)
+    return job.output.nbytes * (3 if all(map(fft_reference.is_fast, job.output.shape[-2:])) else 10)
 
 
 def strided(job: FilterJob, device: Device) -> Call:
@@ -69,7 +69,7 @@ def _weigh_on_card(job: FilterJob, device: Device, axes: Shape, factor: float) -
     """One pass over the spectrum, for the filters and the normalisation together."""
     out = job.output
     each = 32 // out.dtype.itemsize
-    launch = device.kernel(WEIGH, "weigh", T=out.dtype, EACH=each, ALONG_X=-1 in axes, ALONG_Y=-2 in axes)
+    launch = device.kernel(WEIGH, "multiply", T=out.dtype, EACH=each, ALONG_X=-1 in axes, ALONG_Y=-2 in axes)
     grid = (ceil_div(out.size, each * _THREADS),)
     numbers = (*map(np.int64, (out.size, *out.shape[-2:])), np.float64(factor))
 

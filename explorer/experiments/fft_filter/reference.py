@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from explorer.accuracy.fft_reference import Spectrum
+from explorer.accuracy.sampling import Index, fetch, take
+from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
-from explorer.core.accuracy import Expected, root_mean_square
 from explorer.core.arrays import Array, Module, Shape, module_of
 from explorer.core.dtypes import Precision
-from explorer.experiments.common.checking import Index, fetch, take
-from explorer.experiments.common.spectra import Spectrum
 
 _LEAST_BAND = 1 << 18  # elements
 

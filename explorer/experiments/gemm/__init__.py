@@ -5,25 +5,25 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from explorer.accuracy.matmul_reference import Product
+from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
 from explorer.devices import Device, open_device
-from explorer.experiments.common import blas_jobs
-from explorer.experiments.common.blas_jobs import leading_part, op, op_shape, op_view
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common import blas_common
+from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods
-from explorer.experiments.common.products import Product
-from explorer.experiments.gemm import kernels, library, padded, streaming
+from explorer.experiments.gemm import cublas, kernels, padded, streaming
 from explorer.experiments.gemm.code import CODE
 from explorer.experiments.gemm.params import GemmJob, GemmParams
 
 
 def _expression(xp: Module, job: GemmJob) -> Function:
     p = job.params
-    return blas_jobs.combine(job, lambda a, b: op(a, p.trans_a) @ op(b, p.trans_b))
+    return blas_common.combine(job, lambda a, b: op(a, p.trans_a) @ op(b, p.trans_b))
 
 
 class Gemm(SampledExperiment[GemmParams]):
@@ -32,11 +32,11 @@ class Gemm(SampledExperiment[GemmParams]):
     product_sizes = ("m", "n", "k")
     params = GemmParams
     methods = (
-        library.CUBLAS,
-        library.BLAS,
-        *plain_methods(_expression, blas_jobs.plain_workspace, batches_above=2),
-        library.POINTER_ARRAY,
-        library.LOOP,
+        cublas.CUBLAS,
+        cublas.BLAS,
+        *plain_methods(_expression, blas_common.plain_workspace, batches_above=2),
+        cublas.POINTER_ARRAY,
+        cublas.LOOP,
         kernels.SMALL,
         padded.PADDED,
         kernels.TILED,
@@ -48,17 +48,17 @@ class Gemm(SampledExperiment[GemmParams]):
 
     def infer(self, p: GemmParams, own: Shapes) -> dict[str, Any]:
         for name in "ab":
-            blas_jobs.require_axes(name, own[name], 2, mend="For a matrix times a vector, use gemv.")
+            blas_common.require_axes(name, own[name], 2, mend="For a matrix times a vector, use gemv.")
         (m, k), (inner, n) = op_shape(own["a"], p.trans_a)[-2:], op_shape(own["b"], p.trans_b)[-2:]
         if k != inner:
             raise _mismatch(p, own["a"], own["b"])
         batch = _batch(own)
-        blas_jobs.check_addend("c", own.get("c"), (*batch, m, n), p, p.beta)
+        blas_common.check_addend("c", own.get("c"), (*batch, m, n), p, p.beta)
         return {"m": m, "n": n, "k": k, "batch": math.prod(batch)}
 
     def job(self, p: GemmParams, own: Shapes) -> GemmJob:
-        blas_jobs.check_scalars(p, alpha=p.alpha, beta=p.beta)
-        batch = _batch(own) if own else blas_jobs.batch_axes(p.batch)
+        blas_common.check_scalars(p, alpha=p.alpha, beta=p.beta)
+        batch = _batch(own) if own else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m, p.n), PRECISIONS[p.dtype]
         shapes = own or {
             "a": op_shape((*batch, p.m, p.k), p.trans_a),
@@ -67,14 +67,14 @@ class Gemm(SampledExperiment[GemmParams]):
         }
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         flops = precision.flops_per_term * math.prod(output) * p.k if p.alpha else 0
-        return Job(p, inputs, Spec(output, precision.storage), flops, blas_jobs.scalar_notes(p, "c", shapes))
+        return Job(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "c", shapes))
 
     def prepare(self, method: Method[GemmParams], job: GemmJob, device: Device) -> Call:
         device_of_operands = open_device("cpu") if method.on_host else device
         if job.output.size == 0:
-            return blas_jobs.zeros(job, device_of_operands)
+            return blas_common.zeros(job, device_of_operands)
         if not job.flops:
-            return blas_jobs.without_product(job, device_of_operands)
+            return blas_common.without_product(job, device_of_operands)
         return super().prepare(method, job, device)
 
     def reference(self, job: GemmJob, operands: Sequence[Array]) -> Reference:
@@ -84,7 +84,7 @@ class Gemm(SampledExperiment[GemmParams]):
         return Product(job.precision, factors, conjugated, p.alpha, p.beta, *c)
 
     def part(self, job: GemmJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        axis = blas_jobs.longest_batch_axis(job.output.shape, 2)
+        axis = blas_common.longest_batch_axis(job.output.shape, 2)
         if axis is not None:
             return [leading_part(x, axis, share) for x in operands]
         a, b, *c = operands
@@ -93,7 +93,7 @@ class Gemm(SampledExperiment[GemmParams]):
 
 
 def _batch(own: Shapes) -> Shape:
-    return blas_jobs.common_batch({name: shape[:-2] for name, shape in own.items()})
+    return blas_common.common_batch({name: shape[:-2] for name, shape in own.items()})
 
 
 def _mismatch(p: GemmParams, a: Shape, b: Shape) -> ExplorerError:

@@ -10,11 +10,11 @@ from explorer.core.arrays import Array, Shape, ceil_div, module_of
 from explorer.devices import Card, Device
 from explorer.devices.protocol import struct
 from explorer.experiments.common import small_products
-from explorer.experiments.common.blas_jobs import accumulating, op_view
+from explorer.experiments.common.blas_common import accumulating, op_view
 from explorer.experiments.common.method import Call, Method
 from explorer.experiments.gemm.params import GemmJob, GemmParams
 
-_BY_HAND = Path(__file__).parent / "by_hand.cu"
+_BY_HAND = Path(__file__).parent / "naive_tiled.cu"
 
 
 def _small(job: GemmJob, device: Device) -> Call:

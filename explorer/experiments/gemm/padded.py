@@ -12,11 +12,11 @@ import numpy as np
 from explorer.core.arrays import Array, Shape, View, ceil_div, round_up
 from explorer.devices import Card, Device
 from explorer.devices.protocol import Gpu, as_gpu, struct
-from explorer.experiments.common.blas_jobs import accumulating, op_shape
+from explorer.experiments.common.blas_common import accumulating, op_shape
 from explorer.experiments.common.method import Call, Method
 from explorer.experiments.gemm.params import GemmJob
 
-_SOURCE = Path(__file__).parent / "repack.cu"
+_SOURCE = Path(__file__).parent / "pad.cu"
 _THREADS = 256
 _ALIGNMENT = 256  # of each copy in the scratch memory, as cuBLAS likes it
 _NO_COPY = (0,) * 8
@@ -62,7 +62,7 @@ def _repack(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) ->
     """One launch for both copies, or the one that there is. It takes each one's source and target memory."""
     copies = [copy for copy in (first, second) if copy]
     grid = ceil_div(max(copy[-1] for copy in copies) * dtype.itemsize, 16 * _THREADS), len(copies)
-    kernel, both = gpu.kernel(_SOURCE, "repack", T=dtype), struct(*(first or _NO_COPY), *(second or _NO_COPY))
+    kernel, both = gpu.kernel(_SOURCE, "pad", T=dtype), struct(*(first or _NO_COPY), *(second or _NO_COPY))
     return lambda *memory: kernel(grid, (_THREADS,), (*memory, both))
 
 

@@ -11,7 +11,7 @@ from explorer.core import progress
 from explorer.core.arrays import Array, ceil_div, round_up
 from explorer.devices import Card, Device
 from explorer.devices.protocol import Conveyor, as_gpu
-from explorer.experiments.common.blas_jobs import op_view
+from explorer.experiments.common.blas_common import op_view
 from explorer.experiments.common.method import Call, Method
 from explorer.experiments.gemm.params import GemmJob
 

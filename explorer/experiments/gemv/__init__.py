@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from explorer.accuracy.matmul_reference import Product
+from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
+from explorer.core.downsample import Frame
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
-from explorer.core.pictures import Frame
 from explorer.devices import Card, Device
-from explorer.experiments.common import blas_jobs, skinny_products
-from explorer.experiments.common.blas_jobs import leading_part, op, op_shape, op_view
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common import blas_common, skinny_products
+from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method, library_methods, plain_methods
-from explorer.experiments.common.products import Product
 from explorer.experiments.gemv.code import CODE
 from explorer.experiments.gemv.params import GemvJob, GemvParams
 
@@ -24,14 +24,14 @@ from explorer.experiments.gemv.params import GemvJob, GemvParams
 def _expression(xp: Module, job: GemvJob) -> Function:
     trans = job.params.trans
     if len(job.inputs["x"].shape) == 1:
-        return blas_jobs.combine(job, lambda a, x: op(a, trans) @ x)
-    return blas_jobs.combine(job, lambda a, x: (op(a, trans) @ x[..., None])[..., 0])
+        return blas_common.combine(job, lambda a, x: op(a, trans) @ x)
+    return blas_common.combine(job, lambda a, x: (op(a, trans) @ x[..., None])[..., 0])
 
 
 def _library(job: GemvJob, device: Device) -> Call:
     p, gemv = job.params, device.blas.gemv
     settings = (p.alpha, p.beta, p.conjugate)
-    call = blas_jobs.accumulating(job, device, lambda a, x, out: gemv(op_view(a, p.trans), x, out, *settings))
+    call = blas_common.accumulating(job, device, lambda a, x, out: gemv(op_view(a, p.trans), x, out, *settings))
     note = "gemv is limited by memory and has no TF32 form, so it computed in float32."
     return replace(call, note=note) if p.dtype == "tf32" else call
 
@@ -45,7 +45,7 @@ def _skinny(job: GemvJob, device: Device) -> Call:
             a, x = a[(0,) * (a.ndim - 2)], x[(0,) * (x.ndim - 1)]
         add(x, a.T if p.trans == "N" else a, out)
 
-    return blas_jobs.accumulating(job, device, multiply)
+    return blas_common.accumulating(job, device, multiply)
 
 
 def _skinny_wins(job: GemvJob, card: Card) -> bool:
@@ -73,7 +73,7 @@ class Gemv(SampledExperiment[GemvParams]):
     params = GemvParams
     methods = (
         *library_methods(_library, "One gemv call; batches and 16-bit data go through gemm with one column."),
-        *plain_methods(_expression, blas_jobs.plain_workspace, batches_above=1),
+        *plain_methods(_expression, blas_common.plain_workspace, batches_above=1),
         _SKINNY,
     )
     expression = staticmethod(_expression)
@@ -81,8 +81,8 @@ class Gemv(SampledExperiment[GemvParams]):
 
     def infer(self, p: GemvParams, own: Shapes) -> dict[str, Any]:
         a, x = own["a"], own["x"]
-        blas_jobs.require_axes("a", a, 2)
-        blas_jobs.require_axes("x", x, 1)
+        blas_common.require_axes("a", a, 2)
+        blas_common.require_axes("x", x, 1)
         m, n = op_shape(a, p.trans)[-2:]
         if x[-1] != n:
             mend = f" They would fit with trans={'T' if p.trans == 'N' else 'N'!r}." if x[-1] == m else ""
@@ -91,12 +91,12 @@ class Gemv(SampledExperiment[GemvParams]):
                 f"a is {units.shape(a)} and x is {units.shape(x)}: op(a) has {n} columns, "
                 f"but x has {x[-1]} entries along its last axis.{mend}"
             )
-        blas_jobs.check_addend("y", own.get("y"), (*_batch(own), m), p, p.beta)
+        blas_common.check_addend("y", own.get("y"), (*_batch(own), m), p, p.beta)
         return {"m": m, "n": n, "batch": math.prod(_batch(own))}
 
     def job(self, p: GemvParams, own: Shapes) -> GemvJob:
-        blas_jobs.check_scalars(p, alpha=p.alpha, beta=p.beta)
-        batch = _batch(own) if own else blas_jobs.batch_axes(p.batch)
+        blas_common.check_scalars(p, alpha=p.alpha, beta=p.beta)
+        batch = _batch(own) if own else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m), PRECISIONS[p.dtype]
         shapes = own or {
             "a": op_shape((*output, p.n), p.trans),
@@ -105,11 +105,11 @@ class Gemv(SampledExperiment[GemvParams]):
         }
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         flops = precision.flops_per_term * math.prod(output) * p.n if p.alpha else 0
-        return Job(p, inputs, Spec(output, precision.storage), flops, blas_jobs.scalar_notes(p, "y", shapes))
+        return Job(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "y", shapes))
 
     def prepare(self, method: Method[GemvParams], job: GemvJob, device: Device) -> Call:
         if job.output.size and not job.flops:
-            return blas_jobs.without_product(job, device)
+            return blas_common.without_product(job, device)
         return super().prepare(method, job, device)
 
     def reference(self, job: GemvJob, operands: Sequence[Array]) -> Reference:
@@ -119,7 +119,7 @@ class Gemv(SampledExperiment[GemvParams]):
 
     def part(self, job: GemvJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, x, *y = operands
-        axis = blas_jobs.longest_batch_axis(job.output.shape, 1)
+        axis = blas_common.longest_batch_axis(job.output.shape, 1)
         if axis is not None:
             return [leading_part(a, axis - 1, share), *(leading_part(v, axis, share) for v in (x, *y))]
         rows = -2 if job.params.trans == "N" else -1
@@ -131,7 +131,7 @@ class Gemv(SampledExperiment[GemvParams]):
 
 def _batch(own: Shapes) -> Shape:
     # A y with more axes than the product is refused by check_addend, so a column cannot pass for a batch.
-    return blas_jobs.common_batch({"a": own["a"][:-2], "x": own["x"][:-1]})
+    return blas_common.common_batch({"a": own["a"][:-2], "x": own["x"][:-1]})
 
 
 EXPERIMENT = Gemv()

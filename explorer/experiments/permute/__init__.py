@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from explorer.accuracy.sampling import Index, Reference, fetch, take
+from explorer.accuracy.verdict import Expected
 from explorer.core import units
-from explorer.core.accuracy import Expected
 from explorer.core.arrays import Array, Module, Shape, Spec, module_of, to_host
 from explorer.core.dtypes import PRECISIONS, widest
 from explorer.core.errors import ParameterError
 from explorer.devices import Device
-from explorer.experiments.common import blas_jobs
-from explorer.experiments.common.checking import Index, Reference, fetch, take
+from explorer.experiments.common import blas_common
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Job, Method, plain_methods
@@ -82,7 +82,7 @@ class Permute(SampledExperiment[PermuteParams]):
 
     def infer(self, p: PermuteParams, own: Shapes) -> dict[str, Any]:
         a, given = own["a"], own["order"]
-        blas_jobs.require_axes("a", a, 2, mend="For one row, pass a[None].")
+        blas_common.require_axes("a", a, 2, mend="For one row, pass a[None].")
         if len(given) not in (1, 2) or (len(given) == 2 and 1 not in given):
             raise ParameterError(f"order must be a vector of column numbers, but its shape is {given}.", "order")
         if (length := math.prod(given)) != a[-1]:
@@ -109,8 +109,8 @@ class Permute(SampledExperiment[PermuteParams]):
         return _Permuted(operands[0], to_host(operands[1]))
 
     def part(self, job: PermuteJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        axis = blas_jobs.longest_batch_axis(job.output.shape, 1) or -2
-        return [blas_jobs.leading_part(operands[0], axis, share), operands[1]]
+        axis = blas_common.longest_batch_axis(job.output.shape, 1) or -2
+        return [blas_common.leading_part(operands[0], axis, share), operands[1]]
 
 
 EXPERIMENT = Permute()

@@ -7,7 +7,7 @@
 //   and picks its values out of a's row as that passes through shared memory, a window at a time.
 // gather: each thread fetches 16 bytes of the output straight from a. For longer rows still, or very few, and
 //   with BY_COLUMNS for a column-major a and out, where whole columns move.
-// mend: each thread looks at one row of a product with a permutation matrix, and redoes it if it is spoilt.
+// redo_rows: each thread looks at one row of a product with a permutation matrix, and redoes it if it is spoilt.
 //
 // compile: BYTES=4 INDEX=int EVEN=1 HELD=40 BY_COLUMNS=0 T=float
 // compile: BYTES=2 INDEX=int EVEN=0 BY_COLUMNS=1 T=bfloat16
@@ -183,7 +183,7 @@ template <class R> bool is_finite(R x) { return isfinite(x); }
 template <class R> bool is_finite(Complex<R> x) { return isfinite(x.re) && isfinite(x.im); }
 
 // A value that is not finite spoils its whole row of the product, so the row's first element tells.
-extern "C" __global__ void mend(const T* a, const INDEX* order, T* out, int64 m, int64 n, int64 down, int64 across) {
+extern "C" __global__ void redo_rows(const T* a, const INDEX* order, T* out, int64 m, int64 n, int64 down, int64 across) {
     const int64 row = thread_number();
     if (row >= m || is_finite(widen(out[row * n]))) return;
     for (int64 col = 0; col < n; ++col) out[row * n + col] = a[row * down + order[col] * across];

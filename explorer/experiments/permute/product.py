@@ -44,7 +44,7 @@ def _mend_on_host(a: Array, order: Array, out: Array) -> Array:
 def _mend_on_card(job: PermuteJob, device: Device) -> Function:
     """A kernel, because finding the rows with CuPy would wait for the card."""
     dtype = job.output.dtype
-    launch = device.kernel(kernel.SOURCE, "mend", BYTES=dtype.itemsize, INDEX=kernel.index_type(job), T=dtype)
+    launch = device.kernel(kernel.SOURCE, "redo_rows", BYTES=dtype.itemsize, INDEX=kernel.index_type(job), T=dtype)
 
     def mend(a: Array, order: Array, out: Array) -> Array:
         numbers = (*a.shape, *(stride // a.itemsize for stride in a.strides))

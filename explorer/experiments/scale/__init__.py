@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from explorer.accuracy.matmul_reference import Product
+from explorer.accuracy.sampling import Reference
 from explorer.core.arrays import Array, Module, Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import Device
-from explorer.experiments.common import blas_jobs
-from explorer.experiments.common.checking import Reference
+from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Call, Function, Job, Method, library_methods, plain_methods
-from explorer.experiments.common.products import Product
 from explorer.experiments.scale import kernel
 from explorer.experiments.scale.code import CODE
 from explorer.experiments.scale.params import ScaleJob, ScaleParams
@@ -69,12 +69,12 @@ class Scale(SampledExperiment[ScaleParams]):
     code = CODE
 
     def infer(self, p: ScaleParams, own: Shapes) -> dict[str, Any]:
-        blas_jobs.require_axes("a", own["a"], 1)
+        blas_common.require_axes("a", own["a"], 1)
         m, n = (1, *own["a"])[-2:]
         return {"m": m, "n": n}
 
     def job(self, p: ScaleParams, own: Shapes) -> ScaleJob:
-        blas_jobs.check_scalars(p, alpha=p.alpha)
+        blas_common.check_scalars(p, alpha=p.alpha)
         a = Spec(own.get("a", (p.m, p.n)), PRECISIONS[p.dtype].storage)
         flops = 6 if isinstance(p.alpha, complex) else 2 if a.dtype.kind == "c" else 1
         notes = ("α is 0, so A is not read: as in BLAS, the result is 0 even where A holds NaN.",) * (p.alpha == 0)
@@ -90,8 +90,8 @@ class Scale(SampledExperiment[ScaleParams]):
 
     def part(self, job: ScaleJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
         shape = job.output.shape
-        axis = -len(shape) if shape[0] * share >= 1 else blas_jobs.longest_batch_axis(shape, 0) or -1
-        return [blas_jobs.leading_part(operands[0], axis, share)]
+        axis = -len(shape) if shape[0] * share >= 1 else blas_common.longest_batch_axis(shape, 0) or -1
+        return [blas_common.leading_part(operands[0], axis, share)]
 
 
 EXPERIMENT = Scale()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from explorer.backend import advice
+from explorer.analysis import advice
 from explorer.core.records import Advice
 from explorer.ui.board import Board, button
 from explorer.ui.parts import Markup, mark, tag

@@ -3,11 +3,12 @@
 import ipywidgets
 import numpy as np
 
-from explorer import charts
-from explorer.charts import Figure
-from explorer.core import summary, units
-from explorer.core.pictures import Frame
+from explorer.analysis import metrics
+from explorer.core import units
+from explorer.core.downsample import Frame
 from explorer.core.result import Result
+from explorer.report import charts
+from explorer.report.charts import Figure
 from explorer.ui.panels.base import ResultPanel
 from explorer.ui.parts import Input, box, html, join, mark, new
 from explorer.ui.plot import Plot
@@ -139,7 +140,7 @@ class BreakdownPanel(ChartPanel):
         timed = {method.name: method for method in result.methods if method.time}
         if not timed:
             return None, ""
-        leader = summary.leader(result)
+        leader = metrics.leader(result)
         first = leader.name if leader and leader.name in timed else next(iter(timed))
         name = self.offer([(method.title or method.name, name) for name, method in timed.items()], first)
         caption = "the first call includes set-up, compilation and plans"

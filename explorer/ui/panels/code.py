@@ -2,8 +2,8 @@
 
 from functools import lru_cache, partial
 
-from explorer.backend.snippets import Snippet, snippets
-from explorer.core import summary
+from explorer.analysis import metrics
+from explorer.codegen import Snippet, snippets
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.ui.board import Board, button, pill
@@ -27,7 +27,7 @@ class CodePanel(ResultPanel):
         if not (outcome.settled or outcome.done):
             return False
         ran = {m.name: m.title or m.name for m in result.methods if m.status != "skipped"}
-        leader = summary.leader(result)
+        leader = metrics.leader(result)
         method = self._chosen["method"] if self._chosen.get("method") in ran else leader.name if leader else None
         try:
             files = {snippet.title: snippet for snippet in snippets(result, method)}

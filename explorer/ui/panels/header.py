@@ -2,8 +2,9 @@
 
 import ipywidgets
 
-from explorer.core import printing, units
+from explorer.core import units
 from explorer.core.records import DeviceInfo
+from explorer.report import plain_text
 from explorer.ui.parts import Input, Markup, Widget, box, html, join, mark, new, tag
 from explorer.ui.session import Session
 from explorer.ui.state import State
@@ -53,7 +54,7 @@ def _provenance(state: State) -> Markup:
         return Markup()
     saved = f"Measured on {result.created[:10]} on {result.device.name}."
     flag = tag("b", "", "Recording" if result.recording else "Saved run")
-    return tag("span", "gx-provenance", flag, printing.provenance(result) or saved)
+    return tag("span", "gx-provenance", flag, plain_text.provenance(result) or saved)
 
 
 def device_choices(cards: tuple[DeviceInfo, ...]) -> list[tuple[str, str]]:

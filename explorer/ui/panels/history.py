@@ -4,15 +4,15 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
-from explorer.backend.comparison import Source
-from explorer.backend.sweeps.series import split
-from explorer.core import summary
+from explorer.analysis import metrics
+from explorer.analysis.comparison import Source
+from explorer.analysis.series import split
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
-from explorer.files import store
-from explorer.files.history import Entry
-from explorer.files.vetting import vetted
-from explorer.ui import ledgers
+from explorer.io import store
+from explorer.io.history import Entry
+from explorer.io.vetting import vetted
+from explorer.report import html_tables
 from explorer.ui.board import Board, button, pill
 from explorer.ui.journal import Journal
 from explorer.ui.parts import Markup, badge, box, html, join, tag
@@ -86,20 +86,20 @@ class HistoryPanel:
             for e, s in sorted(sources.items(), key=lambda item: item[0])
         ]
         picker = tag("div", "gx-baselines", tag("span", "gx-eyebrow", "Baseline"), *choices)
-        return join([picker, ledgers.comparisons(list(sources.values()))])
+        return join([picker, html_tables.comparisons(list(sources.values()))])
 
     def _listing(self) -> Markup:
         entries = self._journal.history.entries()
         pinned = [entry for entry in entries if entry.pinned]
         others = [entry for entry in entries if entry not in pinned]
         rows = [row for entry in (*pinned, *others[: self._rows]) for row in self._entry(entry, entry in pinned)]
-        parts = [ledgers.banner("warn", words) for words in (self._journal.problem, self._remark) if words]
+        parts = [html_tables.banner("warn", words) for words in (self._journal.problem, self._remark) if words]
         if self._removed:
             undo = button("gx-link", self._offer("undo", self._undo), "Undo")
             parts.append(tag("p", "gx-small", f"Removed {self._removed[1].title}. ", undo))
         if not rows:
             return join([*parts, tag("p", "gx-sweep-vacant", "Each run and sweep is kept here when it has finished.")])
-        parts.append(ledgers.table("gx-entries", _COLUMNS, rows))
+        parts.append(html_tables.table("gx-entries", _COLUMNS, rows))
         if (left := len(others) - self._rows) > 0:
             more = self._offer("more", partial(setattr, self, "_rows", self._rows + 3 * PAGE))
             parts.append(button("gx-link", more, f"Show more ({left:,} older)"))
@@ -160,11 +160,11 @@ class HistoryPanel:
 
 
 def _leader(result: Result) -> tuple[str, str]:
-    method = summary.leader(result)
+    method = metrics.leader(result)
     if method is None or method.time is None:
         return badge((method or result.methods[0]).status), ""
     flag = "" if method.status == "ok" else badge(method.status)
-    return join([flag, method.title or method.name]), summary.duration(method.time)
+    return join([flag, method.title or method.name]), metrics.duration(method.time)
 
 
 def _when(moment: datetime) -> str:

@@ -3,9 +3,10 @@
 import math
 from functools import partial
 
-from explorer.core import kernels, summary
+from explorer.analysis import metrics
 from explorer.core.records import Kernel, MethodResult
 from explorer.core.result import Result
+from explorer.report import launch_table
 from explorer.ui.board import Board, button
 from explorer.ui.panels.base import ResultPanel
 from explorer.ui.panels.questions import Gallery
@@ -38,7 +39,7 @@ class KernelsPanel(ResultPanel):
             return True
         listed = [m for m in result.methods if m.kernels or m.kernels_note or (outcome.done and m.time)]
         if listed:
-            head = tag("thead", "", tag("tr", "", *(tag("th", "", _capital(name)) for name in kernels.COLUMNS)))
+            head = tag("thead", "", tag("tr", "", *(tag("th", "", _capital(name)) for name in launch_table.COLUMNS)))
             bodies = [_method(result, m, outcome.palette[m.name], m.name in self._unfolded) for m in listed]
             folds = {f"fold:{method.name}": partial(self._fold, method.name) for method in listed}
             about = tag("p", "gx-about", _ABOUT.format(result.device.processors))
@@ -58,8 +59,8 @@ def _capital(words: str) -> str:
 
 
 def _method(result: Result, method: MethodResult, colour: str, unfolded: bool) -> Markup:
-    span = str(len(kernels.COLUMNS))
-    time = tag("span", "gx-muted", summary.duration(method.time) if method.time else "")
+    span = str(len(launch_table.COLUMNS))
+    time = tag("span", "gx-muted", metrics.duration(method.time) if method.time else "")
     title = tag("tr", "gx-owner", tag("th", "", swatch(colour), method.title or method.name, time, colspan=span))
     rows = [_row(result, kernel, colour) for kernel in method.kernels[: None if unfolded else _MOST_ROWS]]
     words = "Show fewer" if unfolded else f"Show all {len(method.kernels)}"
@@ -69,18 +70,18 @@ def _method(result: Result, method: MethodResult, colour: str, unfolded: bool) -
 
 
 def _row(result: Result, kernel: Kernel, colour: str) -> Markup:
-    name, *figures, waves = kernels.row(kernel)
-    filling = kernels.filling(kernel, result.device.processors)
+    name, *figures, waves = launch_table.row(kernel)
+    filling = launch_table.filling(kernel, result.device.processors)
     figures.append(tag("span", "", waves, _waves(kernel, colour), title=filling) if waves else "")
-    cells = map(cell, kernels.COLUMNS[1:], figures)
+    cells = map(cell, launch_table.COLUMNS[1:], figures)
     return tag("tr", "", tag("td", "", tag("code", "", name, title=name)), *cells)
 
 
 def _remark(result: Result, method: MethodResult) -> str:
     if not method.kernels:
-        return kernels.describe(result, method)
+        return launch_table.describe(result, method)
     grids = [kernel for kernel in method.kernels if kernel.grid]
-    filling = kernels.filling(grids[0], result.device.processors) if len(grids) == 1 else ""
+    filling = launch_table.filling(grids[0], result.device.processors) if len(grids) == 1 else ""
     return f"{filling} {method.kernels_note}".strip()
 
 

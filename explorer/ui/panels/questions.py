@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 
-from explorer.backend import questions
-from explorer.backend.questions import Question, recording
-from explorer.core import summary
+from explorer import questions
+from explorer.analysis import metrics
+from explorer.questions import Question, recording
 from explorer.ui.board import Board, button, pill
 from explorer.ui.parts import Markup, join, mark, tag
 from explorer.ui.session import Session
@@ -132,9 +132,9 @@ def _notes(inquiry: Inquiry) -> list[Markup]:
 
 def _leg(leg: Leg, position: int, inquiry: Inquiry) -> Markup:
     outcome = leg.outcome
-    leader = summary.leader(outcome.result) if outcome.result and outcome.done else None
+    leader = metrics.leader(outcome.result) if outcome.result and outcome.done else None
     time = "not run" if outcome.done else "…"
     if leader and leader.time:
-        time = f"{leader.title or leader.name}, {summary.duration(leader.time)}"
+        time = f"{leader.title or leader.name}, {metrics.duration(leader.time)}"
     label = join([leg.label, tag("small", "", time)])
     return pill(f"run:{position}", position == inquiry.shown, label, disabled="" if outcome.telling else "disabled")

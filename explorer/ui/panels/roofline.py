@@ -1,8 +1,8 @@
 """The run against the device's measured ceilings."""
 
-from explorer import charts
-from explorer.charts import Figure
 from explorer.core.result import Result
+from explorer.report import charts
+from explorer.report.charts import Figure
 from explorer.ui.panels.base import ResultPanel
 from explorer.ui.panels.charts import ChartPanel
 from explorer.ui.parts import box, html, tag

@@ -7,11 +7,9 @@ from pathlib import Path
 import anywidget
 import traitlets
 
-from explorer.backend import links
-from explorer.backend.worker import Done, Event, Failure, Update, errands
 from explorer.core.errors import ExplorerError
-from explorer.files import writing
-from explorer.ui import exports
+from explorer.io import writing
+from explorer.ui import exports, permalink
 from explorer.ui.background import Background, Errand
 from explorer.ui.board import button
 from explorer.ui.journal import Journal
@@ -19,6 +17,7 @@ from explorer.ui.parts import Markup, box, join, static, tag
 from explorer.ui.session import Session
 from explorer.ui.sweeper import Sweeper
 from explorer.ui.transfer import Download, Scratch
+from explorer.worker import Done, Event, Failure, Update, errands
 
 
 class Menus(anywidget.AnyWidget):  # type: ignore[misc]
@@ -74,12 +73,12 @@ class SharePanel:
         remarks = ["It holds these settings, and no token.", own * bool(state.operands or state.arguments.get("extra"))]
         if state.failure and state.plan is None:
             remarks.append("The current settings cannot run, so these are the last that could.")
-        self.menus.query = links.to_query(state.experiment, state.params, state.arguments)
+        self.menus.query = permalink.to_query(state.experiment, state.params, state.arguments)
         self.menus.about = " ".join(filter(None, remarks))
 
     def _open(self, link: str) -> None:
         try:
-            settings = links.from_link(link)
+            settings = permalink.from_link(link)
         except ExplorerError as error:
             raise ExplorerError(f"The link was not opened. {error}") from None
         if settings is None:

@@ -7,9 +7,9 @@ from typing import Any
 import ipywidgets
 
 from explorer.core import units
-from explorer.core.printing import plain
-from explorer.files.matrices import ReadOptions
-from explorer.files.matrices.options import SEPARATORS
+from explorer.io.matrices import ReadOptions
+from explorer.io.matrices.options import SEPARATORS
+from explorer.report.plain_text import plain
 from explorer.ui.board import Board, button
 from explorer.ui.operands import Operands
 from explorer.ui.parts import Input, Markup, box, html, mark, meter, new, tag

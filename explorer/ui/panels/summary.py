@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from explorer.core import summary, units
+from explorer.analysis import metrics
+from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
 from explorer.ui.panels.base import ResultPanel
@@ -27,9 +28,9 @@ class Summary(ResultPanel):
         mark(self.warnings, "gx-hidden", state.inquiry is not None)
 
     def draw(self, outcome: Outcome, result: Result) -> bool:
-        lead, stop, rest = summary.headline(result).partition(". ")
+        lead, stop, rest = metrics.headline(result).partition(". ")
         self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
-        method = summary.leader(result)
+        method = metrics.leader(result)
         tiles = _tiles(result.device.kind == "cuda").items()
         self.tiles.value = join([_tile(label, make(result, method) if method else _NONE) for label, make in tiles])
         faults = [
@@ -63,17 +64,17 @@ def _time(result: Result, method: MethodResult) -> Tile:
 
 
 def _rate(result: Result, method: MethodResult) -> Tile:
-    share = summary.share_of_limit(result, method)
+    share = metrics.share_of_limit(result, method)
     foot = "" if share is None else f"{units.percent(share)} of measured limit"
-    return summary.throughput(result, method) or "–", foot
+    return metrics.throughput(result, method) or "–", foot
 
 
 def _numpy(result: Result, method: MethodResult) -> Tile:
-    alone, total = summary.speedups(result, method)
+    alone, total = metrics.speedups(result, method)
     if alone is None or result.baseline is None:
         return _NONE
     about = "≈" if result.baseline.time.estimate else ""
-    foot = f"NumPy takes {summary.duration(result.baseline.time)}"
+    foot = f"NumPy takes {metrics.duration(result.baseline.time)}"
     return f"{about}{units.times(alone)}", f"{about}{units.times(total)} with transfers" if total else foot
 
 

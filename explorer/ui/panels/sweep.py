@@ -8,10 +8,10 @@ from typing import Any
 
 import ipywidgets
 
-from explorer.backend.sweeps.series import Series
-from explorer.charts.sweep import Chart, clicked, views
+from explorer.analysis.series import Series
 from explorer.core.errors import ExplorerError
-from explorer.ui import ledgers
+from explorer.report import html_tables
+from explorer.report.charts.sweep import Chart, clicked, views
 from explorer.ui.board import Board, button
 from explorer.ui.panels.sweep_form import SweepForm
 from explorer.ui.parts import Input, Markup, box, html, join, mark, meter, new, tag
@@ -102,7 +102,7 @@ class SweepPanel:
         self.bar.fill(
             tag("div", "gx-sweep-line", words, *buttons),
             meter(round(sweeper.step.fraction, 2)) if running else "",
-            *(ledgers.banner("bad", message) for message in (failure, self._refusal) if message),
+            *(html_tables.banner("bad", message) for message in (failure, self._refusal) if message),
             actions={name: partial(self._act, action) for name, _, action in offers},
         )
 
@@ -151,10 +151,10 @@ class SweepPanel:
         for place, card in enumerate(self.cards):
             mark(card.widget, "gx-hidden", place >= len(view.charts))
         self._grid.children = (self.findings, *(card.widget for card in self.cards))
-        self.heading.fill(ledgers.about_sweep(series))
-        self.words.fill(ledgers.legend(view))
-        self.findings.fill(ledgers.findings(view))
-        self.omissions.fill(ledgers.omissions(series))
+        self.heading.fill(html_tables.about_sweep(series))
+        self.words.fill(html_tables.legend(view))
+        self.findings.fill(html_tables.findings(view))
+        self.omissions.fill(html_tables.omissions(series))
 
     def _on_pick(self, label: str) -> None:
         with self._session.runner.lock:

@@ -6,13 +6,13 @@ from functools import partial
 
 import ipywidgets
 
-from explorer.backend.sweeps import proposing
-from explorer.backend.sweeps.points import sweepable
-from explorer.backend.sweeps.proposing import Spacing, Span
 from explorer.core.errors import ParameterError
+from explorer.sweeps.grid import sweepable
 from explorer.ui.parts import Input, box, html, join, mark, new
 from explorer.ui.session import Session
 from explorer.ui.state import State
+from explorer.ui.sweep import defaults
+from explorer.ui.sweep.defaults import Spacing, Span
 
 _SPACINGS = (("Geometric", "geometric"), ("Linear", "linear"), ("List", "list"))
 _BOXES = {"start": "From", "end": "To", "step": "Step", "listed": "Values, with commas"}
@@ -42,10 +42,10 @@ class AxisRow:
         state = self._session.state
         self.span = Span(name)
         if name and state.card:
-            others = proposing.held(state.experiment, state.arguments, state.params, [name])
-            self.span = proposing.propose(state.experiment, name, others, state.params.get(name), state.card, spacing)
+            others = defaults.held(state.experiment, state.arguments, state.params, [name])
+            self.span = defaults.propose(state.experiment, name, others, state.params.get(name), state.card, spacing)
         self.spacing.show(self.span.spacing)
-        self.spacing.widget.disabled = not proposing.has_ranges(state.experiment, name)
+        self.spacing.widget.disabled = not defaults.has_ranges(state.experiment, name)
         self._labels["step"].value = join(["Factor" if self.span.spacing == "geometric" else "Step"])
         mark(self._cells["spacing"], "gx-hidden", not name)
         for part, entry in self.boxes.items():

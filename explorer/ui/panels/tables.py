@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from explorer.charts import GREY
-from explorer.core import summary, units
+from explorer.analysis import metrics
+from explorer.core import units
 from explorer.core.records import Baseline, Error, MethodResult, Time
 from explorer.core.result import Result
+from explorer.report.charts import GREY
 from explorer.ui.panels.base import ResultPanel
 from explorer.ui.parts import Markup, badge, cell, html, join, swatch, tag
 from explorer.ui.state import Outcome
@@ -40,7 +41,7 @@ class ConditionsTable(ResultPanel):
 
 def _method(result: Result, method: MethodResult, colour: str) -> Markup:
     name = join([swatch(colour), method.title or method.name, " ", tag("code", "", method.name)])
-    cells = [name, badge(method.status), *_times(method.time), summary.throughput(result, method)]
+    cells = [name, badge(method.status), *_times(method.time), metrics.throughput(result, method)]
     remarks = [method.reason, method.note, method.error.note if method.error else ""]
     return _row([*cells, *_errors(method.error)], remarks)
 
@@ -60,7 +61,7 @@ def _row(cells: list[str], remarks: list[str]) -> Markup:
 def _times(time: Time | None) -> list[str]:
     if time is None:
         return ["", ""]
-    return [summary.duration(time), f"{units.seconds(time.low_s)} to {units.seconds(time.high_s)}"]
+    return [metrics.duration(time), f"{units.seconds(time.low_s)} to {units.seconds(time.high_s)}"]
 
 
 def _errors(error: Error | None) -> list[str]:

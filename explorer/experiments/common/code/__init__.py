@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Literal
 
-from explorer.core.printing import plain, printable
 from explorer.experiments.common.method import Job, P
+from explorer.report.plain_text import plain, printable
 
 Layout = Literal["row-major", "column-major"]
 LAYOUTS: tuple[Layout, ...] = ("row-major", "column-major")

@@ -1,0 +1,41 @@
+"""Builds the error map from the pieces of an output that were compared."""
+
+import numpy as np
+
+from explorer.core.arrays import Array, to_host
+from explorer.core.downsample import ErrorMap, Frame
+
+
+class Canvas:
+    """Collects each cell's worst error as pieces are compared."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._worst, self._by_numpy = np.full(frame.cells, np.nan), np.zeros(frame.cells, bool)
+
+    def paint(self, index: tuple[Array, ...], error: Array, by_numpy: bool) -> None:
+        frame = self._frame
+        shown = [np.zeros(1, int)] * (2 - len(frame.axes)) + [index[axis] for axis in frame.axes]
+        flat = error.transpose(frame.page_axes + frame.axes).reshape(-1, *map(len, shown))
+        flat, cells = flat[0] if len(flat) == 1 else flat.max(axis=0), []
+        for positions, step in zip(shown, frame.step, strict=True):
+            flat, touched = _cell_maxima(flat, positions // step)
+            flat = flat.T
+            cells.append(touched)
+        where = np.ix_(*cells)
+        self._worst[where] = np.fmax(self._worst[where], to_host(flat))
+        self._by_numpy[where] |= by_numpy
+
+    def finish(self) -> ErrorMap:
+        return ErrorMap(self._frame, self._worst, self._by_numpy)
+
+
+def _cell_maxima(rows: Array, cells: Array) -> tuple[Array, Array]:
+    """The maximum over each run of rows that share a cell, and those cells."""
+    starts = np.flatnonzero(np.diff(cells, prepend=-1))
+    if isinstance(rows, np.ndarray):
+        return np.maximum.reduceat(rows, starts), cells[starts]
+    # CuPy has no reduceat for the maximum: gather the runs, the short ones padded by their last row.
+    ends = np.append(starts[1:], len(cells))
+    members = np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
+    return rows[members].max(axis=1), cells[starts]

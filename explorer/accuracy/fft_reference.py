@@ -1,0 +1,100 @@
+"""The reference for jobs made of Fourier transforms, and the error that rounding gives them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from explorer.accuracy.sampling import Index, fetch, take
+from explorer.accuracy.verdict import Expected, root_mean_square
+from explorer.core import host
+from explorer.core.arrays import Array, Module, Shape, module_of
+from explorer.core.dtypes import Precision, widest
+
+_EXTENDED_ELEMENTS = 1 << 18  # up to this many, a double-precision reference runs in long double
+
+
+def prime_factors(n: int) -> list[int]:
+    """Factors above a million are not split further: they are all equally awkward."""
+    factors, divisor = [], 2
+    while divisor * divisor <= n and divisor < 10**6:
+        while n % divisor == 0:
+            factors.append(divisor)
+            n //= divisor
+        divisor += 1
+    return [*factors, n] if n > 1 else factors
+
+
+def is_fast(n: int) -> bool:
+    """cuFFT has direct kernels for lengths made of 2, 3, 5 and 7."""
+    return max(prime_factors(n), default=1) <= 7
+
+
+def next_fast(n: int) -> int:
+    odd = [1]
+    for prime in (3, 5, 7):
+        odd = [m * prime**e for m in odd for e in range(int(math.log(2 * n / m, prime)) + 1)]
+    return min(m << max(0, (-(-n // m) - 1).bit_length()) for m in odd)
+
+
+def awkward_note(n: int) -> str:
+    factors = prime_factors(n)
+    made_of = "is prime" if len(factors) == 1 else f"is {'·'.join(map(str, factors))}"
+    return f"Length {n} {made_of}. Lengths made of 2, 3, 5 and 7 are fastest: the next is {next_fast(n)}."
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """`evaluate(fft_module, x, *others)` transforms x along `whole_axes`; its other axes are a batch.
+
+    It returns the result, and the root mean square that sets the size of its errors (None for the result's
+    own). `lengths` holds the length of every 1-D transform that a value passes through.
+    """
+
+    precision: Precision
+    operands: Sequence[Array]
+    evaluate: Callable[..., tuple[Array, Array]]
+    whole_axes: tuple[int, ...]
+    lengths: Shape
+    factor: float = 1.0  # applied last, so values are 1/factor times larger on the way
+
+    def cost(self, piece: Shape) -> tuple[float, float]:
+        return 30 * math.prod(piece) * math.log2(math.prod(self.lengths) + 1), math.prod(piece)
+
+    def finite_inputs(self) -> bool:
+        return all(bool(module_of(x).isfinite(x).all()) for x in self.operands)
+
+    def suspect_rows(self, output: Array) -> list[Index] | None:
+        return None
+
+    def expect(self, xp: Module, index: Index) -> Expected:
+        x, *others = self.operands
+        x = take(x, [None if axis in self.whole_axes else along for axis, along in enumerate(index)])
+        extended = self.precision.is_double and xp is np and x.size <= _EXTENDED_ELEMENTS
+        wide = [fetch(xp, y).astype(_working_dtype(y.dtype, extended)) for y in (x, *others)]
+        if xp is np:
+            import scipy.fft
+
+            with scipy.fft.set_workers(host.cores()):
+                value, scale = self.evaluate(scipy.fft, *wide)
+        else:
+            value, scale = self.evaluate(xp.fft, *wide)
+        value = value.astype(widest(value.dtype), copy=False)
+        magnitude = xp.abs(value)
+        peak, is_one_transform = magnitude.max(axis=self.whole_axes, keepdims=True), scale is None
+        scale = root_mean_square(magnitude, self.whole_axes) if is_one_transform else scale.astype(np.float64)
+        # Errors grow as the root of the number of passes; an awkward length takes three longer transforms.
+        passes = sum(math.log2(n) * (1 if is_fast(n) else 8) for n in self.lengths)
+        u, points = self.precision.roundoff, math.prod(self.lengths)
+        tiny = self.precision.smallest_normal * (2 * u if self.precision.is_half else 1) * math.sqrt(points)
+        growth = u * (1 + 0.7 * math.sqrt(passes))
+        typical, reach = growth * scale + tiny, 2 * peak / min(self.factor, 1.0)
+        # A tall peak leaves errors of its own size in a few bins.
+        single = growth * xp.maximum(scale, peak / 2) + tiny if is_one_transform else None
+        return Expected(value, typical, (16 + 4 * math.sqrt(passes)) * typical, reach, self.whole_axes, single)
+
+
+def _working_dtype(dtype: np.dtype[Any], extended: bool) -> np.dtype[Any]:
+    return np.result_type(dtype, np.longdouble) if extended else widest(dtype)

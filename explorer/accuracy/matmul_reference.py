@@ -1,0 +1,252 @@
+"""The reference for α·F₁·F₂·…·Fₙ + β·C, and the error that rounding gives it. See docs/accuracy.md."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from explorer.accuracy.sampling import Index, fetch, take
+from explorer.accuracy.verdict import Expected
+from explorer.core.arrays import Array, Module, Shape, ceil_div, module_of, to_host
+from explorer.core.dtypes import Precision, widest
+
+# Where a sum is cut to see how large its partial sums grow. Uneven, so that periodic data cannot hide.
+_CUTS = (0.0, 0.11, 0.26, 0.43, 0.62, 0.83, 1.0)
+_NUMPY_SEGMENT, _CARD_SEGMENT = 1 << 15, 1 << 19  # the most terms that are widened at a time
+_SHORT_SUM = 256
+_BAND = 1 << 20  # elements of a whole factor that are looked at at a time
+_EXACT_ELEMENTS = 1 << 23  # up to this many, a double-precision reference is computed to extra precision
+
+
+@dataclass(frozen=True)
+class Product:
+    """`factors` are stacks of matrices; those in `conjugated` count as their conjugates.
+
+    With `vector_axis`, the output and the addend lack that axis of the product, which has length 1.
+    """
+
+    precision: Precision
+    factors: Sequence[Array]
+    conjugated: tuple[int, ...] = ()
+    alpha: float | complex = 1.0
+    beta: float | complex = 0.0
+    addend: Array = None
+    vector_axis: int | None = None
+    whole_axes: tuple[int, ...] = ()
+
+    @property
+    def _inner(self) -> list[int]:
+        """The lengths of the sums. Empty where there is no product: α is 0, or a sum has no terms."""
+        inner = [factor.shape[-1] for factor in self.factors[:-1]]
+        return inner if self.alpha != 0 and 0 not in inner else []
+
+    def _as_matrices(self, per_axis: Sequence[Array], filler: Array) -> list[Array]:
+        items = list(per_axis)
+        if self.vector_axis is not None:
+            items.insert(len(items) + 1 + self.vector_axis, filler)
+        return items
+
+    def cost(self, piece: Shape) -> tuple[float, float]:
+        if not self._inner:
+            return 0.0, math.prod(piece)
+        *batch, rows, cols = self._as_matrices(piece, 1)
+        widths, count = [*self._inner, cols], math.prod(batch)
+        terms = rows * sum(k * n for k, n in itertools.pairwise(widths))
+        read = rows * sum(self._inner) + sum(k * n for k, n in itertools.pairwise(widths))
+        # Only a segment of the last sum is widened at a time.
+        return count * terms * self.precision.flops_per_term, count * (rows * cols + read / 4)
+
+    def finite_inputs(self) -> bool:
+        used = [*(self.factors if self._inner else ()), *([self.addend] if self.beta else [])]
+        return all(bool(module_of(x).isfinite(x).all()) for x in used)
+
+    def _wide(self, xp: Module, part: Array, position: int = -1) -> Array:
+        wide = fetch(xp, part).astype(widest(part.dtype))
+        return wide.conj() if position in self.conjugated else wide
+
+    def _aligned(self, array: Array, ndim: int) -> Array:
+        return array[(None,) * (ndim - array.ndim)]
+
+    def expect(self, xp: Module, index: Index) -> Expected:
+        shape = tuple(map(len, index))
+        value = xp.zeros(shape, widest(self.precision.storage))
+        spread = rms = drift = added = xp.zeros(shape)
+        if self._inner:
+            value, peak, rms, drift = (
+                xp.broadcast_to(x, self._as_matrices(shape, 1)).reshape(shape) for x in self._product(xp, index)
+            )
+            spread = xp.maximum(peak, rms)
+            value = value if self.alpha == 1 else self.alpha * value
+        if self.beta:
+            addend = self.beta * self._wide(xp, take(self._aligned(self.addend, len(shape)), index))
+            value, added = value + addend, xp.abs(addend)
+        typical, worst, reach = self._tolerances(xp, spread, rms, drift, added)
+        return Expected(value, typical, worst, xp.maximum(reach, self._between) if self._between else reach)
+
+    @functools.cached_property
+    def _between(self) -> float:
+        """The rough size of the largest intermediate product of a chain, in whichever order it is done."""
+        inner, count = self._inner, len(self.factors)
+        if len(inner) < 2:
+            return 0.0
+        tops = [_largest(factor) for factor in self.factors]
+        runs = ((i, j) for i, j in itertools.combinations(range(count), 2) if j - i < count - 1)
+        return max(math.prod([*tops[i : j + 1], *map(math.sqrt, inner[i:j])]) for i, j in runs)
+
+    def _product(self, xp: Module, index: Index) -> tuple[Array, Array, Array, Array]:
+        """The product, its largest partial sum, the root of the sum of its squared terms, and its drift.
+
+        The drift is the coherence of the last segment alone: 1 where its terms are all alike, near 0 for noise.
+        """
+        *batch, rows, cols = self._as_matrices(index, None)
+        last = len(self.factors) - 1
+        parts = [
+            take(
+                self._aligned(factor, len(batch) + 2),
+                [*batch, rows if i == 0 else None, cols if i == last else None],
+            )
+            for i, factor in enumerate(self.factors)
+        ]
+        exact = self.precision.is_double and xp is np and sum(part.size for part in parts) <= _EXACT_ELEMENTS
+        units = [
+            self._unit(xp, part, (-1,) if i == 0 else (-2,) if i == last else (-2, -1)) for i, part in enumerate(parts)
+        ]
+        left, left_squares = parts[0], None
+        if last > 1:
+            left = self._wide(xp, left, 0)
+            left_squares = _squares(left, units[0])
+            for position in range(1, last):
+                middle = self._wide(xp, parts[position], position)
+                left = np.add(*_split_matmul(left, middle)) if exact else left @ middle
+                left_squares = left_squares @ _squares(middle, units[position])
+        total: Array = 0.0
+        correction = peak = squares = total
+        for segment in _segments(left.shape[-1], _NUMPY_SEGMENT if xp is np else _CARD_SEGMENT):
+            a = left[..., segment] if last > 1 else self._wide(xp, left[..., segment], 0)
+            b = self._wide(xp, parts[last][..., segment, :], last)
+            if exact:
+                latest, low = _split_matmul(a, b)
+                total, lost = _two_sum(total, latest)
+                correction = correction + np.where(np.isfinite(lost), low + lost, 0)
+            else:
+                total = total + (latest := _matmul(a, b))
+            peak = xp.maximum(peak, xp.abs(total))
+            a_squares = _squares(a, units[0]) if left_squares is None else left_squares[..., segment]
+            squares = squares + (latest_squares := _matmul(a_squares, _squares(b, units[last])))
+        rms, latest_rms = (_root(xp, x, units) for x in (squares, latest_squares))
+        paths = math.sqrt(math.prod(map(float, self._inner[:-1])) * a.shape[-1])
+        return total + correction, peak, rms, _coherence(xp, xp.abs(latest), paths * latest_rms)
+
+    def _unit(self, xp: Module, part: Array, axes: Shape) -> Array:
+        """What to divide a factor by so that its squares stay in range. Only double precision needs it."""
+        if not self.precision.is_double:
+            return None
+        home, count = module_of(part), min(part.shape[axes[0]], ceil_div(part.size, _BAND))
+        tops = (
+            home.abs(band).max(axis=axes, keepdims=True) for band in home.array_split(part, count, axes[0] % part.ndim)
+        )
+        top = fetch(xp, functools.reduce(home.maximum, tops))
+        return xp.where((top > 1e-300) & xp.isfinite(top), top, 1.0)
+
+    def _tolerances(
+        self, xp: Module, spread: Array, rms: Array, drift: Array, added: Array
+    ) -> tuple[Array, Array, Array]:
+        p, inner, scale = self.precision, self._inner, abs(self.alpha)
+        terms, paths = sum(inner), math.sqrt(math.prod(map(float, inner)))
+        u = float(np.finfo(p.accumulator).eps) / 2 * (1.5 if p.is_complex else 1)
+        coherence = _coherence(xp, spread, paths * rms)
+        if terms > _SHORT_SUM:  # a long tail of small, like terms is rounded away from a large sum
+            coherence = xp.maximum(coherence, drift)
+        summing = u * (0.4 * math.sqrt(terms) + 0.25 * terms * coherence * xp.sqrt(coherence))
+        if p.uses_tensor_cores:
+            summing = summing + u * terms / 10
+        tf32 = 2.0**-11 * len(inner) if p.name == "tf32" else 0.0
+        roundings = math.sqrt(max(len(inner), 1) + (self.alpha != 1) + 2 * bool(self.beta and inner))
+        storing = 0.6 * p.roundoff * roundings * (2 if p.is_complex else 1)
+        tiny = p.smallest_normal * (2 * p.roundoff * (1 + scale) if p.name == "float16" else 1 + scale * terms)
+        typical = (scale * (summing + tf32 + storing)) * spread + storing * added + tiny
+        in_half = 2 * p.roundoff * math.sqrt(terms) if p.is_half else 0.0
+        worst = (scale * (paths * (2 * u * terms + 4 * tf32) + in_half)) * spread + 16 * typical
+        return typical, worst, max(scale, 1.0) * spread + added
+
+    def suspect_rows(self, output: Array) -> list[Index] | None:
+        """The rows whose products with a few random vectors are furthest from the factors' own."""
+        if not self._inner or self.vector_axis is not None:
+            return None
+        xp = module_of(output)
+        probes = xp.asarray(np.random.default_rng(0).standard_normal((output.shape[-1], 4)))
+        with np.errstate(all="ignore"):
+            true, size = probes, xp.abs(probes)
+            for position in reversed(range(len(self.factors))):
+                true, size = self._apply(self.factors[position], position, true, size)
+            true, size = self.alpha * true, abs(self.alpha) * size
+            if self.beta:
+                addend = xp.broadcast_to(self.addend, self.addend.shape[:-2] + output.shape[-2:])
+                more, more_size = self._apply(addend, -1, probes, xp.abs(probes))
+                true, size = true + self.beta * more, size + abs(self.beta) * more_size
+            if not bool(xp.isfinite(true).all()):
+                return None
+            gap = xp.abs(self._apply(output, -1, probes, xp.abs(probes))[0] - true).sum(axis=-1)
+            score = to_host(xp.where(gap == 0, 0.0, gap / size.sum(axis=-1)))
+        worst = np.argsort(np.nan_to_num(score, nan=np.inf), axis=None)[-4:]
+        places = zip(*np.unravel_index(worst, score.shape), strict=True)
+        return [(*(np.array([at]) for at in place), np.arange(output.shape[-1])) for place in places]
+
+    def _apply(self, matrices: Array, position: int, vectors: Array, sizes: Array) -> tuple[Array, Array]:
+        """matrices·vectors and |matrices|·sizes, widening a band of rows at a time."""
+        xp, rows = module_of(matrices), matrices.shape[-2]
+        band = max(1, rows * _BAND // matrices.size)
+        bands = (self._wide(xp, matrices[..., top : top + band, :], position) for top in range(0, rows, band))
+        products, bounds = zip(*((part @ vectors, xp.abs(part) @ sizes) for part in bands), strict=True)
+        return xp.concatenate(products, axis=-2), xp.concatenate(bounds, axis=-2)
+
+
+def _segments(length: int, longest: int) -> list[slice]:
+    cuts = {round(length * cut) for cut in _CUTS} | set(range(length, 0, -longest))
+    return [slice(start, stop) for start, stop in itertools.pairwise(sorted(cuts))]
+
+
+def _largest(x: Array) -> float:
+    xp = module_of(x)
+    bands = xp.array_split(x, min(len(x), ceil_div(x.size, _BAND)))
+    return max(float(xp.abs(band.astype(widest(x.dtype))).max()) for band in bands)
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    """For a sum of one term, broadcasting is many times quicker than a batch of tiny products."""
+    return a * b if a.shape[-1] == 1 else a @ b
+
+
+def _squares(x: Array, unit: Array) -> Array:
+    x = x if unit is None else x / unit
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
+def _root(xp: Module, squares: Array, units: Sequence[Array]) -> Array:
+    root = math.prod((unit for unit in units if unit is not None), start=xp.sqrt(squares))
+    return xp.where(xp.isfinite(root), root, 0.0)
+
+
+def _coherence(xp: Module, total: Array, most: Array) -> Array:
+    """Near 1 where the terms share a sign, so that rounding errors may add up instead of cancelling."""
+    return xp.minimum(total / xp.where(most > 0, most, xp.inf), 1.0)
+
+
+def _split_matmul(a: Array, b: Array) -> tuple[Array, Array]:
+    """a·b as an exact product of leading bits, and a small remainder (Ozaki's splitting)."""
+    shift = 2.0 ** (29 + ceil_div(a.shape[-1].bit_length(), 2)) * (1 + 1j if a.dtype.kind == "c" else 1)
+    a_pivot, b_pivot = shift * np.abs(a).max(-1, keepdims=True), shift * np.abs(b).max(-2, keepdims=True)
+    if not (np.isfinite(a_pivot).all() and np.isfinite(b_pivot).all()):
+        return a @ b, 0.0
+    a_high, b_high = (a + a_pivot) - a_pivot, (b + b_pivot) - b_pivot
+    return a_high @ b_high, a_high @ (b - b_high) + (a - a_high) @ b
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """a + b, and exactly what rounding took from it."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)

@@ -1,0 +1,192 @@
+"""Checking an output against NumPy, within a time budget.
+
+A small output is compared whole. Of a large one NumPy sees sampled rows, columns and batches, and a scan on
+the device covers the rest. The scan only points at the most suspect element: NumPy gives every verdict.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from explorer.accuracy import verdict
+from explorer.accuracy.error_map import Canvas
+from explorer.accuracy.verdict import Comparison, Expected, Tally, Verdict
+from explorer.core import progress, units
+from explorer.core.arrays import Array, Module, Shape, ceil_div, module_of, to_host
+from explorer.core.downsample import Frame
+from explorer.core.dtypes import Precision
+from explorer.devices import Card
+from explorer.experiments.common.method import Function
+
+Index = tuple[Array, ...]  # for each axis of the output, the sorted positions taken along it
+
+_WHOLE_COST, _SAMPLE_COST = 4e8, 2e7  # in operations: about 50 ms and 3 ms of NumPy
+_SAMPLE_SHARE = 1e-3  # a long job can afford a larger sample
+_ELEMENT_COST = 300  # of fetching, widening and comparing one element, in operations
+_SCAN_SECONDS = 0.5
+_PIECE, _LEAST_PIECE = 1 << 24, 1 << 16  # elements held at a time
+_BYTES_PER_ELEMENT = 128  # the double-precision temporaries that one element of a piece needs
+NUMPY_ROOM = 1 << 28  # on the host, larger pieces only fall out of the cache
+
+
+class Checker(Protocol):
+    def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
+        """`rerun` does the method again on other operands, for a check that needs parts of the job."""
+
+
+class Reference(Protocol):
+    """The true result, a piece at a time."""
+
+    @property
+    def whole_axes(self) -> tuple[int, ...]:
+        """The output's axes along which a piece cannot be cut."""
+
+    def cost(self, piece: Shape) -> tuple[float, float]:
+        """Operations for a piece of this shape, and the elements that it reads and writes."""
+
+    def expect(self, xp: Module, index: Index) -> Expected: ...
+
+    def finite_inputs(self) -> bool: ...
+
+    def suspect_rows(self, output: Array) -> list[Index] | None:
+        """Where to look, by a test that costs far less than recomputing. None if there is no such test."""
+
+
+def reference_bytes(elements: int, room: int, uncut: int = 1) -> int:
+    """The memory that checking takes, for a job of so many elements with `room` to spare."""
+    return _BYTES_PER_ELEMENT * min(elements, max(uncut, _piece_elements(room)))
+
+
+def _piece_elements(room: int) -> int:
+    return max(_LEAST_PIECE, min(_PIECE, room // (2 * _BYTES_PER_ELEMENT)))
+
+
+def take(array: Array, index: Sequence[Array | None]) -> Array:
+    """The elements at the crossings of the positions. None, and a broadcast axis, take the whole axis."""
+    scattered = []
+    for axis, positions in enumerate(index):
+        if positions is None or array.shape[axis] == 1:
+            continue
+        if positions[-1] - positions[0] + 1 == len(positions):
+            array = array[(slice(None),) * axis + (slice(int(positions[0]), int(positions[-1]) + 1),)]
+        else:
+            scattered.append((len(positions) / array.shape[axis], axis))
+    for _, axis in sorted(scattered):  # the sparsest first, which copies the least
+        array = array[(slice(None),) * axis + (index[axis],)]
+    return array
+
+
+def fetch(xp: Module, array: Array) -> Array:
+    return to_host(array) if xp is np else array
+
+
+class SamplingChecker:
+    def __init__(
+        self, reference: Reference, frame: Frame, precision: Precision, card: Card, room: int, full: bool
+    ) -> None:
+        self._reference, self._frame, self._precision, self._card = reference, frame, precision, card
+        self._piece, self._shape = _piece_elements(room), frame.shape
+        self._numpy_piece = _piece_elements(min(room, NUMPY_ROOM))
+        # A scan of NumPy's arrays is NumPy's work too, so sampling them saves little until projections take over.
+        affordable = _WHOLE_COST * (10 if card.host_arrays else 1)
+        self._whole = full or self._cost(self._shape) <= affordable
+        self._kept: dict[int, Expected] = {}  # the same pieces serve every method
+
+    def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
+        if output.size == 0:
+            return Verdict("ok", "", verdict.error_record(Tally(), 1.0))
+        canvas = Canvas(self._frame)
+        sample = self._everything() if self._whole else self._sample()
+        tally, pieces = Tally(), list(self._pieces(sample, self._numpy_piece))
+        keep = math.prod(map(len, sample)) <= self._numpy_piece
+        for number, index in enumerate(pieces):
+            progress.advance(number, len(pieces))
+            expected = self._kept.get(number) or self._expect(np, index)
+            if keep:
+                self._kept[number] = expected
+            tally += self._compare(np, output, index, canvas, expected).tally
+        coverage, note, figures = tally.count / output.size, "", tally
+        if coverage < 1:
+            scanned, suspect, way = self._scan(output, canvas)
+            note = f"NumPy compared {units.percent(coverage)} of the output, and {way} covered the rest."
+            if suspect is not None:
+                tally += self._compare(np, output, suspect, canvas).tally
+                figures = scanned if scanned.count == output.size else tally
+        if tally.undefined and self._reference.finite_inputs():  # then it overflowed double precision
+            tally += Tally(too_large=tally.undefined)
+        status, reason = verdict.judge(tally, self._precision)
+        return Verdict(status, reason, verdict.error_record(figures, coverage, note), canvas.finish())
+
+    def _expect(self, xp: Module, index: Index) -> Expected:
+        with np.errstate(all="ignore"):
+            return self._reference.expect(xp, index)
+
+    def _compare(
+        self, xp: Module, output: Array, index: Index, canvas: Canvas, expected: Expected | None = None
+    ) -> Comparison:
+        piece = fetch(xp, take(output, index))
+        found = verdict.compare(piece, expected or self._expect(xp, index), self._precision.largest)
+        canvas.paint(index, found.error, by_numpy=xp is np)
+        return found
+
+    def _scan(self, output: Array, canvas: Canvas) -> tuple[Tally, Index | None, str]:
+        """Looks at the rest where it lives, and returns the worst element if any is suspect."""
+        xp = module_of(output)
+        slow = 2 * self._reference.cost(self._shape)[0] > _SCAN_SECONDS * self._card.double_flops_per_s
+        rows = self._reference.suspect_rows(output) if slow else None
+        most = self._numpy_piece if xp is np else self._piece
+        pieces = [piece for index in rows or [self._everything()] for piece in self._pieces(index, most)]
+        tally, suspect, highest = Tally(), None, 0.99 * verdict.ELEMENT_LIMIT
+        for number, index in enumerate(pieces):
+            progress.advance(number, len(pieces))
+            found = self._compare(xp, output, index, canvas)
+            tally += found.tally
+            if (suspicion := float(found.suspicion.max())) > highest:
+                place = np.unravel_index(int(found.suspicion.argmax()), found.suspicion.shape)
+                highest, suspect = suspicion, self._single(index, place)
+        return tally, suspect, "random projections" if rows else "a float64 recomputation"
+
+    def _single(self, index: Index, place: Sequence[np.intp]) -> Index:
+        whole = self._reference.whole_axes
+        return tuple(index[axis] if axis in whole else index[axis][[at]] for axis, at in enumerate(place))
+
+    def _everything(self) -> Index:
+        return tuple(np.arange(length) for length in self._shape)
+
+    def _cost(self, piece: Shape) -> float:
+        operations, elements = self._reference.cost(piece)
+        return operations + _ELEMENT_COST * elements
+
+    def _shrunk(self, shape: Shape, too_big: Callable[[Shape], bool], least: int) -> Shape:
+        """Halves the longest axis that can be cut, until the piece is small enough."""
+        piece = list(shape)
+        while too_big(tuple(piece)):
+            cuttable = [a for a, n in enumerate(piece) if n > least and a not in self._reference.whole_axes]
+            if not cuttable:
+                break
+            axis = max(cuttable, key=piece.__getitem__)
+            piece[axis] = max(least, ceil_div(piece[axis], 2))
+        return tuple(piece)
+
+    def _sample(self) -> Index:
+        """Random positions along each axis, always with the first and the last."""
+        rng = np.random.default_rng(0)
+        affordable = max(_SAMPLE_COST, min(_WHOLE_COST, _SAMPLE_SHARE * self._cost(self._shape)))
+        counts = self._shrunk(self._shape, lambda piece: self._cost(piece) > affordable, 4)
+        return tuple(
+            np.arange(n) if count == n else np.sort([0, n - 1, *(1 + rng.choice(n - 2, count - 2, replace=False))])
+            for count, n in zip(counts, self._shape, strict=True)
+        )
+
+    def _pieces(self, index: Index, elements: int) -> Iterator[Index]:
+        shape = tuple(map(len, index))
+        # Cutting the output does not shorten a long sum, so stop once a piece is near the smallest.
+        limit = max(elements, 1.5 * self._reference.cost(self._shrunk(shape, lambda piece: True, 1))[1])
+        steps = self._shrunk(shape, lambda piece: self._reference.cost(piece)[1] > limit, 1)
+        cuts = (
+            [along[i : i + step] for i in range(0, len(along), step)] for along, step in zip(index, steps, strict=True)
+        )
+        return itertools.product(*cuts)

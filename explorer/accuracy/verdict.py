@@ -1,0 +1,194 @@
+"""From an output and what was expected of it to a verdict. docs/accuracy.md gives the reasoning."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from explorer.core import units
+from explorer.core.arrays import Array, module_of
+from explorer.core.downsample import ErrorMap
+from explorer.core.dtypes import Precision
+from explorer.core.records import Error, Status
+
+# How far, in units of the typical error, one element and the root mean square of many may stray.
+ELEMENT_LIMIT = 8.0
+MEAN_LIMIT = 2.5
+_LOCAL_FAULT = "A fault at an edge or in one tile is likely: see the error map."
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A piece of the true result in double precision, and what rounding does to it.
+
+    `typical` is the error of a correct method, `worst` the most that rounding can explain, and `reach` the
+    largest magnitude met on the way. Errors are averaged over the axes `pooled` before they are compared;
+    `single` is then the typical error of one element, where that is known.
+    """
+
+    value: Array
+    typical: Array
+    worst: Array
+    reach: Array
+    pooled: tuple[int, ...] = ()
+    single: Array = None
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What comparing some elements found. Tallies of separate pieces add."""
+
+    count: int = 0
+    error_norm: float = 0.0
+    value_norm: float = 0.0
+    max_abs: float = 0.0
+    excess_norm: float = 0.0  # of error / typical
+    max_excess: float = 0.0
+    unexplained: int = 0  # beyond the worst case, or not finite where the reference is
+    too_large: int = 0  # the true value does not fit
+    overflowed: int = 0  # the true value fits, but one on the way to it does not
+    undefined: int = 0  # the reference itself is not finite
+
+    def __add__(self, other: "Tally") -> "Tally":
+        merged: dict[str, Any] = {}
+        for name, mine in vars(self).items():
+            pair = (mine, getattr(other, name))
+            merged[name] = math.hypot(*pair) if "norm" in name else max(pair) if "max" in name else sum(pair)
+        return Tally(**merged)
+
+    @property
+    def relative(self) -> float:
+        if self.value_norm > 0:
+            return self.error_norm / self.value_norm
+        return math.inf if self.error_norm > 0 else 0.0
+
+    @property
+    def mean_excess(self) -> float:
+        return self.excess_norm / math.sqrt(max(self.count, 1))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    tally: Tally
+    error: Array  # absolute; inf where the output should have been finite
+    suspicion: Array  # largest at the element that most deserves a second look
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    reason: str
+    error: Error
+    map: ErrorMap | None = None
+
+
+def compare(output: Array, expected: Expected, largest: float) -> Comparison:
+    """Compares a piece of an output, where it lives. `largest` is the dtype's largest finite value."""
+    xp, value = module_of(output), expected.value
+    with np.errstate(all="ignore"):
+        got = output.astype(value.dtype, copy=False)
+        error, magnitude = xp.abs(got - value), xp.abs(value)
+        in_range = math.isfinite(float(error.max())) and float(magnitude.max()) <= largest
+        if not in_range:
+            comparable = xp.isfinite(value) & xp.isfinite(got)
+            error, magnitude = xp.where(comparable, error, 0.0), xp.where(comparable, magnitude, 0.0)
+        pooled = root_mean_square(error, expected.pooled) if expected.pooled else error
+        excess = xp.broadcast_to(xp.where(pooled > 0, pooled / expected.typical, 0.0), error.shape)
+        peaks = excess if expected.single is None else xp.fmax(excess, error / expected.single)
+        unexplained, counts = xp.broadcast_to(pooled > expected.worst, error.shape), [0, 0, 0]
+        suspicion = peaks
+        if not in_range:
+            misplaced, too_large, overflowed, undefined = _out_of_range(got, expected, largest)
+            counts = [int(mask.sum()) for mask in (too_large, overflowed, undefined)]
+            suspicion = xp.where(too_large | overflowed | undefined, ELEMENT_LIMIT, peaks)
+            error, unexplained = xp.where(misplaced, xp.inf, error), unexplained | misplaced
+        if faults := int(unexplained.sum()):
+            suspicion = xp.where(unexplained, xp.inf, suspicion)
+        (error_norm, max_abs), value_norm = _norm_and_max(error), _norm_and_max(magnitude)[0]
+        excesses = _norm_and_max(excess)[0], float(peaks.max())
+    return Comparison(Tally(error.size, error_norm, value_norm, max_abs, *excesses, faults, *counts), error, suspicion)
+
+
+def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Array, Array, Array, Array]:
+    """Where a NaN or an infinity is misplaced, and where the result is too large, overflowed or undefined."""
+    xp, value = module_of(got), expected.value
+    defined, finite = xp.isfinite(value), xp.isfinite(got)
+    part = xp.maximum(xp.abs(value.real), xp.abs(value.imag)) if value.dtype.kind == "c" else xp.abs(value)
+    too_large = defined & (part > largest)
+    overflowed = defined & ~finite & (expected.reach > largest * 0.99)
+    return (defined != finite) & ~too_large & ~overflowed, too_large, overflowed, ~defined
+
+
+def root_mean_square(magnitudes: Array, axes: tuple[int, ...]) -> Array:
+    """Scaled first, so that the squares of very large or very small values survive."""
+    xp = module_of(magnitudes)
+    top = magnitudes.max(axis=axes, keepdims=True)
+    unit = xp.where((top > 0) & xp.isfinite(top), top, 1.0)
+    return unit * xp.sqrt(xp.square(magnitudes / unit).mean(axis=axes, keepdims=True))
+
+
+def _norm_and_max(magnitudes: Array) -> tuple[float, float]:
+    xp, top = module_of(magnitudes), float(magnitudes.max())
+    if top == 0 or not math.isfinite(top):
+        return top, top
+    if 1e-100 < top < 1e100:
+        return math.sqrt(float(xp.square(magnitudes).sum())), top
+    return top * math.sqrt(float(xp.square(magnitudes / top).sum())), top
+
+
+def judge(tally: Tally, precision: Precision) -> tuple[Status, str]:
+    """The status of a method whose comparison with NumPy gave this tally, and the reason."""
+    error = units.error(tally.relative)
+    if tally.unexplained and math.isinf(tally.max_abs):
+        return "wrong", (
+            "The output and NumPy's differ in where they hold NaN or infinity. "
+            "An element that was never written shows as NaN."
+        )
+    if tally.unexplained or (tally.relative > 0.1 and tally.mean_excess > 10 * MEAN_LIMIT):
+        cause = _likely_cause(tally, precision) if tally.relative < 1e-2 and not precision.is_half else ""
+        return (
+            "wrong",
+            f"The error (up to {units.error(tally.max_abs)}) is more than rounding can explain. {cause}".strip(),
+        )
+    if tally.too_large or tally.overflowed:
+        what = "The true result" if tally.too_large else "A value on the way to the result"
+        return "overflow", (
+            f"{what} does not fit {precision.name}, whose largest value is {precision.largest:.5g}. "
+            + ("Scale the operands down." if precision.is_double else "Scale down, or use a wider dtype.")
+        )
+    # A mean over few elements strays further than one over many.
+    if tally.mean_excess > MEAN_LIMIT + 4 / math.sqrt(max(tally.count, 1)):
+        return "imprecise", (
+            f"The error, {error}, is {units.times(tally.mean_excess)} what {precision.name} gives on such data. "
+            + _likely_cause(tally, precision)
+        )
+    if tally.max_excess > ELEMENT_LIMIT:
+        return "imprecise", (
+            f"Some elements are {units.times(tally.max_excess)} further off than {precision.name} gives on such "
+            f"data. {_LOCAL_FAULT}"
+        )
+    return "ok", ""
+
+
+def _likely_cause(tally: Tally, precision: Precision) -> str:
+    relative = tally.relative
+    if tally.max_excess > ELEMENT_LIMIT * tally.mean_excess:
+        return _LOCAL_FAULT
+    if precision.is_half:
+        return "Sums are likely accumulated in 16 bits."
+    if precision.is_double and relative > 1e-9:
+        return "A step likely runs in single precision."
+    if not precision.is_double and 5e-5 < relative < 1e-2:
+        return "The inputs were likely rounded to TF32 or to 16 bits."
+    return "A less stable algorithm, or a few dropped terms, is likely."
+
+
+def error_record(tally: Tally, coverage: float, note: str = "") -> Error:
+    """Elements that overflowed are not in the tally's norms, so an output with no others must not pass for exact."""
+    if tally.too_large or tally.overflowed:
+        if tally.value_norm == 0:
+            return Error(relative=math.inf, max_abs=math.inf, coverage=coverage, digits=0.0, note=note)
+        note = f"The error is that of the elements that stayed finite. {note}".strip()
+    digits = 16.0 if tally.relative == 0 else min(16.0, max(0.0, -math.log10(tally.relative)))
+    return Error(relative=tally.relative, max_abs=tally.max_abs, coverage=coverage, digits=digits, note=note)

@@ -1,0 +1,194 @@
+"""Changes that are worth trying, and the words for what a tried change gained."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.accuracy import fft_reference
+from explorer.analysis import metrics
+from explorer.core import units
+from explorer.core.arrays import round_up
+from explorer.core.dtypes import PRECISIONS
+from explorer.core.records import Advice, MethodResult, Time
+from explorer.core.result import Result
+from explorer.devices import Card
+from explorer.experiments import Experiment, find
+from explorer.experiments.common.method import Job
+
+_ALIGNMENT = 16  # bytes
+_LEAST_S = 5e-5  # a quicker job has too little to gain from another dtype
+_SINGLE = {"float64": "float32", "complex128": "complex64"}
+_KEPT_OPTIONS = ("device", "check", "cache", "memory_limit")
+
+
+@dataclass(frozen=True)
+class _Case:
+    experiment: Experiment[Any]
+    job: Job[Any]
+    card: Card
+    result: Result
+    method: MethodResult  # the leader
+    time: Time
+
+    @property
+    def where(self) -> str:
+        """The user's own operands cannot change size, so a new size is tried on generated ones."""
+        return " on generated data" * any(operand.source != "generated" for operand in self.result.operands)
+
+
+def advise(experiment: Experiment[Any], job: Job[Any], card: Card, result: Result) -> tuple[Advice, ...]:
+    """The advice that applies to a finished run: often none."""
+    method = metrics.leader(result)
+    if method is None or method.time is None or method.status in ("wrong", "failed") or not job.output.size:
+        return ()
+    case = _Case(experiment, job, card, result, method, method.time)
+    rules: tuple[Callable[[_Case], Advice | None], ...] = (_alignment, _fft_length, _transfers, _cheaper_dtype)
+    return tuple(advice for rule in rules if (advice := rule(case)))
+
+
+def _alignment(case: _Case) -> Advice | None:
+    job, names = case.job, case.experiment.product_sizes
+    if not names or not case.card.has_tensor_cores(job.precision):
+        return None
+    step = _ALIGNMENT // job.output.dtype.itemsize
+    odd = [spec.shape[-1] for spec in (*job.inputs.values(), job.output) if spec.shape[-1] % step]
+    if not odd or min(odd) < 8 * step or job.flops < 1e8:  # rounding up a short row adds more work than it saves
+        return None
+    changes: dict[str, Any] = {}
+    for name in names:
+        now = case.result.params[name]
+        wanted = [round_up(n, step) for n in now] if isinstance(now, list) else round_up(now, step)
+        changes |= {name: wanted} if wanted != now else {}
+    sizes = ", ".join(f"{name}={units.shape(v) if isinstance(v, list) else v}" for name, v in changes.items())
+    text = (
+        f"Rows of {odd[0]} {job.output.dtype} values do not start on {_ALIGNMENT}-byte boundaries, which the fastest "
+        f"tensor-core kernels need. Keep your arrays padded with zeros to multiples of {step}."
+    )
+    return Advice(kind="alignment", text=text, label=f"Try {sizes}{case.where}", changes=changes)
+
+
+def _fft_length(case: _Case) -> Advice | None:
+    awkward = {axis: n for axis, n in case.experiment.fft_lengths(case.job).items() if not fft_reference.is_fast(n)}
+    if not awkward or (case.result.limit and case.time.median_s < 2 * case.result.limit.launch_s):
+        return None
+    shape = [
+        fft_reference.next_fast(awkward[i]) if i in awkward else n for i, n in enumerate(case.result.params["shape"])
+    ]
+    changes: dict[str, Any] = {"shape": shape}
+    if case.result.params.get("length"):
+        lengths = case.experiment.fft_lengths(case.job)
+        changes = {"shape": [fft_reference.next_fast(lengths[i]) if i in lengths else n for i, n in enumerate(shape)]}
+        changes["length"] = None
+    factor = max(max(fft_reference.prime_factors(n)) for n in awkward.values())
+    text = (
+        f"An FFT is usually slower at a length with a prime factor as large as {factor}. Padding with zeros to "
+        f"{units.shape(changes['shape'])} avoids that, but samples the spectrum at other frequencies."
+    )
+    return Advice(
+        kind="fft_length", text=text, label=f"Try {units.shape(changes['shape'])}{case.where}", changes=changes
+    )
+
+
+def _transfers(case: _Case) -> Advice | None:
+    baseline, total = case.result.baseline, metrics.end_to_end(case.result, case.method)
+    if baseline is None or total is None or total < 1.1 * baseline.time.median_s:
+        return None
+    numpy, call_s = metrics.duration(baseline.time), case.time.call_s or case.time.median_s
+    if call_s < baseline.time.median_s:
+        text = (
+            f"The transfers outweigh the gain: the card needs {metrics.duration(case.time)}, but "
+            f"{units.seconds(total)} from host to host, and NumPy {numpy}. Keep the arrays on the card from one call "
+            "to the next, or stay on the CPU."
+        )
+    else:
+        text = (
+            f"The GPU does not repay a call here: from Python it takes {units.seconds(call_s)}, or "
+            f"{units.seconds(total)} from host to host, and NumPy {numpy}. Give each call more work, or use the CPU."
+        )
+    return Advice(kind="transfers", text=text, label="Try the CPU", changes={"device": "cpu"})
+
+
+def _cheaper_dtype(case: _Case) -> Advice | None:
+    dtype, limit = case.job.params.dtype, case.result.limit
+    if limit is None or case.method.status != "ok" or limit.floor_s < max(_LEAST_S, limit.launch_s):
+        return None
+    on_gpu, by_arithmetic = case.card.info.kind == "cuda", limit.bound == "arithmetic"
+    is_near = case.time.median_s < 4 * limit.floor_s  # otherwise something other than the arithmetic is slow
+    if dtype in _SINGLE and not by_arithmetic:
+        cheaper, why = _SINGLE[dtype], "has half the bytes to move"
+    elif dtype in _SINGLE and not (on_gpu and case.card.fast_double):  # such a card multiplies doubles as fast
+        cheaper, why = _SINGLE[dtype], "has faster arithmetic on this device"
+    elif dtype == "float32" and by_arithmetic and is_near and case.card.has_tensor_cores(PRECISIONS["tf32"]):
+        cheaper, why = "tf32", "runs on the tensor cores, with the same float32 arrays"
+    else:
+        return None
+    if cheaper not in next(field.choices for field in case.experiment.fields if field.name == "dtype"):
+        return None
+    roundoff = 2.0**-11 if cheaper == "tf32" else PRECISIONS[cheaper].roundoff
+    now = f", and this run got {case.method.error.digits:.1f} right" if case.method.error else ""
+    text = f"{cheaper} {why}. It costs accuracy: it carries about {-math.log10(roundoff):.0f} digits{now}."
+    return Advice(kind="dtype", text=text, label=f"Try {cheaper}", changes={"dtype": cheaper})
+
+
+def changed(arguments: Mapping[str, Any], result: Result, advice: Advice) -> dict[str, Any]:
+    """The arguments of the run that tries `advice`, given those that made `result` ({} if they are not known).
+
+    The user's operands and functions are kept unless sizes change. A choice of methods is dropped, since it may
+    not apply to the new job.
+    """
+    experiment = find(result.experiment)
+    sizes = {field.name for field in experiment.fields if field.kind in ("size", "shape")}
+    has_own = any(arguments.get(name) is not None for name in experiment.operand_names)
+    if has_own and not sizes & advice.changes.keys():
+        kept = {name: value for name, value in arguments.items() if name != "method"}
+    else:
+        kept = result.params | {name: arguments[name] for name in (*_KEPT_OPTIONS, "extra") if name in arguments}
+    if "device" in advice.changes:  # the limit was the card's, and the user's functions may need it
+        kept = {name: value for name, value in kept.items() if name not in ("memory_limit", "extra")}
+    merged = kept | advice.changes
+    return {
+        name: tuple(v) if name in sizes and isinstance(v, list) else v for name, v in merged.items() if v is not None
+    }
+
+
+def gain(before: Result, after: Result) -> str:
+    """What a change gained and what it cost, from the runs before and after it."""
+    old, new = metrics.leader(before), metrics.leader(after)
+    if new is None or new.time is None or new.status in ("wrong", "failed"):
+        return f"The change gave no time to compare. {new.reason if new else ''}".strip()
+    if old is None or old.time is None:
+        return f"It now takes {metrics.duration(new.time)}."
+    parts = [_speed(before, old, after, new), _more_work(before, after), _accuracy(old, new)]
+    return " ".join(filter(None, parts))
+
+
+def _speed(before: Result, old: MethodResult, after: Result, new: MethodResult) -> str:
+    assert old.time is not None
+    assert new.time is not None
+    total = metrics.end_to_end(before, old)
+    if total and after.device.kind == "cpu":
+        return (
+            f"The CPU takes {metrics.duration(new.time)}, against the GPU's {units.seconds(total)} from host to "
+            f"host: {metrics.pace(total, new.time.median_s)}."
+        )
+    rival = "" if old.name == new.name else f" by {old.title or old.name}"
+    verdict = "a tie" if old.time.ties(new.time) else metrics.pace(old.time.median_s, new.time.median_s)
+    now = f"{new.title or new.name} now takes {metrics.duration(new.time)}"
+    return f"{now}, against {metrics.duration(old.time)}{rival}: {verdict}."
+
+
+def _more_work(before: Result, after: Result) -> str:
+    if not (before.work and after.work and before.work.flops) or after.work.flops < 1.005 * before.work.flops:
+        return ""
+    return f"It does {units.percent(after.work.flops / before.work.flops - 1)} more arithmetic."
+
+
+def _accuracy(old: MethodResult, new: MethodResult) -> str:
+    status = "" if new.status in ("ok", "unchecked") else f"Its status is {new.status}. {new.reason}"
+    if not (old.error and new.error) or abs(old.error.digits - new.error.digits) < 0.5:
+        return status
+    return (
+        f"The error goes from {units.error(old.error.relative)} to {units.error(new.error.relative)}: "
+        f"{new.error.digits:.1f} correct digits in place of {old.error.digits:.1f}. {status}"
+    ).strip()

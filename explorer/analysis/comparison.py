@@ -1,0 +1,207 @@
+"""Compares results with a baseline's: faster, slower or a tie."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from explorer.analysis import metrics
+from explorer.analysis.crossovers import NOISE
+from explorer.analysis.grouping import card_names, card_of
+from explorer.analysis.series import brief_settings, split
+from explorer.core import units
+from explorer.core.records import MethodResult, Time
+from explorer.core.result import Result
+from explorer.experiments import catalog
+from explorer.report import plain_text
+
+Verdict = Literal["faster", "slower", "tie", "unknown"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Results that were made or opened together."""
+
+    name: str  # a file's name, or a question; may be empty
+    results: Sequence[Result]
+    text: str = ""  # the answer to that question
+
+    @property
+    def title(self) -> str:
+        return self.name or self.contents
+
+    @property
+    def contents(self) -> str:
+        if len(self.results) == 1:
+            return f"{self.results[0].experiment} {brief_settings(self.results[0])}"
+        sweeps, singles = split(self.results)
+        if len(sweeps) == 1 and not singles:
+            return f"{sweeps[0].title}, {len(self.results):,} points"
+        return f"{len(self.results):,} runs of {', '.join(dict.fromkeys(r.experiment for r in self.results))}"
+
+    @property
+    def devices(self) -> str:
+        return ", ".join(card_names(self.results).values())
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One time against the baseline's. The verdict is unknown unless both answers were right, or unchecked."""
+
+    before: MethodResult | None
+    after: MethodResult | None
+    verdict: Verdict
+    words: str  # "2.1× as fast", or why there is no verdict
+
+    @property
+    def margin(self) -> str:
+        """The words, to stand after the verdict without repeating it."""
+        if self.verdict == "tie":
+            return "by an estimate" * self.words.startswith("about")
+        short = self.words.removesuffix(f" {self.verdict}")
+        return self.words if short == self.words else f"by {short}"
+
+
+@dataclass(frozen=True)
+class Pair:
+    baseline: Result
+    other: Result
+    best: Judged  # the leading method of each
+    methods: tuple[Judged, ...]  # each method that both timed
+    caveats: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pairs: tuple[Pair, ...]
+    unmatched: int  # results whose job the baseline does not have
+
+    @property
+    def sentence(self) -> str:
+        if not self.pairs:
+            return "No job in common with the baseline: run the same settings on both sides."
+        rest = f" {self.unmatched:,} more not in the baseline." if self.unmatched else ""
+        if len(self.pairs) == 1:
+            words = self.pairs[0].best.words
+            return f"{words[:1].upper()}{words[1:]}.{rest}"
+        counts = Counter(pair.best.verdict for pair in self.pairs)
+        names: dict[Verdict, str] = {"faster": "faster", "tie": "tied", "slower": "slower", "unknown": "not comparable"}
+        parts = [f"{counts[verdict]:,} {name}" for verdict, name in names.items() if counts[verdict]]
+        return f"Of {len(self.pairs):,} jobs in common: {', '.join(parts)}.{rest}"
+
+    @property
+    def jobs(self) -> list[str]:
+        """A name for each pair: its settings, and its cards where either side has several."""
+        olds, news = card_names(p.baseline for p in self.pairs), card_names(p.other for p in self.pairs)
+        names = []
+        for pair in self.pairs:
+            cards = f" ({news[card_of(pair.other.device)]} against {olds[card_of(pair.baseline.device)]})"
+            names.append(f"{pair.other.experiment} {brief_settings(pair.other)}{cards * (len(olds) + len(news) > 2)}")
+        return names
+
+    @property
+    def caveats(self) -> list[str]:
+        return list(dict.fromkeys(caveat for pair in self.pairs for caveat in pair.caveats))
+
+
+def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
+    """Pairs results of the same job, card by card; the later of two repeats counts.
+
+    Two single runs of one experiment are compared whatever their settings, which is how a change is judged.
+    """
+    if len(baseline) == len(others) == 1 and baseline[0].experiment == others[0].experiment:
+        return Comparison((_pair(baseline[0], others[0]),), 0)
+    known: dict[str, list[Result]] = {}
+    for result in _latest(baseline):
+        known.setdefault(_job(result), []).append(result)
+    pairs, unmatched = [], 0
+    for result in _latest(others):
+        found = known.get(_job(result), [])
+        alike = [old for old in found if old.conditions.cache == result.conditions.cache]
+        pairs += [_pair(old, result) for old in found if old in alike or old.device not in [a.device for a in alike]]
+        unmatched += not found
+    return Comparison(tuple(pairs), unmatched)
+
+
+def kept_apart(sources: Sequence[Source]) -> list[Result]:
+    """All the results. A card that is in several sources is named after each, so that no curve mixes them."""
+    counts = Counter(card for source in sources for card in {card_of(result.device) for result in source.results})
+    named = len({source.name for source in sources} - {""}) == len(sources)
+    results = []
+    for place, source in enumerate(sources):
+        label = source.name if named else f"comparison {place}" if place else "baseline"
+        for result in source.results:
+            renamed = result.device.replace(name=f"{result.device.name} ({label})")
+            results.append(result.replace(device=renamed) if counts[card_of(result.device)] > 1 else result)
+    return results
+
+
+def judge(before: MethodResult | None, after: MethodResult | None) -> Judged:
+    """A tie where the spreads overlap, or the medians are within noise."""
+    old, new = _time(before), _time(after)
+    if old is None or new is None:
+        side, method = ("the baseline", before) if old is None else ("this side", after)
+        state = "not run" if method is None else "not timed" if method.status == "ok" else method.status
+        return Judged(before, after, "unknown", f"not comparable: {state} on {side}")
+    about = "about " if old.estimate or new.estimate else ""
+    if old.ties(new) or 1 / NOISE < old.median_s / new.median_s < NOISE:
+        return Judged(before, after, "tie", f"{about}a tie")
+    verdict: Verdict = "faster" if new.median_s < old.median_s else "slower"
+    return Judged(before, after, verdict, about + metrics.pace(old.median_s, new.median_s))
+
+
+def _time(method: MethodResult | None) -> Time | None:
+    trusted = method is not None and method.status in ("ok", "unchecked")
+    return method.time if method and trusted and method.time and method.time.median_s > 0 else None
+
+
+def _job(result: Result) -> str:
+    """Defaults are left out, so that a file from before a parameter was added still matches."""
+    defaults = {field.name: field.default for field in getattr(catalog().get(result.experiment), "fields", ())}
+    params = {name: tuple(value) if isinstance(value, list) else value for name, value in result.params.items()}
+    settings = [(n, params[n]) for n in sorted(params) if params[n] != defaults.get(n)]
+    return repr((result.experiment, settings, _stacked(result)))
+
+
+def _stacked(result: Result) -> int:
+    """How many matrices the user's own stack holds, where no parameter says so."""
+    told = not result.operands or result.params.keys() & {"batch", "shape"}
+    return 1 if told else math.prod(result.operands[0].shape[:-2])
+
+
+def _latest(results: Sequence[Result]) -> list[Result]:
+    return list({(_job(r), card_of(r.device), r.conditions.cache): r for r in results}.values())
+
+
+def _pair(baseline: Result, other: Result) -> Pair:
+    shared = [(metrics.named(baseline, method.name), method) for method in other.methods if method.time]
+    methods = tuple(judge(old, new) for old, new in shared if old and old.time)
+    best = judge(*(metrics.leader(result) or next(iter(result.methods), None) for result in (baseline, other)))
+    return Pair(baseline, other, best, methods, tuple(_caveats(baseline, other, best)))
+
+
+def _caveats(old: Result, new: Result, best: Judged) -> Iterator[str]:
+    changed = [name for name in new.params if old.params.get(name, new.params[name]) != new.params[name]]
+    if changed:
+        was, now = (plain_text.settings({name: r.params.get(name) for name in changed}) for r in (old, new))
+        yield f"The settings differ: {now or 'defaults'} against {was or 'defaults'}."
+    if _stacked(old) != _stacked(new):
+        yield f"The number of matrices differs: {_stacked(new):,} against {_stacked(old):,}."
+    if old.work and new.work and old.work.flops > 0 and abs(new.work.flops / old.work.flops - 1) > 0.05:
+        yield f"This job has {units.times(new.work.flops / old.work.flops)} the baseline's arithmetic."
+    if best.verdict == "unknown":
+        return
+    if {operand.source for operand in old.operands} != {operand.source for operand in new.operands}:
+        yield "The operands came from different sources."
+    if old.device.kind != new.device.kind:
+        yield "The GPU's times leave out launching and transfers; the CPU's are wall times."
+    elif old.conditions.cache != new.conditions.cache:
+        yield f"The cache was {new.conditions.cache} here and {old.conditions.cache} in the baseline."
+    for side, result, method in (("The baseline", old, best.before), ("This side", new, best.after)):
+        if result.conditions.busy or result.conditions.throttle:
+            yield f"{side} was timed on a busy or throttled device."
+        if method and method.status == "unchecked":
+            yield f"{side} was not checked against NumPy."
+        if result.recording:
+            yield f"{side} is a recording."

@@ -1,6 +1,0 @@
-"""Backend jobs in a separate process, so that a page never freezes and any job can be stopped."""
-
-from explorer.backend.worker.client import Job, Worker
-from explorer.backend.worker.messages import Done, Event, Failure, Kept, Stopped, Update
-
-__all__ = ["Done", "Event", "Failure", "Job", "Kept", "Stopped", "Update", "Worker"]

@@ -1,0 +1,110 @@
+"""A device's ceilings: measured when first needed, within a time budget, and then kept on disk."""
+
+import hashlib
+import math
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from explorer.core import host
+from explorer.core.arrays import Spec
+from explorer.core.dtypes import PRECISIONS, Precision
+from explorer.core.records import Limit
+from explorer.devices import Device
+from explorer.engine import timing
+from explorer.experiments.common.data import generate
+from explorer.experiments.common.method import Call, Job
+
+_LEAST_ROOM, _AMPLE_ROOM = 256 << 20, 1 << 30
+_DOUBTFUL_S = 300.0
+
+
+def limit_of(job: Job[Any], device: Device, room: int) -> Limit | None:
+    """None when the ceilings are not known yet and `room`, in bytes, is too little to measure them."""
+    complex_job = job.output.dtype.kind == "c"
+    precision = PRECISIONS[job.output.dtype.name] if complex_job else job.precision
+    bandwidth, rate, launch = bandwidth_of(device, room), rate_of(device, precision, room), launch_of(device, room)
+    if bandwidth is None or rate is None or launch is None:
+        return None
+    floors: dict[Literal["launch", "memory", "arithmetic"], float] = {
+        "memory": job.bytes / bandwidth,
+        "arithmetic": job.flops / rate,
+    }
+    floor = max(floors.values())
+    floors["launch"] = launch
+    bound = max(floors, key=floors.__getitem__)
+    return Limit(bytes_per_s=bandwidth, flops_per_s=rate, launch_s=launch, floor_s=floor, bound=bound)
+
+
+def forget() -> None:
+    """Makes every ceiling be measured again."""
+    shutil.rmtree(host.cache_folder() / "limits", ignore_errors=True)
+
+
+def bandwidth_of(device: Device, room: int) -> float | None:
+    """Bytes read plus bytes written in a second, by a large copy."""
+
+    def measure() -> float:
+        nbytes = min(room // 2, 1 << 30 if device.info.kind == "cuda" else 1 << 27)
+        source, target = (device.xp.ones(nbytes // 8) for _ in range(2))
+        return 2 * int(source.nbytes) / _seconds(device, lambda: device.copy(source, target))
+
+    return _kept(device, "bandwidth", measure, room)
+
+
+def rate_of(device: Device, precision: Precision, room: int) -> float | None:
+    """FLOP/s of the largest square gemm that is quick enough."""
+    if precision.name == "bfloat16" and not device.card().bfloat16:
+        return None
+
+    def measure() -> float:
+        rng, rate, n = device.generator(0), 0.0, 512
+        while n <= 8192 and 5 * n * n * precision.storage.itemsize <= room:
+            a, b, c = (generate(device.xp, rng, Spec((n, n), precision.storage), "normal") for _ in range(3))
+            seconds = _seconds(device, partial(device.blas.gemm, a, b, c, tf32=precision.name == "tf32"))
+            del a, b, c
+            device.release()
+            rate, n = max(rate, precision.flops_per_term * n**3 / seconds), 2 * n
+            if seconds > 0.005:
+                break
+        return rate
+
+    return _kept(device, precision.name, measure, room)
+
+
+def launch_of(device: Device, room: int) -> float | None:
+    def measure() -> float:
+        a, c = device.xp.ones((2, 2), np.float32), device.xp.ones((2, 2), np.float32)
+        return _seconds(device, lambda: device.blas.gemm(a, a, c))
+
+    return _kept(device, "launch", measure, room)
+
+
+def _seconds(device: Device, work: Callable[[], object]) -> float:
+    work()
+    *_, last = timing.sample(device, Call(work), (), cold=True)
+    return max(last.median_s, 1e-9)
+
+
+def _kept(device: Device, name: str, measure: Callable[[], float], room: int) -> float | None:
+    """A figure that was measured on a busy or crowded device may be too low, so it is kept only briefly."""
+    on_cpu = device.info.kind == "cpu"
+    identity = repr((device.info.name, device.info.uuid, device.versions(), on_cpu and host.blas_threads()))
+    path = host.cache_folder() / "limits" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}-{name}"
+    with suppress(OSError, ValueError):
+        known, expiry = map(float, path.read_text().split())
+        if 0 < known < math.inf and time.time() < expiry:
+            return known
+    if room < _LEAST_ROOM:
+        return None
+    cores = host.CoreWatch()
+    value = measure()
+    device.release()
+    doubtful = room < _AMPLE_ROOM or (cores.busy() if on_cpu else device.conditions(cold=True).busy)
+    host.write_cache(path, f"{value!r} {time.time() + _DOUBTFUL_S if doubtful else math.inf}".encode())
+    return value

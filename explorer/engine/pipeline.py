@@ -1,0 +1,261 @@
+"""The one pipeline: request → plan → operands → each method checked and timed → Result."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache, partial
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from explorer.analysis import advice, metrics, roofline
+from explorer.core import progress, units
+from explorer.core.arrays import Array, module_of, to_host
+from explorer.core.downsample import ErrorMap, Picture, picture
+from explorer.core.errors import DoesNotFit
+from explorer.core.records import Conditions, MethodResult, Work
+from explorer.core.result import Result, with_output
+from explorer.devices import Card, Device, open_device
+from explorer.engine import baseline, operands, peaks
+from explorer.engine.method_run import Arena, Trial
+from explorer.engine.planner import Schedule, schedule
+from explorer.engine.request import Request, parse
+from explorer.experiments.common.method import Method
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A run so far. A picture or an error map comes once, in the snapshot where it is new."""
+
+    stage: str
+    fraction: float
+    result: Result | None = None  # None when only progress is reported
+    picture: Picture | None = None
+    error_maps: dict[str, ErrorMap] = field(default_factory=dict)
+    settled: bool = False  # the default method is checked and timed
+    done: bool = False
+
+
+Observer = Callable[[Snapshot], None]
+
+
+def execute(
+    experiment: str,
+    arguments: Mapping[str, Any],
+    observe: Observer | None = None,
+    *,
+    pictures: bool = False,
+    keep_output: bool = True,
+    timed: bool = True,
+    brief: bool = False,
+) -> Result:
+    """Runs a job. `observe` is called often, and may raise Cancelled to stop it.
+
+    Without `timed`, every method is only checked, so none is the best. With `brief`, less time goes on NumPy
+    and on the transfers, and NumPy's own error is left out.
+    """
+    request = parse(experiment, arguments)
+    device = open_device(request.device)
+    card = device.card()
+    planned = schedule(request, card, keep_output=keep_output)
+    planned.require_fit()
+    with device.active(), out_of_memory_refused():
+        try:
+            return _Run(request, planned, device, card, observe, pictures, keep_output).finish(timed, brief)
+        finally:
+            device.release()
+
+
+@contextmanager
+def out_of_memory_refused() -> Iterator[None]:
+    """The plan counted what was free, but another program may have taken it since."""
+    try:
+        yield
+    except MemoryError as error:
+        raise DoesNotFit(f"Memory ran out ({error}). Use smaller sizes, or stop what else is using it.") from None
+
+
+@cache
+def _own_version() -> str:
+    try:
+        return version("gpu-explorer")
+    except PackageNotFoundError:  # run from a checkout
+        return "source"
+
+
+class _Run:
+    def __init__(
+        self,
+        request: Request,
+        planned: Schedule,
+        device: Device,
+        card: Card,
+        observe: Observer | None,
+        pictures: bool,
+        keep_output: bool,
+    ) -> None:
+        self._request, self._planned, self._device, self._card = request, planned, device, card
+        self._observe, self._pictures, self._keep_output = observe, pictures, keep_output
+        self._entries = planned.methods
+        self._stage, self._step, self._settled = "", 0, False
+        self._news: dict[str, Any] = {}
+        self._output: Array = None
+        self._output_of = ""
+        job, plan = planned.job, planned.plan
+        self._result = Result(
+            experiment=plan.experiment,
+            params=plan.params,
+            device=card.info,
+            versions={"explorer": _own_version(), **device.versions()},
+            created=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            default=plan.default,
+            work=Work(flops=job.flops, bytes=job.bytes, memory_bytes=plan.device_bytes),
+            conditions=Conditions(cache="cold" if request.cold and card.info.kind == "cuda" else "warm"),
+            notes=job.notes,
+        )
+
+    def finish(self, timed: bool, brief: bool) -> Result:
+        with progress.listening(self._advance if self._observe else None):
+            arena = self._place(timed)
+            for method, skip in self._entries:
+                self._race(arena, method, skip)
+                self._step += not skip
+                self._trim()
+            if timed and self._device.healthy():
+                self._compare(arena, brief)
+        self._remark()
+        self._explain()
+        if self._observe:
+            self._observe(Snapshot("Done", 1.0, self._result, settled=True, done=True, **self._news))
+        return with_output(self._result, self._output)
+
+    def _update(self, **changes: Any) -> None:
+        self._result = self._result.replace(**changes)
+
+    def _fraction(self, within: float) -> float:
+        return (self._step + within) / (1 + sum(not skip for _, skip in self._entries))
+
+    def _advance(self, within: float) -> None:
+        if self._observe:
+            self._observe(Snapshot(self._stage, self._fraction(within), settled=self._settled))
+
+    def _publish(self, stage: str) -> None:
+        self._stage, news, self._news = stage, self._news, {}
+        if self._observe:
+            result = self._result if self._result.methods else None
+            self._observe(Snapshot(stage, self._fraction(0), result, settled=self._settled, **news))
+
+    def _place(self, timed: bool) -> Arena:
+        self._publish("Preparing the operands")
+        home = open_device("cpu") if self._planned.on_host else self._device
+        arrays, records, notes = operands.place(self._request, home)
+        self._update(operands=records, notes=(*self._result.notes, *notes))
+        return Arena(self._request, self._planned.job, self._device, self._card, arrays, timed)
+
+    def _race(self, arena: Arena, method: Method[Any], skip: str) -> None:
+        default, earlier = self._entries[0][0], self._result.methods
+        if not skip and any(m.status == "failed" for m in earlier) and not self._device.healthy():
+            skip = "an earlier method left the card unusable."
+        if skip:
+            skipped = MethodResult(name=method.name, title=method.title, status="skipped", reason=skip)
+            return self._update(methods=(*earlier, skipped))
+        trial = Trial(arena, method, default)
+        for stage in trial.steps(lambda output: self._look_at(trial, output, method is default)):
+            if trial.result.error or trial.result.time:
+                self._update(methods=(*earlier, trial.result))
+            self._publish(stage)
+        self._keep_if_best(trial, earlier)
+        methods = (*earlier, trial.result)
+        self._update(methods=methods, best=_best(methods))
+        self._settled = True
+        self._publish(self._stage)
+        if trial.result.time or (arena.timed and method is default):
+            self._note_conditions()
+            self._advance(1.0)  # a slider that has moved on need not wait for the list too
+        if trial.list_kernels():
+            self._update(methods=(*earlier, trial.result))
+
+    def _keep_if_best(self, trial: Trial, earlier: tuple[MethodResult, ...]) -> None:
+        name = trial.result.name
+        if self._keep_output and _best((*earlier, trial.result)) == name != self._output_of:
+            if (output := trial.output()) is not None:
+                self._output, self._output_of = output, name
+        elif name == self._output_of and trial.result.status in ("wrong", "failed"):  # found while it was timed
+            self._output, self._output_of = None, ""
+
+    def _note_conditions(self) -> None:
+        """The clocks are those of the default method. Whatever disturbed any method's timing counts."""
+        if not self._device.healthy():
+            return
+        now, before = self._device.conditions(self._request.cold), self._result.conditions
+        if len(self._result.methods) > 1:
+            now = before.replace(busy=before.busy or now.busy, throttle=sorted({*before.throttle, *now.throttle}))
+        self._update(conditions=now)
+
+    def _trim(self) -> None:
+        """Memory that the pool keeps for reuse would count against a limit."""
+        if self._request.memory_limit:
+            self._device.release()
+
+    def _look_at(self, trial: Trial, output: Array, is_default: bool) -> None:
+        if self._pictures and trial.is_whole and trial.verdict and trial.verdict.map:
+            self._news["error_maps"] = {trial.result.name: trial.verdict.map}
+        if self._pictures and is_default:
+            frame = self._request.experiment.frame(self._planned.job)
+            self._news["picture"] = picture(module_of(output), output, frame)
+        if self._keep_output and is_default and trial.result.status != "wrong":
+            self._output, self._output_of = to_host(output), trial.result.name
+
+    def _compare(self, arena: Arena, brief: bool) -> None:
+        """The transfers, the card's limit and NumPy come last, so that they never delay a method's result."""
+        job, device, checks = arena.job, self._device, self._request.check != "none" and not brief
+        on_card = device.info.kind == "cuda"
+        if on_card:
+            room = min(job.budget, 64 << 20) if brief else job.budget
+            self._measure("transfers", "Timing the transfers", lambda: baseline.transfers(job, device, room))
+        self._measure("limit", "Measuring the device's limit", lambda: peaks.limit_of(job, device, job.budget))
+        if on_card:
+            time_numpy = partial(baseline.numpy_baseline, self._request.experiment, job, arena.operands, checks, brief)
+            self._measure("baseline", "Timing NumPy", time_numpy)
+            if self._result.baseline is None:
+                missing = "NumPy was not timed: it would take too long, or too much memory."
+                self._update(notes=(*self._result.notes, missing))
+
+    def _measure(self, name: str, stage: str, measure: Callable[[], object]) -> None:
+        """A figure for which memory runs out is left out: the methods' results are worth more."""
+        self._publish(stage)
+        with suppress(MemoryError):
+            self._update(**{name: measure()})
+        self._trim()
+
+    def _explain(self) -> None:
+        result = self._result
+        limit = result.limit and result.limit.replace(verdict=roofline.verdict(result))
+        self._update(limit=limit, advice=advice.advise(self._request.experiment, self._planned.job, self._card, result))
+
+    def _remark(self) -> None:
+        result, warnings = self._result, []
+        if result.conditions.busy:
+            what = "card" if result.device.kind == "cuda" else "CPU"
+            warnings.append(f"The {what} was busy with another process, so these times may be too long.")
+        if result.conditions.throttle:
+            warnings.append(f"The card was throttled ({', '.join(result.conditions.throttle)}).")
+        if result.conditions.environment:
+            warnings.append(f"{', '.join(result.conditions.environment)} in the environment may change the arithmetic.")
+        self._update(warnings=warnings, notes=(*result.notes, *_upset(result)))
+
+
+def _best(methods: tuple[MethodResult, ...]) -> str | None:
+    timed = [(m.time.median_s, i) for i, m in enumerate(methods) if m.status == "ok" and m.time and not m.time.estimate]
+    return methods[min(timed)[1]].name if timed else None
+
+
+def _upset(result: Result) -> list[str]:
+    """Says so when a rival clearly beat the method that `compute` would use."""
+    best, default = metrics.named(result, result.best), metrics.named(result, result.default)
+    if not (best and default and best.time and default.time) or best is default or best.time.ties(default.time):
+        return []
+    lead = default.time.median_s / max(best.time.median_s, 1e-9)
+    if lead < 1.05:
+        return []
+    return [f"On this device {best.name} is {units.times(lead)} as fast as {default.name}, the default method."]

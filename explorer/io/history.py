@@ -1,0 +1,103 @@
+"""The dashboard's history: a folder with one ordinary results file for each run, sweep and opened file.
+
+No two processes write to one file, so several dashboards can share the folder without a lock.
+"""
+
+import os
+import re
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from explorer.core.result import Result
+from explorer.io import store, writing
+from explorer.io.paths import data_folder
+from explorer.io.vetting import vetted
+
+Kind = Literal["run", "sweep", "file"]
+
+MOST: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # of each kind, besides those that are pinned
+_STAMP = "%Y%m%dT%H%M%S%f"
+_NAME = re.compile(r"\d{8}T\d{12}-[0-9a-f]{8}\.(run|sweep|file)\.jsonl")
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    """A results file. Beside it, an empty `.pin` file pins it, and a `.name` file holds an opened file's name."""
+
+    path: Path
+
+    @property
+    def key(self) -> str:
+        return self.path.stem
+
+    @property
+    def kind(self) -> str:
+        return self.key.rpartition(".")[2]
+
+    @property
+    def made(self) -> datetime:
+        return datetime.strptime(self.key.partition("-")[0], _STAMP).replace(tzinfo=UTC)
+
+    @property
+    def pinned(self) -> bool:
+        return self.path.with_suffix(".pin").exists()
+
+    @property
+    def name(self) -> str:
+        with suppress(OSError):
+            return self.path.with_suffix(".name").read_text("utf-8", "replace")
+        return ""
+
+    def read(self) -> list[Result]:
+        return vetted(store.read(self.path), self.name or self.path.name).results
+
+    def write(self, results: Sequence[Result], name: str = "") -> None:
+        if name:
+            with writing.replacing(self.path.with_suffix(".name")) as file:
+                file.write(name.encode("utf-8", "replace"))
+        with writing.replacing(self.path) as file:
+            file.write(to_jsonl(results))
+
+    def pin(self, pinned: bool) -> None:
+        marker = self.path.with_suffix(".pin")
+        with writing.refusing_write_errors(marker):
+            marker.touch() if pinned else marker.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        for suffix in (".jsonl", ".pin", ".name"):
+            with suppress(OSError):
+                self.path.with_suffix(suffix).unlink()
+
+
+class History:
+    def __init__(self) -> None:
+        self.folder = data_folder() / "history"
+
+    def entries(self) -> list[Entry]:
+        """The newest first. Other files in the folder are never listed, and so never removed."""
+        return [Entry(self.folder / name) for name in self._names()]
+
+    def new(self, kind: Kind) -> Entry:
+        """An entry that is listed once it is written. Makes room for it by removing the oldest of its kind."""
+        with writing.refusing_write_errors(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        writing.require_writable(self.folder / "new")
+        alike = [name for name in self._names() if name.endswith(f".{kind}.jsonl")]
+        for old in (Entry(self.folder / name) for name in alike[MOST[kind] - 1 :]):
+            if not old.pinned:
+                old.remove()
+        return Entry(self.folder / f"{datetime.now(UTC):{_STAMP}}-{uuid.uuid4().hex[:8]}.{kind}.jsonl")
+
+    def _names(self) -> list[str]:
+        with suppress(OSError):
+            return sorted(filter(_NAME.fullmatch, os.listdir(self.folder)), reverse=True)  # noqa: PTH208 - quicker
+        return []
+
+
+def to_jsonl(results: Sequence[Result]) -> bytes:
+    return "".join(f"{result.model_dump_json()}\n" for result in results).encode()

@@ -1,0 +1,7 @@
+"""Reads users' matrices from files, as their programs save them."""
+
+from explorer.io.matrices.loaded import AmbiguousVariable, Loaded
+from explorer.io.matrices.options import ReadOptions
+from explorer.io.matrices.reading import peek, read_matrix, variables
+
+__all__ = ["AmbiguousVariable", "Loaded", "ReadOptions", "peek", "read_matrix", "variables"]

@@ -1,0 +1,138 @@
+"""One line or cell of a table: how it splits, and which number it spells."""
+
+import csv
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from explorer.io.matrices.loaded import Unreadable, quoted
+
+Kind = Literal["number", "name", "empty", "faulty"]
+
+_END_CELLS = 500
+_REAL = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed]?[-+]\d+|[ed]\d+)?|nan|inf(?:inity)?)"
+_PAIR = re.compile(rf"\(\s*({_REAL})\s*,\s*({_REAL})\s*\)", re.IGNORECASE)  # Fortran's and Octave's complex
+_SPACED_COMPLEX = re.compile(r"(?<=[\d.fnN]) +([-+]) +(?=(?:[\d.,]+(?:[eE][-+]?\d+)?|NaN|Inf)[ij]\b)")
+_SPREADSHEET_ERROR = r"#(?:N/A|NV\b|[A-ZÀ-Ý¡¿/0]+[!?]|#+(?=[,;\t|]|$))"
+_COMMENT = re.compile(rf"\s*(?:(?!{_SPREADSHEET_ERROR})#|[%!]|//|```)")
+_END_COMMENT = re.compile(r"(?<=\d) +[#!] .*")
+_WORDS = re.compile(r'"([^"]*)"|([^ \t]+)')
+
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:[,'’\xa0\u202f]\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:[.'’\xa0\u202f]\d{3})+(?:,\d+)?|(?: \d{3})+,\d+)"),
+}
+_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)|(?<=\.\d)(?=[-+]\d{3}$)|(?<=\d{3})(?=[-+]\d{3}$)")
+_TYPOGRAPHIC = str.maketrans("−–－＋．", "---+.")
+_NAMED = {"NA": float("nan"), "true": 1.0, "false": 0.0}
+_DATE = re.compile(r"\d{1,4}([-/])\d{1,2}\1\d{1,4}|\d\d?\.\d\d?\.\d{4}\b|\d{4}-(?:\d\d$|Q\d)|\d\d?:\d\d")
+# Begins as a number does, or stands where one is missing: never taken for a name, and so never skipped.
+_FAULTY = re.compile(
+    rf"(?!\[\d*,\d*\]$)[-+−–(\[{{<>~=$€£¥\ufffd'.,\s]*\d|{_SPREADSHEET_ERROR}|\*+$|(?i:n/a|null|none|<na>|\?)$"
+)
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def split(line: str, separator: str) -> list[str]:
+    """A line's cells, without quotes, padding, or empty cells at the end. A space stands for any run."""
+    if "(" in line:
+        line = _PAIR.sub(r"\1+\2j", line)
+    if "i" in line or "j" in line:
+        line = _SPACED_COMPLEX.sub(r"\1", line)
+    if "#" in line or "!" in line:
+        line = _END_COMMENT.sub("", line)
+    if separator == " " and '"' not in line and line.isascii():
+        return line.split()
+    if separator == " ":
+        cells = [inner or word for inner, word in _WORDS.findall(line)]
+    elif '"' in line:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    else:
+        cells = line.split(separator)
+    cells = list(map(str.strip, cells))
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def number(cell: str, decimal: str) -> float | complex | None:
+    """The value of a cell under a decimal mark, or None if it spells none."""
+    if "_" in cell:  # Python would read 1_2 as 12
+        return None
+    if decimal == "." or "." not in cell:
+        try:
+            return float(cell if decimal == "." or cell.endswith(",") else cell.replace(",", "."))
+        except ValueError:
+            pass
+    return _unusual(cell, decimal)
+
+
+def _unusual(cell: str, decimal: str) -> float | complex | None:
+    if (named := _NAMED.get(cell, _NAMED.get(cell.lower()))) is not None:
+        return named
+    cell = cell.translate(_TYPOGRAPHIC)
+    if _GROUPED[decimal].fullmatch(cell):
+        cell = "".join(char for char in cell if char in "+-" + decimal or char.isdecimal())
+    if decimal == ",":
+        if "." in cell or cell.endswith(","):
+            return None
+        cell = cell.replace(",", ".")
+    if "." in cell:
+        cell = _EXPONENT.sub("e", cell)
+    try:
+        if cell.rstrip(")").endswith(("i", "j")):
+            return complex(re.sub(r"i(?=\)?$)", "j", cell).replace("+-", "-").replace("++", "+"))
+        return float(cell)
+    except ValueError:
+        return None
+
+
+def kind(cell: str) -> Kind:
+    """What a cell is, before the decimal mark is known."""
+    if not cell:
+        return "empty"
+    if cell not in ("i", "j") and (number(cell, ".") is not None or number(cell, ",") is not None):
+        return "number"
+    return "faulty" if _FAULTY.match(cell) and not _DATE.match(cell) else "name"
+
+
+def kinds(row: list[str]) -> list[Kind]:
+    """Each cell's kind. The middle of a long row is taken to be like its ends; reading it checks that."""
+    if len(row) <= 2 * _END_CELLS:
+        return [kind(cell) for cell in row]
+    start, end = kinds(row[:_END_CELLS]), kinds(row[-_END_CELLS:])
+    if start[-1] == end[0] == "number":
+        return start + start[-1:] * (len(row) - 2 * _END_CELLS) + end
+    return [kind(cell) for cell in row]
+
+
+def is_grouped(cell: str, decimal: str) -> bool:
+    return _GROUPED[decimal].fullmatch(cell) is not None
+
+
+def decimal_mark(cells: Iterable[tuple[str, str]], usual: str) -> str | None:
+    """The mark that these (place, cell) pairs use, or None if they have none.
+
+    Where every marked cell reads both ways, as 1,234 does, its mark must be among the `usual` ones.
+    """
+    doubtful = None
+    for place, cell in cells:
+        if "," in cell or "." in cell:
+            fits = [mark for mark in ".," if number(cell, mark) is not None]
+            if len(fits) == 1:
+                return fits[0]
+            if fits and (doubtful is None or ("," in cell and "," not in doubtful[1])):
+                doubtful = place, cell
+    if doubtful is None:
+        return None
+    place, cell = doubtful
+    mark, other = ",." if "," in cell else ".,"
+    if mark in usual:
+        return mark
+    raise Unreadable(
+        f"{quoted(cell)} in {place} can be a fraction or a number of thousands. Give the read option "
+        f"decimal={mark!r} for a fraction, or decimal={other!r} for thousands."
+    )

@@ -1,0 +1,74 @@
+"""HDF5: MATLAB's version 7.3, whose axes are stored in reverse, and plain files."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.sparse
+
+from explorer.core.arrays import Array, Spec
+from explorer.io.matrices.limits import require_memory
+from explorer.io.matrices.loaded import Entry, Unreadable, no_matrix
+from explorer.io.matrices.matlab_arrays import joined, variable
+from explorer.io.matrices.source import Source
+from explorer.io.matrices.sparse import dense
+
+
+def entries(source: Source) -> Iterator[Entry]:
+    from_matlab = source.open().read(6) == b"MATLAB"
+    file = source.enter_context(h5py.File(source.open(), "r"))
+    for name, item in _walk(file, "", "." if from_matlab else "/", {file.id}):
+        yield _matlab(name, item) if from_matlab else _plain(name, item)
+
+
+def _walk(group: Any, prefix: str, joiner: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
+    """The variables under a group. Links are not followed, since they may lead to other files."""
+    for key in group:
+        if key.startswith("#") or not isinstance(group.get(key, getlink=True), h5py.HardLink):
+            continue
+        item = group[key]
+        if isinstance(item, h5py.Dataset) or "MATLAB_sparse" in item.attrs:
+            yield prefix + key, item
+        elif isinstance(item, h5py.Group) and item.id not in seen:
+            seen.add(item.id)
+            yield from _walk(item, prefix + key + joiner, joiner, seen)
+
+
+def _plain(name: str, dataset: Any) -> Entry:
+    if dataset.dtype.kind not in "biufc":
+        return no_matrix(name, "text or records")
+    if not dataset.size:
+        return no_matrix(name, "empty")
+    return Entry(name, lambda notes: _values(dataset), Spec(dataset.shape, dataset.dtype.newbyteorder("=")))
+
+
+def _matlab(name: str, item: Any) -> Entry:
+    kind = item.attrs.get("MATLAB_class", "cell")
+    kind = kind.decode("latin-1") if isinstance(kind, bytes) else str(kind)
+    if "MATLAB_empty" in item.attrs:
+        return no_matrix(name, "empty")
+    if isinstance(item, h5py.Dataset):
+        return variable(name, kind, item.shape[::-1], bool(item.dtype.names), lambda notes: _values(item).T)
+    parts = dict(_walk(item, "", ".", set()))
+    shape = (int(item.attrs["MATLAB_sparse"]), parts["jc"].size - 1)
+
+    def read(notes: list[str]) -> Array:
+        # A matrix of zeros is saved without values and rows.
+        values, rows, starts = (
+            _values(parts[key]).ravel() if key in parts else np.zeros(0, int) for key in ("data", "ir", "jc")
+        )
+        return dense(scipy.sparse.csc_array((values, rows.astype(np.int64), starts.astype(np.int64)), shape), notes)
+
+    return variable(name, kind, shape, "data" in parts and bool(parts["data"].dtype.names), read)
+
+
+def _values(dataset: Any) -> Array:
+    if dataset.external or dataset.is_virtual:
+        raise Unreadable("its values are kept in other files, which are not opened. Save them in this one.")
+    if dataset.dtype.hasobject:
+        raise ValueError("its values are not stored as numbers")
+    require_memory((dataset.size + math.prod(dataset.chunks or ())) * dataset.dtype.itemsize, "unpacking it")
+    values = np.asarray(dataset[()])
+    return joined(values["real"], values["imag"]) if values.dtype.names else values

@@ -1,0 +1,223 @@
+"""Works out, from a table's first rows, which rows and columns hold names rather than values.
+
+Nothing that could be a value is skipped without firm evidence: in doubt, the file is refused with the option
+that settles it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from explorer.io.matrices import cells
+from explorer.io.matrices.cells import Kind
+from explorer.io.matrices.loaded import Unreadable, quoted
+from explorer.io.matrices.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    line: str
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return cells.kinds(self.cells)
+
+    def kind(self, column: int) -> Kind:
+        return self.kinds[column] if column < len(self.cells) else "empty"
+
+
+@dataclass(frozen=True)
+class Layout:
+    start: int  # the number of the first line of values
+    width: int  # cells in a row, skipped ones included
+    margin: int = 0  # empty columns on the left
+    index: int = 0  # columns of row names after the margin, whatever they hold
+    text: tuple[int, ...] = ()  # further columns, which hold no number
+    headed: bool = False
+
+    @cached_property
+    def skipped(self) -> set[int]:
+        return {*range(self.margin + self.index), *self.text}
+
+
+def find_layout(rows: Sequence[Row], options: ReadOptions, unit: str, notes: list[str]) -> Layout:
+    """The layout of these rows, none of them empty. `unit` is "line" or "row", for messages."""
+    first = _first_values(rows, options, unit)
+    above, body = list(rows[:first]), list(rows[first:])
+    margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in [*above[-1:], *body])
+    headed = bool(above) and len(above[-1].cells) == len(body[0].cells)
+    if options.header is None and _is_numeric_header(body, margin, headed, unit, notes):
+        above.append(body.pop(0))
+    width = _width(above, body)
+    index = _index_columns(above, body, margin, width) if options.index is None else options.index
+    text = _text_columns(body, margin + index, width, bool(above))
+    if margin + index + len(text) >= width:
+        raise Unreadable("no column of numbers is left beside the row names. Check the read option index.")
+    if options.index is None and not index and width - margin > 1:
+        _doubt_counter(body, margin, bool(above), notes)
+    return Layout(body[0].number, width, margin, index, text, bool(above))
+
+
+def _first_values(rows: Sequence[Row], options: ReadOptions, unit: str) -> int:
+    """The position of the first row that is no title, export detail or row of column names."""
+    numeric = [at for at, row in enumerate(rows) if "number" in row.kinds and row.number > (options.header or 0)]
+    if not numeric:
+        example = f", such as {quoted(rows[0].line)} in {unit} {rows[0].number}" if rows else ""
+        raise Unreadable(
+            f"it holds no numbers, only text{example}. If there are some, check the read options separator and header."
+        )
+    if options.header is not None:
+        return next(at for at, row in enumerate(rows) if row.number > options.header)
+    usual = Counter(_outline(rows[at]) for at in reversed(numeric)).most_common(1)[0][0]
+    last = numeric[-1]
+    return next(at for at, row in enumerate(rows) if at == last or not _is_heading(row, usual, rows[last]))
+
+
+def _outline(row: Row) -> tuple[int, int]:
+    return len(row.cells), row.kinds.index("number")
+
+
+def _is_heading(row: Row, usual: tuple[int, int], sample: Row) -> bool:
+    width, first_number = usual
+    opening = next(at for at, cell in enumerate(row.cells) if cell)
+    if width == 1 and row.number > 1 and re.fullmatch(r"[^\W\d]+ -?\d+[.,]\d+", row.line):
+        return False  # "about 1.5" below a single column's name
+    if "number" not in row.kinds:
+        # Names may begin with a digit (1st, 5 kg), but a row of spoilt numbers is not a header.
+        values = row.cells[first_number:]
+        named = any(kind == "name" for kind in row.kinds[first_number:]) or not values
+        if len(row.cells) != width and any(char.isalpha() for char in row.line):
+            return True
+        return named or (len(values) > 1 and all(re.match(r"\d+[^\W\d]", cell) for cell in values))
+    if row.kinds[opening] != "name":
+        return False
+    if row.cells[opening].endswith((":", "=")) and opening >= first_number:
+        return True
+    names = sum(kind == "name" and sample.kind(at) == "number" for at, kind in enumerate(row.kinds))
+    if len(row.cells) != width:
+        return names > 0 or (len(row.cells) == 2 and row.cells[0].endswith(":"))
+    return names > 1 and names >= row.kinds.count("number")
+
+
+def _counts(texts: Sequence[str], starts: Sequence[int] = (0, 1)) -> bool:
+    """Whether these cells are written as 0, 1, 2… or 1, 2, 3…"""
+    return bool(texts) and any(all(text == str(at) for at, text in enumerate(texts, start)) for start in starts)
+
+
+def _as_pandas_writes(rows: Sequence[Row], columns: range) -> bool:
+    """Whether there are fractions, and no column mixes 1 with 1.5, as pandas writes 1.0."""
+    forms = [{row.cell(column).lstrip("-").isdigit() for row in rows} for column in columns]
+    return {False} in forms and all(len(form) == 1 for form in forms)
+
+
+def _is_numeric_header(body: list[Row], margin: int, headed: bool, unit: str, notes: list[str]) -> bool:
+    """Whether the first row of numbers numbers the columns, as pandas and spreadsheets do."""
+    top, *rest = body
+    if not rest:
+        return False
+    names, side = top.cells[margin:], [row.cell(margin) for row in rest]
+    named_rows, width = _is_text(rest, margin), len(rest[0].cells) - margin
+    question = Unreadable(
+        f"{unit} {top.number}, {quoted(top.line.strip())}, can be column names or values. Give the read "
+        f"option header={top.number} to skip it, or header={top.number - 1} to keep it."
+    )
+    if len(names) == width - 1 and _counts(names) and (named_rows or _counts(side)):
+        return True  # printed with no cell above the row names
+    if len(names) != width:
+        return False
+    if not names[0]:
+        after = [name for name in names if name]
+        counted_rows = len(after) == width - 1 and _counts(side) and (len(side) > 1 or _counts(after))
+        return named_rows or counted_rows or _counts(after, [0])
+    if top.kind(margin) == "name":
+        if not named_rows:
+            return _counts(names[1:], [0]) and (width > 2 or _counts(side))
+        if _looks_like_labels(names[1:], rest, margin + 1) and not headed:
+            if _counts(names[1:], [0]) and width > 3:
+                return True
+            raise question
+        return False
+    if headed or not _counts(names, [0]) or side[0] == str(width):
+        return False
+    from_pandas = _as_pandas_writes(rest, range(margin, margin + width))
+    if from_pandas and width > 2:
+        return True
+    if from_pandas or width > 2:
+        raise question
+    notes.append(f"The first {unit} is read as values. If it numbers the columns, give the read option header=1.")
+    return False
+
+
+def _looks_like_labels(names: list[str], rest: list[Row], column: int) -> bool:
+    """Whether a row is consecutive whole numbers, such as years, above rows of another sort."""
+    if len(names) < 2 or not re.fullmatch(r"\d{1,4}", names[0]) or not _counts(names, [int(names[0])]):
+        return False
+    return names[0] == "0" or len(names[0]) == 4 or not all(row.cell(column).isdigit() for row in rest)
+
+
+def _width(above: list[Row], body: list[Row]) -> int:
+    """The usual number of cells. A named column counts although it is empty, so that it is reported."""
+    width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    widest = max(len(row.cells) for row in body)
+    if above and len(above[-1].cells) > width:
+        named = len(above[-1].cells)
+        padded = len(re.findall(r"[,;\t|]", body[0].line)) >= named - 1 and re.search(r"[,;\t|] *$", body[0].line)
+        return named if padded or widest == named else width
+    return width
+
+
+def _is_text(body: Sequence[Row], column: int) -> bool:
+    kinds = Counter(row.kind(column) for row in body)
+    return not kinds["number"] and kinds["name"] > kinds["faulty"]
+
+
+def _text_columns(body: list[Row], first: int, width: int, headed: bool) -> tuple[int, ...]:
+    if len(body) == 1 and not headed:  # a word among one row's numbers is more likely a typo than a column
+        width = min(width, first + 1)
+    top = body[0].kinds[first:width]
+    if top.count("number") == width - first:
+        return ()
+    return tuple(at for at in range(first, width) if body[0].kind(at) != "number" and _is_text(body, at))
+
+
+def _corner(names: list[str]) -> int:
+    """The header's first cells that name nothing. pandas calls such a column 'Unnamed: 0'."""
+    return next((at for at, name in enumerate(names) if name and not name.startswith("Unnamed: ")), 0)
+
+
+def _index_columns(above: list[Row], body: list[Row], margin: int, width: int) -> int:
+    """Columns of row names that may look like numbers, as the header or the quotes show them."""
+    headers = [row for row in above if len(row.cells) == width]
+    if corner := min((_corner(row.cells[margin:]) for row in headers), default=0):
+        return corner
+    side = [row.cell(margin) for row in body]
+    short_header = bool(above) and len(above[-1].cells) == width - 1
+    quoted_alone = width > 1 and all(re.fullmatch(r'"[^",.]*"[^"]+', row.line) for row in body)
+    if quoted_alone and (short_header or _counts(side)):
+        return 1  # R's write.table
+    if short_header and _counts(side):
+        header = above[-1]
+        spaced_words = " ".join(header.cells) == header.line and not _counts(header.cells)
+        return int(not spaced_words or header.cells[0] == "V1")  # otherwise it may be a title
+    if headers and _counts(side) and headers[-1].kind(margin) == "name":
+        return int(_counts(headers[-1].cells[margin + 1 :], [0]) or headers[-1].cells[margin] == "index")
+    return 0
+
+
+def _doubt_counter(body: list[Row], margin: int, has_header: bool, notes: list[str]) -> None:
+    side = [row.cell(margin) for row in body]
+    if len(side) < 3 or not _counts(side):
+        return
+    if not has_header and side[0] == "0" and _as_pandas_writes(body, range(margin + 1, len(body[0].cells))):
+        raise Unreadable(
+            "its first column counts 0, 1, 2…, and can be row numbers or values. Give the read option "
+            "index=1 to skip it, or index=0 to keep it."
+        )
+    notes.append("The first column counts the rows, and is kept. To skip it, give the read option index=1.")

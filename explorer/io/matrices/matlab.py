@@ -1,0 +1,154 @@
+"""MATLAB .mat files of versions 4 to 7. SciPy decodes the values.
+
+SciPy's own listing fails on a file that holds a string or a table, does not enter structs, and its decoder
+ends the process on a damaged type code. So the variables are found here, and it gets one checked array.
+"""
+
+import io
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TypeAlias
+
+import scipy.io
+import scipy.sparse
+
+from explorer.core.arrays import Array
+from explorer.io.matrices.limits import require_memory
+from explorer.io.matrices.loaded import Entry, no_matrix
+from explorer.io.matrices.matlab_arrays import joined, variable
+from explorer.io.matrices.source import Source
+from explorer.io.matrices.sparse import dense
+
+Element: TypeAlias = tuple[int, memoryview]  # a type code and its bytes
+
+_HEADER_BYTES = 128
+_START_BYTES = 4096  # enough for a variable's flags, size and name
+_NUMBERS, _INT8, _INT32, _UINT32, _MATRIX, _COMPRESSED = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13}, 1, 5, 6, 14, 15
+_COMPLEX, _LOGICAL = 0x800, 0x200
+_CLASSES = dict(
+    enumerate(
+        (
+            *("cell", "struct", "object", "char", "sparse", "double", "single", "int8", "uint8"),
+            *("int16", "uint16", "int32", "uint32", "int64", "uint64", "function", "opaque"),
+        ),
+        start=1,
+    )
+)
+
+
+def entries(source: Source) -> Iterator[Entry]:
+    header = source.open().read(_HEADER_BYTES)
+    if b"\0" in header[:4]:
+        return _version_4(source)
+    if len(header) < _HEADER_BYTES:
+        raise ValueError("its header is incomplete")
+    return _Version5(source, header).entries()
+
+
+def _version_4(source: Source) -> Iterator[Entry]:
+    require_memory(2 * source.size, "it")
+    # From memory, so that a false size allocates nothing. Nothing in this version is compressed.
+    for name, value in scipy.io.loadmat(io.BytesIO(source.open().read()), chars_as_strings=False).items():
+        kind = "char" if value.dtype.kind == "U" else "double"
+        yield variable(name, kind, value.shape, value.dtype.kind == "c", partial(_as_array, value))
+
+
+def _as_array(value: Array, notes: list[str]) -> Array:
+    return dense(value, notes) if scipy.sparse.issparse(value) else value
+
+
+class _Version5:
+    def __init__(self, source: Source, header: bytes) -> None:
+        self.stream, self.size, self.header = source.open(), source.size, header
+        self.order = "<" if header.endswith(b"IM") else ">"
+
+    def entries(self) -> Iterator[Entry]:
+        at = _HEADER_BYTES
+        while at < self.size:
+            self.stream.seek(at)
+            code, length = struct.unpack(self.order + "II", self.stream.read(8))
+            if code not in (_MATRIX, _COMPRESSED) or at + 8 + length > self.size:
+                raise ValueError(f"no whole variable at byte {at}")
+            fetch = partial(self._fetch, at + 8, length, code == _COMPRESSED)
+            yield from self._variable(fetch(whole=False), partial(fetch, whole=True))
+            at += 8 + length
+
+    def _fetch(self, at: int, length: int, compressed: bool, whole: bool) -> memoryview:
+        """A variable's elements, or only their start."""
+        if whole:
+            require_memory(length, "a variable in it")
+        self.stream.seek(at)
+        stored = self.stream.read(length if whole else min(length, _START_BYTES))
+        if not compressed:
+            return memoryview(stored)
+        start = zlib.decompressobj().decompress(stored[:_START_BYTES], _START_BYTES)
+        if not whole:
+            return memoryview(start)[8:]
+        (declared,) = struct.unpack_from(self.order + "I", start, 4)
+        require_memory(2 * declared, "unpacking a variable in it")
+        unpacker = zlib.decompressobj()
+        unpacked = unpacker.decompress(stored, declared + 16)
+        if not unpacker.eof:  # the checksum comes last
+            raise ValueError("a compressed variable does not end")
+        return memoryview(unpacked)[8:]
+
+    def _elements(self, data: memoryview) -> Iterator[Element]:
+        at = 0
+        while at + 8 <= len(data):
+            code, length = struct.unpack_from(self.order + "II", data, at)
+            if code >> 16:  # up to four bytes share the tag's eight
+                yield code & 0xFFFF, data[at + 4 : at + 4 + min(code >> 16, 4)]
+                at += 8
+            else:
+                yield code, data[at + 8 : at + 8 + length]
+                at += 8 + length + -length % 8
+
+    def _integers(self, data: memoryview) -> tuple[int, ...]:
+        return struct.unpack(f"{self.order}{len(data) // 4}i", data)
+
+    def _variable(self, start: memoryview, whole: Callable[[], memoryview], name: str = "") -> Iterator[Entry]:
+        (_, flag_bytes), (_, size), (_, own_name) = islice(self._elements(start), 3)
+        flags = self._integers(flag_bytes)[0]
+        kind = _CLASSES[flags & 0xFF]
+        if kind == "opaque":  # has its name where others have their size
+            yield no_matrix(name or str(size, "latin-1"), "an object")
+            return
+        name, shape = name or str(own_name, "latin-1"), self._integers(size)
+        if kind == "struct" and shape == (1, 1):
+            yield from self._fields(whole(), name)
+        elif name:  # the one without a name is the workspace of objects
+            kind = "logical" if flags & _LOGICAL else "double" if kind == "sparse" else kind
+            yield variable(name, kind, shape, bool(flags & _COMPLEX), lambda notes: self._decode(whole(), notes))
+
+    def _fields(self, data: memoryview, parent: str) -> Iterator[Entry]:
+        elements = islice(self._elements(data), 3, None)
+        (width,), names = self._integers(next(elements)[1]), next(elements)[1]
+        for at, (_, field) in zip(range(0, len(names), width), elements, strict=True):
+            name = f"{parent}.{str(names[at : at + width], 'latin-1').partition(chr(0))[0]}"
+            if len(field):
+                yield from self._variable(field, field.toreadonly, name)
+            else:
+                yield no_matrix(name, "empty")
+
+    def _decode(self, data: memoryview, notes: list[str]) -> Array:
+        (_, flag_bytes), (_, size), _, *parts = islice(self._elements(data), 8)
+        flags, room = self._integers(flag_bytes)
+        indices = 2 if _CLASSES[flags & 0xFF] == "sparse" else 0
+        if len(parts) != indices + 1 + bool(flags & _COMPLEX) or any(code not in _NUMBERS for code, _ in parts):
+            raise ValueError("its values are not stored as numbers")
+        # Part by part, since SciPy rounds a complex double to single if its real part is stored as int32.
+        real_flags = memoryview(struct.pack(self.order + "ii", flags & ~_COMPLEX, room))
+        start = [(_UINT32, real_flags), (_INT32, size), (_INT8, memoryview(b"x")), *parts[:indices]]
+        real, *imaginary = (self._by_scipy([*start, part]) for part in parts[indices:])
+        array = _as_array(real, notes)
+        return joined(array, _as_array(imaginary[0], [])) if imaginary else array
+
+    def _by_scipy(self, elements: list[Element]) -> Array:
+        pieces: list[bytes | memoryview] = []
+        for code, data in elements:
+            pieces += [struct.pack(self.order + "II", code, len(data)), data, bytes(-len(data) % 8)]
+        tag = struct.pack(self.order + "II", _MATRIX, sum(map(len, pieces)))
+        return scipy.io.loadmat(io.BytesIO(b"".join([self.header, tag, *pieces])), mat_dtype=True)["x"]

@@ -1,0 +1,111 @@
+"""A file on disk: its name, its bytes with any gzip undone, and its lines."""
+
+import gzip
+import io
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, TypeAlias, cast
+
+from explorer.core.errors import ExplorerError
+from explorer.core.progress import advance
+from explorer.io.matrices.limits import require_memory
+from explorer.io.matrices.loaded import Unreadable
+from explorer.io.matrices.options import ReadOptions
+
+Block: TypeAlias = tuple[int, list[str]]  # the first line's number, and the lines without their ends
+
+BLOCK_BYTES = 1 << 18
+_PROBE_BYTES = 1 << 24
+_VALUES = re.compile(r"[-+.\s(\[]*\d[-+.,;:\d\s()\[\]eEijx]*")  # 3,2,1,0 or [1 2; 3 4], typed in place of a path
+
+
+def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file and the variable of 'file.mat:name'. A colon that is part of a real path stays there."""
+    text = os.fspath(path)
+    file, name = Path(os.path.expanduser(text)), None  # noqa: PTH111 (Path's own raises on an unknown user)
+    if not os.path.exists(file):  # noqa: PTH110 (Path's own raises on a name that is too long)
+        for colon in (at for at in reversed(range(len(text))) if text[at] == ":"):
+            if os.path.isfile(before := os.path.expanduser(text[:colon])):  # noqa: PTH111, PTH113
+                return Path(before), text[colon + 1 :] or None
+        where = "" if file.is_absolute() else f" in {Path.cwd()}"
+        raise ExplorerError(f"There is no file {text!r}{where}. {_mend(text)}")
+    if not file.is_file():
+        kind = "a folder" if file.is_dir() else "a pipe or a device"
+        raise ExplorerError(f"{text!r} is {kind}. Give the path of a file.")
+    return file, name
+
+
+def _mend(missing: str) -> str:
+    if not _VALUES.fullmatch(missing):
+        return "Check the path."
+    return (
+        "The command takes operands only as files. Write the values in one, a row to a line, as "
+        "`echo 3 2 1 0 > values.txt` does, and give its name. In Python, give a list or an array, not text."
+    )
+
+
+class Source(ExitStack):
+    """An open file. Whatever a reader enters into it is closed with it."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__()
+        self.path, self.options = path, options
+        self.size = path.stat().st_size  # an estimate, if the file is packed
+        with path.open("rb") as file:
+            self.packed = file.read(2) == b"\x1f\x8b"
+
+    def open(self) -> IO[bytes]:
+        """The contents from their start."""
+        file = self.enter_context(self.path.open("rb"))
+        return cast(IO[bytes], self.enter_context(gzip.GzipFile(fileobj=file))) if self.packed else file
+
+    def measure(self) -> None:
+        """Estimates a packed file's size from its start, since gzip's own record wraps at 4 GiB."""
+        if not self.packed:
+            return
+        with self.path.open("rb") as file:
+            start = file.read(BLOCK_BYTES)
+        unpacker = zlib.decompressobj(wbits=31)
+        made = len(unpacker.decompress(start, _PROBE_BYTES))
+        used = len(start) - len(unpacker.unconsumed_tail) - len(unpacker.unused_data)
+        self.size = self.size * made // max(used, 1)
+        require_memory(self.size, "unpacked at the rate of its start, it", "Unpack it, and give that file.")
+
+    def blocks(self) -> Iterator[Block]:
+        """The text in runs of whole lines, whatever their ends."""
+        number, done = 1, 0
+        unfinished: list[str] = []
+        for text in self._text():
+            done += len(text)
+            advance(min(done, self.size), self.size)
+            *lines, rest = text.split("\n")
+            if lines:
+                lines[0] = "".join([*unfinished, lines[0]])
+                unfinished.clear()
+                yield number, lines
+                number += len(lines)
+            unfinished.append(rest)
+            if len(unfinished) % 64 == 0:
+                # So long a line is taken to fill a packed file, so that a bomb is not unpacked first.
+                length = self.size if self.packed else BLOCK_BYTES * len(unfinished)
+                require_memory(16 * length, f"line {number}, which is very long,")
+        if any(unfinished):
+            yield number, ["".join(unfinished)]
+
+    def _text(self) -> Iterator[str]:
+        encoding = self.options.encoding or json.detect_encoding(self.open().read(4))  # UTF-8, -16 or -32
+        # A byte that does not decode is harmless in a name, and is reported like any typo in a number.
+        stream = self.enter_context(io.TextIOWrapper(self.open(), encoding, errors="replace"))
+        while text := stream.read(BLOCK_BYTES):
+            if "\0" in text:
+                raise Unreadable(
+                    "it holds binary data, so it is damaged, or is not a text table, .npy, .npz, .mat, .mtx, "
+                    ".xlsx or .wav file. Raw values, as tofile or fwrite leaves them, have no shape or dtype: "
+                    "read them with numpy.fromfile, reshape them, and save them with numpy.save."
+                )
+            yield text.replace("\ufeff", "")  # files that were joined keep their marks

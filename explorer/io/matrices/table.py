@@ -1,0 +1,212 @@
+"""Turns a table's lines into an array, a block at a time.
+
+A block goes to numpy.loadtxt. One that it rejects is read cell by cell, which knows more spellings and can
+name the line at fault.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from explorer.core.arrays import Array
+from explorer.io.matrices import cells
+from explorer.io.matrices.layout import Layout
+from explorer.io.matrices.limits import require_memory
+from explorer.io.matrices.loaded import Unreadable, counted, quoted
+from explorer.io.matrices.source import Block
+
+_FORTRAN_AND_MATLAB = str.maketrans("Ddi", "eej")
+_CHECK_BYTES = 1 << 23  # values read between looks at free memory
+
+
+@dataclass
+class Table:
+    """The reader of one table's values, and what it has met in them."""
+
+    layout: Layout
+    separator: str = " "
+    decimal: str | None = "."  # None until a cell shows it
+    unit: str = "line"
+    column_name: Callable[[int], str] = lambda column: str(column + 1)
+    advice: bool = True  # whether the read options apply, so that messages may name them
+    empty: list[int] = field(default_factory=list)  # the first empty lines between rows
+    empty_count: int = 0
+    comments: int = 0
+    grouped: str = ""  # the first number with thousands marks
+    last_line: str = ""
+    _gap: list[int] = field(default_factory=list)  # empty lines since the last row
+
+    def read(self, blocks: Iterable[Block], size: int = 0) -> Array:
+        """Rows × columns, float64 or complex128. `size` is the text's length, to foresee a lack of memory."""
+        # A bytearray grows in place, where joining the blocks would double the peak memory.
+        store, checked = bytearray(), 0
+        dtype: np.dtype[Any] = np.dtype(np.float64)
+        for first, lines in blocks:
+            skip = max(0, self.layout.start - first)
+            values = self._block(first + skip, lines[skip:])
+            if values.dtype.kind == "c" and dtype.kind != "c":
+                require_memory(4 * len(store), "it")
+                store, dtype = bytearray(np.frombuffer(store).astype(values.dtype).data), values.dtype
+            store += values.astype(dtype, copy=False).tobytes()
+            if len(store) > checked + _CHECK_BYTES:
+                checked = len(store)
+                foreseen = size * values.nbytes / (sum(map(len, lines)) + len(lines))
+                require_memory(max(foreseen - checked, _CHECK_BYTES), "judging by its start, the rest")
+        return np.frombuffer(store, dtype).reshape(-1, self.layout.width - len(self.layout.skipped))
+
+    def _block(self, first: int, lines: list[str]) -> Array:
+        if self.decimal is None:
+            self.decimal = self._find_decimal(first, lines)
+        if not self._gap and (values := self._by_numpy(lines)) is not None:
+            self.last_line = lines[-1]
+            return values
+        numbered = list(self._content(first, lines))
+        self.last_line = numbered[-1][1] if numbered else self.last_line
+        ends = "" if self.separator == " " else self.separator + " "
+        values = self._by_numpy([line.rstrip(ends) for _, line in numbered])
+        return self._by_cell(numbered) if values is None else values
+
+    def _content(self, first: int, lines: list[str]) -> Iterator[tuple[int, str]]:
+        filler = self.separator + " \t\xa0\x0c\x1a" + ('"' if self.layout.width > 1 else "")
+        for number, line in enumerate(lines, first):
+            if not line.strip(filler):
+                if len(self._gap) < 1000:
+                    self._gap.append(number)
+            elif cells.is_comment(line) and not self._opens_with_name(line):
+                self.comments += 1
+            else:
+                self.empty_count += len(self._gap)
+                self.empty += self._gap[: max(0, 5 - len(self.empty))]
+                self._gap.clear()
+                yield number, line
+
+    def _opens_with_name(self, line: str) -> bool:
+        """Whether a line such as '#1,2,3' is a row whose name begins like a comment."""
+        if 0 not in self.layout.skipped:
+            return False
+        row = cells.split(line, self.separator)
+        return len(row) == self.layout.width and cells.kind(row[-1]) == "number"
+
+    def _by_numpy(self, lines: list[str]) -> Array | None:
+        if not lines:
+            return None
+        if self.separator == " " and not all(map(str.isascii, lines)):  # NumPy splits at no-break spaces too
+            return None
+        if self.decimal == ",":
+            text = "\n".join(lines)
+            if "." in text or self.separator == ",":
+                return None
+            lines = text.replace(",", ".").split("\n")
+        values = self._loadtxt(lines, np.float64)
+        if values is not None or self.layout.text:
+            return values
+        text = "\n".join(lines).translate(_FORTRAN_AND_MATLAB)
+        values = self._loadtxt(text.split("\n"), np.complex128 if "j" in text else np.float64)
+        if values is not None and values.dtype.kind == "c" and self.layout.index and not values.imag.any():
+            return None  # the letter may have been in a row's name
+        return values
+
+    def _loadtxt(self, lines: list[str], dtype: type[Any]) -> Array | None:
+        layout = self.layout
+        converters: dict[Any, Any] = {column: self._skipper(column) for column in layout.skipped}
+        try:
+            values = np.loadtxt(
+                lines,
+                dtype,
+                comments=None,
+                delimiter=None if self.separator == " " else self.separator,
+                converters=converters or None,
+                quotechar='"',
+                ndmin=2,
+            )
+        except (ValueError, IndexError):
+            return None
+        if values.shape != (len(lines), layout.width):
+            return None
+        return np.delete(values, list(layout.skipped), axis=1) if converters else values
+
+    def _skipper(self, column: int) -> Callable[[str], float]:
+        def skip(cell: str) -> float:
+            if not self._may_skip(column, cell.strip()):
+                raise ValueError(cell)
+            return 0.0
+
+        return skip
+
+    def _may_skip(self, column: int, cell: str) -> bool:
+        if column < self.layout.margin:
+            return not cell
+        return column < self.layout.margin + self.layout.index or cells.kind(cell) != "number"
+
+    def _by_cell(self, numbered: Sequence[tuple[int, str]]) -> Array:
+        return np.array([value for number, line in numbered for value in self._row(number, line)])
+
+    def _find_decimal(self, first: int, lines: list[str]) -> str | None:
+        text = "".join(lines)
+        if self.separator == "," and '"' not in text:
+            return "." if "." in text else None
+        if "." not in text and "," not in text:
+            return None
+
+        def values() -> Iterator[tuple[str, str]]:
+            for number, line in enumerate(lines, first):
+                place, skipped = f"{self.unit} {number}", self.layout.skipped
+                row = [] if cells.is_comment(line) else cells.split(line, self.separator)
+                yield from ((place, cell) for at, cell in enumerate(row) if at not in skipped)
+
+        # Where semicolons are used 1,234 is a fraction, and 1.234 beside plain integers may not be.
+        if self.separator != ";":
+            return cells.decimal_mark(values(), ".")
+        return cells.decimal_mark(values(), "," if any(cell.isdigit() for _, cell in values()) else ".,")
+
+    def _row(self, number: int, line: str) -> Iterator[float | complex]:
+        row, width, decimal = cells.split(line, self.separator), self.layout.width, self.decimal or "."
+        missing = [column for column in range(len(row), width) if column not in self.layout.text]
+        padded = width == 1 or (self.separator != " " and line.count(self.separator) >= width - 1)
+        if len(row) > width or (missing and not padded):
+            raise Unreadable(
+                f"{self.unit} {number}, {quoted(line.strip())}, has {counted(len(row), 'cell')} where "
+                f"the table has {width}. Mend or delete that {self.unit}." + self._header_advice(number)
+            )
+        for column, cell in enumerate(row + [""] * (width - len(row))):
+            if column in self.layout.skipped:
+                if not self._may_skip(column, cell):
+                    raise Unreadable(
+                        f"{self._place(number, column)} holds {quoted(cell)}, but the column began "
+                        "without numbers. Mend it or, for row names, give the read option "
+                        f"index={column + 1 - self.layout.margin}."
+                    )
+            elif (value := cells.number(cell, decimal)) is not None:
+                if not self.grouped and len(cell) > 4 and cells.is_grouped(cell, decimal):
+                    self.grouped = cell
+                yield value
+            else:
+                raise Unreadable(self._fault(number, column, cell))
+
+    def _place(self, number: int, column: int) -> str:
+        return f"{self.unit} {number}, column {self.column_name(column)}"
+
+    def _fault(self, number: int, column: int, cell: str) -> str:
+        place, other = self._place(number, column), "." if self.decimal == "," else ","
+        if not cell:
+            cause = f"{place} is empty. Put a number there, or NaN for a missing value."
+        elif self.advice and cells.number(cell, other) is not None:
+            return (
+                f"{place} holds {quoted(cell)}, but the decimal mark is {self.decimal!r}. Use one mark "
+                f"throughout, or give the read option decimal={other!r}."
+            )
+        else:
+            cause = f"{place} holds {quoted(cell)}, which is not a number. Write it as a plain number, or as NaN."
+        if self.advice and cell and column == self.layout.margin + self.layout.index and self.layout.width > column + 1:
+            cause += f" If that column holds row names, give the read option index={self.layout.index + 1}."
+        corner = not cell and column == self.layout.margin
+        return cause + (
+            self._header_advice(number) if corner or not self.layout.headed or cells.kind(cell) == "name" else ""
+        )
+
+    def _header_advice(self, number: int) -> str:
+        if not self.advice or number != self.layout.start:
+            return ""
+        return f" If that {self.unit} is a title or names the columns, give the read option header={number}."

@@ -1,0 +1,46 @@
+"""WAV recordings, as (channels, samples), with the values that scipy.io.wavfile gives."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.io import wavfile
+
+from explorer.core import units
+from explorer.core.arrays import Array
+from explorer.io.matrices.limits import require_memory
+from explorer.io.matrices.loaded import Entry, Unreadable, counted
+from explorer.io.matrices.source import Source
+
+_UNKNOWN_LENGTH = 0x7FFF0000  # programs that write to a pipe declare at least this
+
+
+def entries(source: Source) -> Iterator[Entry]:
+    yield Entry("", lambda notes: _load(source, notes), signal_axes=(-1,))
+
+
+def _load(source: Source, notes: list[str]) -> Array:
+    require_memory(4 * source.size, "the recording")
+    contents = source.open().read()
+    declared = int.from_bytes(contents[4:8], "big" if contents.startswith(b"RIFX") else "little")
+    # SciPy only warns of a cut. Some programs count the first 8 bytes, or a missing pad byte.
+    if declared < _UNKNOWN_LENGTH and len(contents) < declared + 7 and len(contents) != declared:
+        raise Unreadable(
+            f"it is cut short: it declares {units.size(declared + 8)}, and holds {units.size(len(contents))}. "
+            "Save or copy it again."
+        )
+    try:
+        # From memory, so that a false length in a chunk allocates nothing.
+        rate, samples = wavfile.read(io.BytesIO(contents))
+    except ValueError as error:
+        if "Unknown wave file format" in str(error):
+            raise Unreadable("its audio is compressed. Save it as PCM or floating-point WAV.") from None
+        raise
+    if samples.size == 0:
+        raise Unreadable("it holds no samples. Save it again.")
+    channels = counted(samples.size // len(samples), "channel")
+    notes.append(f"{channels} of {counted(len(samples), 'sample')} at {rate:,} Hz.")
+    if samples.dtype.kind in "iu":
+        span = np.iinfo(samples.dtype)
+        notes.append(f"Samples are integers on a scale of {span.min:,} to {span.max:,}, not scaled to ±1.")
+    return np.array(samples.T, order="C")

@@ -1,0 +1,81 @@
+"""Questions about FFTs and matrix exponentials."""
+
+from collections.abc import Iterator
+
+from explorer.accuracy import fft_reference
+from explorer.analysis import metrics
+from explorer.core import units
+from explorer.core.result import Result
+from explorer.questions.model import Question, Run, run
+from explorer.questions.wording import against, launches, listed, race, ranking, sizes, timed
+
+_TOPIC, _LIBRARY = "FFTs and exponentials", ("cufft", "scipy")
+
+
+def _prime_runs(divisor: int) -> list[Run]:
+    power = max(2**20 // divisor, 1024)
+    prime = next(n for n in range(power, 1, -1) if fft_reference.prime_factors(n) == [n])
+    return [run(f"{n:,} points", "fft", shape=(n,), method=_LIBRARY) for n in (prime, power)]
+
+
+def _prime_words(prime: Result, power: Result) -> Iterator[str]:
+    slow, quick = timed(prime), timed(power)
+    if not (slow and quick):
+        return
+    yield (
+        f"The prime length {sizes(prime, 'shape')} takes {slow.takes}, which is {against(slow, quick)} the "
+        f"{quick.takes} of {sizes(power, 'shape')}, a power of two."
+    )
+    if launches(slow) and launches(quick):
+        yield f"The launches number {launches(slow)} for the prime, and {launches(quick)} for the power of two."
+    if slow.seconds > 1.2 * quick.seconds:
+        yield (
+            "A prime length cannot be split into shorter transforms, so it is computed as a convolution, by longer "
+            "ones. Pad to a length made of 2, 3, 5 and 7, if other frequencies will do."
+        )
+
+
+def _filter_runs(divisor: int) -> list[Run]:
+    n = max(2048 // divisor, 64)
+    return [run(f"{n}×{n}", "fft_filter", shape=(n, n))]
+
+
+def _filter_words(result: Result) -> Iterator[str]:
+    yield "No transpose is needed: a plan with strides transforms the columns where they lie."
+    yield race(result, f"For {sizes(result, 'shape')}, with a multiplication between each FFT and its inverse")
+    if counts := [f"{launches(entry)} for {entry.title}" for entry in ranking(result) if launches(entry)]:
+        yield f"The launches number {listed(counts)}."
+
+
+def _propagator_runs(divisor: int) -> list[Run]:
+    steps, n = max(100_000 // divisor, 500), 200 if divisor <= 32 else max(200 * 32 // divisor, 12)
+    return [run(f"{steps:,} steps", "expm_product", n=n, steps=steps, dtype="float64")]
+
+
+def _propagator_words(result: Result) -> Iterator[str]:
+    steps, n, best = result.params["steps"], result.params["n"], timed(result)
+    yield f"Never store the factors, which would take {units.size(8 * steps * n * n)}: reduce them a chunk at a time."
+    yield race(result, f"For {steps:,} factors of {n}×{n} in float64")
+    if best and result.baseline:
+        yield f"A SciPy loop on the CPU takes {metrics.duration(result.baseline.time)}."
+    if best and (error := best.method.error):
+        yield (f"The fastest method's error is {units.error(error.relative)}. {error.note}".strip())
+
+
+QUESTIONS = (
+    Question("prime", _TOPIC, "What does a prime FFT length cost?", _prime_runs, _prime_words),
+    Question(
+        "filter",
+        _TOPIC,
+        "How do I FFT a 2048×2048 array along x, work on it, invert, then the same along y?",
+        _filter_runs,
+        _filter_words,
+    ),
+    Question(
+        "propagator",
+        _TOPIC,
+        "How do I multiply 100,000 matrix exponentials, expm(A+v₁B)·expm(A+v₂B)·…?",
+        _propagator_runs,
+        _propagator_words,
+    ),
+)

@@ -1,0 +1,1 @@
+"""Results as text, HTML and plotly figures. Nothing here imports ipywidgets."""

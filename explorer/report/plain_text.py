@@ -1,0 +1,201 @@
+"""A result as a table: for a terminal, and as a card for a notebook."""
+
+from __future__ import annotations
+
+import io
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from explorer.analysis import metrics
+from explorer.core import units
+from explorer.core.records import Error, MethodResult, Time
+from explorer.report import launch_table
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from explorer.core.result import Result
+
+COLUMNS = ("method", "status", "time", "spread", "throughput", "of limit", "error", "max abs", "digits")
+_STYLES = {"ok": "green", "wrong": "red", "failed": "red", "imprecise": "yellow", "overflow": "yellow"}
+_STAND_INS = str.maketrans({"─": "-", "−": "-", "α": "alpha", "β": "beta"})
+
+
+def settings(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={setting(value)}" for name, value in params.items() if value is not None)
+
+
+def effective(result: Result) -> dict[str, Any]:
+    """The parameters that shaped the job: `data` and `seed` do nothing to a user's own operands."""
+    own = result.operands and all(operand.source != "generated" for operand in result.operands)
+    return {name: value for name, value in result.params.items() if not (own and name in ("data", "seed"))}
+
+
+def setting(value: Any) -> str:
+    if not isinstance(value, list):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    if len(value) == 2 and all(isinstance(part, float) for part in value):
+        return f"{complex(*value):g}"
+    return "x".join(map(str, value))
+
+
+def plain(text: str) -> str:
+    """Users' text without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def printable(text: str) -> str:
+    """Text that `print` can write. Redirected on Windows, standard output has a code page that lacks α and rules."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.translate(_STAND_INS).encode(encoding, "replace").decode(encoding)
+    return text
+
+
+def rows(result: Result) -> list[tuple[str, ...]]:
+    table = [_row(result, method) for method in result.methods if method.status != "skipped"]
+    if baseline := result.baseline:
+        table.append(("NumPy", "baseline", *_time(baseline.time), "", "", *_error(baseline.error)))
+    return table
+
+
+def _row(result: Result, method: MethodResult) -> tuple[str, ...]:
+    share = metrics.share_of_limit(result, method)
+    rates = (metrics.throughput(result, method), "" if share is None else units.percent(share))
+    name = method.name + (" *" if method.name == result.best else "")
+    return (name, method.status, *_time(method.time), *rates, *_error(method.error))
+
+
+def _time(time: Time | None) -> tuple[str, str]:
+    if time is None:
+        return "", ""
+    if time.estimate:
+        return units.seconds(time.median_s), "estimate"
+    measurable = len(time.samples_s) > 1 and time.median_s > 0
+    spread = f"±{units.percent((time.high_s - time.low_s) / 2 / time.median_s)}" if measurable else ""
+    return units.seconds(time.median_s), spread
+
+
+def _error(error: Error | None) -> tuple[str, str, str]:
+    if error is None:
+        return "", "", ""
+    return units.error(error.relative), units.error(error.max_abs), f"{error.digits:.1f}"
+
+
+def skips(methods: Iterable[tuple[str, str]]) -> list[str]:
+    """One line for each reason, from (method, reason) pairs."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in methods:
+        by_reason.setdefault(reason, []).append(name)
+    return [
+        f"Skipped {', '.join(names)}: {re.sub('^it ', 'each ', reason) if len(names) > 1 else reason}"
+        for reason, names in by_reason.items()
+    ]
+
+
+def remarks(result: Result) -> list[str]:
+    """Everything else that a reader should know, a line each."""
+    lines = [*filter(None, [provenance(result)]), *(f"Warning: {warning}" for warning in result.warnings)]
+    ran = [method for method in result.methods if method.status != "skipped"]
+    lines += [f"{m.name}: {text}" for m in ran for text in (m.reason, m.note) if text]
+    for operand in result.operands:
+        if operand.source != "generated":
+            facts = [f"{units.shape(operand.shape)} {operand.dtype}, from {operand.source}.", *operand.notes]
+            if operand.rounding:
+                facts.append(f"Rounding it to that dtype changed it by {units.error(operand.rounding)}.")
+            lines.append(f"{operand.name}: {' '.join(facts)}")
+    if method := metrics.leader(result):
+        lines += _costs(result, method)
+    if baseline := result.baseline:
+        threads = "one thread" if baseline.threads == 1 else f"{baseline.threads} threads"
+        lines.append(f"NumPy ran in {baseline.dtype} on {threads}. {baseline.note}".strip())
+    lines += [*result.notes, *filter(None, [result.device.note])]
+    return lines + skips((m.name, m.reason) for m in result.methods if m.status == "skipped")
+
+
+def provenance(result: Result) -> str:
+    """The label of a recorded result; empty for any other."""
+    if not result.recording:
+        return ""
+    return f"This is a recording, made on {result.created[:10]} on {result.device.name}. Nothing was measured here."
+
+
+def explanations(result: Result) -> list[str]:
+    """What limits the job, what the leading method launched, and the advice: a line each."""
+    method = metrics.leader(result)
+    lines = [result.limit.verdict if result.limit else ""]
+    if method and (method.kernels or method.kernels_note):
+        lines.append(launch_table.describe(result, method))
+    return [*filter(None, lines), *(f"Advice: {advice.text} {advice.label}." for advice in result.advice)]
+
+
+def _costs(result: Result, method: MethodResult) -> list[str]:
+    lines = []
+    if (time := method.time) and time.first_call_s is not None and time.call_s is not None:
+        clock = "Device" if time.clock == "device" else "Wall"
+        lines.append(
+            f"{clock} time, {result.conditions.cache} cache. From Python, {method.name}'s first call took "
+            f"{units.seconds(time.first_call_s)} and a warm one {units.seconds(time.call_s)}."
+        )
+    if (moved := result.transfers) and (total := metrics.end_to_end(result, method)):
+        lines.append(
+            f"Upload {units.seconds(moved.upload_s)}, download {units.seconds(moved.download_s)}, end to end "
+            f"{units.seconds(total)} ({moved.memory} memory{', estimated from a part' if moved.estimate else ''})."
+        )
+    if method.error and method.error.note:
+        lines.append(method.error.note)
+    return lines
+
+
+def renderable(result: Result) -> RenderableType:
+    from rich import box
+    from rich.console import Group
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for position, column in enumerate(COLUMNS):
+        table.add_column(column, justify="left" if position < 2 else "right", overflow="fold")
+    for row in rows(result):
+        table.add_row(*(Text(plain(cell), _STYLES.get(cell, "")) for cell in row))
+    return Group(
+        Text(plain(_title(result)), "bold"),
+        Text(plain(settings(effective(result))), "dim"),
+        Text(plain(f"\n{metrics.headline(result)}")),
+        table,
+        *(Text(plain(line)) for line in explanations(result)),
+        *(Text(plain(line), "dim") for line in remarks(result)),
+    )
+
+
+def _title(result: Result) -> str:
+    return f"{result.experiment} on {result.device.name}{' (CPU)' if result.device.kind == 'cpu' else ''}"
+
+
+def as_text(result: Result) -> str:
+    from rich.console import Console
+
+    page = io.StringIO()
+    Console(file=page, width=100, color_system=None, force_jupyter=False).print(renderable(result))
+    return printable("\n".join(line.rstrip() for line in page.getvalue().splitlines()))
+
+
+def as_html(result: Result) -> str:
+    def line(tag: str, cells: Iterable[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    # The two classes keep MathJax from reading users' text between dollar signs as TeX.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" '
+        'style="border:1px solid #8884;border-radius:8px;padding:12px 16px;max-width:56em">'
+        f'<b>{escape(_title(result))}</b> <span style="opacity:.7">{escape(settings(effective(result)))}</span>'
+        f'<p style="font-size:1.1em;margin:.6em 0">{escape(metrics.headline(result))}</p>'
+        f'<table style="margin:0 0 .6em">{line("th", COLUMNS)}{"".join(line("td", r) for r in rows(result))}</table>'
+        f'<div style="margin:0 0 .6em">{"<br>".join(map(escape, explanations(result)))}</div>'
+        f'<div style="opacity:.7;font-size:.9em">{"<br>".join(map(escape, remarks(result)))}</div></div>'
+    )

@@ -1,0 +1,133 @@
+"""Runs a sweep's points, here or on an executor, saving each as it finishes and resuming from what is saved."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from pathlib import Path
+
+from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.records import DeviceInfo
+from explorer.core.result import Result
+from explorer.engine import planner
+from explorer.engine.pipeline import Snapshot
+from explorer.io import store, writing
+from explorer.sweeps import executors, measuring
+from explorer.sweeps.grid import Point
+
+
+@dataclass(frozen=True)
+class Step:
+    """A sweep so far."""
+
+    stage: str
+    fraction: float  # of the whole sweep
+    done: int
+    total: int
+    result: Result | None = None  # a point's result comes once, when it is finished and saved
+    resumed: bool = False  # that result was in the file already
+
+
+Observer = Callable[[Step], None]
+
+
+def execute(
+    points: Sequence[Point], observe: Observer | None = None, *, out: object = None, executor: object = None
+) -> Generator[Result, None, None]:
+    """Refuses at once what cannot work, then yields each point's result: those found in `out` first.
+
+    `observe` is called often, and may raise Cancelled to stop the sweep.
+    """
+    path = None if out is None else writing.as_path(out)
+    saved = [] if path is None else store.prepare(path)
+    pool = None if executor is None else executors.as_executor(executor)
+    if pool is None:
+        _require_runnable(points)
+    return _Sweep(points, observe or (lambda step: None), path, pool).results(saved)
+
+
+def _require_runnable(points: Sequence[Point]) -> None:
+    """Refuses a device that is not there, and a method that can run at no point."""
+    for point in points:
+        measuring.device_of(point)
+    refusals = []
+    for point in (point for point in points if not point.refusal):
+        try:
+            planner.plan(point.experiment, point.arguments)
+            return
+        except ParameterError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+class _Sweep:
+    def __init__(self, points: Sequence[Point], observe: Observer, path: Path | None, pool: Executor | None) -> None:
+        self._points, self._observe, self._path, self._pool = points, observe, path, pool
+        self._done = 0
+        self._devices: dict[str, DeviceInfo] = {}
+        self._known_skips: set[str] = set()
+
+    def results(self, saved: Sequence[Result]) -> Generator[Result, None, None]:
+        self._report("Starting")
+        by_key: dict[str, list[Result]] = {}
+        for result in saved:
+            if result.sweep:
+                by_key.setdefault(result.sweep.key, []).append(result)
+        left = []
+        for point in self._points:
+            found = [r for r in by_key.get(point.place.key, ()) if self._is_same_device(point, r.device)]
+            if measured := [r for r in found if not measuring.was_skipped(r)]:
+                yield self._finish(measured[-1].replace(sweep=point.place), resumed=True)
+                continue
+            if found:  # it may fit now, and finding out costs nothing
+                self._known_skips.add(repr(point.place))
+            left.append(point)
+        yield from self._measure(left)
+
+    def _is_same_device(self, point: Point, saved: DeviceInfo) -> bool:
+        """Any card of the same model serves, unless one was named. On an executor, any of the same kind."""
+        name = point.arguments.get("device", "auto")
+        if self._pool is None:
+            now = measuring.device_of(point).info
+            return (saved.kind, saved.name) == (now.kind, now.name) and (":" not in name or saved.index == now.index)
+        if name not in self._devices:
+            self._devices[name] = executors.survey(self._pool, name, self._report)
+        return saved.kind == self._devices[name].kind and (":" not in name or saved.index == self._devices[name].index)
+
+    def _measure(self, points: Sequence[Point]) -> Iterator[Result]:
+        results = (
+            self._here(points) if self._pool is None else executors.spread(self._pool, points, self._report, self._save)
+        )
+        try:
+            for result in results:
+                try:
+                    self._save(result)
+                except ExplorerError:  # the disk is full: the caller still gets the point that it waited for
+                    yield self._finish(result)
+                    raise
+                yield self._finish(result)
+        finally:
+            results.close()
+
+    def _here(self, points: Sequence[Point]) -> Generator[Result, None, None]:
+        for point in points:
+
+            def observe(now: Snapshot, label: str = point.label) -> None:
+                if not now.done:  # a Cancel at that moment would lose a finished point
+                    self._report(f"{label}: {now.stage}" if label else now.stage, now.fraction)
+
+            yield measuring.measure(point, observe)
+
+    def _save(self, result: Result) -> None:
+        is_known = measuring.was_skipped(result) and repr(result.sweep) in self._known_skips
+        if self._path and not is_known:
+            store.append(self._path, result)
+
+    def _report(self, stage: str, within: float = 0.0) -> None:
+        total = len(self._points)
+        self._observe(Step(stage, (self._done + within) / total, self._done, total))
+
+    def _finish(self, result: Result, resumed: bool = False) -> Result:
+        self._done, total = self._done + 1, len(self._points)
+        stage = "Done" if self._done == total else f"Finished {self._done} of {total}"
+        self._observe(Step(stage, self._done / total, self._done, total, result, resumed))
+        return result

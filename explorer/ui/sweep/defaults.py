@@ -1,0 +1,129 @@
+"""Makes a sweep's arguments from one job's settings, and proposes values that are worth a look."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from explorer.analysis.series import Series
+from explorer.core.errors import ExplorerError, ParameterError, unknown
+from explorer.devices import Card
+from explorer.engine.planner import Plan, plan_on
+from explorer.engine.request import CACHES
+from explorer.experiments import Experiment, find
+from explorer.experiments.common.params import Field
+from explorer.report import plain_text
+from explorer.sweeps.grid import sweepable
+from explorer.sweeps.ranges import parse_values
+from explorer.ui.permalink import from_result
+
+Spacing = Literal["geometric", "linear", "list"]
+
+_POINT_S = 1.0  # the most that a proposed point should take
+_POINT_BYTES = 1 << 31  # and hold: transfers and NumPy, which the plan does not time, grow with the arrays
+
+
+@dataclass(frozen=True)
+class Span:
+    """The values of one parameter, as they were typed."""
+
+    name: str
+    spacing: Spacing = "list"
+    start: str = ""
+    end: str = ""
+    step: str = ""  # the factor of a geometric range
+    listed: str = ""
+
+    def values(self, experiment: Experiment[Any]) -> list[str]:
+        if not all(map(str.strip, [self.listed] if self.spacing == "list" else [self.start, self.end, self.step])):
+            raise ParameterError(f"Fill in every box for {self.name}.", self.name)
+        if self.name == "device":  # the colon of cuda:1 is no range
+            return [part.strip() for part in self.listed.split(",")]
+        step = "x" + self.step.strip().lstrip("x×*") if self.spacing == "geometric" else self.step
+        field = _field(experiment, self.name)
+        text = self.listed if self.spacing == "list" else f"{self.start}:{self.end}:{step}"
+        return parse_values(text, self.name, whole=field is None or field.kind != "scalar")
+
+
+def has_ranges(experiment: Experiment[Any], name: str) -> bool:
+    field = _field(experiment, name)
+    return name == "size" or (field is not None and field.kind not in ("choice", "flag", "axes"))
+
+
+def held(
+    experiment: Experiment[Any], arguments: Mapping[str, Any], params: Mapping[str, Any], swept: Sequence[str]
+) -> dict[str, Any]:
+    """The arguments that stay as they are. Parsed values stand in for typed text, which might read as a list."""
+    freed = {*swept, *(f.name for f in experiment.fields if "size" in swept and f.kind in ("size", "shape"))}
+    kept = {name: params.get(name, value) for name, value in arguments.items() if name != "size"}
+    if arguments.get("size") is not None:
+        kept |= {f.name: params[f.name] for f in experiment.fields if f.kind in ("size", "shape") and f.name in params}
+    return {name: value for name, value in kept.items() if name not in freed}
+
+
+def propose(
+    experiment: Experiment[Any], name: str, others: Mapping[str, Any], now: Any, card: Card, spacing: Spacing | None
+) -> Span:
+    """Values for `name`, whose value is `now`. Sizes stop where a point would no longer fit, or be quick."""
+    field = _field(experiment, name)
+    if field is None and name != "size":
+        return Span(name, listed=", ".join(CACHES if name == "cache" else ("cpu", f"cuda:{card.info.index or 0}")))
+    if field and not has_ranges(experiment, name):
+        choices = [c for c in field.choices if _plan(experiment, {**others, name: c}, card)]
+        return Span(
+            name, listed=", ".join(map(str, choices or (("false", "true") if field.kind == "flag" else ("0", "-1"))))
+        )
+    if field and field.kind == "scalar":
+        ends = ("0.25", "4", "2") if spacing == "geometric" else ("0", "2", "0.5")
+        return Span(name, spacing or "linear", *ends, "0, 0.5, 1")
+    if field and field.kind == "integer":
+        low = now if isinstance(now, int) and now else int(spacing == "geometric" or field.default is None)
+        ends = (str(low), str(16 * low), "2") if spacing == "geometric" else (str(low), str(low + 7), "1")
+        return Span(name, spacing or "linear", *ends, f"{low}, {low + 1}, {low + 2}")
+    return _sizes(experiment, name, others, len(now) if isinstance(now, tuple) else 0, card, spacing or "geometric")
+
+
+def repeating(series: Series) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
+    """The experiment, the held arguments and the axes with which a stored sweep runs again."""
+    first = series.results[0]
+    settings = from_result(first)
+    for name in series.axes.keys() - set(known := sweepable(find(settings.experiment))):
+        raise unknown("parameter", name, known)  # an operand's name would have its values read as paths
+    freed = {*series.axes, *(first.sweep.sized if first.sweep and "size" in series.axes else ())}
+    fixed = {name: value for name, value in settings.arguments.items() if name not in freed}
+    return settings.experiment, fixed, {name: list(values) for name, values in series.axes.items()}
+
+
+def _sizes(
+    experiment: Experiment[Any], name: str, others: Mapping[str, Any], rank: int, card: Card, spacing: Spacing
+) -> Span:
+    def text(size: int) -> str:
+        return plain_text.setting([size] * rank if rank else size)
+
+    field = _field(experiment, name)
+    fields = [field] if field else [f for f in experiment.fields if f.kind in ("size", "shape")]
+    end, largest = 2, min(f.largest for f in fields)
+    while 2 * end <= largest and _is_quick(_plan(experiment, {**others, name: text(2 * end)}, card)):
+        end *= 2
+    start = 1 if field and field.kind == "count" else max(1, min(16, end // 16))
+    factor = 4 if end > start << 10 else 2
+    listed = ", ".join(text(size) for size in (end // 4, end // 2, end) if size)
+    if spacing == "linear":
+        return Span(name, spacing, text(max(1, end // 8)), text(end), str(max(1, end // 8)), listed)
+    return Span(name, spacing, text(start), text(end), str(factor), listed)
+
+
+def _plan(experiment: Experiment[Any], arguments: Mapping[str, Any], card: Card) -> Plan | None:
+    """None for a job that is refused, or does not fit."""
+    try:
+        plan = plan_on(card, experiment.name, arguments)
+    except ExplorerError:
+        return None
+    return plan if plan.fits else None
+
+
+def _is_quick(plan: Plan | None) -> bool:
+    return plan is not None and plan.seconds <= _POINT_S and plan.operand_bytes + plan.output_bytes <= _POINT_BYTES
+
+
+def _field(experiment: Experiment[Any], name: str) -> Field | None:
+    return next((field for field in experiment.fields if field.name == name), None)

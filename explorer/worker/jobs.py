@@ -1,0 +1,54 @@
+"""The backend's jobs as the worker runs them. Each takes the observer first.
+
+The backend is imported inside them, so that a caller can start its worker before it loads NumPy.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from explorer.worker.messages import Observer
+
+if TYPE_CHECKING:
+    from explorer.core.records import DeviceInfo
+    from explorer.core.result import Result
+    from explorer.devices import Card, Device
+
+_opened: "dict[str, Device]" = {}
+
+
+@dataclass(frozen=True)
+class Survey:
+    card: "Card"  # the device that was asked for
+    cards: "tuple[DeviceInfo, ...]"  # every GPU of the machine
+
+
+def survey(observe: Observer, device: str) -> Survey:
+    """Opens a device, so that the next run finds it warm."""
+    from explorer.devices import list_cards
+
+    return Survey(_open(device).card(), tuple(list_cards()))
+
+
+def run(observe: Observer, experiment: str, arguments: dict[str, Any], keep_output: bool) -> "tuple[Result, Card]":
+    """Streams a run's Snapshots. Returns its result, and the device with the memory that is now free."""
+    from explorer.engine.pipeline import execute
+
+    device = _open(arguments.get("device", "auto"))
+    return execute(experiment, arguments, observe, pictures=True, keep_output=keep_output), device.card()
+
+
+def preload() -> None:
+    import_module("explorer.engine.pipeline")
+
+
+def healthy() -> bool:
+    return all(device.healthy() for device in _opened.values())
+
+
+def _open(name: str) -> "Device":
+    from explorer.devices import open_device
+
+    if name not in _opened:
+        _opened[name] = open_device(name)
+    return _opened[name]

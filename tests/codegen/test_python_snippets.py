@@ -1,0 +1,119 @@
+"""Every Python snippet runs as it stands, and leaves NumPy's answer in `out`."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from explorer.codegen import snippets
+from explorer.core.arrays import to_host
+from explorer.devices import open_device
+from explorer.engine.request import parse
+from explorer.experiments import catalog
+from tests.harness import runnable
+from tests.recorded import is_close, numpy_answer, recorded
+
+
+def ones(*shape, dtype="float32"):
+    return np.ones(shape, dtype)
+
+
+JOBS = [
+    ("gemm", {"m": 5, "n": 7, "k": 3, "batch": 2, "alpha": -0.5, "beta": 2, "trans_a": "T"}),
+    ("gemm", {"m": 5, "n": 7, "k": 3, "alpha": 1 - 2j, "beta": -1j, "trans_b": "C", "dtype": "complex64"}),
+    ("gemm", {"m": 5, "n": 7, "k": 3, "batch": 2, "alpha": 0.5, "beta": 1, "dtype": "bfloat16"}),
+    ("gemv", {"m": 5, "n": 7, "batch": 3, "trans": "T", "beta": 1}),
+    ("gemv", {"m": 5, "n": 7, "dtype": "float16"}),
+    ("fft", {"shape": (6, 10), "batch": 3, "norm": "ortho"}),
+    ("fft", {"shape": (4, 9), "kind": "irfft", "batch": 2}),
+    ("fft", {"shape": (16,), "kind": "rfft", "dtype": "float16"}),
+    ("gram", {"rows": 9, "cols": 4, "dtype": "complex64"}),
+    ("chain", {"dims": (9, 2, 8, 3, 1)}),
+    ("sums", {"m": 5, "n": 7}),
+    ("sums", {"m": 5, "n": 7, "axis": 1, "weighted": True, "dtype": "bfloat16"}),
+    ("permute", {"m": 5, "n": 7}),
+    ("scale", {"m": 5, "n": 7, "alpha": -1.5}),
+    ("scale", {"m": 5, "n": 7, "alpha": 3, "dtype": "bfloat16"}),
+    ("fft_filter", {"shape": (16, 32)}),
+    ("expm_product", {"n": 3, "steps": 7}),
+    ("gemv", {"a": ones(5, 7), "x": ones(3, 7), "dtype": "bfloat16"}),
+    ("chain", {"dims": (4, 2, 5, 3), "batch": 2, "dtype": "bfloat16"}),
+    ("gram", {"rows": 70_000, "cols": 1, "dtype": "bfloat16"}),
+    ("gemm", {"a": ones(2, 1, 3, 5), "b": ones(4, 3, 7), "c": ones(7), "beta": 1, "trans_a": "C"}),
+    ("gemm", {"a": ones(5, 3, dtype="int32"), "b": ones(3, 7), "c": ones(5, 7), "beta": 0}),
+    ("gemm", {"a": ones(5, 0), "b": ones(0, 7)}),
+    ("gemm", {"a": ones(0, 3), "b": ones(3, 7)}),
+    ("gemm", {"m": 5, "n": 7, "k": 3, "alpha": 0, "beta": -2}),
+    ("gemv", {"a": ones(7, 5, dtype="complex64"), "x": ones(3, 7), "trans": "C", "alpha": -1 + 1j}),
+    ("fft", {"x": ones(4, 6, 5), "axes": (2, 0), "kind": "rfft", "norm": "forward"}),
+    ("fft", {"x": ones(4, 6), "axes": (0,), "kind": "ifft"}),
+    ("fft", {"x": ones(4, 6, dtype="complex128"), "kind": "irfft"}),
+    ("fft", {"shape": (10,), "kind": "irfft", "length": 15}),
+    ("fft", {"shape": (10,), "kind": "irfft", "length": 6}),
+    ("fft", {"shape": (16,), "kind": "irfft", "dtype": "float16"}),
+    ("gram", {"rows": 9, "cols": 4, "side": "outer"}),
+    ("gram", {"a": ones(2, 3, 9, 4, dtype="complex64")}),
+    ("gram", {"a": ones(3, 9, 4), "side": "outer", "dtype": "bfloat16"}),
+    ("chain", {"matrices": [ones(3, 2, 5), ones(5, 4), ones(1, 4, 1)]}),
+    ("chain", {"dims": (2, 3, 1) * 11, "dtype": "float64"}),
+    ("sums", {"a": ones(5, 7), "weights": ones(5)}),
+    ("permute", {"a": ones(2, 5, 3), "order": np.array([3, 1, 2])}),
+    ("scale", {"a": ones(5), "alpha": 0}),
+    ("scale", {"m": 5, "n": 7, "alpha": -2 + 1j, "dtype": "complex128"}),
+    ("fft_filter", {"shape": (2, 6, 5)}),
+    ("expm_product", {"a": ones(3, 3), "b": ones(3, 3), "v": ones(0)}),
+    *(
+        (name, {"size": 8, "dtype": dtype})
+        for name, experiment in catalog().items()
+        for field in experiment.fields
+        for dtype in field.choices * (field.name == "dtype")
+    ),
+]
+
+
+def labels(jobs):
+    return [f"{name}-{arguments.get('dtype', number)}" for number, (name, arguments) in enumerate(jobs)]
+
+
+def execute(snippet):
+    names = {}
+    exec(snippet.text, names)
+    return names
+
+
+@pytest.mark.parametrize(("name", "arguments"), JOBS, ids=labels(JOBS))
+def test_snippets_give_numpys_answer(name, arguments, device, monkeypatch):
+    monkeypatch.setenv("CUPY_TF32", "0")  # so that what a snippet sets is undone
+    # CuPy reads that variable at its first float32 product and keeps the answer, so a snippet must not be first.
+    square = open_device(device).xp.ones((8, 8), "float32")
+    assert float((square @ square)[0, 0]) == 8
+    result, job = recorded(name, device, **arguments), parse(name, arguments).job
+    for method in runnable(name, device, **arguments):
+        scripts = [snippet for snippet in snippets(result, method) if snippet.language == "python"]
+        library = "CuPy" if device == "cuda" else "NumPy"
+        assert [script.title for script in scripts] == ["Python, through compute", f"Python, plain {library}"]
+        assert f'method="{method}"' in scripts[0].text
+        assert "explorer" not in scripts[1].text
+        ours, plain = map(execute, scripts)
+        operands = ours.get("matrices") or [ours[operand] for operand in job.inputs]
+        expected = numpy_answer(name, arguments, [to_host(x) for x in operands])
+        for script, names in zip(scripts, (ours, plain), strict=True):
+            out = to_host(names["out"])
+            assert out.dtype == job.output.dtype, script.text
+            assert is_close(out, expected, job.params.dtype), script.text
+        if "back" in plain:
+            assert is_close(to_host(plain["back"]), to_host(plain["x"]).astype(complex), job.params.dtype)
+
+
+@pytest.mark.gpu
+def test_plain_cupy_really_uses_tf32():
+    if open_device("cuda").card().capability < 80:
+        pytest.skip("This card has no TF32.")
+    plain = snippets(recorded("gemm", "cuda", m=256, n=128, k=512, dtype="tf32"), "cublas")[1]
+    measure = "exact = a.get().astype(float) @ b.get()\nprint(abs(out.get() - exact).max() / abs(exact).max())"
+    environment = {name: value for name, value in os.environ.items() if "TF32" not in name}
+    done = subprocess.run([sys.executable, "-c", plain.text + measure], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert 2e-5 < float(done.stdout) < 4e-3

@@ -1,0 +1,159 @@
+"""A result in words and tables, and as JSON."""
+
+import io
+import json
+import math
+from contextlib import redirect_stdout
+from html.parser import HTMLParser
+
+import pytest
+
+import explorer
+from explorer.analysis import metrics
+from explorer.core import units
+from explorer.core.records import Baseline, DeviceInfo, Error, Limit, MethodResult, Operand, Time, Transfers, Work
+from explorer.core.result import Result
+from explorer.report import plain_text
+
+ERROR = Error(relative=2.1e-7, max_abs=4e-5, coverage=1, digits=6.7)
+HOSTILE = '<img src=x onerror="alert(1)">[red]$x$\x1b[2J\r\u202e[/]'
+
+
+def method(name, *samples, status="ok", **fields):
+    return MethodResult(name=name, status=status, error=ERROR, time=Time.of(samples) if samples else None, **fields)
+
+
+def result(*methods, **fields):
+    best = next((m.name for m in methods if m.status == "ok"), None)
+    names = {"best": best, "default": methods[0].name if methods else None}
+    device = DeviceInfo(kind="cuda", name="A card")
+    return Result(experiment="gemm", params={"dtype": "float32"}, device=device, methods=methods, **names, **fields)
+
+
+def against_numpy(seconds, upload_s):
+    return {
+        "baseline": Baseline(dtype="float32", threads=4, time=Time.of([seconds])),
+        "transfers": Transfers(upload_s=upload_s, download_s=0, upload_bytes=1, download_bytes=1),
+    }
+
+
+@pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        (result(), "No method has run yet."),
+        (result(method("one", 1e-3)), "one takes 1 ms. The error, 2.1e-7, is what float32 should give."),
+        (result(method("one", 1e-3), method("two", 3e-3)), "one is fastest: 1 ms, 3× as fast as two."),
+        (result(method("one", 1e-3), method("two", 1.05e-3)), "5% ahead of two."),
+        (result(method("one", 1e-3, 2e-3), method("two", 1.5e-3, 3e-3)), "one and two tie"),
+        (result(method("one", 1e-3), method("two", 1e-6, status="wrong")), "one takes 1 ms."),
+        (result(method("one", 1e-3, status="wrong", reason="Why.")), "its status is wrong. Why."),
+        (result(method("one", status="failed", reason="Why.")), "one: failed. Why."),
+        (result(method("one", 1e-3), **against_numpy(0.1, 9e-3)), "100× NumPy's speed (10× with transfers)."),
+        (result(method("one", 1e-3), **against_numpy(2e-3, 9e-3)), "but with transfers NumPy is 5× as fast."),
+        (result(method("one", 1e-3), **against_numpy(5e-4, 0)), "NumPy on the CPU is 2× as fast."),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_headline(found, words):
+    assert words in metrics.headline(found)
+    assert repr(found)
+
+
+@pytest.mark.parametrize(
+    ("kind", "capability", "words"),
+    [
+        ("cpu", "", "computed in float32, with an error of 2.1e-7."),
+        ("cuda", "7.5", "computed in float32"),
+        ("cuda", "9.0", "is within what tf32 allows."),
+        ("cuda", "12.0", "is within what tf32 allows."),
+    ],
+)
+def test_a_float32_error_is_not_credited_to_tf32(kind, capability, words):
+    device = DeviceInfo(kind=kind, name="A device", capability=capability)
+    assert words in metrics.headline(result(method("one", 1e-3)).replace(params={"dtype": "tf32"}, device=device))
+
+
+def test_a_slower_estimate_is_a_rival_and_a_faster_one_is_not_beaten():
+    def estimated(seconds):
+        return MethodResult(name="two", status="ok", time=Time.of([seconds], estimate=True))
+
+    assert "about 3× as fast as two" in metrics.headline(result(method("one", 1e-3), estimated(3e-3)))
+    assert "fastest" not in metrics.headline(result(method("one", 1e-3), estimated(5e-4)))
+
+
+def test_no_method_is_said_to_beat_the_limit():
+    limit = Limit(bytes_per_s=1e12, flops_per_s=1e13, launch_s=1e-6, floor_s=1e-3, bound="memory")
+    found = result(
+        method("one", 5e-4), method("two", 4e-3), limit=limit, work=Work(flops=1, bytes=10**9, memory_bytes=1)
+    )
+    assert [metrics.share_of_limit(found, m) for m in found.methods] == [1, 0.25]
+    assert metrics.throughput(found, found.methods[1]) == "250 GB/s"
+
+
+def test_hostile_text_stays_text():
+    operand = Operand(name="a", shape=(2, 2), dtype="float32", source=HOSTILE, notes=(HOSTILE,))
+    methods = method(HOSTILE, 1e-3, note=HOSTILE), method("b" + HOSTILE, status="skipped", reason=HOSTILE)
+    found = result(*methods, operands=(operand,), warnings=(HOSTILE,)).replace(params={HOSTILE: HOSTILE})
+    assert repr(found).replace("\n", "").isprintable()
+    assert "[red]" in repr(found)
+
+    tags, texts, parser = set(), [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.add(tag), texts.append
+    parser.feed(found._repr_html_())
+    assert tags <= {"div", "b", "span", "p", "table", "tr", "th", "td", "br"}
+    assert any("<img src=x" in text for text in texts)
+
+
+def test_json_is_strict_and_round_trips():
+    error = Error(relative=math.inf, max_abs=math.nan, coverage=1, digits=0)
+    document = result(method("one", 1e-3).replace(error=error, status="wrong")).to_dict()
+    assert document["methods"][0]["error"]["relative"] == "Infinity"
+    loaded = Result.model_validate(json.loads(json.dumps(document, allow_nan=False)))
+    assert loaded.to_dict() == document
+    assert "inf" in repr(loaded)
+
+
+def test_settings_read_as_they_are_typed():
+    params = {"shape": [64, 32], "alpha": [0.5, -1.0], "beta": 2.0, "axes": None}
+    assert plain_text.settings(params) == "shape=64x32 alpha=0.5-1j beta=2"
+
+
+@pytest.mark.parametrize(
+    ("write", "value", "text"),
+    [
+        (units.seconds, 4.4e-6, "4.4 µs"),
+        (units.seconds, 1.26e-10, "0.126 ns"),
+        (units.seconds, 0.9997e-3, "1 ms"),
+        (units.seconds, 902, "15 min"),
+        (units.size, 999_600, "1 MB"),
+        (units.size, 5.12e12, "5.12 TB"),
+        (units.times, 1.04, "1×"),
+        (units.times, 99.7, "100×"),
+        (units.times, 13_456, "13,500×"),
+        (units.error, 9.96e-8, "1.0e-7"),
+        (units.percent, 0.000012, "0.0012%"),
+        (units.percent, 1e-8, "<0.0001%"),
+        (units.shape, (800_000, 3), "800,000×3"),
+    ],
+)
+def test_figures(write, value, text):
+    assert write(value) == text
+
+
+def test_sizes_are_read():
+    assert [units.parse_size(v, "x") for v in ("4GiB", "1.5 kB", 2e9, 7)] == [4 << 30, 1500, 2 * 10**9, 7]
+
+
+def test_print_works_in_a_legacy_code_page():
+    ran = explorer.run("gemm", size=4, alpha=0, device="cpu")
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as stream:
+        print(ran, explorer.plan("gemm", alpha=0, device="cpu"), *explorer.code(ran, "tiled"), flush=True)
+    assert stream.buffer.getvalue().count(b"alpha is 0") >= 2
+    assert "α is 0" in str(ran)
+
+
+def test_device_time_meets_wall_time_only_as_a_whole_call():
+    on_device, on_wall = Time.of([1e-6], clock="device", call_s=4e-5), Time.of([1e-2], call_s=2e-2)
+    assert on_device.beside(on_wall) == 4e-5
+    assert on_device.beside(on_device) == 1e-6
+    assert on_wall.beside(on_device) == 1e-2

@@ -1,0 +1,250 @@
+"""The worker process, and each way in which it can be lost."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from explorer.worker import Done, Failure, Job, Kept, Stopped, Update, Worker, jobs
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+@pytest.fixture(scope="module")
+def worker():
+    worker = Worker()
+    yield worker
+    worker.close()
+
+
+class Call:
+    def __init__(self, worker, function, *arguments, **options):
+        self.events = queue.SimpleQueue()
+        self.updates = []
+        worker.submit(Job(function, arguments, self.events.put, **options))
+
+    def next(self):
+        return self.events.get(timeout=120)
+
+    def ending(self):
+        while isinstance(event := self.next(), Update):
+            self.updates.append(event.value)
+        return event
+
+
+def polite():
+    def job(observe):
+        while True:
+            observe("working")
+            time.sleep(0.01)
+
+    return job
+
+
+def deaf():
+    return lambda observe: (observe("working"), time.sleep(600))
+
+
+def assert_next_job_works(worker):
+    assert Call(worker, lambda observe, x: x + 1, 41).ending() == Done(42)
+
+
+def gone(pid, timeout=20):
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def test_updates_arrive_in_order_whatever_the_job_prints(worker):
+    def job(observe, count):
+        for step in range(count):
+            print("noise" * 20_000, flush=True)
+            observe(step)
+        return os.getpid()
+
+    call = Call(worker, job, 5)
+    assert call.ending() == Done(worker.pid)
+    assert call.updates == [0, 1, 2, 3, 4]
+    assert worker.pid != os.getpid()
+
+
+def test_a_run_streams_snapshots_and_returns_its_result(worker, device):
+    call = Call(worker, jobs.run, "gemm", {"size": 32, "device": device}, False)
+    result, card = call.ending().value
+    assert result.device.kind == card.info.kind == device
+    assert result.best is not None
+    assert any(snapshot.settled for snapshot in call.updates)
+    assert sum(snapshot.picture is not None for snapshot in call.updates) == 1
+
+
+def test_a_refusal_names_its_parameter(worker):
+    failure = Call(worker, jobs.run, "gemm", {"m": -3, "device": "cpu"}, False).ending()
+    assert (failure.kind, failure.parameter) == ("refused", "m")
+
+
+def test_the_newest_job_wins(worker):
+    first = Call(worker, polite())
+    assert first.next() == Update("working")
+    pid = worker.pid
+    between = [Call(worker, polite()) for _ in range(50)]
+    assert_next_job_works(worker)
+    assert {call.ending() for call in [first, *between]} == {Stopped()}
+    assert worker.pid == pid
+
+
+@pytest.mark.parametrize(("job", "restarted"), [(polite, False), (deaf, True)])
+def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
+    call = Call(worker, job())
+    call.next()
+    pid = worker.pid
+    worker.cancel()
+    assert call.ending() == Stopped(restarted)
+    assert psutil.pid_exists(pid) != restarted
+    assert_next_job_works(worker)
+
+
+def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
+    """The deadline that is set; benchmarks/latency.py measures the time that it takes."""
+    call, graces, supersede = Call(worker, polite()), [], worker._supersede
+    call.next()
+    monkeypatch.setattr(worker, "_supersede", lambda job, grace_s: (graces.append(grace_s), supersede(job, grace_s)))
+    worker.cancel()
+    assert call.ending() == Stopped()
+    assert 0 < max(graces) <= 1.5
+
+
+@posix
+def test_a_killed_worker_is_reported_and_replaced(worker):
+    call = Call(worker, deaf())
+    call.next()
+    os.kill(worker.pid, signal.SIGKILL)
+    assert call.ending().kind == "killed"
+    assert_next_job_works(worker)
+
+
+@posix
+def test_a_job_sent_to_a_dying_worker_goes_to_the_next(worker):
+    assert_next_job_works(worker)
+    pid = worker.pid
+    os.kill(pid, signal.SIGSTOP)
+    call = Call(worker, lambda observe: 42)
+    time.sleep(0.3)  # until the job is in the pipe
+    os.kill(pid, signal.SIGKILL)
+    assert call.ending() == Done(42)
+
+
+@posix
+def test_a_worker_killed_while_idle_costs_no_job(worker):
+    assert_next_job_works(worker)
+    pid = worker.pid
+    os.kill(pid, signal.SIGKILL)
+    assert gone(pid)
+    assert_next_job_works(worker)
+
+
+def test_a_crash_comes_with_the_last_output(worker):
+    failure = Call(worker, lambda observe: (print("last words", flush=True), os._exit(7))).ending()
+    assert failure.kind == "crashed"
+    assert "exit status 7" in failure.message
+    assert "last words" in failure.details
+    assert_next_job_works(worker)
+
+
+def test_a_silent_job_is_reported_as_hung(worker):
+    assert Call(worker, deaf(), patience_s=0.3).ending().kind == "hung"
+    assert_next_job_works(worker)
+
+
+def test_running_out_of_memory_is_named(worker, device):
+    def job(observe, name):
+        from explorer.devices import open_device
+
+        open_device(name).xp.empty(1 << 58, "uint8")
+
+    assert Call(worker, job, device).ending().kind == "memory"
+    assert_next_job_works(worker)
+
+
+@pytest.mark.gpu
+def test_an_illegal_access_is_named_and_the_next_run_works(worker):
+    def stray(a, b):
+        import cupy
+
+        source = 'extern "C" __global__ void stray(float* p) { p[1LL << 44] = 1; }'
+        cupy.RawKernel(source, "stray")((1,), (1,), (a,))
+        return a @ b
+
+    arguments = {"size": 32, "device": "cuda"}
+    assert Call(worker, jobs.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind == "poisoned"
+    result, _ = Call(worker, jobs.run, "gemm", arguments, False).ending().value
+    assert result.best is not None
+
+
+def test_an_exception_keeps_its_traceback_and_the_process(worker):
+    assert_next_job_works(worker)
+    pid = worker.pid
+    failure = Call(worker, lambda observe: 1 / 0).ending()
+    assert failure.kind == "error"
+    assert "ZeroDivisionError" in failure.message
+    assert "Traceback" in failure.details
+    assert worker.pid == pid
+
+
+def test_a_job_that_cannot_be_pickled_is_refused(worker):
+    lock = threading.Lock()
+    failure = Call(worker, lambda observe: lock).ending()
+    assert isinstance(failure, Failure)
+    assert "explorer.run" in failure.message
+    assert_next_job_works(worker)
+
+
+def test_a_kept_value_is_sent_once_and_again_after_a_restart(worker):
+    def bump(observe, arrays):
+        arrays["a"][0] += 1
+        return int(arrays["a"][0])
+
+    kept = {"a": Kept(np.zeros(3))}
+    assert [Call(worker, bump, kept).ending() for _ in range(2)] == [Done(1), Done(2)]
+    worker.restart()
+    assert Call(worker, bump, kept).ending() == Done(1)
+
+
+def test_closing_ends_the_job_and_the_process():
+    worker = Worker()
+    call = Call(worker, deaf())
+    call.next()
+    pid = worker.pid
+    worker.close()
+    assert call.ending() == Stopped()
+    assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="calls the C library's sleep")
+def test_the_worker_dies_with_its_owner_even_while_it_holds_the_gil():
+    script = """
+import ctypes, time
+from explorer.backend.worker import Job, Worker
+worker = Worker()
+job = lambda observe: (observe(0), ctypes.PyDLL(None).sleep(600))
+worker.submit(Job(job, (), lambda event: print(worker.pid, flush=True)))
+time.sleep(600)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as owner:
+        try:
+            pid = int(owner.stdout.readline())
+        finally:
+            owner.kill()
+    assert gone(pid)
