@@ -100,7 +100,7 @@ def memory(device):
     resident = psutil.Process().memory_info().rss
     used = {"resident": resident, "host": resident - free_heap()}
     if device.info.kind == "cuda":
-        used["GPU"] = device.info.memory_bytes - device.card().free_bytes
+        used["GPU"] = device.info.memory_bytes - device.query().free_bytes
     return used
 
 

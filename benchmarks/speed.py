@@ -91,28 +91,30 @@ def jax_time(row: Row, params: Any, operands: list[Any]) -> tuple[float, Any]:
 
 def measure(row: Row, compilers: bool) -> tuple[str, bool]:
     experiment = find(row.experiment)
-    job = experiment.describe(row.params, {})
-    operands = experiment.generate(job, GPU)
+    problem = experiment.describe(row.params, {})
+    operands = experiment.generate(problem, GPU)
     # Our permute takes its order from the host, and validates it on every call; the peers get it on the card.
-    own = {name: to_host(x) if name in experiment.indices else x for name, x in zip(job.inputs, operands, strict=True)}
+    own = {
+        name: to_host(x) if name in experiment.indices else x for name, x in zip(problem.inputs, operands, strict=True)
+    }
     own = {experiment.operand_names[0]: operands.copy()} if experiment.variadic else own
-    experiment.admit(job, operands, GPU)
+    experiment.validate_inputs(problem, operands, GPU)
     settings = {name: value for name, value in row.params.items() if name in ("axes", "axis", "kind", "alpha", "trans")}
     if row.experiment == "fft":
-        settings.setdefault("axes", tuple(range(-len(job.params.shape), 0)))
-    tensors, in_torch = [to_torch(x) for x in operands], expression(torch, row.experiment, job.params)
+        settings.setdefault("axes", tuple(range(-len(problem.params.shape), 0)))
+    tensors, in_torch = [to_torch(x) for x in operands], expression(torch, row.experiment, problem.params)
     contenders = {
         "ours": partial(explorer.compute, row.experiment, **own, **settings),
-        "cupy": partial(expression(cupy, row.experiment, job.params), *operands),
+        "cupy": partial(expression(cupy, row.experiment, problem.params), *operands),
         "torch": partial(in_torch, *tensors),
     }
     if compilers and "torch.compile" in row.compilers:
         contenders["torch.compile"] = partial(torch.compile(multiply_and_sum), *tensors)
-    checker = experiment.checker(job, operands, GPU.card(), False)
+    checker = experiment.checker(problem, operands, GPU.query(), False)
     statuses = {name: checker.judge(to_cupy(work())).status for name, work in contenders.items()}
     times = device_times(contenders)
     if compilers and "jax" in row.compilers:
-        times["jax"], output = jax_time(row, job.params, operands)
+        times["jax"], output = jax_time(row, problem.params, operands)
         statuses["jax"] = checker.judge(to_cupy(output)).status
     hosts = host_times([contenders["ours"], contenders["cupy"]], times["ours"] + times["cupy"])
 
@@ -122,7 +124,7 @@ def measure(row: Row, compilers: bool) -> tuple[str, bool]:
 
     ours, stock = times["ours"], min(times["cupy"], times["torch"])
     met = stock / ours >= row.target if row.target else ours <= max(1.05 * stock, stock + 2e-6)
-    limit = peaks.limit_of(job, GPU, GPU.card().free_bytes)
+    limit = peaks.limit_of(problem, GPU, GPU.query().free_bytes)
     cells = [
         f"{row.experiment} "
         + " ".join(f"{k}={'x'.join(map(str, v)) if isinstance(v, tuple) else v}" for k, v in row.params.items()),

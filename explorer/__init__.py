@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from explorer.core.result import Result
-    from explorer.engine.planner import Plan
+    from explorer.engine.planner import RunEstimate
     from explorer.experiments.common.code import Snippet
     from explorer.questions import Answer
     from explorer.ui import Dashboard
@@ -25,7 +25,7 @@ __all__ = ["ExplorerError", "Result", "ask", "code", "compute", "dashboard", "lo
 
 
 # A `*refused` only lets a value passed by position get a message that names its keyword.
-def run(experiment: str, /, *refused: Never, **arguments: Any) -> Result:
+def run(experiment: str, /, *rejected: Never, **arguments: Any) -> Result:
     """Gives every method the same operands, checks each against NumPy, and times it.
 
     `arguments` are the experiment's parameters, your own operands (arrays or paths; otherwise they are
@@ -42,13 +42,13 @@ def run(experiment: str, /, *refused: Never, **arguments: Any) -> Result:
     from explorer import _error_hints
     from explorer.engine import pipeline
 
-    if refused:
+    if rejected:
         raise _error_hints.needs_keywords("run", experiment)
     with _error_hints.several_values(experiment, arguments):
         return pipeline.execute(experiment, arguments)
 
 
-def compute(experiment: str, /, *refused: Never, **arguments: Any) -> Any:
+def compute(experiment: str, /, *rejected: Never, **arguments: Any) -> Any:
     """Only the answer, by the default method or by `method`, with no check and no timing.
 
     NumPy arrays give a NumPy array. Arrays on the GPU give a CuPy array, computed on the current stream.
@@ -56,7 +56,7 @@ def compute(experiment: str, /, *refused: Never, **arguments: Any) -> Any:
     """
     import explorer.engine.compute as computing  # the quickest form of import, on a hot path
 
-    if refused:
+    if rejected:
         from explorer import _error_hints
 
         raise _error_hints.needs_keywords("compute", experiment)
@@ -73,12 +73,12 @@ def code(result: Result, /, method: str | None = None) -> list[Snippet]:
     return snippets(result, method)
 
 
-def plan(experiment: str, /, *refused: Never, **arguments: Any) -> Plan:
+def plan(experiment: str, /, *rejected: Never, **arguments: Any) -> RunEstimate:
     """The memory, FLOPs and methods of what `run` would do. Allocates nothing; see `.fits` and `.to_dict()`."""
     from explorer import _error_hints
     from explorer.engine import planner
 
-    if refused:
+    if rejected:
         raise _error_hints.needs_keywords("plan", experiment)
     with _error_hints.several_values(experiment, arguments):
         return planner.plan(experiment, arguments)
@@ -87,7 +87,7 @@ def plan(experiment: str, /, *refused: Never, **arguments: Any) -> Plan:
 def sweep(
     experiment: str,
     /,
-    *refused: Never,
+    *rejected: Never,
     out: str | PathLike[str] | None = None,
     executor: Executor | None = None,
     **arguments: Any,
@@ -103,7 +103,7 @@ def sweep(
     from explorer import _error_hints
     from explorer.sweeps import grid, runner
 
-    if refused:
+    if rejected:
         raise _error_hints.needs_keywords("sweep", experiment)
     with _error_hints.several_values(experiment, arguments, sweeping=True):
         swept = grid.expand(experiment, arguments)
@@ -141,11 +141,11 @@ def load(path: str | PathLike[str], /) -> list[Result]:
     return contents.results
 
 
-def dashboard(experiment: str = "gemm", /, *refused: Never, **arguments: Any) -> Dashboard:
+def dashboard(experiment: str = "gemm", /, *rejected: Never, **arguments: Any) -> Dashboard:
     """The dashboard as a notebook widget, starting from `run`'s arguments. Its `result` is the latest Result."""
     from explorer.ui import Dashboard
 
-    if refused:
+    if rejected:
         from explorer import _error_hints
 
         raise _error_hints.needs_keywords("dashboard", experiment)

@@ -33,10 +33,10 @@ def several_values(name: str, arguments: Mapping[str, Any], *, sweeping: bool = 
         if (sweeping and not isinstance(value, tuple)) or not _would_sweep(name, arguments, error.parameter):
             raise
         if sweeping:
-            mend = f"A tuple is one value. To sweep, use a list: {error.parameter}=[…]."
+            hint = f"A tuple is one value. To sweep, use a list: {error.parameter}=[…]."
         else:
-            mend = f"For several values, use explorer.sweep{', with a list' * isinstance(value, tuple)}."
-        raise ParameterError(f"{error} {mend}", error.parameter) from None
+            hint = f"For several values, use explorer.sweep{', with a list' * isinstance(value, tuple)}."
+        raise ParameterError(f"{error} {hint}", error.parameter) from None
 
 
 def _would_sweep(name: str, arguments: Mapping[str, Any], culprit: str) -> bool:

@@ -32,11 +32,11 @@ def pytest_configure(config):
 
 
 @cache
-def obstacle(need):
+def unavailable_reason(need):
     if need == "gpu":
         from explorer.devices.cuda import availability
 
-        return availability.obstacle()
+        return availability.unavailable_reason()
     if need == "browser":
         found = any(map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
         return "" if found else "Chromium is not on the PATH."
@@ -52,9 +52,9 @@ def obstacle(need):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     for need in ("gpu", "browser", "nvrtc"):
-        if item.get_closest_marker(need) and obstacle(need):
+        if item.get_closest_marker(need) and unavailable_reason(need):
             stop = pytest.fail if need in item.config.getoption("--require") else pytest.skip
-            stop(obstacle(need))
+            stop(unavailable_reason(need))
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
@@ -65,7 +65,7 @@ def device(request):
 @pytest.fixture(autouse=True)
 def exact_allocations(request):
     """compute-sanitizer cannot see a stray access that lands in the memory pool, so its tests use none."""
-    if "sanitized" not in request.node.name or obstacle("gpu"):
+    if "sanitized" not in request.node.name or unavailable_reason("gpu"):
         yield
         return
     import cupy

@@ -3,18 +3,22 @@
 from dataclasses import replace
 
 from explorer.core.records import DeviceInfo
-from explorer.devices import Card
+from explorer.devices import DeviceProperties
 
 
 def gpu(**changes):
     """Specified like a large data-centre card, unless changed."""
     info = DeviceInfo(kind="cuda", name="A large card", memory_bytes=80 << 30, processors=132, capability="9.0")
-    card = Card(info, 79 << 30, 3.3e12, 6.7e13, 3.3e13, 8e14, 90, l2_bytes=50 << 20, shared_bytes=227 << 10)
-    return replace(card, **changes)
+    props = DeviceProperties(
+        info, 79 << 30, 3.3e12, 6.7e13, 3.3e13, 8e14, 90, l2_bytes=50 << 20, shared_bytes=227 << 10
+    )
+    return replace(props, **changes)
 
 
 def small_gpu(**changes):
     """Specified like a laptop's card that drives its display."""
     info = DeviceInfo(kind="cuda", name="A small card", memory_bytes=2 << 30, processors=14, capability="7.5")
-    card = Card(info, 1 << 30, 1.1e11, 2.5e12, 8e10, 5e12, 75, l2_bytes=1 << 20, shared_bytes=64 << 10, watchdog=True)
-    return replace(card, **changes)
+    props = DeviceProperties(
+        info, 1 << 30, 1.1e11, 2.5e12, 8e10, 5e12, 75, l2_bytes=1 << 20, shared_bytes=64 << 10, watchdog=True
+    )
+    return replace(props, **changes)

@@ -28,10 +28,10 @@ def answers(name, device, **arguments):
 def judge(name, output, **arguments):
     """NumPy's verdict on every element of an output, for own operands on the host."""
     request, cpu = parse(name, arguments), open_device("cpu")
-    assert (output.shape, output.dtype) == (request.job.output.shape, request.job.output.dtype)
+    assert (output.shape, output.dtype) == (request.problem.output.shape, request.problem.output.dtype)
     with cpu.active():
         arrays = operands.place(request, cpu)[0]
-        return request.experiment.checker(request.job, arrays, cpu.card(), True).judge(to_host(output))
+        return request.experiment.checker(request.problem, arrays, cpu.query(), True).judge(to_host(output))
 
 
 def checked(name, device, **arguments):
@@ -70,5 +70,5 @@ def laid_out(array, layout, device):
     }[layout]
     buffer = np.full(buffer_shape, 0 if array.dtype.kind in "iu" else np.nan, array.dtype)
     view(buffer)[...] = array
-    buffer = open_device(device).adopt(buffer)
+    buffer = open_device(device).to_device(buffer)
     return view(buffer), buffer

@@ -13,12 +13,12 @@ TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "tf32": 4e-3, "float64": 1e-12,
 def recorded(name, kind, /, **arguments):
     """As a file would hold it, for a device of this kind."""
     request = parse(name, arguments)
-    source = "array" if request.own else "generated"
+    source = "array" if request.user_arrays else "generated"
     return explorer.Result(
         experiment=name,
-        params=request.job.params.model_dump(mode="json"),
+        params=request.problem.params.model_dump(mode="json"),
         operands=[
-            Operand(name=k, shape=v.shape, dtype=v.dtype.name, source=source) for k, v in request.job.inputs.items()
+            Operand(name=k, shape=v.shape, dtype=v.dtype.name, source=source) for k, v in request.problem.inputs.items()
         ],
         device=DeviceInfo(kind=kind, name="Another machine's"),
     )
@@ -27,9 +27,9 @@ def recorded(name, kind, /, **arguments):
 def numpy_answer(name, arguments, operands):
     """In double precision, for operands of the shapes that `arguments` imply."""
     request = parse(name, arguments)
-    assert [x.shape for x in operands] == [spec.shape for spec in request.job.inputs.values()]
+    assert [x.shape for x in operands] == [spec.shape for spec in request.problem.inputs.values()]
     wide = [x if x.dtype.kind == "i" else x.astype(widest(x.dtype)) for x in operands]
-    return request.experiment.expression(np, request.job)(*wide)
+    return request.experiment.expression(np, request.problem)(*wide)
 
 
 def is_close(out, expected, dtype):

@@ -22,7 +22,7 @@ from explorer.cli import main
 from explorer.cli.commands import root
 from explorer.cli.flags import PerExperiment
 from explorer.core.records import Status
-from explorer.engine.planner import Plan
+from explorer.engine.planner import RunEstimate
 from explorer.engine.request import CACHES, CHECKS, OPTIONS
 from explorer.experiments import catalog
 from explorer.io import csv_export
@@ -86,7 +86,7 @@ def keys(schema, path, definitions):
 
 
 def documents():
-    for name, model in (("result", explorer.Result), ("plan", Plan), ("answer", Answer)):
+    for name, model in (("result", explorer.Result), ("plan", RunEstimate), ("answer", Answer)):
         schema = model.model_json_schema()
         if model is not explorer.Result:
             schema["$defs"]["Result"] = {"type": "object"}  # its keys are listed once, under result

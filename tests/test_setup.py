@@ -40,7 +40,7 @@ def test_the_cupy_extra_matches_the_driver(cuda, has_cupy, platform, expected):
     [(13, [75, 120], "cuda13"), (13, [70], "cuda12"), (12, [90], "cuda12"), (None, [], "cuda13"), (11, [80], "Update")],
 )
 def test_the_mend_suits_the_driver_and_the_cards(cuda, cards, expected):
-    assert expected in availability.mend(cuda, cards)
+    assert expected in availability.hint(cuda, cards)
 
 
 @pytest.mark.gpu

@@ -3,13 +3,13 @@
 import numpy as np
 
 from explorer.core.arrays import Array, to_host
-from explorer.core.downsample import ErrorMap, Frame
+from explorer.core.downsample import DisplayAxes, ErrorMap
 
 
-class Canvas:
+class ErrorMapBuilder:
     """Collects each cell's worst error as pieces are compared."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: DisplayAxes) -> None:
         self._frame = frame
         self._worst, self._by_numpy = np.full(frame.cells, np.nan), np.zeros(frame.cells, bool)
 

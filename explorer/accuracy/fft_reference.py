@@ -90,10 +90,12 @@ class Spectrum:
         u, points = self.precision.roundoff, math.prod(self.lengths)
         tiny = self.precision.smallest_normal * (2 * u if self.precision.is_half else 1) * math.sqrt(points)
         growth = u * (1 + 0.7 * math.sqrt(passes))
-        typical, reach = growth * scale + tiny, 2 * peak / min(self.factor, 1.0)
+        typical, max_intermediate = growth * scale + tiny, 2 * peak / min(self.factor, 1.0)
         # A tall peak leaves errors of its own size in a few bins.
         single = growth * xp.maximum(scale, peak / 2) + tiny if is_one_transform else None
-        return Expected(value, typical, (16 + 4 * math.sqrt(passes)) * typical, reach, self.whole_axes, single)
+        return Expected(
+            value, typical, (16 + 4 * math.sqrt(passes)) * typical, max_intermediate, self.whole_axes, single
+        )
 
 
 def _working_dtype(dtype: np.dtype[Any], extended: bool) -> np.dtype[Any]:

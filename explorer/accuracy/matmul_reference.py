@@ -15,7 +15,7 @@ from explorer.core.dtypes import Precision, widest
 
 # Where a sum is cut to see how large its partial sums grow. Uneven, so that periodic data cannot hide.
 _CUTS = (0.0, 0.11, 0.26, 0.43, 0.62, 0.83, 1.0)
-_NUMPY_SEGMENT, _CARD_SEGMENT = 1 << 15, 1 << 19  # the most terms that are widened at a time
+_NUMPY_SEGMENT, _GPU_SEGMENT = 1 << 15, 1 << 19  # the most terms that are widened at a time
 _SHORT_SUM = 256
 _BAND = 1 << 20  # elements of a whole factor that are looked at at a time
 _EXACT_ELEMENTS = 1 << 23  # up to this many, a double-precision reference is computed to extra precision
@@ -73,9 +73,9 @@ class Product:
     def expect(self, xp: Module, index: Index) -> Expected:
         shape = tuple(map(len, index))
         value = xp.zeros(shape, widest(self.precision.storage))
-        spread = rms = drift = added = xp.zeros(shape)
+        spread = rms = tail_coherence = added = xp.zeros(shape)
         if self._inner:
-            value, peak, rms, drift = (
+            value, peak, rms, tail_coherence = (
                 xp.broadcast_to(x, self._as_matrices(shape, 1)).reshape(shape) for x in self._product(xp, index)
             )
             spread = xp.maximum(peak, rms)
@@ -83,8 +83,10 @@ class Product:
         if self.beta:
             addend = self.beta * self._wide(xp, take(self._aligned(self.addend, len(shape)), index))
             value, added = value + addend, xp.abs(addend)
-        typical, worst, reach = self._tolerances(xp, spread, rms, drift, added)
-        return Expected(value, typical, worst, xp.maximum(reach, self._between) if self._between else reach)
+        typical, worst, max_intermediate = self._tolerances(xp, spread, rms, tail_coherence, added)
+        return Expected(
+            value, typical, worst, xp.maximum(max_intermediate, self._between) if self._between else max_intermediate
+        )
 
     @functools.cached_property
     def _between(self) -> float:
@@ -124,7 +126,7 @@ class Product:
                 left_squares = left_squares @ _squares(middle, units[position])
         total: Array = 0.0
         correction = peak = squares = total
-        for segment in _segments(left.shape[-1], _NUMPY_SEGMENT if xp is np else _CARD_SEGMENT):
+        for segment in _segments(left.shape[-1], _NUMPY_SEGMENT if xp is np else _GPU_SEGMENT):
             a = left[..., segment] if last > 1 else self._wide(xp, left[..., segment], 0)
             b = self._wide(xp, parts[last][..., segment, :], last)
             if exact:
@@ -152,14 +154,14 @@ class Product:
         return xp.where((top > 1e-300) & xp.isfinite(top), top, 1.0)
 
     def _tolerances(
-        self, xp: Module, spread: Array, rms: Array, drift: Array, added: Array
+        self, xp: Module, spread: Array, rms: Array, tail_coherence: Array, added: Array
     ) -> tuple[Array, Array, Array]:
         p, inner, scale = self.precision, self._inner, abs(self.alpha)
         terms, paths = sum(inner), math.sqrt(math.prod(map(float, inner)))
         u = float(np.finfo(p.accumulator).eps) / 2 * (1.5 if p.is_complex else 1)
         coherence = _coherence(xp, spread, paths * rms)
         if terms > _SHORT_SUM:  # a long tail of small, like terms is rounded away from a large sum
-            coherence = xp.maximum(coherence, drift)
+            coherence = xp.maximum(coherence, tail_coherence)
         summing = u * (0.4 * math.sqrt(terms) + 0.25 * terms * coherence * xp.sqrt(coherence))
         if p.uses_tensor_cores:
             summing = summing + u * terms / 10

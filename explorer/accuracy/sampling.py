@@ -12,13 +12,13 @@ from typing import Protocol
 import numpy as np
 
 from explorer.accuracy import verdict
-from explorer.accuracy.error_map import Canvas
-from explorer.accuracy.verdict import Comparison, Expected, Tally, Verdict
+from explorer.accuracy.error_map import ErrorMapBuilder
+from explorer.accuracy.verdict import ElementErrors, ErrorStats, Expected, Verdict
 from explorer.core import progress, units
 from explorer.core.arrays import Array, Module, Shape, ceil_div, module_of, to_host
-from explorer.core.downsample import Frame
+from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import Precision
-from explorer.devices import Card
+from explorer.devices import DeviceProperties
 from explorer.experiments.common.method import Function
 
 Index = tuple[Array, ...]  # for each axis of the output, the sorted positions taken along it
@@ -29,7 +29,7 @@ _ELEMENT_COST = 300  # of fetching, widening and comparing one element, in opera
 _SCAN_SECONDS = 0.5
 _PIECE, _LEAST_PIECE = 1 << 24, 1 << 16  # elements held at a time
 _BYTES_PER_ELEMENT = 128  # the double-precision temporaries that one element of a piece needs
-NUMPY_ROOM = 1 << 28  # on the host, larger pieces only fall out of the cache
+NUMPY_BUDGET = 1 << 28  # on the host, larger pieces only fall out of the cache
 
 
 class Checker(Protocol):
@@ -55,13 +55,13 @@ class Reference(Protocol):
         """Where to look, by a test that costs far less than recomputing. None if there is no such test."""
 
 
-def reference_bytes(elements: int, room: int, uncut: int = 1) -> int:
+def reference_bytes(elements: int, budget: int, uncut: int = 1) -> int:
     """The memory that checking takes, for a job of so many elements with `room` to spare."""
-    return _BYTES_PER_ELEMENT * min(elements, max(uncut, _piece_elements(room)))
+    return _BYTES_PER_ELEMENT * min(elements, max(uncut, _piece_elements(budget)))
 
 
-def _piece_elements(room: int) -> int:
-    return max(_LEAST_PIECE, min(_PIECE, room // (2 * _BYTES_PER_ELEMENT)))
+def _piece_elements(budget: int) -> int:
+    return max(_LEAST_PIECE, min(_PIECE, budget // (2 * _BYTES_PER_ELEMENT)))
 
 
 def take(array: Array, index: Sequence[Array | None]) -> Array:
@@ -85,39 +85,45 @@ def fetch(xp: Module, array: Array) -> Array:
 
 class SamplingChecker:
     def __init__(
-        self, reference: Reference, frame: Frame, precision: Precision, card: Card, room: int, full: bool
+        self,
+        reference: Reference,
+        frame: DisplayAxes,
+        precision: Precision,
+        props: DeviceProperties,
+        budget: int,
+        full: bool,
     ) -> None:
-        self._reference, self._frame, self._precision, self._card = reference, frame, precision, card
-        self._piece, self._shape = _piece_elements(room), frame.shape
-        self._numpy_piece = _piece_elements(min(room, NUMPY_ROOM))
+        self._reference, self._frame, self._precision, self._card = reference, frame, precision, props
+        self._piece, self._shape = _piece_elements(budget), frame.shape
+        self._numpy_piece = _piece_elements(min(budget, NUMPY_BUDGET))
         # A scan of NumPy's arrays is NumPy's work too, so sampling them saves little until projections take over.
-        affordable = _WHOLE_COST * (10 if card.host_arrays else 1)
+        affordable = _WHOLE_COST * (10 if props.host_arrays else 1)
         self._whole = full or self._cost(self._shape) <= affordable
         self._kept: dict[int, Expected] = {}  # the same pieces serve every method
 
     def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
-            return Verdict("ok", "", verdict.error_record(Tally(), 1.0))
-        canvas = Canvas(self._frame)
+            return Verdict("ok", "", verdict.error_record(ErrorStats(), 1.0))
+        canvas = ErrorMapBuilder(self._frame)
         sample = self._everything() if self._whole else self._sample()
-        tally, pieces = Tally(), list(self._pieces(sample, self._numpy_piece))
+        stats, pieces = ErrorStats(), list(self._pieces(sample, self._numpy_piece))
         keep = math.prod(map(len, sample)) <= self._numpy_piece
         for number, index in enumerate(pieces):
             progress.advance(number, len(pieces))
             expected = self._kept.get(number) or self._expect(np, index)
             if keep:
                 self._kept[number] = expected
-            tally += self._compare(np, output, index, canvas, expected).tally
-        coverage, note, figures = tally.count / output.size, "", tally
+            stats += self._compare(np, output, index, canvas, expected).stats
+        coverage, note, figures = stats.count / output.size, "", stats
         if coverage < 1:
             scanned, suspect, way = self._scan(output, canvas)
             note = f"NumPy compared {units.percent(coverage)} of the output, and {way} covered the rest."
             if suspect is not None:
-                tally += self._compare(np, output, suspect, canvas).tally
-                figures = scanned if scanned.count == output.size else tally
-        if tally.undefined and self._reference.finite_inputs():  # then it overflowed double precision
-            tally += Tally(too_large=tally.undefined)
-        status, reason = verdict.judge(tally, self._precision)
+                stats += self._compare(np, output, suspect, canvas).stats
+                figures = scanned if scanned.count == output.size else stats
+        if stats.undefined and self._reference.finite_inputs():  # then it overflowed double precision
+            stats += ErrorStats(too_large=stats.undefined)
+        status, reason = verdict.judge(stats, self._precision)
         return Verdict(status, reason, verdict.error_record(figures, coverage, note), canvas.finish())
 
     def _expect(self, xp: Module, index: Index) -> Expected:
@@ -125,29 +131,29 @@ class SamplingChecker:
             return self._reference.expect(xp, index)
 
     def _compare(
-        self, xp: Module, output: Array, index: Index, canvas: Canvas, expected: Expected | None = None
-    ) -> Comparison:
+        self, xp: Module, output: Array, index: Index, canvas: ErrorMapBuilder, expected: Expected | None = None
+    ) -> ElementErrors:
         piece = fetch(xp, take(output, index))
         found = verdict.compare(piece, expected or self._expect(xp, index), self._precision.largest)
         canvas.paint(index, found.error, by_numpy=xp is np)
         return found
 
-    def _scan(self, output: Array, canvas: Canvas) -> tuple[Tally, Index | None, str]:
+    def _scan(self, output: Array, canvas: ErrorMapBuilder) -> tuple[ErrorStats, Index | None, str]:
         """Looks at the rest where it lives, and returns the worst element if any is suspect."""
         xp = module_of(output)
         slow = 2 * self._reference.cost(self._shape)[0] > _SCAN_SECONDS * self._card.double_flops_per_s
         rows = self._reference.suspect_rows(output) if slow else None
         most = self._numpy_piece if xp is np else self._piece
         pieces = [piece for index in rows or [self._everything()] for piece in self._pieces(index, most)]
-        tally, suspect, highest = Tally(), None, 0.99 * verdict.ELEMENT_LIMIT
+        stats, suspect, highest = ErrorStats(), None, 0.99 * verdict.ELEMENT_LIMIT
         for number, index in enumerate(pieces):
             progress.advance(number, len(pieces))
             found = self._compare(xp, output, index, canvas)
-            tally += found.tally
-            if (suspicion := float(found.suspicion.max())) > highest:
-                place = np.unravel_index(int(found.suspicion.argmax()), found.suspicion.shape)
-                highest, suspect = suspicion, self._single(index, place)
-        return tally, suspect, "random projections" if rows else "a float64 recomputation"
+            stats += found.stats
+            if (score := float(found.score.max())) > highest:
+                place = np.unravel_index(int(found.score.argmax()), found.score.shape)
+                highest, suspect = score, self._single(index, place)
+        return stats, suspect, "random projections" if rows else "a float64 recomputation"
 
     def _single(self, index: Index, place: Sequence[np.intp]) -> Index:
         whole = self._reference.whole_axes

@@ -10,7 +10,7 @@ from explorer.core import units
 from explorer.core.arrays import Array, module_of
 from explorer.core.downsample import ErrorMap
 from explorer.core.dtypes import Precision
-from explorer.core.records import Error, Status
+from explorer.core.records import ErrorMetrics, Status
 
 # How far, in units of the typical error, one element and the root mean square of many may stray.
 ELEMENT_LIMIT = 8.0
@@ -30,32 +30,32 @@ class Expected:
     value: Array
     typical: Array
     worst: Array
-    reach: Array
+    max_intermediate: Array
     pooled: tuple[int, ...] = ()
     single: Array = None
 
 
 @dataclass(frozen=True)
-class Tally:
+class ErrorStats:
     """What comparing some elements found. Tallies of separate pieces add."""
 
     count: int = 0
     error_norm: float = 0.0
     value_norm: float = 0.0
     max_abs: float = 0.0
-    excess_norm: float = 0.0  # of error / typical
-    max_excess: float = 0.0
+    error_ratio_norm: float = 0.0  # of error / typical
+    max_error_ratio: float = 0.0
     unexplained: int = 0  # beyond the worst case, or not finite where the reference is
     too_large: int = 0  # the true value does not fit
     overflowed: int = 0  # the true value fits, but one on the way to it does not
     undefined: int = 0  # the reference itself is not finite
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "ErrorStats") -> "ErrorStats":
         merged: dict[str, Any] = {}
         for name, mine in vars(self).items():
             pair = (mine, getattr(other, name))
             merged[name] = math.hypot(*pair) if "norm" in name else max(pair) if "max" in name else sum(pair)
-        return Tally(**merged)
+        return ErrorStats(**merged)
 
     @property
     def relative(self) -> float:
@@ -64,26 +64,26 @@ class Tally:
         return math.inf if self.error_norm > 0 else 0.0
 
     @property
-    def mean_excess(self) -> float:
-        return self.excess_norm / math.sqrt(max(self.count, 1))
+    def mean_error_ratio(self) -> float:
+        return self.error_ratio_norm / math.sqrt(max(self.count, 1))
 
 
 @dataclass(frozen=True)
-class Comparison:
-    tally: Tally
+class ElementErrors:
+    stats: ErrorStats
     error: Array  # absolute; inf where the output should have been finite
-    suspicion: Array  # largest at the element that most deserves a second look
+    score: Array  # largest at the element that most deserves a second look
 
 
 @dataclass(frozen=True)
 class Verdict:
     status: Status
     reason: str
-    error: Error
+    error: ErrorMetrics
     map: ErrorMap | None = None
 
 
-def compare(output: Array, expected: Expected, largest: float) -> Comparison:
+def compare(output: Array, expected: Expected, largest: float) -> ElementErrors:
     """Compares a piece of an output, where it lives. `largest` is the dtype's largest finite value."""
     xp, value = module_of(output), expected.value
     with np.errstate(all="ignore"):
@@ -94,20 +94,22 @@ def compare(output: Array, expected: Expected, largest: float) -> Comparison:
             comparable = xp.isfinite(value) & xp.isfinite(got)
             error, magnitude = xp.where(comparable, error, 0.0), xp.where(comparable, magnitude, 0.0)
         pooled = root_mean_square(error, expected.pooled) if expected.pooled else error
-        excess = xp.broadcast_to(xp.where(pooled > 0, pooled / expected.typical, 0.0), error.shape)
-        peaks = excess if expected.single is None else xp.fmax(excess, error / expected.single)
+        error_ratio = xp.broadcast_to(xp.where(pooled > 0, pooled / expected.typical, 0.0), error.shape)
+        peaks = error_ratio if expected.single is None else xp.fmax(error_ratio, error / expected.single)
         unexplained, counts = xp.broadcast_to(pooled > expected.worst, error.shape), [0, 0, 0]
-        suspicion = peaks
+        score = peaks
         if not in_range:
             misplaced, too_large, overflowed, undefined = _out_of_range(got, expected, largest)
             counts = [int(mask.sum()) for mask in (too_large, overflowed, undefined)]
-            suspicion = xp.where(too_large | overflowed | undefined, ELEMENT_LIMIT, peaks)
+            score = xp.where(too_large | overflowed | undefined, ELEMENT_LIMIT, peaks)
             error, unexplained = xp.where(misplaced, xp.inf, error), unexplained | misplaced
         if faults := int(unexplained.sum()):
-            suspicion = xp.where(unexplained, xp.inf, suspicion)
+            score = xp.where(unexplained, xp.inf, score)
         (error_norm, max_abs), value_norm = _norm_and_max(error), _norm_and_max(magnitude)[0]
-        excesses = _norm_and_max(excess)[0], float(peaks.max())
-    return Comparison(Tally(error.size, error_norm, value_norm, max_abs, *excesses, faults, *counts), error, suspicion)
+        ratios = _norm_and_max(error_ratio)[0], float(peaks.max())
+    return ElementErrors(
+        ErrorStats(error.size, error_norm, value_norm, max_abs, *ratios, faults, *counts), error, score
+    )
 
 
 def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Array, Array, Array, Array]:
@@ -116,7 +118,7 @@ def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Array
     defined, finite = xp.isfinite(value), xp.isfinite(got)
     part = xp.maximum(xp.abs(value.real), xp.abs(value.imag)) if value.dtype.kind == "c" else xp.abs(value)
     too_large = defined & (part > largest)
-    overflowed = defined & ~finite & (expected.reach > largest * 0.99)
+    overflowed = defined & ~finite & (expected.max_intermediate > largest * 0.99)
     return (defined != finite) & ~too_large & ~overflowed, too_large, overflowed, ~defined
 
 
@@ -137,43 +139,43 @@ def _norm_and_max(magnitudes: Array) -> tuple[float, float]:
     return top * math.sqrt(float(xp.square(magnitudes / top).sum())), top
 
 
-def judge(tally: Tally, precision: Precision) -> tuple[Status, str]:
+def judge(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
     """The status of a method whose comparison with NumPy gave this tally, and the reason."""
-    error = units.error(tally.relative)
-    if tally.unexplained and math.isinf(tally.max_abs):
+    error = units.error(stats.relative)
+    if stats.unexplained and math.isinf(stats.max_abs):
         return "wrong", (
             "The output and NumPy's differ in where they hold NaN or infinity. "
             "An element that was never written shows as NaN."
         )
-    if tally.unexplained or (tally.relative > 0.1 and tally.mean_excess > 10 * MEAN_LIMIT):
-        cause = _likely_cause(tally, precision) if tally.relative < 1e-2 and not precision.is_half else ""
+    if stats.unexplained or (stats.relative > 0.1 and stats.mean_error_ratio > 10 * MEAN_LIMIT):
+        cause = _likely_cause(stats, precision) if stats.relative < 1e-2 and not precision.is_half else ""
         return (
             "wrong",
-            f"The error (up to {units.error(tally.max_abs)}) is more than rounding can explain. {cause}".strip(),
+            f"The error (up to {units.error(stats.max_abs)}) is more than rounding can explain. {cause}".strip(),
         )
-    if tally.too_large or tally.overflowed:
-        what = "The true result" if tally.too_large else "A value on the way to the result"
+    if stats.too_large or stats.overflowed:
+        what = "The true result" if stats.too_large else "A value on the way to the result"
         return "overflow", (
             f"{what} does not fit {precision.name}, whose largest value is {precision.largest:.5g}. "
             + ("Scale the operands down." if precision.is_double else "Scale down, or use a wider dtype.")
         )
     # A mean over few elements strays further than one over many.
-    if tally.mean_excess > MEAN_LIMIT + 4 / math.sqrt(max(tally.count, 1)):
+    if stats.mean_error_ratio > MEAN_LIMIT + 4 / math.sqrt(max(stats.count, 1)):
         return "imprecise", (
-            f"The error, {error}, is {units.times(tally.mean_excess)} what {precision.name} gives on such data. "
-            + _likely_cause(tally, precision)
+            f"The error, {error}, is {units.times(stats.mean_error_ratio)} what {precision.name} gives on such data. "
+            + _likely_cause(stats, precision)
         )
-    if tally.max_excess > ELEMENT_LIMIT:
+    if stats.max_error_ratio > ELEMENT_LIMIT:
         return "imprecise", (
-            f"Some elements are {units.times(tally.max_excess)} further off than {precision.name} gives on such "
+            f"Some elements are {units.times(stats.max_error_ratio)} further off than {precision.name} gives on such "
             f"data. {_LOCAL_FAULT}"
         )
     return "ok", ""
 
 
-def _likely_cause(tally: Tally, precision: Precision) -> str:
-    relative = tally.relative
-    if tally.max_excess > ELEMENT_LIMIT * tally.mean_excess:
+def _likely_cause(stats: ErrorStats, precision: Precision) -> str:
+    relative = stats.relative
+    if stats.max_error_ratio > ELEMENT_LIMIT * stats.mean_error_ratio:
         return _LOCAL_FAULT
     if precision.is_half:
         return "Sums are likely accumulated in 16 bits."
@@ -184,11 +186,11 @@ def _likely_cause(tally: Tally, precision: Precision) -> str:
     return "A less stable algorithm, or a few dropped terms, is likely."
 
 
-def error_record(tally: Tally, coverage: float, note: str = "") -> Error:
+def error_record(stats: ErrorStats, coverage: float, note: str = "") -> ErrorMetrics:
     """Elements that overflowed are not in the tally's norms, so an output with no others must not pass for exact."""
-    if tally.too_large or tally.overflowed:
-        if tally.value_norm == 0:
-            return Error(relative=math.inf, max_abs=math.inf, coverage=coverage, digits=0.0, note=note)
+    if stats.too_large or stats.overflowed:
+        if stats.value_norm == 0:
+            return ErrorMetrics(relative=math.inf, max_abs=math.inf, coverage=coverage, digits=0.0, note=note)
         note = f"The error is that of the elements that stayed finite. {note}".strip()
-    digits = 16.0 if tally.relative == 0 else min(16.0, max(0.0, -math.log10(tally.relative)))
-    return Error(relative=tally.relative, max_abs=tally.max_abs, coverage=coverage, digits=digits, note=note)
+    digits = 16.0 if stats.relative == 0 else min(16.0, max(0.0, -math.log10(stats.relative)))
+    return ErrorMetrics(relative=stats.relative, max_abs=stats.max_abs, coverage=coverage, digits=digits, note=note)

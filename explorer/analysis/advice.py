@@ -12,9 +12,9 @@ from explorer.core.arrays import round_up
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.records import Advice, MethodResult, Time
 from explorer.core.result import Result
-from explorer.devices import Card
+from explorer.devices import DeviceProperties
 from explorer.experiments import Experiment, find
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 
 _ALIGNMENT = 16  # bytes
 _LEAST_S = 5e-5  # a quicker job has too little to gain from another dtype
@@ -25,8 +25,8 @@ _KEPT_OPTIONS = ("device", "check", "cache", "memory_limit")
 @dataclass(frozen=True)
 class _Case:
     experiment: Experiment[Any]
-    job: Job[Any]
-    card: Card
+    problem: Problem[Any]
+    props: DeviceProperties
     result: Result
     method: MethodResult  # the leader
     time: Time
@@ -37,23 +37,25 @@ class _Case:
         return " on generated data" * any(operand.source != "generated" for operand in self.result.operands)
 
 
-def advise(experiment: Experiment[Any], job: Job[Any], card: Card, result: Result) -> tuple[Advice, ...]:
+def advise(
+    experiment: Experiment[Any], problem: Problem[Any], props: DeviceProperties, result: Result
+) -> tuple[Advice, ...]:
     """The advice that applies to a finished run: often none."""
-    method = metrics.leader(result)
-    if method is None or method.time is None or method.status in ("wrong", "failed") or not job.output.size:
+    method = metrics.primary_method(result)
+    if method is None or method.time is None or method.status in ("wrong", "failed") or not problem.output.size:
         return ()
-    case = _Case(experiment, job, card, result, method, method.time)
+    case = _Case(experiment, problem, props, result, method, method.time)
     rules: tuple[Callable[[_Case], Advice | None], ...] = (_alignment, _fft_length, _transfers, _cheaper_dtype)
     return tuple(advice for rule in rules if (advice := rule(case)))
 
 
 def _alignment(case: _Case) -> Advice | None:
-    job, names = case.job, case.experiment.product_sizes
-    if not names or not case.card.has_tensor_cores(job.precision):
+    problem, names = case.problem, case.experiment.product_sizes
+    if not names or not case.props.has_tensor_cores(problem.precision):
         return None
-    step = _ALIGNMENT // job.output.dtype.itemsize
-    odd = [spec.shape[-1] for spec in (*job.inputs.values(), job.output) if spec.shape[-1] % step]
-    if not odd or min(odd) < 8 * step or job.flops < 1e8:  # rounding up a short row adds more work than it saves
+    step = _ALIGNMENT // problem.output.dtype.itemsize
+    odd = [spec.shape[-1] for spec in (*problem.inputs.values(), problem.output) if spec.shape[-1] % step]
+    if not odd or min(odd) < 8 * step or problem.flops < 1e8:  # rounding up a short row adds more work than it saves
         return None
     changes: dict[str, Any] = {}
     for name in names:
@@ -62,14 +64,14 @@ def _alignment(case: _Case) -> Advice | None:
         changes |= {name: wanted} if wanted != now else {}
     sizes = ", ".join(f"{name}={units.shape(v) if isinstance(v, list) else v}" for name, v in changes.items())
     text = (
-        f"Rows of {odd[0]} {job.output.dtype} values do not start on {_ALIGNMENT}-byte boundaries, which the fastest "
+        f"Rows of {odd[0]} {problem.output.dtype} values do not start on {_ALIGNMENT}-byte boundaries, which the fastest "
         f"tensor-core kernels need. Keep your arrays padded with zeros to multiples of {step}."
     )
     return Advice(kind="alignment", text=text, label=f"Try {sizes}{case.where}", changes=changes)
 
 
 def _fft_length(case: _Case) -> Advice | None:
-    awkward = {axis: n for axis, n in case.experiment.fft_lengths(case.job).items() if not fft_reference.is_fast(n)}
+    awkward = {axis: n for axis, n in case.experiment.fft_lengths(case.problem).items() if not fft_reference.is_fast(n)}
     if not awkward or (case.result.limit and case.time.median_s < 2 * case.result.limit.launch_s):
         return None
     shape = [
@@ -77,7 +79,7 @@ def _fft_length(case: _Case) -> Advice | None:
     ]
     changes: dict[str, Any] = {"shape": shape}
     if case.result.params.get("length"):
-        lengths = case.experiment.fft_lengths(case.job)
+        lengths = case.experiment.fft_lengths(case.problem)
         changes = {"shape": [fft_reference.next_fast(lengths[i]) if i in lengths else n for i, n in enumerate(shape)]}
         changes["length"] = None
     factor = max(max(fft_reference.prime_factors(n)) for n in awkward.values())
@@ -97,8 +99,8 @@ def _transfers(case: _Case) -> Advice | None:
     numpy, call_s = metrics.duration(baseline.time), case.time.call_s or case.time.median_s
     if call_s < baseline.time.median_s:
         text = (
-            f"The transfers outweigh the gain: the card needs {metrics.duration(case.time)}, but "
-            f"{units.seconds(total)} from host to host, and NumPy {numpy}. Keep the arrays on the card from one call "
+            f"The transfers outweigh the gain: the GPU needs {metrics.duration(case.time)}, but "
+            f"{units.seconds(total)} from host to host, and NumPy {numpy}. Keep the arrays on the GPU from one call "
             "to the next, or stay on the CPU."
         )
     else:
@@ -110,16 +112,16 @@ def _transfers(case: _Case) -> Advice | None:
 
 
 def _cheaper_dtype(case: _Case) -> Advice | None:
-    dtype, limit = case.job.params.dtype, case.result.limit
+    dtype, limit = case.problem.params.dtype, case.result.limit
     if limit is None or case.method.status != "ok" or limit.floor_s < max(_LEAST_S, limit.launch_s):
         return None
-    on_gpu, by_arithmetic = case.card.info.kind == "cuda", limit.bound == "arithmetic"
+    on_gpu, by_arithmetic = case.props.info.kind == "cuda", limit.bound == "arithmetic"
     is_near = case.time.median_s < 4 * limit.floor_s  # otherwise something other than the arithmetic is slow
     if dtype in _SINGLE and not by_arithmetic:
         cheaper, why = _SINGLE[dtype], "has half the bytes to move"
-    elif dtype in _SINGLE and not (on_gpu and case.card.fast_double):  # such a card multiplies doubles as fast
+    elif dtype in _SINGLE and not (on_gpu and case.props.fast_double):  # such a GPU multiplies doubles as fast
         cheaper, why = _SINGLE[dtype], "has faster arithmetic on this device"
-    elif dtype == "float32" and by_arithmetic and is_near and case.card.has_tensor_cores(PRECISIONS["tf32"]):
+    elif dtype == "float32" and by_arithmetic and is_near and case.props.has_tensor_cores(PRECISIONS["tf32"]):
         cheaper, why = "tf32", "runs on the tensor cores, with the same float32 arrays"
     else:
         return None
@@ -144,7 +146,7 @@ def changed(arguments: Mapping[str, Any], result: Result, advice: Advice) -> dic
         kept = {name: value for name, value in arguments.items() if name != "method"}
     else:
         kept = result.params | {name: arguments[name] for name in (*_KEPT_OPTIONS, "extra") if name in arguments}
-    if "device" in advice.changes:  # the limit was the card's, and the user's functions may need it
+    if "device" in advice.changes:  # the limit was the GPU's, and the user's functions may need it
         kept = {name: value for name, value in kept.items() if name not in ("memory_limit", "extra")}
     merged = kept | advice.changes
     return {
@@ -154,7 +156,7 @@ def changed(arguments: Mapping[str, Any], result: Result, advice: Advice) -> dic
 
 def gain(before: Result, after: Result) -> str:
     """What a change gained and what it cost, from the runs before and after it."""
-    old, new = metrics.leader(before), metrics.leader(after)
+    old, new = metrics.primary_method(before), metrics.primary_method(after)
     if new is None or new.time is None or new.status in ("wrong", "failed"):
         return f"The change gave no time to compare. {new.reason if new else ''}".strip()
     if old is None or old.time is None:
@@ -172,10 +174,10 @@ def _speed(before: Result, old: MethodResult, after: Result, new: MethodResult) 
             f"The CPU takes {metrics.duration(new.time)}, against the GPU's {units.seconds(total)} from host to "
             f"host: {metrics.pace(total, new.time.median_s)}."
         )
-    rival = "" if old.name == new.name else f" by {old.title or old.name}"
+    alternative = "" if old.name == new.name else f" by {old.title or old.name}"
     verdict = "a tie" if old.time.ties(new.time) else metrics.pace(old.time.median_s, new.time.median_s)
     now = f"{new.title or new.name} now takes {metrics.duration(new.time)}"
-    return f"{now}, against {metrics.duration(old.time)}{rival}: {verdict}."
+    return f"{now}, against {metrics.duration(old.time)}{alternative}: {verdict}."
 
 
 def _more_work(before: Result, after: Result) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from explorer.analysis import metrics
 from explorer.analysis.crossovers import NOISE
-from explorer.analysis.grouping import card_names, card_of
+from explorer.analysis.grouping import device_key, device_names
 from explorer.analysis.series import brief_settings, split
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
@@ -42,7 +42,7 @@ class Source:
 
     @property
     def devices(self) -> str:
-        return ", ".join(card_names(self.results).values())
+        return ", ".join(device_names(self.results).values())
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,12 @@ class Comparison:
 
     @property
     def jobs(self) -> list[str]:
-        """A name for each pair: its settings, and its cards where either side has several."""
-        olds, news = card_names(p.baseline for p in self.pairs), card_names(p.other for p in self.pairs)
+        """A name for each pair: its settings, and its GPUs where either side has several."""
+        olds, news = device_names(p.baseline for p in self.pairs), device_names(p.other for p in self.pairs)
         names = []
         for pair in self.pairs:
-            cards = f" ({news[card_of(pair.other.device)]} against {olds[card_of(pair.baseline.device)]})"
-            names.append(f"{pair.other.experiment} {brief_settings(pair.other)}{cards * (len(olds) + len(news) > 2)}")
+            devices = f" ({news[device_key(pair.other.device)]} against {olds[device_key(pair.baseline.device)]})"
+            names.append(f"{pair.other.experiment} {brief_settings(pair.other)}{devices * (len(olds) + len(news) > 2)}")
         return names
 
     @property
@@ -106,7 +106,7 @@ class Comparison:
 
 
 def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
-    """Pairs results of the same job, card by card; the later of two repeats counts.
+    """Pairs results of the same job, GPU by GPU; the later of two repeats counts.
 
     Two single runs of one experiment are compared whatever their settings, which is how a change is judged.
     """
@@ -125,15 +125,17 @@ def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
 
 
 def kept_apart(sources: Sequence[Source]) -> list[Result]:
-    """All the results. A card that is in several sources is named after each, so that no curve mixes them."""
-    counts = Counter(card for source in sources for card in {card_of(result.device) for result in source.results})
+    """All the results. A GPU that is in several sources is named after each, so that no curve mixes them."""
+    counts = Counter(
+        device for source in sources for device in {device_key(result.device) for result in source.results}
+    )
     named = len({source.name for source in sources} - {""}) == len(sources)
     results = []
     for place, source in enumerate(sources):
         label = source.name if named else f"comparison {place}" if place else "baseline"
         for result in source.results:
             renamed = result.device.replace(name=f"{result.device.name} ({label})")
-            results.append(result.replace(device=renamed) if counts[card_of(result.device)] > 1 else result)
+            results.append(result.replace(device=renamed) if counts[device_key(result.device)] > 1 else result)
     return results
 
 
@@ -171,13 +173,13 @@ def _stacked(result: Result) -> int:
 
 
 def _latest(results: Sequence[Result]) -> list[Result]:
-    return list({(_job(r), card_of(r.device), r.conditions.cache): r for r in results}.values())
+    return list({(_job(r), device_key(r.device), r.conditions.cache): r for r in results}.values())
 
 
 def _pair(baseline: Result, other: Result) -> Pair:
     shared = [(metrics.named(baseline, method.name), method) for method in other.methods if method.time]
     methods = tuple(judge(old, new) for old, new in shared if old and old.time)
-    best = judge(*(metrics.leader(result) or next(iter(result.methods), None) for result in (baseline, other)))
+    best = judge(*(metrics.primary_method(result) or next(iter(result.methods), None) for result in (baseline, other)))
     return Pair(baseline, other, best, methods, tuple(_caveats(baseline, other, best)))
 
 

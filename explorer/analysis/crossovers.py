@@ -95,7 +95,7 @@ def _front(result: Result) -> list[str]:
         return [str(result.best)]
     close = [
         method
-        for method, time in metrics.rivals(result, best)
+        for method, time in metrics.alternatives(result, best)
         if not time.estimate and (time.ties(best.time) or time.median_s <= NOISE * best.time.median_s)
     ]
     return [method.title or method.name for method in (best, *close)]

@@ -12,7 +12,7 @@ from explorer.report import plain_text
 
 @dataclass(frozen=True)
 class Curve:
-    """Results of one experiment on one card that differ only in `x`: in its order, if it has one."""
+    """Results of one experiment on one GPU that differ only in `x`: in its order, if it has one."""
 
     x: str
     label: str  # what sets it apart from the other curves; empty for the only one
@@ -57,30 +57,30 @@ def is_ordered(name: str, values: Iterable[Any]) -> bool:
     return name not in ("seed", "axis", "axes") and all(position(value) is not None for value in values)
 
 
-def card_names(results: Iterable[Result]) -> dict[tuple[str, str], str]:
-    """A name for each card, by `card_of`. Cards of one model are told apart by the start of their UUIDs."""
-    cards = list(dict.fromkeys(card_of(result.device) for result in results))
-    twins = {name for name, uuid in cards if uuid and sum(bool(u) and n == name for n, u in cards) > 1}
-    return {(name, uuid): f"{name} {uuid[:12]}".strip() if name in twins else name for name, uuid in cards}
+def device_names(results: Iterable[Result]) -> dict[tuple[str, str], str]:
+    """A name for each GPU, by `card_of`. Cards of one model are told apart by the start of their UUIDs."""
+    devices = list(dict.fromkeys(device_key(result.device) for result in results))
+    twins = {name for name, uuid in devices if uuid and sum(bool(u) and n == name for n, u in devices) > 1}
+    return {(name, uuid): f"{name} {uuid[:12]}".strip() if name in twins else name for name, uuid in devices}
 
 
-def card_of(device: DeviceInfo) -> tuple[str, str]:
+def device_key(device: DeviceInfo) -> tuple[str, str]:
     return device.name, device.uuid
 
 
 def curves(results: Sequence[Result], x: str) -> list[Curve]:
-    """Different cards never share a curve. Of two results for one point, the later is kept."""
+    """Different GPUs never share a curve. Of two results for one point, the later is kept."""
     results = [result for result in results if x in coordinates(result)]
-    cards, others = card_names(results), [name for name in varying(results) if name != x]
+    devices, others = device_names(results), [name for name in varying(results) if name != x]
     several = len({result.experiment for result in results}) > 1
     groups: dict[tuple[str, ...], dict[str, Result]] = {}
     labels: dict[tuple[str, ...], str] = {}
     for result in results:
         settings = coordinates(result)
-        rest, card = {name: settings.get(name) for name in others}, card_of(result.device)
-        key = (result.experiment, repr(rest), *card)
+        rest, device = {name: settings.get(name) for name in others}, device_key(result.device)
+        key = (result.experiment, repr(rest), *device)
         groups.setdefault(key, {})[repr(settings[x])] = result
-        parts = (result.experiment * several, plain_text.settings(rest), cards[card] * (len(cards) > 1))
+        parts = (result.experiment * several, plain_text.settings(rest), devices[device] * (len(devices) > 1))
         labels[key] = ", ".join(filter(None, parts))
     return [Curve(x, labels[key], _ordered(list(group.values()), x)) for key, group in groups.items()]
 

@@ -15,7 +15,7 @@ def named(result: Result, name: str | None) -> MethodResult | None:
     return next((method for method in result.methods if method.name == name), None)
 
 
-def leader(result: Result) -> MethodResult | None:
+def primary_method(result: Result) -> MethodResult | None:
     """The method that the result is about: the best, or else the default."""
     return named(result, result.best) or named(result, result.default)
 
@@ -67,14 +67,14 @@ def speedups(result: Result, method: MethodResult) -> tuple[float | None, float 
     return numpy / method.time.median_s, numpy / total if total else None
 
 
-def rivals(result: Result, method: MethodResult) -> list[tuple[MethodResult, Time]]:
+def alternatives(result: Result, method: MethodResult) -> list[tuple[MethodResult, Time]]:
     """The other methods that are right and timed, fastest first."""
     timed = [(m, m.time) for m in result.methods if m.name != method.name and m.status == "ok" and m.time]
     return sorted(timed, key=lambda pair: pair[1].median_s)
 
 
 def headline(result: Result) -> str:
-    method = leader(result)
+    method = primary_method(result)
     if method is None:
         return "No method has run yet."
     title = method.title or method.name
@@ -86,7 +86,7 @@ def headline(result: Result) -> str:
 
 
 def _race(result: Result, method: MethodResult, time: Time) -> str:
-    title, others = method.title or method.name, rivals(result, method)
+    title, others = method.title or method.name, alternatives(result, method)
     if not others or time.median_s <= 0:
         return f"{title} takes {duration(time)}."
     second, its_time = others[0]
@@ -126,7 +126,7 @@ def _error(result: Result, method: MethodResult) -> str:
     error, dtype = units.error(method.error.relative), result.params.get("dtype")
     if dtype != "tf32":
         return f"The error, {error}, is what {dtype} should give."
-    # tf32 permits a rounding that only some methods make, and only on cards of compute capability 8.0 or later.
+    # tf32 permits a rounding that only some methods make, and only on GPUs of compute capability 8.0 or later.
     if result.device.kind == "cpu" or result.device.capability.startswith(("5.", "6.", "7.")):
         return f"This device has no TF32, so it computed in float32, with an error of {error}."
     return f"The error, {error}, is within what tf32 allows."

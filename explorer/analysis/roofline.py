@@ -32,7 +32,7 @@ def verdict(result: Result, method: MethodResult | None = None) -> str:
     """What limits the job, and how near `method` (by default the leader) comes. Empty with no measured limit."""
     if result.limit is None or result.work is None:
         return ""
-    method = method or metrics.leader(result)
+    method = method or metrics.primary_method(result)
     cause = _cause(result.limit, result.work, "launch" if result.device.kind == "cuda" else "call")
     return f"{cause} {_nearness(result, result.limit, method)}".strip() if method else cause
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.analysis.grouping import card_names, card_of, coordinates, is_ordered, position, varying
+from explorer.analysis.grouping import coordinates, device_key, device_names, is_ordered, position, varying
 from explorer.core.result import Result
 from explorer.experiments import catalog
 from explorer.report import plain_text
@@ -12,7 +12,7 @@ from explorer.report import plain_text
 
 @dataclass(frozen=True)
 class Series:
-    """Points of one experiment, from one card or several."""
+    """Points of one experiment, from one GPU or several."""
 
     results: tuple[Result, ...]
     axes: Mapping[str, Sequence[Any]]  # the x axis first; they may hold values that have no result yet
@@ -69,15 +69,15 @@ def brief_settings(result: Result, besides: Sequence[str] = ()) -> str:
 
 
 def point_names(results: Sequence[Result]) -> list[str]:
-    """What sets each result apart from the others: its varying settings, and its card if there are several."""
-    names, cards = varying(results), card_names(results)
+    """What sets each result apart from the others: its varying settings, and its GPU if there are several."""
+    names, devices = varying(results), device_names(results)
     several = len({result.experiment for result in results}) > 1
     labels = []
     for result in results:
         settings = coordinates(result)
         words = plain_text.settings({name: value for name, value in settings.items() if name in names})
-        card = cards[card_of(result.device)] * (len(cards) > 1)
-        labels.append(", ".join(filter(None, [result.experiment * several, words, card])))
+        device = devices[device_key(result.device)] * (len(devices) > 1)
+        labels.append(", ".join(filter(None, [result.experiment * several, words, device])))
     return labels
 
 
@@ -97,12 +97,12 @@ def gaps(series: Series) -> list[tuple[str, str, str]]:
 
 def absences(series: Series) -> list[tuple[str, str, str]]:
     """Why a method's curve has holes: its title, where it was skipped, and the reason at the first such point."""
-    timed = {(card_of(r.device), method.name) for r in series.results for method in r.methods if method.time}
+    timed = {(device_key(r.device), method.name) for r in series.results for method in r.methods if method.time}
     holes: dict[str, list[tuple[str, str]]] = {}
     for result, name in zip(series.results, point_names(series.results), strict=True):
         if any(method.time for method in result.methods):
             for method in result.methods:
-                if method.status == "skipped" and (card_of(result.device), method.name) in timed:
+                if method.status == "skipped" and (device_key(result.device), method.name) in timed:
                     holes.setdefault(method.title or method.name, []).append((name, method.reason))
     return [
         (title, found[0][0] + (f" and {len(found) - 1:,} more" if len(found) > 1 else ""), found[0][1])

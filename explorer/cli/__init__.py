@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from explorer.core.errors import ExplorerError
 
-FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+FAILED, REJECTED, INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,14 +21,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _stop("Cancelled.", INTERRUPTED)
     except ExplorerError as error:
-        return _stop(f"Error: {error}", REFUSED)
+        return _stop(f"Error: {error}", REJECTED)
     except Exception as error:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # as when standard output goes to a file
-            return _stop("Error: The output cannot be written, because its disk is full. Make room.", REFUSED)
+            return _stop("Error: The output cannot be written, because its disk is full. Make room.", REJECTED)
         if os.environ.get("GPU_EXPLORER_DEBUG"):
             raise
-        mend = "`gpu-explorer doctor` checks the installation, and GPU_EXPLORER_DEBUG=1 shows the traceback."
-        return _stop(f"Error: {type(error).__name__}: {error}\n{mend}", FAILED)
+        hint = "`gpu-explorer doctor` checks the installation, and GPU_EXPLORER_DEBUG=1 shows the traceback."
+        return _stop(f"Error: {type(error).__name__}: {error}\n{hint}", FAILED)
 
 
 def _dispatch(arguments: Sequence[str] | None) -> int:
@@ -43,11 +43,11 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
         raise KeyboardInterrupt from None
     except click.ClickException as error:
         error.show()
-        return REFUSED
+        return REJECTED
 
 
 def _stop(message: str, status: int) -> int:
-    from explorer.report.plain_text import plain
+    from explorer.report.plain_text import sanitize
 
-    print(plain(message), file=sys.stderr)
+    print(sanitize(message), file=sys.stderr)
     return status

@@ -56,7 +56,7 @@ def ask(
             _show(answer, details, first=len(answers) == 1)
     if path:
         questions.recording.write(path, answers)
-        terminal.remark(f"Recorded {len(answers)} question{'s' * (len(answers) > 1)} in {path}.")
+        terminal.warn(f"Recorded {len(answers)} question{'s' * (len(answers) > 1)} in {path}.")
     return exit_status(result for answer in answers for result in answer.results)
 
 
@@ -83,8 +83,8 @@ def _list(as_json: bool) -> int:
 
 
 def _show(answer: questions.Answer, details: bool, first: bool) -> None:
-    plain = plain_text.plain
-    lines = [Text(plain(answer.question), "bold"), Text(plain(answer.text))]
-    terminal.show(Group(*[Text()] * (not first), *lines, *(Text(plain(note), "dim") for note in answer.notes)))
+    sanitize = plain_text.sanitize
+    lines = [Text(sanitize(answer.question), "bold"), Text(sanitize(answer.text))]
+    terminal.show(Group(*[Text()] * (not first), *lines, *(Text(sanitize(note), "dim") for note in answer.notes)))
     for result in answer.results if details else ():
         terminal.show(Group(Text(), plain_text.renderable(result)))

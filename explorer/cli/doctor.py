@@ -15,10 +15,10 @@ from explorer.cli import FAILED, terminal
 from explorer.core import host, units
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
-from explorer.devices import Device, list_cards, open_device
+from explorer.devices import Device, list_gpus, open_device
 from explorer.devices.cuda import availability, nvml
 from explorer.engine import peaks, pipeline
-from explorer.report.plain_text import plain
+from explorer.report.plain_text import sanitize
 
 _DASHBOARD = ("voila", "jupyterlab", "ipywidgets", "plotly", "anywidget")
 _SELF_TESTS = ("gemm", "fft")  # one for each of the device's libraries
@@ -46,7 +46,7 @@ def doctor(device: str, measure: bool, as_json: bool) -> int:
         table.add_column(style="bold", no_wrap=True)
         table.add_column(overflow="fold")
         for label, text in _lines(report):
-            table.add_row(label, Text(plain(text), "yellow" if label == "To mend" else ""))
+            table.add_row(label, Text(sanitize(text), "yellow" if label == "To mend" else ""))
         terminal.show(table)
     return 0 if all(test["ok"] for test in report["self_tests"]) else FAILED
 
@@ -62,7 +62,7 @@ def _examine(name: str, measure: bool, meter: terminal.Meter) -> dict[str, Any]:
         "versions": {"explorer": installed("gpu-explorer") or "source", **device.versions()},
         "platform": platform.platform(),
         "driver": nvml.driver(),
-        "cards": [card.model_dump(mode="json") for card in list_cards()],
+        "cards": [gpu.model_dump(mode="json") for gpu in list_gpus()],
         "device": device.info.model_dump(mode="json"),
         "packages": packages,
         "self_tests": tests,
@@ -80,12 +80,12 @@ def _self_test(experiment: str, device: str) -> dict[str, Any]:
     faults = [f"{m.name}: {m.status}. {m.reason}" for m in result.methods if m.status not in ("ok", "skipped")]
     ran = ", ".join(method.name for method in result.methods if method.status == "ok")
     detail = " ".join([*(faults or [f"ok ({ran})"]), *result.warnings])
-    return {"experiment": experiment, "ok": not faults and metrics.leader(result) is not None, "detail": detail}
+    return {"experiment": experiment, "ok": not faults and metrics.primary_method(result) is not None, "detail": detail}
 
 
 def _limits(device: Device, measure: bool, meter: terminal.Meter) -> dict[str, Any]:
     """Without `measure`, only what earlier runs have measured."""
-    room = device.card().free_bytes // 2 if measure else 0
+    room = device.query().free_bytes // 2 if measure else 0
     rates = {}
     with device.active():
         try:
@@ -100,8 +100,8 @@ def _limits(device: Device, measure: bool, meter: terminal.Meter) -> dict[str, A
 
 
 def _problems(packages: dict[str, str | None]) -> Iterator[str]:
-    if obstacle := availability.obstacle():
-        yield obstacle
+    if unavailable_reason := availability.unavailable_reason():
+        yield unavailable_reason
     cupies = sorted({name for found in distributions() if (name := found.name or "").lower().startswith("cupy")})
     if len(wheels := [name for name in cupies if name != "cupy-core"]) > 1:  # conda splits its one CuPy in two
         yield f"{' and '.join(wheels)} overwrite each other. Uninstall them all, then install one."
@@ -124,9 +124,9 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     versions, packages, used = dict(report["versions"]), dict(report["packages"]), report["device"]
     yield "GPU Explorer", f"{versions.pop('explorer')} on {report['platform']}"
     yield "Driver", report["driver"] or "none found"
-    for card in report["cards"]:
-        details = f"{units.size(card['memory_bytes'])}, {card['processors']} multiprocessors"
-        yield f"cuda:{card['index']}", f"{card['name']}, {details}, compute capability {card['capability']}"
+    for gpu in report["cards"]:
+        details = f"{units.size(gpu['memory_bytes'])}, {gpu['processors']} multiprocessors"
+        yield f"cuda:{gpu['index']}", f"{gpu['name']}, {details}, compute capability {gpu['capability']}"
     yield "Runs on", f"cuda:{used['index']}" if used["kind"] == "cuda" else f"the CPU: {used['name']}"
     yield "Libraries", listed(versions | {"driver": None})
     dask = packages.pop("distributed")

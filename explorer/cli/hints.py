@@ -11,7 +11,7 @@ from typing import Any
 from explorer.cli import terminal
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.experiments import Experiment
-from explorer.report.plain_text import plain
+from explorer.report.plain_text import sanitize
 from explorer.sweeps import grid
 from explorer.sweeps.ranges import is_list
 
@@ -28,17 +28,19 @@ def suggesting_sweep(experiment: Experiment[Any], arguments: Mapping[str, Any], 
             given[name] = "x".join(re.findall(r"-?\d+", given[name]))
     listed = [name for name in grid.sweepable(experiment) if is_list(given.get(name, ""))]
     for name in listed:
-        if name in shapes and ":" not in given[name] and (mend := _mend(experiment, given, as_json)):
-            terminal.remark(plain(f"Warning: --{name} {given[name]} is read as one value, with all those axes. {mend}"))
+        if name in shapes and ":" not in given[name] and (hint := _hint(experiment, given, as_json)):
+            terminal.warn(
+                sanitize(f"Warning: --{name} {given[name]} is read as one value, with all those axes. {hint}")
+            )
     try:
         yield
     except ParameterError as error:
-        if error.parameter in listed and (mend := _mend(experiment, given, as_json)):
-            raise ParameterError(f"{error} {mend}", error.parameter) from None
+        if error.parameter in listed and (hint := _hint(experiment, given, as_json)):
+            raise ParameterError(f"{error} {hint}", error.parameter) from None
         raise
 
 
-def _mend(experiment: Experiment[Any], arguments: Mapping[str, Any], as_json: bool) -> str:
+def _hint(experiment: Experiment[Any], arguments: Mapping[str, Any], as_json: bool) -> str:
     try:
         count = len(grid.expand(experiment.name, arguments))
     except ExplorerError:

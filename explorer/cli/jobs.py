@@ -69,16 +69,16 @@ def _require_room(target: Path, experiment: Experiment[Any], arguments: Mapping[
 
 
 def _save(result: Result, target: Path) -> None:
-    output, method = result.output, metrics.leader(result)
+    output, method = result.output, metrics.primary_method(result)
     if output is None or method is None:
-        return terminal.remark(f"Warning: no method gave an answer that can be trusted, so {target} was not written.")
+        return terminal.warn(f"Warning: no method gave an answer that can be trusted, so {target} was not written.")
     with writing.replacing(target) as file:
         writing.write_npy(file, output)
     dtype = writing.npy_dtype(output.dtype)
     widened = f" (.npy has no {output.dtype}; no value changed)" * (dtype != output.dtype)
-    terminal.remark(f"Saved {method.name}'s output, {units.shape(output.shape)} {dtype}{widened}, to {target}.")
+    terminal.warn(f"Saved {method.name}'s output, {units.shape(output.shape)} {dtype}{widened}, to {target}.")
     if method.status != "ok":
-        terminal.remark(f"Warning: its status is {method.status}. {method.reason}")
+        terminal.warn(f"Warning: its status is {method.status}. {method.reason}")
 
 
 def _plan(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool) -> int:

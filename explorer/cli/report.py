@@ -15,7 +15,7 @@ from explorer.core.errors import ExplorerError
 from explorer.core.records import MethodResult
 from explorer.io import store, writing
 from explorer.io.vetting import vetted
-from explorer.report.plain_text import plain
+from explorer.report.plain_text import sanitize
 
 _COLOURS = {"faster": "green", "slower": "yellow"}
 
@@ -36,7 +36,7 @@ def report(files: tuple[str, ...], out: str | None) -> None:
 
     with writing.replacing(target) as file:
         file.write(render(sources).encode("utf-8", "replace"))
-    terminal.remark(f"Wrote {target}.")
+    terminal.warn(f"Wrote {target}.")
 
 
 @click.command()
@@ -60,7 +60,7 @@ def _read(files: Sequence[str]) -> list[Source]:
     for path in paths:
         contents = vetted(store.read(path), str(path))
         if contents.warning:
-            terminal.remark(f"Warning: {contents.warning}")
+            terminal.warn(f"Warning: {contents.warning}")
         sources.append(Source(path.name if distinct else str(path), contents.results))
     return sources
 
@@ -71,7 +71,7 @@ def _table(found: comparison.Comparison) -> Table:
         best = pair.best
         verdict = "" if best.verdict == "unknown" else best.verdict
         cells = (job, _timed(best.before), _timed(best.after), verdict, best.margin)
-        table.add_row(*(Text(plain(cell), _COLOURS.get(cell, "")) for cell in cells))
+        table.add_row(*(Text(sanitize(cell), _COLOURS.get(cell, "")) for cell in cells))
     return table
 
 

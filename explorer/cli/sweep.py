@@ -65,7 +65,7 @@ def _sweep(
                 finally:
                     _export(results, table)
                 if out is not None and results:
-                    terminal.remark(_whereabouts(out, finished, resumed, len(swept)))
+                    terminal.warn(_whereabouts(out, finished, resumed, len(swept)))
     return exit_status(results)
 
 
@@ -99,7 +99,7 @@ def _cluster(scheduler: str | None, all_gpus: bool, meter: terminal.Meter) -> It
     with clusters.on_all_gpus() if scheduler is None else clusters.joined(scheduler) as client:
         with meter.hidden():
             for caution in clusters.cautions(client):
-                terminal.remark(caution)
+                terminal.warn(caution)
         yield client
 
 
@@ -107,7 +107,7 @@ def _export(results: list[Result], table: Path | None) -> None:
     if table and results:
         with writing.replacing(table) as file:
             file.write(csv_export.to_csv(results))
-        terminal.remark(f"Wrote {table}.")
+        terminal.warn(f"Wrote {table}.")
 
 
 sweep = PerExperiment(

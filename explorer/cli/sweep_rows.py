@@ -34,7 +34,7 @@ class Rows:
             self._start(result)
         point = result.sweep.point if result.sweep else {}
         cells = {name: plain_text.setting(value) for name, value in point.items()}
-        method = metrics.leader(result)
+        method = metrics.primary_method(result)
         if method is None or was_skipped(result):
             first = result.methods[0]
             return terminal.say("  ".join(filter(None, [self._line(cells), f"{first.status}: {first.reason}"])))
@@ -88,10 +88,10 @@ def _figures(result: Result, method: MethodResult) -> dict[str, str]:
 
 
 def _runner_up(result: Result, method: MethodResult) -> str:
-    rivals = metrics.rivals(result, method)
-    if not rivals or method.time is None or method.time.median_s <= 0:
+    alternatives = metrics.alternatives(result, method)
+    if not alternatives or method.time is None or method.time.median_s <= 0:
         return ""
-    second, time = rivals[0]
+    second, time = alternatives[0]
     if time.ties(method.time):
         return f"{second.name} (tie)"
     return f"{second.name} {'~' * time.estimate}{units.times(time.median_s / method.time.median_s)}"

@@ -10,7 +10,7 @@ from typing import Any, Self
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from explorer.report.plain_text import plain
+from explorer.report.plain_text import sanitize
 
 _PIPED_WIDTH = 120
 
@@ -21,11 +21,11 @@ def show(renderable: RenderableType) -> None:
 
 
 def say(text: str) -> None:
-    print(plain(text), flush=True)
+    print(sanitize(text), flush=True)
 
 
-def remark(text: str) -> None:
-    print(plain(text), file=sys.stderr, flush=True)
+def warn(text: str) -> None:
+    print(sanitize(text), file=sys.stderr, flush=True)
 
 
 def say_json(document: Any) -> None:
@@ -82,9 +82,9 @@ class Meter:
 
     def _draw(self) -> None:
         if self._live:
-            self._bar.update(self._task, description=plain(self._stage), completed=self._fraction)
+            self._bar.update(self._task, description=sanitize(self._stage), completed=self._fraction)
             self._bar.start()
             self._bar.refresh()
         elif (line := f"[{self._fraction:4.0%}] {self._stage}") != self._logged:
-            remark(line)
+            warn(line)
             self._logged = line

@@ -1,4 +1,4 @@
-"""The code that does a Result's job. It needs only the Result, so it serves one from a file or another card."""
+"""The code that does a Result's job. It needs only the Result, so it serves one from a file or another GPU."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from explorer.core.errors import ExplorerError, ParameterError, unknown
 from explorer.core.result import Result
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.code import LAYOUTS, Snippet
-from explorer.experiments.common.method import Job, Method
+from explorer.experiments.common.method import Method, Problem
 
 __all__ = ["Snippet", "snippets"]
 
@@ -24,16 +24,16 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
     if not isinstance(result, Result):
         raise ExplorerError(f"code takes one Result, from run, sweep or load; got {type(result).__name__}.")
     experiment = find(result.experiment)
-    job = _job(experiment, result)
+    problem = _problem(experiment, result)
     chosen, forced, remark = _choose(experiment, result, method)
     on_gpu = (result.device.kind if chosen.needs == "any" else chosen.needs) == "cuda"
-    writer = scripts.Writer(experiment, job, chosen, on_gpu, result.operands)
-    has_work = all(spec.size for spec in job.inputs.values())
-    calls = [call for layout in LAYOUTS if has_work for call in experiment.code.c(job, chosen.name, layout)]
+    writer = scripts.Writer(experiment, problem, chosen, on_gpu, result.operands)
+    has_work = all(spec.size for spec in problem.inputs.values())
+    calls = [call for layout in LAYOUTS if has_work for call in experiment.code.c(problem, chosen.name, layout)]
     return [writer.through_compute(forced, remark), *writer.plain(), *calls, *(sources.of(chosen) if on_gpu else [])]
 
 
-def _job(experiment: Experiment[Any], result: Result) -> Job[Any]:
+def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
     """A file may hold anything, so only what the experiment validates and names itself reaches the code."""
     own = [operand for operand in result.operands if operand.source != "generated"]
     names = experiment.operand_names

@@ -9,7 +9,7 @@ from explorer.core.errors import ExplorerError
 from explorer.core.records import Operand
 from explorer.experiments import Experiment
 from explorer.experiments.common.code import Snippet, python
-from explorer.experiments.common.method import Job, Method
+from explorer.experiments.common.method import Method, Problem
 
 _IMPORTS = {"cp.": "import cupy as cp", "ml_dtypes.": "import ml_dtypes", "np.": "import numpy as np"}
 _TF32 = 'import os\n\nos.environ["CUPY_TF32"] = "1"  # read once, at the first float32 product; ignored for batches\n\n'
@@ -18,14 +18,14 @@ _TF32 = 'import os\n\nos.environ["CUPY_TF32"] = "1"  # read once, at the first f
 @dataclass(frozen=True)
 class Writer:
     experiment: Experiment[Any]
-    job: Job[Any]
+    problem: Problem[Any]
     method: Method[Any]
     on_gpu: bool
     records: Sequence[Operand]
 
     def through_compute(self, forced: bool, remark: str) -> Snippet:
         """Without `forced`, the choice of method is left to `compute`."""
-        settings = _settings(self.experiment, self.job) | ({"method": self.method.name} if forced else {})
+        settings = _settings(self.experiment, self.problem) | ({"method": self.method.name} if forced else {})
         if self._home == "np":
             settings["device"] = "cuda" if self.on_gpu else "cpu"
         arguments = [python.literal(self.experiment.name), *(f"{name}={name}" for name in self._names)]
@@ -33,8 +33,8 @@ class Writer:
         text = self._script(f"import explorer\nout = explorer.compute({', '.join(arguments)})")
         notes = [
             remark,
-            "Leave method out, and compute chooses for the shapes and the card." * forced,
-            "CuPy arrays stay on the card; NumPy arrays work too, and pay for the transfers." * (self._home == "cp"),
+            "Leave method out, and compute chooses for the shapes and the GPU." * forced,
+            "CuPy arrays stay on the GPU; NumPy arrays work too, and pay for the transfers." * (self._home == "cp"),
             "An operand may also be a file's path." * any(map(_is_file, self.records)),
         ]
         return Snippet("Python, through compute", "python", text, " ".join(filter(None, notes)))
@@ -44,7 +44,7 @@ class Writer:
         write = code.methods.get(self.method.name, code.plain)
         if write is None:
             return []
-        body = write(self.job, self._home)
+        body = write(self.problem, self._home)
         text = self._script(self._in_single(body))
         if self.method.name == library.lower():
             note = self.method.about
@@ -52,7 +52,7 @@ class Writer:
             note = f"The {self.method.name} method's approach, in {library} alone, so its time may differ."
         else:
             note = f"The plain way to the same answer. The time measured for {self.method.name} does not apply to it."
-        prefix = _TF32 * (self.on_gpu and self.job.params.dtype == "tf32" and self.method.name != "cupy")
+        prefix = _TF32 * (self.on_gpu and self.problem.params.dtype == "tf32" and self.method.name != "cupy")
         return [Snippet(f"Python, plain {library}", "python", prefix + text, note)]
 
     @property
@@ -62,17 +62,19 @@ class Writer:
 
     @property
     def _names(self) -> Sequence[str]:
-        return self.experiment.operand_names if self.experiment.variadic else list(self.job.inputs)
+        return self.experiment.operand_names if self.experiment.variadic else list(self.problem.inputs)
 
     def _in_single(self, body: str) -> str:
-        halves = [name for name, spec in self.job.inputs.items() if spec.dtype.itemsize == 2]
+        halves = [name for name, spec in self.problem.inputs.items() if spec.dtype.itemsize == 2]
         reason, xp = self._against_halves(body), self._home
         if not (halves and reason):
             return body
         lines = [f"{name} = {name}.astype({xp}.float32)" for name in halves]
         if self.experiment.variadic:
             lines = [f"{self._names[0]} = [x.astype({xp}.float32) for x in {self._names[0]}]"]
-        return "\n".join([f"# {reason}", *lines, body, f"out = out.astype({python.dtype(self.job.output.dtype, xp)})"])
+        return "\n".join(
+            [f"# {reason}", *lines, body, f"out = out.astype({python.dtype(self.problem.output.dtype, xp)})"]
+        )
 
     def _against_halves(self, body: str) -> str:
         """Why these statements should not be given 16-bit arrays, if there is a reason."""
@@ -80,10 +82,10 @@ class Writer:
             return "NumPy emulates 16-bit arithmetic, slowly."
         if self.method.on_host or " @ " not in body:
             return ""
-        if self.job.output.size == 1:
+        if self.problem.output.size == 1:
             return "CuPy's matmul would sum a lone 16-bit output in 16 bits."
-        stacked = "[..., None]" in body or any(len(spec.shape) > 2 for spec in self.job.inputs.values())
-        return "CuPy's matmul fails on a bfloat16 batch." * (stacked and self.job.params.dtype == "bfloat16")
+        stacked = "[..., None]" in body or any(len(spec.shape) > 2 for spec in self.problem.inputs.values())
+        return "CuPy's matmul fails on a bfloat16 batch." * (stacked and self.problem.params.dtype == "bfloat16")
 
     def _script(self, body: str) -> str:
         """The body's own imports move to the top."""
@@ -96,13 +98,18 @@ class Writer:
         return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
     def _operands(self) -> dict[str, str]:
-        special = self.experiment.code.operands(self.job, self._home)
-        return {name: special.get(name) or python.normal(spec, self._home) for name, spec in self.job.inputs.items()}
+        special = self.experiment.code.operands(self.problem, self._home)
+        return {
+            name: special.get(name) or python.normal(spec, self._home) for name, spec in self.problem.inputs.items()
+        }
 
     def _assignments(self, values: dict[str, str]) -> list[str]:
         # repr leaves no line break or other control character that could end the comment.
         files = {record.name: f"  # in place of {record.source!r}" for record in self.records if _is_file(record)}
-        lines = ["# Random operands: put yours here.", f"rng = {self._home}.random.default_rng({self.job.params.seed})"]
+        lines = [
+            "# Random operands: put yours here.",
+            f"rng = {self._home}.random.default_rng({self.problem.params.seed})",
+        ]
         if self.experiment.variadic:
             items = (f"    {value},{files.get(name, '')}" for name, value in values.items())
             return [*lines, f"{self._names[0]} = [", *items, "]"]
@@ -113,15 +120,15 @@ def _is_file(record: Operand) -> bool:
     return record.source not in ("generated", "array")
 
 
-def _settings(experiment: Experiment[Any], job: Job[Any]) -> dict[str, Any]:
+def _settings(experiment: Experiment[Any], problem: Problem[Any]) -> dict[str, Any]:
     """The parameters that neither the operands nor the defaults imply."""
-    given = experiment.resized(job, list(job.inputs.values())).params
+    given = experiment.resized(problem, list(problem.inputs.values())).params
     values = {field.name: getattr(given, field.name) for field in experiment.fields}
     del values["data"], values["seed"]
-    wanted = experiment.describe(values, job.inputs).params
+    wanted = experiment.describe(values, problem.inputs).params
     for name in list(values):
         fewer = {key: value for key, value in values.items() if key != name}
         with suppress(ExplorerError):
-            if dict(experiment.describe(fewer, job.inputs).params) == dict(wanted):
+            if dict(experiment.describe(fewer, problem.inputs).params) == dict(wanted):
                 values = fewer
     return values

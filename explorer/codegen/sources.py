@@ -10,7 +10,7 @@ from explorer.experiments.common.method import Method
 
 _SHARED_HEADERS = Path(devices.__file__).parent / "cuda" / "kernels"
 _NOTES = {
-    ".cu": "It is compiled by NVRTC, with macros that suit the job and the card; its “compile:” lines give examples.",
+    ".cu": "It is compiled by NVRTC, with macros that suit the job and the GPU; its “compile:” lines give examples.",
     ".cuh": "A header that the kernel includes.",
 }
 

@@ -15,7 +15,7 @@ Module: TypeAlias = Any  # numpy or cupy
 Shape: TypeAlias = tuple[int, ...]
 View: TypeAlias = tuple[Shape, Shape]  # shape, and strides in bytes
 # Entered wherever the host meets the card: a copy either way, or a wait. A capture of launches pauses there.
-meeting: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("meeting", default=nullcontext)
+host_sync_hook: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("meeting", default=nullcontext)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def to_host(array: Array) -> Array:
     """The array as a NumPy array: itself, or a copy from the GPU."""
     if isinstance(array, np.ndarray | np.generic):
         return array
-    with meeting.get()():
+    with host_sync_hook.get()():
         return array.get(order="A")
 
 

@@ -17,7 +17,7 @@ Look = Literal["matrix", "vector", "spectrum"]
 
 
 @dataclass(frozen=True)
-class Frame:
+class DisplayAxes:
     """How an output is seen as pages (batch entries) of rows and columns, and cut into cells.
 
     `axes` names the one or two axes of the output that are shown; all the others count pages.
@@ -67,13 +67,13 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Thumbnail:
     """The output: for each of `frame.pages`, every cell's element of largest magnitude.
 
     `values` is pages × cell rows × cell columns, float64 or complex128. With a step of (1, 1) it is exact.
     """
 
-    frame: Frame
+    frame: DisplayAxes
     values: Array
 
 
@@ -84,18 +84,18 @@ class ErrorMap:
     `by_numpy` marks the cells in which at least one element was compared with NumPy itself.
     """
 
-    frame: Frame
+    frame: DisplayAxes
     worst: Array
     by_numpy: Array
 
 
-def picture(xp: Module, output: Array, frame: Frame) -> Picture | None:
+def thumbnail(xp: Module, output: Array, frame: DisplayAxes) -> Thumbnail | None:
     if output.size == 0:
         return None
-    return Picture(frame, np.stack([_peaks(xp, frame.page(output, page), frame) for page in frame.pages]))
+    return Thumbnail(frame, np.stack([_peaks(xp, frame.page(output, page), frame) for page in frame.pages]))
 
 
-def _peaks(xp: Module, page: Array, frame: Frame) -> Array:
+def _peaks(xp: Module, page: Array, frame: DisplayAxes) -> Array:
     """Reduces a band of cells at a time, so that the double-precision copy stays small."""
     (tall, wide), across = frame.step, frame.cells[1]
     band = tall * max(1, (1 << 22) // (tall * frame.cols))

@@ -20,7 +20,7 @@ class ParameterError(ExplorerError):
         self.parameter = parameter
 
 
-class DoesNotFit(ExplorerError):
+class InsufficientMemoryError(ExplorerError):
     """The job needs more memory than there is."""
 
 

@@ -17,7 +17,7 @@ class Record(BaseModel):
         return type(self)(**{**dict(self), **changes})
 
 
-class Error(Record):
+class ErrorMetrics(Record):
     """The distance from NumPy's double-precision answer."""
 
     relative: float  # in the Frobenius norm
@@ -73,7 +73,7 @@ class MethodResult(Record):
     status: Status
     reason: str = ""
     note: str = ""  # what the method did, where that depends on the job
-    error: Error | None = None
+    error: ErrorMetrics | None = None
     time: Time | None = None
     kernels: tuple[Kernel, ...] = ()  # in order of first launch; only on a GPU
     kernels_note: str = ""  # why the list is empty, or is not the whole job's
@@ -85,7 +85,7 @@ class Baseline(Record):
     dtype: str
     threads: int
     time: Time
-    error: Error | None = None
+    error: ErrorMetrics | None = None
     note: str = ""
 
 

@@ -1,4 +1,4 @@
-"""Where jobs run: the CPU, or a CUDA card. The device is chosen here, once."""
+"""Where jobs run: the CPU, or a CUDA GPU. The device is chosen here, once."""
 
 import re
 from functools import cache
@@ -7,9 +7,9 @@ from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import DeviceInfo
 from explorer.devices.cpu import CpuDevice
 from explorer.devices.cuda import availability
-from explorer.devices.protocol import Card, Device
+from explorer.devices.protocol import Device, DeviceProperties
 
-__all__ = ["Card", "Device", "list_cards", "open_device"]
+__all__ = ["Device", "DeviceProperties", "list_gpus", "open_device"]
 
 
 def open_device(name: object = "auto") -> Device:
@@ -19,22 +19,22 @@ def open_device(name: object = "auto") -> Device:
         raise ParameterError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.", "device")
     if name == "cpu":
         return _cpu("")
-    if obstacle := availability.obstacle():
+    if unavailable_reason := availability.unavailable_reason():
         if name == "auto":
-            return _cpu(f"Running on the CPU. {obstacle}")
-        raise ExplorerError(f"device={name!r} cannot be used. {obstacle}")
-    from explorer.devices.cuda.device import open_card
+            return _cpu(f"Running on the CPU. {unavailable_reason}")
+        raise ExplorerError(f"device={name!r} cannot be used. {unavailable_reason}")
+    from explorer.devices.cuda.device import open_gpu
 
-    return open_card(None if match[1] is None else int(match[1]))
+    return open_gpu(None if match[1] is None else int(match[1]))
 
 
-def list_cards() -> list[DeviceInfo]:
+def list_gpus() -> list[DeviceInfo]:
     """The GPUs that this process may use, in CUDA's order. Creates no context."""
-    if availability.obstacle():
+    if availability.unavailable_reason():
         return []
-    from explorer.devices.cuda.device import describe_cards
+    from explorer.devices.cuda.device import describe_gpus
 
-    return describe_cards()
+    return describe_gpus()
 
 
 @cache

@@ -19,9 +19,9 @@ from explorer.core import host
 from explorer.core.arrays import Array, Module, Shape, round_to_half, to_host
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Conditions, DeviceInfo
-from explorer.devices.protocol import Card, Launcher, Scalar, Timer, Transform
+from explorer.devices.protocol import DeviceProperties, Launcher, Scalar, Timer, Transform
 
-_poisoning = ContextVar("poisoning", default=False)
+_nan_filling = ContextVar("poisoning", default=False)
 
 
 def _routine(name: str, array: Array) -> Any:
@@ -128,11 +128,13 @@ class CpuDevice:
         total = psutil.virtual_memory().total
         self.info = DeviceInfo(kind="cpu", name=_cpu_name(), memory_bytes=total, processors=host.cores(), note=note)
 
-    def card(self) -> Card:
+    def query(self) -> DeviceProperties:
         single = 3e10 * math.pow(self.info.processors, 0.8)
         rates = 5e9, single, single / 2, single / 2
         product_s = 1e-7 * self.info.processors  # NumPy gives a whole batch to one core, and the others wait
-        return Card(self.info, host.free_memory(), *rates, product_s=product_s, half_fft=False, host_arrays=True)
+        return DeviceProperties(
+            self.info, host.free_memory(), *rates, product_s=product_s, half_fft=False, host_arrays=True
+        )
 
     @staticmethod
     def versions() -> dict[str, str]:
@@ -142,17 +144,17 @@ class CpuDevice:
         return np.errstate(all="ignore")  # overflow is reported by the verdict
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        return np.full(shape, np.nan, dtype) if _poisoning.get() else np.empty(shape, dtype)
+        return np.full(shape, np.nan, dtype) if _nan_filling.get() else np.empty(shape, dtype)
 
     @contextmanager
-    def poisoned(self) -> Iterator[None]:
-        token = _poisoning.set(True)
+    def nan_filled(self) -> Iterator[None]:
+        token = _nan_filling.set(True)
         try:
             yield
         finally:
-            _poisoning.reset(token)
+            _nan_filling.reset(token)
 
-    def adopt(self, array: Array) -> Array:
+    def to_device(self, array: Array) -> Array:
         return to_host(array)
 
     def copy(self, source: Array, target: Array) -> None:

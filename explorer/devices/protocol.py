@@ -14,7 +14,7 @@ from explorer.core.dtypes import Precision
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 
 Scalar = float | complex
-TICKETS = 4096
+BLOCK_COUNTERS = 4096
 Launcher = Callable[..., None]  # (grid, block, arguments, shared_mem=0), as for a CuPy RawKernel
 
 
@@ -30,7 +30,7 @@ def _struct_dtype(count: int) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Card:
+class DeviceProperties:
     """A device as plain data: all that planning needs, with no CUDA context.
 
     The rates come from the device's specification. They serve to predict, and are never reported.
@@ -52,7 +52,7 @@ class Card:
     host_arrays: bool = False  # its arrays are NumPy's, so SciPy can take them
 
     @property
-    def processors(self) -> int:
+    def sm_count(self) -> int:
         return self.info.processors
 
     @property
@@ -88,7 +88,7 @@ class Transform:
         return self.kind.startswith("i")
 
 
-class Blas(Protocol):
+class BlasLibrary(Protocol):
     """Operands are views with any strides, never empty, and never changed. `out` overlaps none of them."""
 
     def gemm(
@@ -115,7 +115,7 @@ class Blas(Protocol):
         """x *= α, in place, for a C- or Fortran-contiguous x."""
 
 
-class Fft(Protocol):
+class FftLibrary(Protocol):
     def transform(self, x: Array, transform: Transform) -> Array:
         """NumPy's result for x. It leaves x as it is."""
 
@@ -133,12 +133,12 @@ class Device(Protocol):
     queue_s: float  # the work to queue between two waits for the device, so that the waits cost next to nothing
 
     @property
-    def blas(self) -> Blas: ...
+    def blas(self) -> BlasLibrary: ...
 
     @property
-    def fft(self) -> Fft: ...
+    def fft(self) -> FftLibrary: ...
 
-    def card(self) -> Card: ...
+    def query(self) -> DeviceProperties: ...
 
     def versions(self) -> dict[str, str]: ...
 
@@ -147,10 +147,10 @@ class Device(Protocol):
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array: ...
 
-    def poisoned(self) -> AbstractContextManager[object]:
+    def nan_filled(self) -> AbstractContextManager[object]:
         """Within it, new arrays start full of NaN, so that an element that is never written shows."""
 
-    def adopt(self, array: Array) -> Array:
+    def to_device(self, array: Array) -> Array:
         """The array on this device: itself if it is there, else a copy."""
 
     def copy(self, source: Array, target: Array) -> None:
@@ -160,7 +160,7 @@ class Device(Protocol):
         """A random generator with NumPy's interface."""
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
-        """Compiles and loads a kernel of a .cu file, with `defines` as macros. For a card that runs kernels."""
+        """Compiles and loads a kernel of a .cu file, with `defines` as macros. For a GPU that runs kernels."""
 
     def synchronize(self) -> None: ...
 
@@ -176,15 +176,15 @@ class Device(Protocol):
         """Gives cached memory back."""
 
 
-class Conveyor(Protocol):
-    """Carries pieces of host arrays to the card and back, while the card computes."""
+class StagingBuffer(Protocol):
+    """Carries pieces of host arrays to the GPU and back, while the GPU computes."""
 
     @property
-    def blas(self) -> Blas:
+    def blas(self) -> BlasLibrary:
         """With a workspace of the size that was asked for."""
 
     def send(self, *pieces: Array) -> list[Array]:
-        """Copies on the card, good for the work that is queued before the next `send`."""
+        """Copies on the GPU, good for the work that is queued before the next `send`."""
 
     def fetch(self, array: Array, target: Array) -> None:
         """Copies a packed array into a host view, at the latest when the conveyor closes."""
@@ -193,7 +193,7 @@ class Conveyor(Protocol):
 class Gpu(Device, Protocol):
     """What only a method that needs cuda may ask for."""
 
-    def tickets(self) -> Array:
+    def block_counters(self) -> Array:
         """TICKETS counters for the current stream, all zero. A kernel must leave them so."""
 
     def scratch(self, nbytes: int) -> Any:
@@ -210,8 +210,8 @@ class Gpu(Device, Protocol):
     ) -> Callable[[Any, Any, Any], None]:
         """A quicker `Blas.gemm` for packed a, b and out of these layouts, as a function of each one's `data`."""
 
-    def conveyor(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[Conveyor]:
-        """Takes twice `slot_bytes` on the card, and `blas_bytes`. One `send` fits a slot."""
+    def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
+        """Takes twice `slot_bytes` on the GPU, and `blas_bytes`. One `send` fits a slot."""
 
     def launches(self, work: Callable[[], object], foreign: bool = False) -> tuple[tuple[Kernel, ...], str]:
         """What warm `work` launches, and a note on whatever is missing. Users' code is `foreign`."""

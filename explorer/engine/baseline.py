@@ -10,11 +10,11 @@ import numpy as np
 
 from explorer.core import host, progress, units
 from explorer.core.arrays import Array, Spec, to_host
-from explorer.core.records import Baseline, Error, Transfers
-from explorer.devices import Card, Device, open_device
+from explorer.core.records import Baseline, ErrorMetrics, Transfers
+from explorer.devices import Device, DeviceProperties, open_device
 from explorer.engine import timing
 from explorer.experiments import Experiment
-from explorer.experiments.common.method import Call, Job, widen_halves
+from explorer.experiments.common.method import Plan, Problem, widen_halves
 
 _BASELINE_S = 0.4  # above this prediction, NumPy does a part of the job
 _HOPELESS_S = 20.0
@@ -23,76 +23,78 @@ _CHECKED_ELEMENTS = 1 << 20  # of NumPy's output: scanning a large one on the ho
 _TRANSFER_BYTES = 128 << 20
 
 
-def work_of(job: Job[Any]) -> float:
-    return job.flops or job.bytes
+def work_of(problem: Problem[Any]) -> float:
+    return problem.flops or problem.bytes
 
 
 def numpy_baseline(
-    experiment: Experiment[Any], job: Job[Any], operands: Sequence[Array], check: bool, brief: bool = False
+    experiment: Experiment[Any], problem: Problem[Any], operands: Sequence[Array], check: bool, quick: bool = False
 ) -> Baseline | None:
     """None where even a part of the job would take too long, or too much memory. `brief` takes fewer samples."""
     cpu = open_device("cpu")
-    card, allowed_s = cpu.card(), _BASELINE_S / 2 if brief else _BASELINE_S
-    most = min(1.0, max(card.free_bytes, 1) / max(2 * _COPIES * job.bytes, 1))
-    share = min(most, allowed_s / max(experiment.numpy_seconds(job, card), 1e-9))
+    props, allowed_s = cpu.query(), _BASELINE_S / 2 if quick else _BASELINE_S
+    most = min(1.0, max(props.free_bytes, 1) / max(2 * _COPIES * problem.bytes, 1))
+    share = min(most, allowed_s / max(experiment.numpy_seconds(problem, props), 1e-9))
     with cpu.active():
         for _ in range(2):  # the prediction is cautious: where the warm-up shows room, a larger part is taken
-            chosen = operands if share == 1 else experiment.part(job, operands, share)
-            part = job if share == 1 else experiment.resized(job, chosen)
-            if _COPIES * part.bytes > card.free_bytes or experiment.numpy_seconds(part, card) > _HOPELESS_S:
+            chosen = operands if share == 1 else experiment.part(problem, operands, share)
+            part = problem if share == 1 else experiment.resized(problem, chosen)
+            if _COPIES * part.bytes > props.free_bytes or experiment.numpy_seconds(part, props) > _HOPELESS_S:
                 return None
             arrays = [to_host(x) for x in chosen]
-            wide, call = widen_halves(arrays), Call(experiment.expression(np, part))
+            wide, call = widen_halves(arrays), Plan(experiment.expression(np, part))
             warm_up_s = timing.wall(cpu, partial(call, *wide))
-            if part.bytes == job.bytes or share == most or 2 * warm_up_s > allowed_s:
+            if part.bytes == problem.bytes or share == most or 2 * warm_up_s > allowed_s:
                 break
             share = min(most, share * min(allowed_s / warm_up_s, _HOPELESS_S / 2 / allowed_s))
-        error = _numpy_error(experiment, replace(part, budget=card.free_bytes), arrays, card) if check else None
+        error = _numpy_error(experiment, replace(part, budget=props.free_bytes), arrays, props) if check else None
         for time in timing.sample(cpu, call, wide, cold=False):
             progress.advance(0, 1)  # so that it can be cancelled
-            if brief and len(time.samples_s) >= (2 if time.median_s > allowed_s else 3):
+            if quick and len(time.samples_s) >= (2 if time.median_s > allowed_s else 3):
                 break
-    notes = ["Its 16-bit arithmetic is emulated, so float32 is timed."] * job.precision.is_half
-    if part.bytes < job.bytes:
-        share = work_of(part) / work_of(job)
+    notes = ["Its 16-bit arithmetic is emulated, so float32 is timed."] * problem.precision.is_half
+    if part.bytes < problem.bytes:
+        share = work_of(part) / work_of(problem)
         time = timing.scaled(time, 1 / share)
         error = error and error.replace(coverage=error.coverage * share, note="")
         notes.append(f"Its time is an estimate from {units.percent(share)} of the job.")
-    threads = experiment.threads(job) or host.blas_threads()
+    threads = experiment.threads(problem) or host.blas_threads()
     return Baseline(dtype=wide[0].dtype.name, threads=threads, time=time, error=error, note=" ".join(notes))
 
 
-def _numpy_error(experiment: Experiment[Any], job: Job[Any], arrays: Sequence[Array], card: Card) -> Error:
-    part = job
-    if job.output.size > _CHECKED_ELEMENTS:
-        arrays = experiment.part(job, arrays, _CHECKED_ELEMENTS / job.output.size)
-        part = experiment.resized(job, arrays)
+def _numpy_error(
+    experiment: Experiment[Any], problem: Problem[Any], arrays: Sequence[Array], props: DeviceProperties
+) -> ErrorMetrics:
+    part = problem
+    if problem.output.size > _CHECKED_ELEMENTS:
+        arrays = experiment.part(problem, arrays, _CHECKED_ELEMENTS / problem.output.size)
+        part = experiment.resized(problem, arrays)
     output = np.asarray(experiment.expression(np, part)(*widen_halves(arrays))).astype(part.output.dtype, copy=False)
-    error = experiment.checker(part, arrays, card, False).judge(output).error
-    if part.output.size == job.output.size:
+    error = experiment.checker(part, arrays, props, False).judge(output).error
+    if part.output.size == problem.output.size:
         return error
-    return error.replace(coverage=error.coverage * part.output.size / job.output.size, note="")
+    return error.replace(coverage=error.coverage * part.output.size / problem.output.size, note="")
 
 
-def transfers(job: Job[Any], device: Device, room: int) -> Transfers:
+def transfers(problem: Problem[Any], device: Device, free_bytes: int) -> Transfers:
     """Copies of the operands' and the output's sizes, from and to ordinary host memory, as `compute` makes."""
-    most = max(1 << 16, min(_TRANSFER_BYTES, room // 2))
+    most = max(1 << 16, min(_TRANSFER_BYTES, free_bytes // 2))
 
     def seconds(spec: Spec, upload: bool) -> float:
         nbytes = min(spec.nbytes, most)
         if nbytes == 0:
             return 0.0
         on_host = np.ones(nbytes, np.uint8)
-        on_card = device.adopt(on_host)
+        on_gpu = device.to_device(on_host)
         if upload:
-            on_card = None
-        copy = (lambda: device.adopt(on_host)) if upload else (lambda: to_host(on_card))
+            on_gpu = None
+        copy = (lambda: device.to_device(on_host)) if upload else (lambda: to_host(on_gpu))
         return statistics.median(timing.wall(device, copy) for _ in range(3)) * spec.nbytes / nbytes
 
     return Transfers(
-        upload_s=sum(seconds(spec, True) for spec in job.inputs.values()),
-        download_s=seconds(job.output, False),
-        upload_bytes=job.input_bytes,
-        download_bytes=job.output.nbytes,
-        estimate=any(spec.nbytes > most for spec in (*job.inputs.values(), job.output)),
+        upload_s=sum(seconds(spec, True) for spec in problem.inputs.values()),
+        download_s=seconds(problem.output, False),
+        upload_bytes=problem.input_bytes,
+        download_bytes=problem.output.nbytes,
+        estimate=any(spec.nbytes > most for spec in (*problem.inputs.values(), problem.output)),
     )

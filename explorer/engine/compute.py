@@ -13,9 +13,9 @@ from explorer.core.errors import ExplorerError
 from explorer.devices import Device, open_device
 from explorer.engine.converting import as_array
 from explorer.engine.operands import cast
-from explorer.engine.pipeline import out_of_memory_refused
+from explorer.engine.pipeline import reporting_out_of_memory
 from explorer.engine.planner import schedule
-from explorer.engine.request import Own, Request, flatten, parse
+from explorer.engine.request import Request, UserArray, flatten, parse
 from explorer.experiments import Experiment, find
 
 _Prepared = Callable[[list[Array]], Array]
@@ -37,8 +37,8 @@ def compute(name: str, arguments: Mapping[str, Any]) -> Array:
     planned = _plans.get(key)
     if planned is None:
         request = _request(name, arguments)
-        planned, arrays = _plan(request), [own.array for own in request.own.values()]
-        uploads = sum(own.array.nbytes for own in request.own.values() if own.on_host)
+        planned, arrays = _plan(request), [user_arrays.array for user_arrays in request.user_arrays.values()]
+        uploads = sum(user_arrays.array.nbytes for user_arrays in request.user_arrays.values() if user_arrays.on_host)
         if key is not None and uploads <= _LARGE:
             if len(_plans) >= _MOST_KEPT:
                 _plans.clear()
@@ -46,7 +46,7 @@ def compute(name: str, arguments: Mapping[str, Any]) -> Array:
     try:
         return planned(scalars)(arrays)
     except MemoryError:
-        with out_of_memory_refused():
+        with reporting_out_of_memory():
             raise
 
 
@@ -66,14 +66,14 @@ def _signature(
     """
     parts: list[Any] = [experiment, *values]
     scalars: _Scalars = ()
-    on_card = False
+    on_gpu = False
     for array in arrays:
         if array is None:
             return None, ()
-        card = -1 if type(array) is np.ndarray else array.data.device_id
-        parts += (array.shape, array.dtype, card)
-        on_card |= card >= 0
-    if not on_card:  # then the caller's current card decides
+        props = -1 if type(array) is np.ndarray else array.data.device_id
+        parts += (array.shape, array.dtype, props)
+        on_gpu |= props >= 0
+    if not on_gpu:  # then the caller's current GPU decides
         device = arguments.get("device")
         parts.append(open_device("auto" if device is None else device).info.index)
     for key, value in arguments.items():
@@ -95,7 +95,7 @@ def _request(name: str, arguments: Mapping[str, Any]) -> Request:
         if arguments.get(option) is not None:
             raise ExplorerError(f"compute neither checks nor times, so it takes no {option}. Use run for that.")
     request = parse(name, arguments, without=_RUN_ONLY)
-    if not request.own:
+    if not request.user_arrays:
         names = ", ".join(request.experiment.operand_names)
         raise ExplorerError(f"compute needs your own operands ({names}). For generated ones, use run(...).output.")
     if len(request.methods) > 1:
@@ -105,30 +105,30 @@ def _request(name: str, arguments: Mapping[str, Any]) -> Request:
 
 def _plan(request: Request) -> _Planned:
     experiment, device = request.experiment, open_device(request.device)
-    from_host = all(own.on_host for own in request.own.values())
-    planned = schedule(request, device.card(), keep_output=from_host, racing=False)
+    from_host = all(user_arrays.on_host for user_arrays in request.user_arrays.values())
+    planned = schedule(request, device.query(), keep_output=from_host, all_methods=False)
     planned.require_fit()
-    job, (method, _) = planned.job, planned.methods[0]
-    shapes = {name: own.array.shape for name, own in request.own.items()}
+    problem, (method, _) = planned.problem, planned.methods[0]
+    shapes = {name: user_arrays.array.shape for name, user_arrays in request.user_arrays.items()}
     home = open_device("cpu") if method.on_host else device
-    finish = to_host if from_host else device.adopt
+    finish = to_host if from_host else device.to_device
     converted = [
         (position, name, spec)
-        for position, (name, spec) in enumerate(job.inputs.items())
-        if name not in experiment.indices and not _is_ready(request.own[name], spec, home)
+        for position, (name, spec) in enumerate(problem.inputs.items())
+        if name not in experiment.indices and not _is_ready(request.user_arrays[name], spec, home)
     ]
 
     @lru_cache(maxsize=8)
     def prepare(scalars: _Scalars) -> _Prepared:
-        scaled = experiment.job(job.params.replace(**dict(scalars)), shapes) if scalars else job
+        scaled = experiment.problem(problem.params.replace(**dict(scalars)), shapes) if scalars else problem
         with device.active():
-            call = experiment.prepare(method, replace(scaled, budget=job.budget), device)
+            call = experiment.prepare(method, replace(scaled, budget=problem.budget), device)
 
         def prepared(arrays: list[Array]) -> Array:
             with device.active():
                 for position, name, spec in converted:
-                    arrays[position] = home.adopt(cast(name, arrays[position], spec, wait=False))
-                experiment.admit(job, arrays, home)
+                    arrays[position] = home.to_device(cast(name, arrays[position], spec, wait=False))
+                experiment.validate_inputs(problem, arrays, home)
                 return finish(call(*arrays))
 
         return prepared
@@ -136,8 +136,10 @@ def _plan(request: Request) -> _Planned:
     return prepare
 
 
-def _is_ready(own: Own, spec: Spec, home: Device) -> bool:
+def _is_ready(user_arrays: UserArray, spec: Spec, home: Device) -> bool:
     """Whether operands of this one's dtype and place need neither a cast nor a copy."""
-    if own.on_host or home.info.kind == "cpu":
+    if user_arrays.on_host or home.info.kind == "cpu":
         return False
-    return bool(own.array.device.id == home.info.index and own.array.dtype == spec.dtype and not spec.half)
+    return bool(
+        user_arrays.array.device.id == home.info.index and user_arrays.array.dtype == spec.dtype and not spec.half
+    )

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from explorer.accuracy.sampling import NUMPY_ROOM, reference_bytes
+from explorer.accuracy.sampling import NUMPY_BUDGET, reference_bytes
 from explorer.core import host, units
-from explorer.devices import Card
-from explorer.engine.request import Own, Request
-from explorer.experiments.common.method import Job, Method
+from explorer.devices import DeviceProperties
+from explorer.engine.request import Request, UserArray
+from explorer.experiments.common.method import Method, Problem
 
 _HEADROOM = 256 << 20
 
@@ -18,23 +18,23 @@ class Memory:
     """One job's account. On the CPU, the device's memory is the host's."""
 
     request: Request
-    card: Card
+    props: DeviceProperties
     keeps_output: bool  # a copy of the output is held on the host while the methods run
     checks: bool
     streams: bool = False  # the operands, the output and the check stay on the host
 
     @property
     def on_cpu(self) -> bool:
-        return self.card.info.kind == "cpu"
+        return self.props.info.kind == "cpu"
 
     @cached_property
     def free(self) -> int:
         """The device's free memory, less room for the libraries, the timer's cache filler and any display."""
-        card = self.card
+        props = self.props
         if self.on_cpu:
-            return card.free_bytes - min(_HEADROOM, card.free_bytes // 8)
-        display = card.info.memory_bytes // 10 if card.watchdog else 0
-        return max(0, card.free_bytes - _HEADROOM - 2 * card.l2_bytes - display)
+            return props.free_bytes - min(_HEADROOM, props.free_bytes // 8)
+        display = props.info.memory_bytes // 10 if props.watchdog else 0
+        return max(0, props.free_bytes - _HEADROOM - 2 * props.l2_bytes - display)
 
     @cached_property
     def host_free(self) -> int:
@@ -50,77 +50,83 @@ class Memory:
         return self.free + (0 if self.streams else self._in_place(on_host=self.on_cpu))
 
     @cached_property
-    def job(self) -> Job[Any]:
+    def problem(self) -> Problem[Any]:
         """The job, with the budget that its operands leave."""
-        job = self.request.job
-        return replace(job, budget=max(0, self.available - (0 if self.streams else job.input_bytes)))
+        problem = self.request.problem
+        return replace(problem, budget=max(0, self.available - (0 if self.streams else problem.input_bytes)))
 
     @property
     def check_bytes(self) -> int:
         """What checking takes, where the output lives. It uses larger pieces when there is room for them."""
-        spare = self.host_free - self.job.bytes if self.streams else self.available - self._arrays
+        spare = self.host_free - self.problem.bytes if self.streams else self.available - self._arrays
         return self._check(spare, by_numpy=self.on_cpu or self.streams)
 
     def least(self, method: Method[Any]) -> int:
         """The device memory without which the method cannot be run."""
         if self.streams and method.on_host:
-            return method.workspace(self.job)
-        return self._arrays + max(method.workspace(self.job), self._check(0, by_numpy=self.on_cpu))
+            return method.workspace(self.problem)
+        return self._arrays + max(method.workspace(self.problem), self._check(0, by_numpy=self.on_cpu))
 
     def device_bytes(self, workspace: int) -> int:
         return workspace if self.streams else self._arrays + max(workspace, self.check_bytes)
 
     def host_bytes(self, workspace: int) -> int:
         """Beyond what the user already holds. NumPy's baseline is left out: it shrinks to what is free."""
-        job, held = self.job, self._in_place(on_host=True)
+        problem, held = self.problem, self._in_place(on_host=True)
         if self.streams:
-            return job.bytes - held + self.keeps_output * job.output.nbytes + self.check_bytes
+            return problem.bytes - held + self.keeps_output * problem.output.nbytes + self.check_bytes
         if self.on_cpu:
             return self.device_bytes(workspace) - held
-        uploads = sum(job.inputs[name].nbytes for name, own in self.request.own.items() if own.on_host)
-        pieces = self._check(min(NUMPY_ROOM, self.host_free // 2), by_numpy=True)
-        return uploads - held + self.keeps_output * job.output.nbytes + pieces
+        uploads = sum(
+            problem.inputs[name].nbytes for name, user_arrays in self.request.user_arrays.items() if user_arrays.on_host
+        )
+        pieces = self._check(min(NUMPY_BUDGET, self.host_free // 2), by_numpy=True)
+        return uploads - held + self.keeps_output * problem.output.nbytes + pieces
 
-    def refusal(self, needed: int, on_host: bool = False) -> str:
-        job, limited = self.job, not on_host and self.available < self._unlimited
+    def rejection(self, needed: int, on_host: bool = False) -> str:
+        problem, limited = self.problem, not on_host and self.available < self._unlimited
         have = units.size(self.host_free if on_host else self.available)
-        largest, spec = max({**job.inputs, "the result": job.output}.items(), key=lambda item: item[1].nbytes)
-        mend = self.request.experiment.smaller(job)
-        mend = mend or f"Use smaller sizes{', a higher limit' if limited else ''} or a narrower dtype."
-        if self._check(0, by_numpy=True) > max(needed // 2, NUMPY_ROOM):
-            mend += " Most of it is for the check, which check='none' leaves out."
+        largest, spec = max({**problem.inputs, "the result": problem.output}.items(), key=lambda item: item[1].nbytes)
+        hint = self.request.experiment.smaller(problem)
+        hint = hint or f"Use smaller sizes{', a higher limit' if limited else ''} or a narrower dtype."
+        if self._check(0, by_numpy=True) > max(needed // 2, NUMPY_BUDGET):
+            hint += " Most of it is for the check, which check='none' leaves out."
         return (
             f"This job needs {units.size(needed)} of {'host' if on_host or self.on_cpu else 'GPU'} memory, and "
             f"{f'memory_limit allows {have}' if limited else f'{have} is free'}: "
-            f"{largest} alone is {units.shape(spec.shape)} {spec.dtype}, {units.size(spec.nbytes)}. {mend}"
+            f"{largest} alone is {units.shape(spec.shape)} {spec.dtype}, {units.size(spec.nbytes)}. {hint}"
         )
 
     @property
     def _arrays(self) -> int:
         """On the CPU, one answer is kept while the next is computed. A hopeless job is told its bare size."""
-        second = self.on_cpu and self.keeps_output and self.job.bytes <= self.available
-        return self.job.bytes + second * self.job.output.nbytes
+        second = self.on_cpu and self.keeps_output and self.problem.bytes <= self.available
+        return self.problem.bytes + second * self.problem.output.nbytes
 
-    def _check(self, room: int, by_numpy: bool) -> int:
+    def _check(self, free_bytes: int, by_numpy: bool) -> int:
         if not self.checks:
             return 0
-        job = self.job
-        uncut = self.request.experiment.uncut_elements(job)
-        if not by_numpy and uncut >= job.output.size:  # NumPy sees all of it, so the device has nothing to scan
+        problem = self.problem
+        uncut = self.request.experiment.min_check_elements(problem)
+        if not by_numpy and uncut >= problem.output.size:  # NumPy sees all of it, so the device has nothing to scan
             return 0
-        elements = job.output.size + sum(spec.size for spec in job.inputs.values())
-        return reference_bytes(elements, min(room, NUMPY_ROOM) if by_numpy else room, uncut)
+        elements = problem.output.size + sum(spec.size for spec in problem.inputs.values())
+        return reference_bytes(elements, min(free_bytes, NUMPY_BUDGET) if by_numpy else free_bytes, uncut)
 
     def _in_place(self, on_host: bool) -> int:
         """Bytes of own operands that are used where they lie."""
-        specs = self.request.job.inputs
+        specs = self.request.problem.inputs
         return sum(
             specs[name].nbytes
-            for name, own in self.request.own.items()
-            if own.on_host == on_host and own.array.dtype == specs[name].dtype and _is_stored(own)
+            for name, user_arrays in self.request.user_arrays.items()
+            if user_arrays.on_host == on_host
+            and user_arrays.array.dtype == specs[name].dtype
+            and _is_stored(user_arrays)
         )
 
 
-def _is_stored(own: Own) -> bool:
+def _is_stored(user_arrays: UserArray) -> bool:
     """False for a broadcast view, such as the stand-in for a file that has not been read."""
-    return all(stride or length <= 1 for stride, length in zip(own.array.strides, own.array.shape, strict=True))
+    return all(
+        stride or length <= 1 for stride, length in zip(user_arrays.array.strides, user_arrays.array.shape, strict=True)
+    )

@@ -13,58 +13,58 @@ from explorer.accuracy.verdict import Verdict
 from explorer.core import host, progress, units
 from explorer.core.arrays import Array, to_host
 from explorer.core.records import Kernel, MethodResult, Time
-from explorer.devices import Card, Device, open_device
+from explorer.devices import Device, DeviceProperties, open_device
 from explorer.devices.protocol import as_gpu
 from explorer.engine import timing, user_methods
 from explorer.engine.baseline import work_of
 from explorer.engine.request import Request
-from explorer.experiments.common.method import Call, Job, Method
+from explorer.experiments.common.method import Method, Plan, Problem
 
-_RIVAL_S = 0.5  # a rival predicted to take longer than this, and far longer than the default, does a part
+_SLOW_METHOD_S = 0.5  # a rival predicted to take longer than this, and far longer than the default, does a part
 _PART_S = 0.1
 _PATIENCE = 8
-_STREAMED_RIVAL_BYTES = 1 << 26
+_STREAMED_UNASKED_BYTES = 1 << 26
 _LISTED_S = 1.0  # a longer call of many launches has them listed for a part
 
 
 @dataclass
-class Arena:
+class RunContext:
     """What the methods of one run share."""
 
     request: Request
-    job: Job[Any]
+    problem: Problem[Any]
     device: Device
-    card: Card
+    props: DeviceProperties
     operands: Sequence[Array]
     timed: bool = True
     _checkers: dict[bool, Checker] = field(default_factory=dict)
 
-    def checker(self, job: Job[Any], operands: Sequence[Array], on_host: bool) -> Checker:
+    def checker(self, problem: Problem[Any], operands: Sequence[Array], on_host: bool) -> Checker:
         def make() -> Checker:
-            card = open_device("cpu").card() if on_host else self.card
-            placed = replace(job, budget=card.free_bytes) if on_host else job
-            return self.request.experiment.checker(placed, operands, card, self.request.check == "full")
+            props = open_device("cpu").query() if on_host else self.props
+            placed = replace(problem, budget=props.free_bytes) if on_host else problem
+            return self.request.experiment.checker(placed, operands, props, self.request.check == "full")
 
-        if job is not self.job:
+        if problem is not self.problem:
             return make()
         if on_host not in self._checkers:
             self._checkers[on_host] = make()
         return self._checkers[on_host]
 
 
-class Trial:
+class MethodRun:
     """`result` grows as `steps` is consumed. A method's failure ends in its result, and raises nothing."""
 
-    def __init__(self, arena: Arena, method: Method[Any], default: Method[Any]) -> None:
+    def __init__(self, arena: RunContext, method: Method[Any], default: Method[Any]) -> None:
         self._arena, self._method, self._default = arena, method, default
-        self._job, self._operands = arena.job, arena.operands
-        self._call: Call | None = None
+        self._problem, self._operands = arena.problem, arena.operands
+        self._call: Plan | None = None
         self.result = MethodResult(name=method.name, title=method.title, status="unchecked", reason="Not checked.")
         self.verdict: Verdict | None = None
 
     @property
     def is_whole(self) -> bool:
-        return self._job is self._arena.job
+        return self._problem is self._arena.problem
 
     def steps(self, on_output: Callable[[Array], None]) -> Iterator[str]:
         """Yields what it is about to do. `on_output` sees the checked output, before it is let go."""
@@ -97,8 +97,8 @@ class Trial:
         self.result = self.result.replace(kernels=kernels, kernels_note=note)
         return True
 
-    def _launches(self, call: Call, timed: Time) -> tuple[tuple[Kernel, ...], str]:
-        request, operands, job = self._arena.request, self._operands, self._job
+    def _launches(self, call: Plan, timed: Time) -> tuple[tuple[Kernel, ...], str]:
+        request, operands, problem = self._arena.request, self._operands, self._problem
         is_extra, call_s = (
             self._method.name in request.extra,
             (timed.call_s or 0) * (1 if self.is_whole else self._share),
@@ -107,13 +107,13 @@ class Trial:
             return (), "Its launches cannot be listed: it waits for its copies, on a second stream."
         if call_s > _LISTED_S and is_extra:
             return (), f"Its launches are not listed, since it takes over {units.seconds(_LISTED_S)}."
-        if call_s > _LISTED_S and self._method.piecewise:  # a million launches would take gigabytes as a graph
-            operands = request.experiment.part(job, operands, _PART_S / call_s)
-            call = self._prepare(job := request.experiment.resized(job, operands))
+        if call_s > _LISTED_S and self._method.multi_launch:  # a million launches would take gigabytes as a graph
+            operands = request.experiment.part(problem, operands, _PART_S / call_s)
+            call = self._prepare(problem := request.experiment.resized(problem, operands))
             call(*operands)
         kernels, note = as_gpu(self._arena.device).launches(partial(call.run, *call.arguments(operands)), is_extra)
-        if kernels and job is not self._arena.job:
-            share = units.percent(work_of(job) / work_of(self._arena.job))
+        if kernels and problem is not self._arena.problem:
+            share = units.percent(work_of(problem) / work_of(self._arena.problem))
             note = f"These are the launches for {share} of the job. {note}".strip()
         return kernels, note
 
@@ -123,37 +123,37 @@ class Trial:
     def _choose_operands(self) -> str:
         """A slow rival gets a part of the job, or else the reason that it is skipped."""
         arena, method = self._arena, self._method
-        predicted = method.seconds(arena.job, arena.card)
-        tolerable = max(_RIVAL_S, _PATIENCE * self._default.seconds(arena.job, arena.card))
+        predicted = method.seconds(arena.problem, arena.props)
+        tolerable = max(_SLOW_METHOD_S, _PATIENCE * self._default.seconds(arena.problem, arena.props))
         asked_for = method is self._default or method.name in (*arena.request.methods, *arena.request.extra)
-        if method.on_host and not asked_for and arena.job.bytes > _STREAMED_RIVAL_BYTES:
-            return "the job fits the card, and is slow to fetch from it. Name it as the method to run it anyway."
+        if method.on_host and not asked_for and arena.problem.bytes > _STREAMED_UNASKED_BYTES:
+            return "the job fits the GPU, and is slow to fetch from it. Name it as the method to run it anyway."
         if predicted > tolerable and not asked_for:
-            self._operands = arena.request.experiment.part(arena.job, arena.operands, _PART_S / predicted)
-            self._job = arena.request.experiment.resized(arena.job, self._operands)
-            if method.seconds(self._job, arena.card) > tolerable or method.skip(self._job, arena.card):
+            self._operands = arena.request.experiment.part(arena.problem, arena.operands, _PART_S / predicted)
+            self._problem = arena.request.experiment.resized(arena.problem, self._operands)
+            if method.seconds(self._problem, arena.props) > tolerable or method.skip(self._problem, arena.props):
                 return f"it would take about {units.seconds(predicted)}. Name it as the method to run it anyway."
         if method.on_host and not all(isinstance(x, np.ndarray) for x in self._operands):
-            if 2 * self._job.bytes > host.free_memory():
-                return f"it needs {units.size(self._job.bytes)} of host memory."
+            if 2 * self._problem.bytes > host.free_memory():
+                return f"it needs {units.size(self._problem.bytes)} of host memory."
             self._operands = [to_host(x) for x in self._operands]
         return ""
 
     def _check_and_time(self, on_output: Callable[[Array], None]) -> Iterator[str]:
-        arena, method, job = self._arena, self._method, self._job
+        arena, method, problem = self._arena, self._method, self._problem
         device, originals, is_extra = arena.device, self._operands, method.name in arena.request.extra
         if is_extra:
             self._operands = [x.copy("C") for x in originals]  # a kernel of the user's need not handle strides
         yield f"Running {method.title}"
         device.synchronize()
         start = time.perf_counter()
-        self._call = call = self._prepare(job)
-        with device.poisoned():
+        self._call = call = self._prepare(problem)
+        with device.nan_filled():
             output = call(*self._operands)
         device.synchronize()
         first_call_s = time.perf_counter() - start
         self.result = self.result.replace(note=call.note() if callable(call.note) else call.note)
-        if fault := self._misconduct(output, originals if is_extra else ()):
+        if fault := self._check_output_spec(output, originals if is_extra else ()):
             self.result = self.result.replace(status="wrong", reason=fault)
             return
         yield f"Checking {method.title}"
@@ -169,29 +169,29 @@ class Trial:
             )
             self.result = self.result.replace(time=whole)
             yield stage
-        if is_extra and (fault := self._tampering(originals)):
+        if is_extra and (fault := self._check_inputs_unchanged(originals)):
             self.result = self.result.replace(status="wrong", reason=fault)
 
-    def _prepare(self, job: Job[Any]) -> Call:
+    def _prepare(self, problem: Problem[Any]) -> Plan:
         arena, method = self._arena, self._method
         if method.name in arena.request.extra:  # it gets no help with empty or degenerate jobs
-            return method.prepare(job, arena.device)
-        return arena.request.experiment.prepare(method, job, arena.device)
+            return method.prepare(problem, arena.device)
+        return arena.request.experiment.prepare(method, problem, arena.device)
 
     @property
     def _share(self) -> float:
-        return work_of(self._job) / work_of(self._arena.job)
+        return work_of(self._problem) / work_of(self._arena.problem)
 
-    def _misconduct(self, output: Array, originals: Sequence[Array]) -> str:
-        expected = self._job.output
+    def _check_output_spec(self, output: Array, originals: Sequence[Array]) -> str:
+        expected = self._problem.output
         if output.shape != expected.shape:
             return f"It returned shape {output.shape}, but the result's is {expected.shape}."
         if output.dtype.kind == "c" and expected.dtype.kind != "c":
             return f"It returned {output.dtype}, but the result is real."
-        return self._tampering(originals) if originals else ""
+        return self._check_inputs_unchanged(originals) if originals else ""
 
-    def _tampering(self, originals: Sequence[Array]) -> str:
-        if names := user_methods.changed(list(self._job.inputs), originals, self._operands):
+    def _check_inputs_unchanged(self, originals: Sequence[Array]) -> str:
+        if names := user_methods.changed(list(self._problem.inputs), originals, self._operands):
             return f"It changed its operand {' and '.join(names)}. Write the result to a new array."
         return ""
 
@@ -206,9 +206,9 @@ class Trial:
 
         def rerun(*part: Array) -> Array:
             with progress.listening(None):
-                return self._prepare(arena.request.experiment.resized(self._job, part))(*part)
+                return self._prepare(arena.request.experiment.resized(self._problem, part))(*part)
 
-        self.verdict = verdict = arena.checker(self._job, operands, self._method.on_host).judge(output, rerun)
+        self.verdict = verdict = arena.checker(self._problem, operands, self._method.on_host).judge(output, rerun)
         error = verdict.error.replace(coverage=verdict.error.coverage * (1 if self.is_whole else self._share))
         self.result = self.result.replace(status=verdict.status, reason=verdict.reason, error=error)
 
@@ -217,7 +217,7 @@ class Trial:
         if not self._arena.device.healthy():  # whichever library meets the fault first words it, often as its own
             return (
                 f"A kernel faulted, most likely by an illegal memory access ({text}). "
-                "Only a new process can use the card again."
+                "Only a new process can use the GPU again."
             )
         if isinstance(error, MemoryError):
             return f"It ran out of memory ({error}). Use smaller sizes, or free the device."

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from explorer.engine.converting import as_array
-from explorer.engine.request import Own
+from explorer.engine.request import UserArray
 from explorer.experiments import Experiment
 
 
@@ -14,7 +14,7 @@ def read_files(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> dic
 
     def read(name: str, value: Any) -> Any:
         if not isinstance(value, str | os.PathLike):
-            is_read = isinstance(value, Own) or hasattr(value, "signal_axes")
+            is_read = isinstance(value, UserArray) or hasattr(value, "signal_axes")
             return value if is_read else as_array(name, value)
         from explorer.io import matrices
 

@@ -18,22 +18,26 @@ from explorer.core.records import Limit
 from explorer.devices import Device
 from explorer.engine import timing
 from explorer.experiments.common.data import generate
-from explorer.experiments.common.method import Call, Job
+from explorer.experiments.common.method import Plan, Problem
 
-_LEAST_ROOM, _AMPLE_ROOM = 256 << 20, 1 << 30
+_LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 256 << 20, 1 << 30
 _DOUBTFUL_S = 300.0
 
 
-def limit_of(job: Job[Any], device: Device, room: int) -> Limit | None:
+def limit_of(problem: Problem[Any], device: Device, free_bytes: int) -> Limit | None:
     """None when the ceilings are not known yet and `room`, in bytes, is too little to measure them."""
-    complex_job = job.output.dtype.kind == "c"
-    precision = PRECISIONS[job.output.dtype.name] if complex_job else job.precision
-    bandwidth, rate, launch = bandwidth_of(device, room), rate_of(device, precision, room), launch_of(device, room)
+    is_complex = problem.output.dtype.kind == "c"
+    precision = PRECISIONS[problem.output.dtype.name] if is_complex else problem.precision
+    bandwidth, rate, launch = (
+        bandwidth_of(device, free_bytes),
+        rate_of(device, precision, free_bytes),
+        launch_of(device, free_bytes),
+    )
     if bandwidth is None or rate is None or launch is None:
         return None
     floors: dict[Literal["launch", "memory", "arithmetic"], float] = {
-        "memory": job.bytes / bandwidth,
-        "arithmetic": job.flops / rate,
+        "memory": problem.bytes / bandwidth,
+        "arithmetic": problem.flops / rate,
     }
     floor = max(floors.values())
     floors["launch"] = launch
@@ -46,25 +50,25 @@ def forget() -> None:
     shutil.rmtree(host.cache_folder() / "limits", ignore_errors=True)
 
 
-def bandwidth_of(device: Device, room: int) -> float | None:
+def bandwidth_of(device: Device, free_bytes: int) -> float | None:
     """Bytes read plus bytes written in a second, by a large copy."""
 
     def measure() -> float:
-        nbytes = min(room // 2, 1 << 30 if device.info.kind == "cuda" else 1 << 27)
+        nbytes = min(free_bytes // 2, 1 << 30 if device.info.kind == "cuda" else 1 << 27)
         source, target = (device.xp.ones(nbytes // 8) for _ in range(2))
         return 2 * int(source.nbytes) / _seconds(device, lambda: device.copy(source, target))
 
-    return _kept(device, "bandwidth", measure, room)
+    return _kept(device, "bandwidth", measure, free_bytes)
 
 
-def rate_of(device: Device, precision: Precision, room: int) -> float | None:
+def rate_of(device: Device, precision: Precision, free_bytes: int) -> float | None:
     """FLOP/s of the largest square gemm that is quick enough."""
-    if precision.name == "bfloat16" and not device.card().bfloat16:
+    if precision.name == "bfloat16" and not device.query().bfloat16:
         return None
 
     def measure() -> float:
         rng, rate, n = device.generator(0), 0.0, 512
-        while n <= 8192 and 5 * n * n * precision.storage.itemsize <= room:
+        while n <= 8192 and 5 * n * n * precision.storage.itemsize <= free_bytes:
             a, b, c = (generate(device.xp, rng, Spec((n, n), precision.storage), "normal") for _ in range(3))
             seconds = _seconds(device, partial(device.blas.gemm, a, b, c, tf32=precision.name == "tf32"))
             del a, b, c
@@ -74,24 +78,24 @@ def rate_of(device: Device, precision: Precision, room: int) -> float | None:
                 break
         return rate
 
-    return _kept(device, precision.name, measure, room)
+    return _kept(device, precision.name, measure, free_bytes)
 
 
-def launch_of(device: Device, room: int) -> float | None:
+def launch_of(device: Device, free_bytes: int) -> float | None:
     def measure() -> float:
         a, c = device.xp.ones((2, 2), np.float32), device.xp.ones((2, 2), np.float32)
         return _seconds(device, lambda: device.blas.gemm(a, a, c))
 
-    return _kept(device, "launch", measure, room)
+    return _kept(device, "launch", measure, free_bytes)
 
 
 def _seconds(device: Device, work: Callable[[], object]) -> float:
     work()
-    *_, last = timing.sample(device, Call(work), (), cold=True)
+    *_, last = timing.sample(device, Plan(work), (), cold=True)
     return max(last.median_s, 1e-9)
 
 
-def _kept(device: Device, name: str, measure: Callable[[], float], room: int) -> float | None:
+def _kept(device: Device, name: str, measure: Callable[[], float], free_bytes: int) -> float | None:
     """A figure that was measured on a busy or crowded device may be too low, so it is kept only briefly."""
     on_cpu = device.info.kind == "cpu"
     identity = repr((device.info.name, device.info.uuid, device.versions(), on_cpu and host.blas_threads()))
@@ -100,11 +104,11 @@ def _kept(device: Device, name: str, measure: Callable[[], float], room: int) ->
         known, expiry = map(float, path.read_text().split())
         if 0 < known < math.inf and time.time() < expiry:
             return known
-    if room < _LEAST_ROOM:
+    if free_bytes < _LEAST_FREE_BYTES:
         return None
     cores = host.CoreWatch()
     value = measure()
     device.release()
-    doubtful = room < _AMPLE_ROOM or (cores.busy() if on_cpu else device.conditions(cold=True).busy)
+    doubtful = free_bytes < _AMPLE_FREE_BYTES or (cores.busy() if on_cpu else device.conditions(cold=True).busy)
     host.write_cache(path, f"{value!r} {time.time() + _DOUBTFUL_S if doubtful else math.inf}".encode())
     return value

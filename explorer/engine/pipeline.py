@@ -11,32 +11,32 @@ from typing import Any
 from explorer.analysis import advice, metrics, roofline
 from explorer.core import progress, units
 from explorer.core.arrays import Array, module_of, to_host
-from explorer.core.downsample import ErrorMap, Picture, picture
-from explorer.core.errors import DoesNotFit
+from explorer.core.downsample import ErrorMap, Thumbnail, thumbnail
+from explorer.core.errors import InsufficientMemoryError
 from explorer.core.records import Conditions, MethodResult, Work
 from explorer.core.result import Result, with_output
-from explorer.devices import Card, Device, open_device
+from explorer.devices import Device, DeviceProperties, open_device
 from explorer.engine import baseline, operands, peaks
-from explorer.engine.method_run import Arena, Trial
+from explorer.engine.method_run import MethodRun, RunContext
 from explorer.engine.planner import Schedule, schedule
 from explorer.engine.request import Request, parse
 from explorer.experiments.common.method import Method
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Progress:
     """A run so far. A picture or an error map comes once, in the snapshot where it is new."""
 
     stage: str
     fraction: float
     result: Result | None = None  # None when only progress is reported
-    picture: Picture | None = None
+    thumbnail: Thumbnail | None = None
     error_maps: dict[str, ErrorMap] = field(default_factory=dict)
-    settled: bool = False  # the default method is checked and timed
+    default_done: bool = False  # the default method is checked and timed
     done: bool = False
 
 
-Observer = Callable[[Snapshot], None]
+Observer = Callable[[Progress], None]
 
 
 def execute(
@@ -44,10 +44,10 @@ def execute(
     arguments: Mapping[str, Any],
     observe: Observer | None = None,
     *,
-    pictures: bool = False,
+    thumbnails: bool = False,
     keep_output: bool = True,
     timed: bool = True,
-    brief: bool = False,
+    quick: bool = False,
 ) -> Result:
     """Runs a job. `observe` is called often, and may raise Cancelled to stop it.
 
@@ -56,27 +56,29 @@ def execute(
     """
     request = parse(experiment, arguments)
     device = open_device(request.device)
-    card = device.card()
-    planned = schedule(request, card, keep_output=keep_output)
+    props = device.query()
+    planned = schedule(request, props, keep_output=keep_output)
     planned.require_fit()
-    with device.active(), out_of_memory_refused():
+    with device.active(), reporting_out_of_memory():
         try:
-            return _Run(request, planned, device, card, observe, pictures, keep_output).finish(timed, brief)
+            return _Run(request, planned, device, props, observe, thumbnails, keep_output).finish(timed, quick)
         finally:
             device.release()
 
 
 @contextmanager
-def out_of_memory_refused() -> Iterator[None]:
+def reporting_out_of_memory() -> Iterator[None]:
     """The plan counted what was free, but another program may have taken it since."""
     try:
         yield
     except MemoryError as error:
-        raise DoesNotFit(f"Memory ran out ({error}). Use smaller sizes, or stop what else is using it.") from None
+        raise InsufficientMemoryError(
+            f"Memory ran out ({error}). Use smaller sizes, or stop what else is using it."
+        ) from None
 
 
 @cache
-def _own_version() -> str:
+def _package_version() -> str:
     try:
         return version("gpu-explorer")
     except PackageNotFoundError:  # run from a checkout
@@ -89,32 +91,32 @@ class _Run:
         request: Request,
         planned: Schedule,
         device: Device,
-        card: Card,
+        props: DeviceProperties,
         observe: Observer | None,
-        pictures: bool,
+        thumbnails: bool,
         keep_output: bool,
     ) -> None:
-        self._request, self._planned, self._device, self._card = request, planned, device, card
-        self._observe, self._pictures, self._keep_output = observe, pictures, keep_output
+        self._request, self._planned, self._device, self._card = request, planned, device, props
+        self._observe, self._thumbnails, self._keep_output = observe, thumbnails, keep_output
         self._entries = planned.methods
-        self._stage, self._step, self._settled = "", 0, False
+        self._stage, self._step, self._default_done = "", 0, False
         self._news: dict[str, Any] = {}
         self._output: Array = None
         self._output_of = ""
-        job, plan = planned.job, planned.plan
+        problem, plan = planned.problem, planned.plan
         self._result = Result(
             experiment=plan.experiment,
             params=plan.params,
-            device=card.info,
-            versions={"explorer": _own_version(), **device.versions()},
+            device=props.info,
+            versions={"explorer": _package_version(), **device.versions()},
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             default=plan.default,
-            work=Work(flops=job.flops, bytes=job.bytes, memory_bytes=plan.device_bytes),
-            conditions=Conditions(cache="cold" if request.cold and card.info.kind == "cuda" else "warm"),
-            notes=job.notes,
+            work=Work(flops=problem.flops, bytes=problem.bytes, memory_bytes=plan.device_bytes),
+            conditions=Conditions(cache="cold" if request.cold and props.info.kind == "cuda" else "warm"),
+            notes=problem.notes,
         )
 
-    def finish(self, timed: bool, brief: bool) -> Result:
+    def finish(self, timed: bool, quick: bool) -> Result:
         with progress.listening(self._advance if self._observe else None):
             arena = self._place(timed)
             for method, skip in self._entries:
@@ -122,11 +124,11 @@ class _Run:
                 self._step += not skip
                 self._trim()
             if timed and self._device.healthy():
-                self._compare(arena, brief)
+                self._compare(arena, quick)
         self._remark()
         self._explain()
         if self._observe:
-            self._observe(Snapshot("Done", 1.0, self._result, settled=True, done=True, **self._news))
+            self._observe(Progress("Done", 1.0, self._result, default_done=True, done=True, **self._news))
         return with_output(self._result, self._output)
 
     def _update(self, **changes: Any) -> None:
@@ -137,29 +139,29 @@ class _Run:
 
     def _advance(self, within: float) -> None:
         if self._observe:
-            self._observe(Snapshot(self._stage, self._fraction(within), settled=self._settled))
+            self._observe(Progress(self._stage, self._fraction(within), default_done=self._default_done))
 
     def _publish(self, stage: str) -> None:
         self._stage, news, self._news = stage, self._news, {}
         if self._observe:
             result = self._result if self._result.methods else None
-            self._observe(Snapshot(stage, self._fraction(0), result, settled=self._settled, **news))
+            self._observe(Progress(stage, self._fraction(0), result, default_done=self._default_done, **news))
 
-    def _place(self, timed: bool) -> Arena:
+    def _place(self, timed: bool) -> RunContext:
         self._publish("Preparing the operands")
         home = open_device("cpu") if self._planned.on_host else self._device
         arrays, records, notes = operands.place(self._request, home)
         self._update(operands=records, notes=(*self._result.notes, *notes))
-        return Arena(self._request, self._planned.job, self._device, self._card, arrays, timed)
+        return RunContext(self._request, self._planned.problem, self._device, self._card, arrays, timed)
 
-    def _race(self, arena: Arena, method: Method[Any], skip: str) -> None:
+    def _race(self, arena: RunContext, method: Method[Any], skip: str) -> None:
         default, earlier = self._entries[0][0], self._result.methods
         if not skip and any(m.status == "failed" for m in earlier) and not self._device.healthy():
-            skip = "an earlier method left the card unusable."
+            skip = "an earlier method left the GPU unusable."
         if skip:
             skipped = MethodResult(name=method.name, title=method.title, status="skipped", reason=skip)
             return self._update(methods=(*earlier, skipped))
-        trial = Trial(arena, method, default)
+        trial = MethodRun(arena, method, default)
         for stage in trial.steps(lambda output: self._look_at(trial, output, method is default)):
             if trial.result.error or trial.result.time:
                 self._update(methods=(*earlier, trial.result))
@@ -167,7 +169,7 @@ class _Run:
         self._keep_if_best(trial, earlier)
         methods = (*earlier, trial.result)
         self._update(methods=methods, best=_best(methods))
-        self._settled = True
+        self._default_done = True
         self._publish(self._stage)
         if trial.result.time or (arena.timed and method is default):
             self._note_conditions()
@@ -175,7 +177,7 @@ class _Run:
         if trial.list_kernels():
             self._update(methods=(*earlier, trial.result))
 
-    def _keep_if_best(self, trial: Trial, earlier: tuple[MethodResult, ...]) -> None:
+    def _keep_if_best(self, trial: MethodRun, earlier: tuple[MethodResult, ...]) -> None:
         name = trial.result.name
         if self._keep_output and _best((*earlier, trial.result)) == name != self._output_of:
             if (output := trial.output()) is not None:
@@ -197,25 +199,27 @@ class _Run:
         if self._request.memory_limit:
             self._device.release()
 
-    def _look_at(self, trial: Trial, output: Array, is_default: bool) -> None:
-        if self._pictures and trial.is_whole and trial.verdict and trial.verdict.map:
+    def _look_at(self, trial: MethodRun, output: Array, is_default: bool) -> None:
+        if self._thumbnails and trial.is_whole and trial.verdict and trial.verdict.map:
             self._news["error_maps"] = {trial.result.name: trial.verdict.map}
-        if self._pictures and is_default:
-            frame = self._request.experiment.frame(self._planned.job)
-            self._news["picture"] = picture(module_of(output), output, frame)
+        if self._thumbnails and is_default:
+            frame = self._request.experiment.frame(self._planned.problem)
+            self._news["thumbnail"] = thumbnail(module_of(output), output, frame)
         if self._keep_output and is_default and trial.result.status != "wrong":
             self._output, self._output_of = to_host(output), trial.result.name
 
-    def _compare(self, arena: Arena, brief: bool) -> None:
-        """The transfers, the card's limit and NumPy come last, so that they never delay a method's result."""
-        job, device, checks = arena.job, self._device, self._request.check != "none" and not brief
-        on_card = device.info.kind == "cuda"
-        if on_card:
-            room = min(job.budget, 64 << 20) if brief else job.budget
-            self._measure("transfers", "Timing the transfers", lambda: baseline.transfers(job, device, room))
-        self._measure("limit", "Measuring the device's limit", lambda: peaks.limit_of(job, device, job.budget))
-        if on_card:
-            time_numpy = partial(baseline.numpy_baseline, self._request.experiment, job, arena.operands, checks, brief)
+    def _compare(self, arena: RunContext, quick: bool) -> None:
+        """The transfers, the GPU's limit and NumPy come last, so that they never delay a method's result."""
+        problem, device, checks = arena.problem, self._device, self._request.check != "none" and not quick
+        on_gpu = device.info.kind == "cuda"
+        if on_gpu:
+            free_bytes = min(problem.budget, 64 << 20) if quick else problem.budget
+            self._measure("transfers", "Timing the transfers", lambda: baseline.transfers(problem, device, free_bytes))
+        self._measure("limit", "Measuring the device's limit", lambda: peaks.limit_of(problem, device, problem.budget))
+        if on_gpu:
+            time_numpy = partial(
+                baseline.numpy_baseline, self._request.experiment, problem, arena.operands, checks, quick
+            )
             self._measure("baseline", "Timing NumPy", time_numpy)
             if self._result.baseline is None:
                 missing = "NumPy was not timed: it would take too long, or too much memory."
@@ -231,7 +235,9 @@ class _Run:
     def _explain(self) -> None:
         result = self._result
         limit = result.limit and result.limit.replace(verdict=roofline.verdict(result))
-        self._update(limit=limit, advice=advice.advise(self._request.experiment, self._planned.job, self._card, result))
+        self._update(
+            limit=limit, advice=advice.advise(self._request.experiment, self._planned.problem, self._card, result)
+        )
 
     def _remark(self) -> None:
         result, warnings = self._result, []
@@ -239,7 +245,7 @@ class _Run:
             what = "card" if result.device.kind == "cuda" else "CPU"
             warnings.append(f"The {what} was busy with another process, so these times may be too long.")
         if result.conditions.throttle:
-            warnings.append(f"The card was throttled ({', '.join(result.conditions.throttle)}).")
+            warnings.append(f"The GPU was throttled ({', '.join(result.conditions.throttle)}).")
         if result.conditions.environment:
             warnings.append(f"{', '.join(result.conditions.environment)} in the environment may change the arithmetic.")
         self._update(warnings=warnings, notes=(*result.notes, *_upset(result)))

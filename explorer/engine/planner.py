@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from explorer.core import units
-from explorer.core.errors import DoesNotFit, ParameterError
+from explorer.core.errors import InsufficientMemoryError, ParameterError
 from explorer.core.records import DeviceInfo, Record
-from explorer.devices import Card, open_device
+from explorer.devices import DeviceProperties, open_device
 from explorer.engine import user_methods
 from explorer.engine.memory import Memory
 from explorer.engine.request import Request, parse
-from explorer.experiments.common.method import Job, Method
+from explorer.experiments.common.method import Method, Problem
 from explorer.report import plain_text
 
 _WATCHDOG_S = 1.0
@@ -23,7 +23,7 @@ class PlannedMethod(Record):
     workspace_bytes: int = 0
 
 
-class Plan(Record):
+class RunEstimate(Record):
     """What a job needs, and whether that is free. On the CPU, the device's memory is the host's."""
 
     experiment: str
@@ -66,7 +66,7 @@ class Plan(Record):
             lines.append(f"Methods    {', '.join(f'{n} (default)' if n == self.default else n for n in running)}")
             lines += plain_text.skips((m.name, m.skip) for m in self.methods if m.skip)
         lines += [*self.notes, *filter(None, [self.reason, self.device.note])]
-        return plain_text.printable(plain_text.plain("\n".join(lines)))
+        return plain_text.printable(plain_text.sanitize("\n".join(lines)))
 
     __str__ = __repr__
 
@@ -75,123 +75,125 @@ class Plan(Record):
 class Schedule:
     """A plan, with what is needed to carry it out."""
 
-    plan: Plan
-    job: Job[Any]  # with its memory budget
+    plan: RunEstimate
+    problem: Problem[Any]  # with its memory budget
     methods: tuple[tuple[Method[Any], str], ...]  # the default first; each with the reason it is skipped
     on_host: bool  # the operands stay in host memory
 
     def require_fit(self) -> None:
         if not self.plan.fits:
-            raise DoesNotFit(self.plan.reason)
+            raise InsufficientMemoryError(self.plan.reason)
 
 
-def plan(experiment: str, arguments: Mapping[str, Any]) -> Plan:
-    request = parse(experiment, arguments, peek=True)
-    return schedule(request, open_device(request.device).card()).plan
+def plan(experiment: str, arguments: Mapping[str, Any]) -> RunEstimate:
+    request = parse(experiment, arguments, header_only=True)
+    return schedule(request, open_device(request.device).query()).plan
 
 
-def plan_on(card: Card, experiment: str, arguments: Mapping[str, Any]) -> Plan:
-    return schedule(parse(experiment, arguments, peek=True), card).plan
+def plan_on(props: DeviceProperties, experiment: str, arguments: Mapping[str, Any]) -> RunEstimate:
+    return schedule(parse(experiment, arguments, header_only=True), props).plan
 
 
-def schedule(request: Request, card: Card, *, keep_output: bool = True, racing: bool = True) -> Schedule:
+def schedule(
+    request: Request, props: DeviceProperties, *, keep_output: bool = True, all_methods: bool = True
+) -> Schedule:
     """Without `racing`, memory is counted for the default method alone, and for no check."""
-    _require_dtype(request, card)
-    methods = _candidates(request, card)
+    _require_dtype(request, props)
+    methods = _candidates(request, props)
     # Without a race, the one output on the CPU is the one that is kept.
-    keeps = keep_output and (racing or card.info.kind != "cpu")
-    memory = Memory(request, card, keeps_output=keeps, checks=racing and request.check != "none")
+    keeps = keep_output and (all_methods or props.info.kind != "cpu")
+    memory = Memory(request, props, keeps_output=keeps, checks=all_methods and request.check != "none")
     if _must_stream(methods, memory):
-        memory = replace(memory, streams=True, keeps_output=keep_output and racing)
-    job = memory.job
-    possible = [m for m in methods if not _unable(m, job, card)]
-    skips = {m.name: _unable(m, job, card) or _too_big(m, memory) for m in methods}
-    if not possible and card.watchdog and job.bytes > card.info.memory_bytes:  # the lack of memory says more
-        return schedule(request, replace(card, watchdog=False), keep_output=keep_output, racing=racing)
+        memory = replace(memory, streams=True, keeps_output=keep_output and all_methods)
+    problem = memory.problem
+    possible = [m for m in methods if not _unable(m, problem, props)]
+    skips = {m.name: _unable(m, problem, props) or _too_big(m, memory) for m in methods}
+    if not possible and props.watchdog and problem.bytes > props.info.memory_bytes:  # the lack of memory says more
+        return schedule(request, replace(props, watchdog=False), keep_output=keep_output, all_methods=all_methods)
     if not possible:
-        name, others = methods[0].name, [m.name for m in request.experiment.methods if not _unable(m, job, card)]
-        mend = f"Choose from: {', '.join(others)}." if others else "Choose another size or dtype."
-        raise ParameterError(f"{name} cannot run here: {skips[name]} {mend}", "method")
+        name, others = methods[0].name, [m.name for m in request.experiment.methods if not _unable(m, problem, props)]
+        hint = f"Choose from: {', '.join(others)}." if others else "Choose another size or dtype."
+        raise ParameterError(f"{name} cannot run here: {skips[name]} {hint}", "method")
 
     able = [m for m in possible if not skips[m.name]]
-    default = _default(able, job, card)
-    workspace = max((m.workspace(job) for m in able if racing or m is default), default=0)
+    default = _default(able, problem, props)
+    workspace = max((m.workspace(problem) for m in able if all_methods or m is default), default=0)
     device_bytes, host_bytes, reason = memory.device_bytes(workspace), memory.host_bytes(workspace), ""
     if default is None:
         device_bytes = min(map(memory.least, possible))
-        reason = memory.refusal(device_bytes)
+        reason = memory.rejection(device_bytes)
         if memory.on_cpu:  # one memory, so one figure
             host_bytes = device_bytes
     elif host_bytes > memory.host_free:
-        reason = memory.refusal(host_bytes, on_host=True)
+        reason = memory.rejection(host_bytes, on_host=True)
 
     ordered = sorted(methods, key=lambda m: m is not default)
-    plan = Plan(
+    plan = RunEstimate(
         experiment=request.experiment.name,
-        params=job.params.model_dump(mode="json"),
-        device=card.info,
+        params=problem.params.model_dump(mode="json"),
+        device=props.info,
         fits=not reason,
         reason=reason,
-        flops=job.flops,
-        operand_bytes=job.input_bytes,
-        output_bytes=job.output.nbytes,
+        flops=problem.flops,
+        operand_bytes=problem.input_bytes,
+        output_bytes=problem.output.nbytes,
         workspace_bytes=workspace,
         reference_bytes=memory.check_bytes,
         device_bytes=device_bytes,
         device_free_bytes=memory.free,
         host_bytes=host_bytes,
         host_free_bytes=memory.host_free,
-        seconds=4 * default.seconds(job, card) + 40 * job.bytes / card.bytes_per_s if default else 0,
+        seconds=4 * default.seconds(problem, props) + 40 * problem.bytes / props.bytes_per_s if default else 0,
         default=default.name if default else None,
         methods=tuple(
-            PlannedMethod(name=m.name, skip=skips[m.name], workspace_bytes=m.workspace(job)) for m in ordered
+            PlannedMethod(name=m.name, skip=skips[m.name], workspace_bytes=m.workspace(problem)) for m in ordered
         ),
-        notes=job.notes,
+        notes=problem.notes,
     )
-    return Schedule(plan, job, tuple((m, skips[m.name]) for m in ordered), memory.streams)
+    return Schedule(plan, problem, tuple((m, skips[m.name]) for m in ordered), memory.streams)
 
 
-def _require_dtype(request: Request, card: Card) -> None:
-    if request.job.params.dtype == "bfloat16" and not card.bfloat16:
+def _require_dtype(request: Request, props: DeviceProperties) -> None:
+    if request.problem.params.dtype == "bfloat16" and not props.bfloat16:
         raise ParameterError(
             "bfloat16 on a GPU needs CuPy 14 and NumPy 2.1.2, or later. Upgrade them, or choose float16.", "dtype"
         )
 
 
-def _candidates(request: Request, card: Card) -> list[Method[Any]]:
+def _candidates(request: Request, props: DeviceProperties) -> list[Method[Any]]:
     """The methods that were named, or else all but the CPU's own on a GPU. Then the user's functions."""
     built_in = request.experiment.methods
     if request.methods:
         chosen = [m for m in built_in if m.name in request.methods]
     else:
-        chosen = [m for m in built_in if m.needs != "cpu" or card.info.kind == "cpu"]
+        chosen = [m for m in built_in if m.needs != "cpu" or props.info.kind == "cpu"]
     names = [name for name in request.extra if name in request.methods] or request.extra
     return chosen + [user_methods.as_method(name, request.extra[name]) for name in names]
 
 
 def _must_stream(methods: list[Method[Any]], memory: Memory) -> bool:
     """Whether only a method that works from host memory is left, and the operands may stay there."""
-    possible = [m for m in methods if not _unable(m, memory.job, memory.card)]
-    rivals = [m for m in possible if not m.on_host]
-    if len(rivals) == len(possible) or any(not _too_big(m, memory) for m in rivals):
+    possible = [m for m in methods if not _unable(m, memory.problem, memory.props)]
+    alternatives = [m for m in possible if not m.on_host]
+    if len(alternatives) == len(possible) or any(not _too_big(m, memory) for m in alternatives):
         return False
-    return not rivals or all(own.on_host for own in memory.request.own.values())
+    return not alternatives or all(user_arrays.on_host for user_arrays in memory.request.user_arrays.values())
 
 
-def _default(able: list[Method[Any]], job: Job[Any], card: Card) -> Method[Any] | None:
+def _default(able: list[Method[Any]], problem: Problem[Any], props: DeviceProperties) -> Method[Any] | None:
     """The first that wins, or else the first; streaming comes last. No method need rate an empty job."""
-    empty = any(spec.size == 0 for spec in (*job.inputs.values(), job.output))
+    empty = any(spec.size == 0 for spec in (*problem.inputs.values(), problem.output))
     ranked = sorted(able, key=lambda m: m.on_host)
-    return next((m for m in ranked if not empty and m.wins(job, card)), ranked[0] if ranked else None)
+    return next((m for m in ranked if not empty and m.is_preferred(problem, props)), ranked[0] if ranked else None)
 
 
-def _unable(method: Method[Any], job: Job[Any], card: Card) -> str:
-    if method.needs not in ("any", card.info.kind):
+def _unable(method: Method[Any], problem: Problem[Any], props: DeviceProperties) -> str:
+    if method.needs not in ("any", props.info.kind):
         return "it needs a CUDA GPU." if method.needs == "cuda" else "it needs device='cpu'."
-    if reason := method.skip(job, card):
+    if reason := method.skip(problem, props):
         return reason
-    if card.watchdog and not method.piecewise and method.seconds(job, card) > _WATCHDOG_S:
-        return "this card drives a display, whose watchdog may kill a launch of over a second."
+    if props.watchdog and not method.multi_launch and method.seconds(problem, props) > _WATCHDOG_S:
+        return "this GPU drives a display, whose watchdog may kill a launch of over a second."
     return ""
 
 

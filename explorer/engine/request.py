@@ -12,14 +12,14 @@ from explorer.core.arrays import Array, Spec
 from explorer.core.errors import ExplorerError, ParameterError, unknown
 from explorer.engine.converting import as_array
 from explorer.experiments import Experiment, find
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 
 OPTIONS = ("device", "method", "extra", "check", "cache", "memory_limit", "read")
 CHECKS, CACHES = ("auto", "full", "none"), ("cold", "warm")
 
 
 @dataclass(frozen=True)
-class Own:
+class UserArray:
     """One of the user's operands, where they keep it."""
 
     array: Array
@@ -34,8 +34,8 @@ class Own:
 @dataclass(frozen=True)
 class Request:
     experiment: Experiment[Any]
-    job: Job[Any]
-    own: dict[str, Own]
+    problem: Problem[Any]
+    user_arrays: dict[str, UserArray]
     device: str = "auto"
     methods: tuple[str, ...] = ()  # empty for all of them
     extra: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -44,8 +44,10 @@ class Request:
     memory_limit: int | None = None
 
 
-def parse(name: str, arguments: Mapping[str, Any], *, peek: bool = False, without: tuple[str, ...] = ()) -> Request:
-    """With `peek`, files that declare their shape are not read: the request serves only to plan.
+def parse(
+    name: str, arguments: Mapping[str, Any], *, header_only: bool = False, without: tuple[str, ...] = ()
+) -> Request:
+    """With `header_only`, files that declare their shape are not read: the request serves only to plan.
 
     `without` names the options that the caller does not take.
     """
@@ -56,17 +58,19 @@ def parse(name: str, arguments: Mapping[str, Any], *, peek: bool = False, withou
     for key in given.keys() - set(known):
         raise unknown(f"argument of {name}:", key, known)
     options = {key: given.pop(key) for key in OPTIONS if key in given}
-    own, defaults = _gather(experiment, given, options.get("read"), peek)
+    user_arrays, defaults = _gather(experiment, given, options.get("read"), header_only)
     params = {key: value for key, value in given.items() if key not in experiment.operand_names}
-    job = experiment.describe(defaults | params, {k: Spec(v.array.shape, v.array.dtype) for k, v in own.items()})
+    problem = experiment.describe(
+        defaults | params, {k: Spec(v.array.shape, v.array.dtype) for k, v in user_arrays.items()}
+    )
     extra = _extra(experiment, options.get("extra", {}))
     check = options.get("check", "auto")
     limit = options.get("memory_limit")
     return Request(
         experiment,
-        job,
-        own,
-        _device(options.get("device", "auto"), own),
+        problem,
+        user_arrays,
+        _device(options.get("device", "auto"), user_arrays),
         _methods(experiment, options.get("method", ()), extra),
         extra,
         _choice("check", ("none", "auto")[check] if isinstance(check, bool) else check, CHECKS),
@@ -87,41 +91,41 @@ def flatten(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> dict[s
 
 
 def _gather(
-    experiment: Experiment[Any], given: Mapping[str, Any], read: Any, peek: bool
-) -> tuple[dict[str, Own], dict[str, Any]]:
+    experiment: Experiment[Any], given: Mapping[str, Any], read: Any, header_only: bool
+) -> tuple[dict[str, UserArray], dict[str, Any]]:
     """The own operands, and the default parameters that their files imply."""
-    own: dict[str, Own] = {}
+    user_arrays: dict[str, UserArray] = {}
     defaults: dict[str, Any] = {}
     if read is not None:
         from explorer.io.matrices import ReadOptions
 
-        ReadOptions.parse(read)  # a mistake in it is refused even where no file is read
+        ReadOptions.parse(read)  # a mistake in it is rejected even where no file is read
     for name, value in flatten(experiment, given).items():
-        if isinstance(value, Own):
-            own[name] = value
+        if isinstance(value, UserArray):
+            user_arrays[name] = value
         elif isinstance(value, str | os.PathLike) or hasattr(value, "signal_axes"):
-            loaded = _read(value, read, peek)
+            loaded = _read(value, read, header_only)
             array = loaded.array.reshape(-1) if loaded.vector and name in experiment.vectors else loaded.array
-            own[name] = Own(as_array(name, array), loaded.source, loaded.notes)
+            user_arrays[name] = UserArray(as_array(name, array), loaded.source, loaded.notes)
             if loaded.signal_axes:
                 defaults |= experiment.signal_defaults(loaded.signal_axes)
         else:
-            own[name] = Own(as_array(name, value))
-    return own, defaults
+            user_arrays[name] = UserArray(as_array(name, value))
+    return user_arrays, defaults
 
 
-def _read(source: Any, read: Any, peek: bool) -> Any:
+def _read(source: Any, read: Any, header_only: bool) -> Any:
     from explorer.io import matrices
 
     if isinstance(source, matrices.Loaded):
         return source
-    return (matrices.peek if peek else matrices.read_matrix)(source, matrices.ReadOptions.parse(read))
+    return (matrices.read_header if header_only else matrices.read_matrix)(source, matrices.ReadOptions.parse(read))
 
 
-def _device(name: Any, own: Mapping[str, Own]) -> Any:
-    """Operands that are on a card choose it."""
-    cards = [operand.array.device.id for operand in own.values() if not operand.on_host]
-    return f"cuda:{cards[0]}" if cards and name in ("auto", "cuda") else name
+def _device(name: Any, user_arrays: Mapping[str, UserArray]) -> Any:
+    """Operands that are on a GPU choose it."""
+    gpus = [operand.array.device.id for operand in user_arrays.values() if not operand.on_host]
+    return f"cuda:{gpus[0]}" if gpus and name in ("auto", "cuda") else name
 
 
 def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:

@@ -10,7 +10,7 @@ from explorer.core.arrays import Array
 from explorer.core.records import Time
 from explorer.devices import Device
 from explorer.devices.cpu import WallTimer
-from explorer.experiments.common.method import Call
+from explorer.experiments.common.method import Plan
 
 _BUDGET_S = 0.4
 _LEAST_S = 0.015  # sampling for less would see only one state of the clocks
@@ -22,7 +22,7 @@ def wall(device: Device, work: Callable[[], object]) -> float:
     return WallTimer(device.synchronize).sample(work)
 
 
-def sample(device: Device, call: Call, operands: Sequence[Array], cold: bool, on_host: bool = False) -> Iterator[Time]:
+def sample(device: Device, call: Plan, operands: Sequence[Array], cold: bool, on_host: bool = False) -> Iterator[Time]:
     """Times a warm call, and yields the growing set of samples now and then; the last is final."""
 
     def staged() -> Callable[[], object]:

@@ -8,13 +8,13 @@ import numpy as np
 from explorer.core.arrays import Array, module_of
 from explorer.devices import Device
 from explorer.engine.converting import as_array
-from explorer.experiments.common.method import Call, Job, Method
+from explorer.experiments.common.method import Method, Plan, Problem
 
 
 def as_method(name: str, function: Callable[..., Any]) -> Method[Any]:
     """Its workspace is for the copies of the operands that it is given, and for comparing them afterwards."""
 
-    def prepare(job: Job[Any], device: Device) -> Call:
+    def prepare(problem: Problem[Any], device: Device) -> Plan:
         def run(*operands: Array) -> Array:
             try:
                 output = function(*operands)
@@ -23,14 +23,14 @@ def as_method(name: str, function: Callable[..., Any]) -> Method[Any]:
             except TypeError as error:
                 if error.__traceback__ and error.__traceback__.tb_next:  # raised inside the function, not by the call
                     raise
-                raise TypeError(f"{error}. It is called with ({', '.join(job.inputs)})") from None
+                raise TypeError(f"{error}. It is called with ({', '.join(problem.inputs)})") from None
             if output is None:
                 raise TypeError("it returned None; it must return the output")
-            return device.adopt(as_array("its output", output))
+            return device.to_device(as_array("its output", output))
 
-        return Call(run)
+        return Plan(run)
 
-    return Method(name, name, "Your own function.", prepare, workspace=lambda job: 2 * job.input_bytes)
+    return Method(name, name, "Your own function.", prepare, workspace=lambda problem: 2 * problem.input_bytes)
 
 
 def changed(names: Sequence[str], originals: Sequence[Array], copies: Sequence[Array]) -> list[str]:

@@ -15,7 +15,7 @@ __all__ = ["Experiment", "catalog", "find"]
 def catalog() -> dict[str, Experiment[Any]]:
     modules = (importlib.import_module(found.name) for found in pkgutil.iter_modules(__path__, f"{__name__}."))
     experiments = [module.EXPERIMENT for module in modules if hasattr(module, "EXPERIMENT")]
-    return {experiment.name: experiment for experiment in sorted(experiments, key=lambda e: (e.rank, e.name))}
+    return {experiment.name: experiment for experiment in sorted(experiments, key=lambda e: (e.menu_order, e.name))}
 
 
 def find(name: object) -> Experiment[Any]:

@@ -15,13 +15,13 @@ from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, small_products
 from explorer.experiments.common.blas_common import leading_part
 from explorer.experiments.common.code import Code, Layout, Snippet, c, cublas
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods, writing
+from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
 from explorer.experiments.common.params import Count, Dims, Dtype, Params, batch_param, dtype_param, param
 
 _MOST_IN_C = 16  # matrices, each of which is an argument
@@ -34,7 +34,7 @@ class ChainParams(Params):
     dtype: Dtype = dtype_param()
 
 
-ChainJob = Job[ChainParams]
+ChainProblem = Problem[ChainParams]
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,12 @@ def _search(orders: list[Order]) -> Order:
     return best[0, len(orders)]
 
 
-def _shapes(job: ChainJob) -> tuple[Shape, ...]:
-    return tuple(spec.shape for spec in job.inputs.values())
+def _shapes(problem: ChainProblem) -> tuple[Shape, ...]:
+    return tuple(spec.shape for spec in problem.inputs.values())
 
 
-def _in_order(order: Order, job: ChainJob, device: Device) -> Call:
-    gemm, dtype, tf32 = device.blas.gemm, job.output.dtype, job.params.dtype == "tf32"
+def _in_order(order: Order, problem: ChainProblem, device: Device) -> Plan:
+    gemm, dtype, tf32 = device.blas.gemm, problem.output.dtype, problem.params.dtype == "tf32"
 
     def run(*matrices: Array) -> Array:
         products = dict(enumerate(matrices))
@@ -108,15 +108,15 @@ def _in_order(order: Order, job: ChainJob, device: Device) -> Call:
         return products[0]
 
     words = order.words if len(order.words) <= 120 else f"{order.words[:120]}…"
-    return Call(run, note=f"{words}: {units.scaled(order.terms * job.precision.flops_per_term, 'FLOP')}.")
+    return Plan(run, note=f"{words}: {units.scaled(order.terms * problem.precision.flops_per_term, 'FLOP')}.")
 
 
-def _workspace(order: Order, job: ChainJob) -> int:
-    return sum(sorted(math.prod(shape) for _, _, shape in order.steps[:-1])[-3:]) * job.output.dtype.itemsize
+def _workspace(order: Order, problem: ChainProblem) -> int:
+    return sum(sorted(math.prod(shape) for _, _, shape in order.steps[:-1])[-3:]) * problem.output.dtype.itemsize
 
 
-def _seconds(order: Order, job: ChainJob, card: Card) -> float:
-    return job.predicted_s(card) * order.terms / max(1, cheapest(_shapes(job)).terms)
+def _seconds(order: Order, problem: ChainProblem, props: DeviceProperties) -> float:
+    return problem.predicted_s(props) * order.terms / max(1, cheapest(_shapes(problem)).terms)
 
 
 def _ordered(name: str, title: str, about: str, choose: Any) -> Method[ChainParams]:
@@ -124,32 +124,32 @@ def _ordered(name: str, title: str, about: str, choose: Any) -> Method[ChainPara
         name,
         title,
         about,
-        lambda job, device: _in_order(choose(_shapes(job)), job, device),
-        workspace=lambda job: _workspace(choose(_shapes(job)), job),
-        seconds=lambda job, card: _seconds(choose(_shapes(job)), job, card),
+        lambda problem, device: _in_order(choose(_shapes(problem)), problem, device),
+        workspace=lambda problem: _workspace(choose(_shapes(problem)), problem),
+        seconds=lambda problem, props: _seconds(choose(_shapes(problem)), problem, props),
     )
 
 
-def _fused(job: ChainJob, device: Device) -> Call:
-    multiply = small_products.multiplier(device, job.params.dims, job.output.shape[:-2], job.precision)
-    return writing(job, device, lambda *arrays: multiply(arrays[:-1], arrays[-1]))
+def _fused(problem: ChainProblem, device: Device) -> Plan:
+    multiply = small_products.multiplier(device, problem.params.dims, problem.output.shape[:-2], problem.precision)
+    return writing(problem, device, lambda *arrays: multiply(arrays[:-1], arrays[-1]))
 
 
-def _expression(xp: Module, job: ChainJob) -> Function:
+def _expression(xp: Module, problem: ChainProblem) -> Function:
     return lambda *matrices: functools.reduce(operator.matmul, matrices)
 
 
-def _plain(job: ChainJob, xp: str) -> str:
+def _plain(problem: ChainProblem, xp: str) -> str:
     return "out = matrices[0]\nfor matrix in matrices[1:]:\n    out = out @ matrix"
 
 
-def _in_steps(job: ChainJob, xp: str) -> str:
-    steps = (f"p[{i}] = p[{i}] @ p.pop({j})" for i, j, _ in cheapest(_shapes(job)).steps)
+def _in_steps(problem: ChainProblem, xp: str) -> str:
+    steps = (f"p[{i}] = p[{i}] @ p.pop({j})" for i, j, _ in cheapest(_shapes(problem)).steps)
     return "\n".join(["p = dict(enumerate(matrices))  # the products so far", *steps, "out = p[0]"])
 
 
-def _c(job: ChainJob, method: str, layout: Layout) -> list[Snippet]:
-    p, shapes = job.params, _shapes(job)
+def _c(problem: ChainProblem, method: str, layout: Layout) -> list[Snippet]:
+    p, shapes = problem.params, _shapes(problem)
     if len(shapes) > _MOST_IN_C or any(math.prod(shape[:-2]) != p.batch for shape in shapes):
         return []
     order = (cheapest if method in ("cheapest", "fused") else left_to_right)(shapes)
@@ -173,7 +173,7 @@ _LEFT_TO_RIGHT = _ordered("left_to_right", "Left to right", "One gemm after anot
 
 
 class Chain(SampledExperiment[ChainParams]):
-    name, title, formula, rank = "chain", "Chain of products", "A·B·C·…", 5
+    name, title, formula, menu_order = "chain", "Chain of products", "A·B·C·…", 5
     operand_names, variadic = ("matrices",), True
     product_sizes = ("dims",)
     params = ChainParams
@@ -186,13 +186,17 @@ class Chain(SampledExperiment[ChainParams]):
             "Our kernel for batches of small matrices: intermediate products never leave the chip.",
             _fused,
             "cuda",
-            skip=lambda job, card: small_products.obstacle(job.params.dims, job.params.batch, job.precision, card),
-            wins=lambda job, card: small_products.beats_cublas(job.params.dims, job.params.batch, job.precision),
+            skip=lambda problem, props: small_products.skip_reason(
+                problem.params.dims, problem.params.batch, problem.precision, props
+            ),
+            is_preferred=lambda problem, props: small_products.beats_cublas(
+                problem.params.dims, problem.params.batch, problem.precision
+            ),
             sources=(small_products.SOURCE,),
         ),
-        *plain_methods(
+        *array_api_methods(
             _expression,
-            lambda job: blas_common.plain_workspace(job) + _LEFT_TO_RIGHT.workspace(job),
+            lambda problem: blas_common.array_api_workspace(problem) + _LEFT_TO_RIGHT.workspace(problem),
             _LEFT_TO_RIGHT.seconds,
             batches_above=2,
         ),
@@ -200,41 +204,45 @@ class Chain(SampledExperiment[ChainParams]):
     expression = staticmethod(_expression)
     code = Code(_plain, {"cheapest": _in_steps, "left_to_right": _plain}, _c)
 
-    def infer(self, p: ChainParams, own: Shapes) -> dict[str, Any]:
-        for name, shape in own.items():
-            blas_common.require_axes(name, shape, 2, mend="For a vector, add an axis: x[None] or x[:, None].")
-        for (first, a), (second, b) in itertools.pairwise(own.items()):
+    def infer(self, p: ChainParams, user_shapes: Shapes) -> dict[str, Any]:
+        for name, shape in user_shapes.items():
+            blas_common.require_axes(name, shape, 2, hint="For a vector, add an axis: x[None] or x[:, None].")
+        for (first, a), (second, b) in itertools.pairwise(user_shapes.items()):
             if a[-1] != b[-2]:
                 turned = second if a[-1] == b[-1] else first if a[-2] == b[-2] else ""
                 raise ExplorerError(
                     f"{first} is {units.shape(a)} and {second} is {units.shape(b)}: {a[-1]} columns against "
                     f"{b[-2]} rows.{f' The transpose of {turned} would fit here.' if turned else ''}"
                 )
-        shapes = list(own.values())
-        batch = blas_common.common_batch({name: shape[:-2] for name, shape in own.items()})
+        shapes = list(user_shapes.values())
+        batch = blas_common.common_batch({name: shape[:-2] for name, shape in user_shapes.items()})
         return {"dims": (shapes[0][-2], *(shape[-1] for shape in shapes)), "batch": math.prod(batch)}
 
-    def job(self, p: ChainParams, own: Shapes) -> ChainJob:
+    def problem(self, p: ChainParams, user_shapes: Shapes) -> ChainProblem:
         if len(p.dims) < 3:
             raise ParameterError(f"dims needs at least three numbers, for two matrices; got {len(p.dims)}.", "dims")
         precision, batch = PRECISIONS[p.dtype], blas_common.batch_axes(p.batch)
-        shapes = own or {f"matrices[{i}]": (*batch, *sides) for i, sides in enumerate(itertools.pairwise(p.dims))}
+        shapes = user_shapes or {
+            f"matrices[{i}]": (*batch, *sides) for i, sides in enumerate(itertools.pairwise(p.dims))
+        }
         order = cheapest(tuple(shapes.values()))
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
-        return Job(p, inputs, Spec(order.shape, precision.storage), precision.flops_per_term * order.terms)
+        return Problem(p, inputs, Spec(order.shape, precision.storage), precision.flops_per_term * order.terms)
 
-    def prepare(self, method: Method[ChainParams], job: ChainJob, device: Device) -> Call:
-        return blas_common.zeros(job, device) if 0 in job.params.dims else super().prepare(method, job, device)
+    def prepare(self, method: Method[ChainParams], problem: ChainProblem, device: Device) -> Plan:
+        return (
+            blas_common.zeros(problem, device) if 0 in problem.params.dims else super().prepare(method, problem, device)
+        )
 
-    def reference(self, job: ChainJob, operands: Sequence[Array]) -> Reference:
-        return Product(job.precision, operands)
+    def reference(self, problem: ChainProblem, operands: Sequence[Array]) -> Reference:
+        return Product(problem.precision, operands)
 
-    def numpy_seconds(self, job: ChainJob, cpu: Card) -> float:
-        return _LEFT_TO_RIGHT.seconds(job, cpu)
+    def numpy_seconds(self, problem: ChainProblem, cpu: DeviceProperties) -> float:
+        return _LEFT_TO_RIGHT.seconds(problem, cpu)
 
-    def part(self, job: ChainJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def part(self, problem: ChainProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         """Only a batch divides: fewer rows would change which order is cheapest."""
-        axis = blas_common.longest_batch_axis(job.output.shape, 2)
+        axis = blas_common.longest_batch_axis(problem.output.shape, 2)
         return operands if axis is None else [leading_part(x, axis, share) for x in operands]
 
 

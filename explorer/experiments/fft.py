@@ -12,7 +12,7 @@ from explorer.accuracy import fft_reference
 from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec, round_to_half
-from explorer.core.downsample import Frame
+from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.devices import Device
@@ -21,7 +21,7 @@ from explorer.experiments.common.blas_common import batch_axes, leading_part
 from explorer.experiments.common.code import Code, Layout, Snippet, cufft, python
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, library_methods, plain_methods
+from explorer.experiments.common.method import Function, Plan, Problem, array_api_methods, library_methods
 from explorer.experiments.common.params import (
     AnyDtype,
     Axes,
@@ -51,17 +51,17 @@ class FftParams(Params):
     )
 
 
-FftJob = Job[FftParams]
+FftProblem = Problem[FftParams]
 
 
-def transform_of(job: FftJob) -> Transform:
-    p = job.params
-    axes = _axes(p, len(job.output.shape))
-    signal = job.output if p.kind == "irfft" else job.inputs["x"]
+def transform_of(problem: FftProblem) -> Transform:
+    p = problem.params
+    axes = _axes(p, len(problem.output.shape))
+    signal = problem.output if p.kind == "irfft" else problem.inputs["x"]
     lengths = tuple(signal.shape[axis] for axis in axes)
     scaled = "backward" if p.kind.startswith("i") else "forward"
     power = 0.5 if p.norm == "ortho" else float(p.norm == scaled)
-    return Transform(p.kind, axes, lengths, math.prod(lengths) ** -power, job.precision.is_half)
+    return Transform(p.kind, axes, lengths, math.prod(lengths) ** -power, problem.precision.is_half)
 
 
 def _axes(p: FftParams, ndim: int) -> Shape:
@@ -82,41 +82,41 @@ def _with_length(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def _apply(module: Module, job: FftJob) -> Function:
-    t, routine, norm = transform_of(job), getattr(module, f"{job.params.kind}n"), job.params.norm
+def _apply(module: Module, problem: FftProblem) -> Function:
+    t, routine, norm = transform_of(problem), getattr(module, f"{problem.params.kind}n"), problem.params.norm
     return lambda x: routine(x, t.lengths, t.axes, norm)
 
 
-def _expression(xp: Module, job: FftJob) -> Function:
-    return _apply(xp.fft, job)
+def _expression(xp: Module, problem: FftProblem) -> Function:
+    return _apply(xp.fft, problem)
 
 
-def _library(job: FftJob, device: Device) -> Call:
-    t, transform = transform_of(job), device.fft.transform
+def _library(problem: FftProblem, device: Device) -> Plan:
+    t, transform = transform_of(problem), device.fft.transform
     note = "This device has no half FFT: this is single precision, rounded to half."
-    note = note if t.half and not device.card().half_fft else ""
-    return Call(lambda x: transform(x, t), note=note)
+    note = note if t.half and not device.query().half_fft else ""
+    return Plan(lambda x: transform(x, t), note=note)
 
 
-def _plain_cupy(job: FftJob, device: Device) -> Call:
-    note = "CuPy has no half FFT: this is single precision." if job.precision.is_half else ""
-    expression = _expression(device.xp, job)
-    if job.params.kind != "rfft":
-        return Call(expression, note=note)
+def _plain_cupy(problem: FftProblem, device: Device) -> Plan:
+    note = "CuPy has no half FFT: this is single precision." if problem.precision.is_half else ""
+    expression = _expression(device.xp, problem)
+    if problem.params.kind != "rfft":
+        return Plan(expression, note=note)
     # cuFFT reads real numbers in pairs, and CuPy would hand it a view that starts within one.
-    return Call(lambda x: expression(x.copy("A") if x.data.ptr % (2 * x.itemsize) else x), note=note)
+    return Plan(lambda x: expression(x.copy("A") if x.data.ptr % (2 * x.itemsize) else x), note=note)
 
 
-def _workspace(job: FftJob) -> int:
+def _workspace(problem: FftProblem) -> int:
     """A copy of the input, and a work area: an awkward length is transformed at about twice its size."""
-    awkward = not all(map(fft_reference.is_fast, transform_of(job).lengths))
-    return max(job.input_bytes, job.output.nbytes) * (10 if awkward else 3)
+    awkward = not all(map(fft_reference.is_fast, transform_of(problem).lengths))
+    return max(problem.input_bytes, problem.output.nbytes) * (10 if awkward else 3)
 
 
-def _plain(job: FftJob, xp: str, module: str = "", options: str = "") -> str:
-    p, t = job.params, transform_of(job)
+def _plain(problem: FftProblem, xp: str, module: str = "", options: str = "") -> str:
+    p, t = problem.params, transform_of(problem)
     module, options = module or xp, f"axes={t.axes}" + f', norm="{p.norm}"' * (p.norm != "backward") + options
-    x = f"x.astype({xp}.float32)" if job.inputs["x"].dtype.itemsize == 2 else "x"
+    x = f"x.astype({xp}.float32)" if problem.inputs["x"].dtype.itemsize == 2 else "x"
     sized = f"s={t.lengths}, {options}" if "r" in p.kind else options
     if t.inverse:
         return f"# Your own work on the spectrum, x, goes here.\n\nout = {module}.fft.{p.kind}n(x, {sized})"
@@ -126,37 +126,37 @@ def _plain(job: FftJob, xp: str, module: str = "", options: str = "") -> str:
     )
 
 
-def _with_scipy(job: FftJob, xp: str) -> str:
-    return f"import scipy.fft\n{_plain(job, xp, 'scipy', ', workers=-1')}"
+def _with_scipy(problem: FftProblem, xp: str) -> str:
+    return f"import scipy.fft\n{_plain(problem, xp, 'scipy', ', workers=-1')}"
 
 
-def _c(job: FftJob, method: str, layout: Layout) -> list[Snippet]:
-    t, x = transform_of(job), job.inputs["x"].shape
+def _c(problem: FftProblem, method: str, layout: Layout) -> list[Snippet]:
+    t, x = transform_of(problem), problem.inputs["x"].shape
     if t.kind == "irfft":
         x = _with_length(x, t.axes[-1], t.lengths[-1] // 2 + 1)
     is_repeat = layout == "column-major" and len(x) == 1
-    return [] if is_repeat else cufft.transform(t, (x, job.output.shape), job.precision, layout)
+    return [] if is_repeat else cufft.transform(t, (x, problem.output.shape), problem.precision, layout)
 
 
-def _operands(job: FftJob, xp: str) -> dict[str, str]:
+def _operands(problem: FftProblem, xp: str) -> dict[str, str]:
     """Libraries agree on irfft only for the spectrum of a real signal."""
-    t, x = transform_of(job), job.inputs["x"]
+    t, x = transform_of(problem), problem.inputs["x"]
     if t.kind != "irfft":
         return {}
     terms, last = x.shape[t.axes[-1]], t.axes[-1]
     spare = terms - (t.lengths[-1] // 2 + 1)
     length = t.lengths[-1] if spare >= 0 else max(2 * terms - 1, 0)
-    signal = python.normal(Spec(_with_length(x.shape, last, length), job.output.dtype), xp)
+    signal = python.normal(Spec(_with_length(x.shape, last, length), problem.output.dtype), xp)
     spectrum = f'{xp}.fft.rfftn({signal}, axes={t.axes}, norm="ortho")'
     widths = [(0, spare * (axis == last)) for axis in range(len(x.shape))]
     return {"x": f"{xp}.pad({spectrum}, {widths})" if spare > 0 else spectrum}
 
 
-_CUPY, _NUMPY = plain_methods(_expression, _workspace)
+_CUPY, _NUMPY = array_api_methods(_expression, _workspace)
 
 
 class Fft(SampledExperiment[FftParams]):
-    name, title, formula, rank = "fft", "Fourier transform", "fftn, ifftn, rfftn or irfftn", 3
+    name, title, formula, menu_order = "fft", "Fourier transform", "fftn, ifftn, rfftn or irfftn", 3
     operand_names = vectors = ("x",)
     numpy_threads = 1
     params = FftParams
@@ -174,8 +174,8 @@ class Fft(SampledExperiment[FftParams]):
     expression = staticmethod(_expression)
     code = Code(_plain, {"cufft": _plain, "scipy": _with_scipy}, _c, _operands)
 
-    def infer(self, p: FftParams, own: Shapes) -> dict[str, Any]:
-        shape = own["x"]
+    def infer(self, p: FftParams, user_shapes: Shapes) -> dict[str, Any]:
+        shape = user_shapes["x"]
         if not shape:
             raise ExplorerError("x is a single number. Give an array with at least one axis.")
         if p.kind == "irfft":
@@ -185,7 +185,7 @@ class Fft(SampledExperiment[FftParams]):
             shape = _with_length(shape, last, p.length or max(natural, 0))
         return {"shape": shape, "batch": 1}
 
-    def job(self, p: FftParams, own: Shapes) -> FftJob:
+    def problem(self, p: FftParams, user_shapes: Shapes) -> FftProblem:
         if p.length is not None and p.kind != "irfft":
             raise ParameterError("length is only for kind='irfft'. Leave it out, or pad x yourself.", "length")
         signal = (*batch_axes(p.batch), *p.shape)
@@ -207,60 +207,64 @@ class Fft(SampledExperiment[FftParams]):
             )
         flops = (2.5 if "r" in p.kind else 5) * math.prod(signal) * math.log2(math.prod(lengths))
         notes = tuple(fft_reference.awkward_note(n) for n in dict.fromkeys(lengths) if not fft_reference.is_fast(n))
-        return Job(p, {"x": replace(x, shape=own.get("x", x.shape))}, out, flops, notes)
+        return Problem(p, {"x": replace(x, shape=user_shapes.get("x", x.shape))}, out, flops, notes)
 
-    def describe(self, given: Any, own: Any) -> FftJob:
-        if "x" in own and own["x"].dtype.kind == "c" and str(given.get("kind")).lower() == "rfft":
+    def describe(self, given: Any, user_shapes: Any) -> FftProblem:
+        if "x" in user_shapes and user_shapes["x"].dtype.kind == "c" and str(given.get("kind")).lower() == "rfft":
             raise ParameterError("rfft takes a real signal, but x is complex. Use kind='fft', or pass x.real.", "kind")
-        job = super().describe(given, own)
-        if "x" in own and job.params.axes is None and sum(length > 1 for length in own["x"].shape) > 1:
-            kind = job.params.kind
+        problem = super().describe(given, user_shapes)
+        if (
+            "x" in user_shapes
+            and problem.params.axes is None
+            and sum(length > 1 for length in user_shapes["x"].shape) > 1
+        ):
+            kind = problem.params.kind
             note = f"x is transformed along every axis, as by {kind}n. Give axes=-1 for {kind}, or axes=0 for columns."
-            return replace(job, notes=(note, *job.notes))
-        return job
+            return replace(problem, notes=(note, *problem.notes))
+        return problem
 
-    def resized(self, job: FftJob, operands: Sequence[Array]) -> FftJob:
-        t = transform_of(job)
-        pinned = job.params.replace(axes=t.axes, length=t.lengths[-1] if t.kind == "irfft" else None)
-        return super().resized(replace(job, params=pinned), operands)
+    def resized(self, problem: FftProblem, operands: Sequence[Array]) -> FftProblem:
+        t = transform_of(problem)
+        pinned = problem.params.replace(axes=t.axes, length=t.lengths[-1] if t.kind == "irfft" else None)
+        return super().resized(replace(problem, params=pinned), operands)
 
-    def generate(self, job: FftJob, device: Device) -> list[Array]:
+    def generate(self, problem: FftProblem, device: Device) -> list[Array]:
         """For irfft, the spectrum of a real signal, scaled to keep its size."""
-        if job.params.kind != "irfft":
-            return super().generate(job, device)
-        p, axes = job.params, transform_of(job).axes
-        real = Spec((*batch_axes(p.batch), *p.shape), job.output.dtype)
+        if problem.params.kind != "irfft":
+            return super().generate(problem, device)
+        p, axes = problem.params, transform_of(problem).axes
+        real = Spec((*batch_axes(p.batch), *p.shape), problem.output.dtype)
         lengths = tuple(real.shape[axis] for axis in axes)
         signal = generate(device.xp, device.generator(p.seed), real, p.data)
         x = device.fft.transform(signal, Transform("rfft", axes, lengths, math.prod(lengths) ** -0.5))
-        return [round_to_half(x) if job.precision.is_half else device.xp.ascontiguousarray(x)]
+        return [round_to_half(x) if problem.precision.is_half else device.xp.ascontiguousarray(x)]
 
-    def reference(self, job: FftJob, operands: Sequence[Array]) -> Reference:
-        t = transform_of(job)
+    def reference(self, problem: FftProblem, operands: Sequence[Array]) -> Reference:
+        t = transform_of(problem)
         return fft_reference.Spectrum(
-            job.precision,
+            problem.precision,
             operands,
-            lambda module, x: (_apply(module, job)(x), None),
+            lambda module, x: (_apply(module, problem)(x), None),
             t.axes,
             t.lengths,
             t.factor,
         )
 
-    def part(self, job: FftJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        (x,), axes = operands, transform_of(job).axes
+    def part(self, problem: FftProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+        (x,), axes = operands, transform_of(problem).axes
         batch = [axis for axis in range(x.ndim) if axis not in axes]
         return [leading_part(x, max(batch, key=x.shape.__getitem__) - x.ndim, share)] if batch else operands
 
-    def uncut_elements(self, job: FftJob) -> int:
-        return math.prod(job.output.shape[axis] for axis in transform_of(job).axes)
+    def min_check_elements(self, problem: FftProblem) -> int:
+        return math.prod(problem.output.shape[axis] for axis in transform_of(problem).axes)
 
-    def frame(self, job: FftJob) -> Frame:
-        t = transform_of(job)
+    def frame(self, problem: FftProblem) -> DisplayAxes:
+        t = transform_of(problem)
         look: Any = "spectrum" if not t.inverse else "matrix" if len(t.axes) > 1 else "vector"
-        return Frame(job.output.shape, tuple(sorted(t.axes))[-2:], look)
+        return DisplayAxes(problem.output.shape, tuple(sorted(t.axes))[-2:], look)
 
-    def fft_lengths(self, job: FftJob) -> dict[int, int]:
-        t, batch = transform_of(job), len(job.output.shape) - len(job.params.shape)
+    def fft_lengths(self, problem: FftProblem) -> dict[int, int]:
+        t, batch = transform_of(problem), len(problem.output.shape) - len(problem.params.shape)
         return {axis - batch: n for axis, n in zip(t.axes, t.lengths, strict=True) if axis >= batch}
 
     def signal_defaults(self, axes: Shape) -> dict[str, Any]:

@@ -11,13 +11,13 @@ from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec
 from explorer.core.dtypes import PRECISIONS
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op
 from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods, writing
+from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
 from explorer.experiments.common.params import Caseless, Dtype, Params, Size, dtype_param, param
 
 
@@ -52,90 +52,92 @@ class GramParams(Params):
         return a if self.inner else a.swapaxes(-1, -2)
 
 
-GramJob = Job[GramParams]
+GramProblem = Problem[GramParams]
 
-_KERNEL_WINS_UP_TO = {"float32": 32, "complex64": 16, "float64": 12, "complex128": 4}
+_KERNEL_PREFERRED_UP_TO = {"float32": 32, "complex64": 16, "float64": 12, "complex128": 4}
 _LAUNCH_S = 2e-5  # of Python's time, for each matrix of a stack
 _TERM_S = 1.2e-8  # cuBLAS does a stack's small results side by side, but each one's terms in turn
 
 
-def _matrices(job: GramJob) -> int:
-    return math.prod(job.output.shape[:-2])
+def _matrices(problem: GramProblem) -> int:
+    return math.prod(problem.output.shape[:-2])
 
 
-def _each(job: GramJob, device: Device, write: Callable[[Array, Array], None]) -> Call:
-    """The Call for a `write` that takes one matrix at a time."""
-    stack = job.output.shape[:-2]
+def _each(problem: GramProblem, device: Device, write: Callable[[Array, Array], None]) -> Plan:
+    """The Plan for a `write` that takes one matrix at a time."""
+    stack = problem.output.shape[:-2]
 
     def in_turn(a: Array, out: Array) -> None:
         for entry in np.ndindex(stack):
             write(a[entry], out[entry])
 
-    return writing(job, device, in_turn if stack else write)
+    return writing(problem, device, in_turn if stack else write)
 
 
-def _each_seconds(job: GramJob, card: Card) -> float:
-    return job.predicted_s(card) + _LAUNCH_S * (_matrices(job) - 1)
+def _each_seconds(problem: GramProblem, props: DeviceProperties) -> float:
+    return problem.predicted_s(props) + _LAUNCH_S * (_matrices(problem) - 1)
 
 
-def _expression(xp: Module, job: GramJob) -> Function:
-    return (lambda a: op(a, "C") @ a) if job.params.inner else (lambda a: a @ op(a, "C"))
+def _expression(xp: Module, problem: GramProblem) -> Function:
+    return (lambda a: op(a, "C") @ a) if problem.params.inner else (lambda a: a @ op(a, "C"))
 
 
-def _gemm(job: GramJob, device: Device) -> Call:
-    p = job.params
-    conjugate = (p.inner, not p.inner) if job.precision.is_complex else (False, False)
+def _gemm(problem: GramProblem, device: Device) -> Plan:
+    p = problem.params
+    conjugate = (p.inner, not p.inner) if problem.precision.is_complex else (False, False)
     gemm, tf32 = device.blas.gemm, p.dtype == "tf32"
-    return writing(job, device, lambda a, out: gemm(p.wide(a), p.tall(a), out, 1.0, 0.0, conjugate, tf32))
+    return writing(problem, device, lambda a, out: gemm(p.wide(a), p.tall(a), out, 1.0, 0.0, conjugate, tf32))
 
 
-def _syrk(job: GramJob, device: Device) -> Call:
-    p = job.params
-    return _each(job, device, lambda a, out: device.blas.gram(p.wide(a), out, p.inner))
+def _syrk(problem: GramProblem, device: Device) -> Plan:
+    p = problem.params
+    return _each(problem, device, lambda a, out: device.blas.gram(p.wide(a), out, p.inner))
 
 
-def _kernel(job: GramJob, device: Device) -> Call:
-    p = job.params
-    gram: Callable[[Array, Array], None] = skinny_products.gram(device, job.precision, p.inner)
-    return _each(job, device, lambda a, out: gram(p.tall(a), out))
+def _kernel(problem: GramProblem, device: Device) -> Plan:
+    p = problem.params
+    gram: Callable[[Array, Array], None] = skinny_products.gram(device, problem.precision, p.inner)
+    return _each(problem, device, lambda a, out: gram(p.tall(a), out))
 
 
-def _too_wide(job: GramJob, card: Card) -> str:
-    most = skinny_products.most_gram_columns(job.output.dtype.itemsize)
-    return f"it is for results of up to {most}×{most}." if job.params.order > most else ""
+def _too_wide(problem: GramProblem, props: DeviceProperties) -> str:
+    most = skinny_products.most_gram_columns(problem.output.dtype.itemsize)
+    return f"it is for results of up to {most}×{most}." if problem.params.order > most else ""
 
 
-def _kernel_wins(job: GramJob, card: Card) -> bool:
+def _prefer_kernel(problem: GramProblem, props: DeviceProperties) -> bool:
     """Its arithmetic grows as the square of the columns, which cuBLAS does better, above all on tensor cores."""
-    p = job.params
-    return p.order <= _KERNEL_WINS_UP_TO.get(p.dtype, 8) and _LAUNCH_S * (_matrices(job) - 1) <= _TERM_S * p.depth
+    p = problem.params
+    return (
+        p.order <= _KERNEL_PREFERRED_UP_TO.get(p.dtype, 8) and _LAUNCH_S * (_matrices(problem) - 1) <= _TERM_S * p.depth
+    )
 
 
-def _syrk_wins(job: GramJob, card: Card) -> bool:
-    """It does half the arithmetic, which shows once the result has enough tiles to fill the card."""
-    return job.params.order >= 2048 and job.params.depth >= 512
+def _prefer_syrk(problem: GramProblem, props: DeviceProperties) -> bool:
+    """It does half the arithmetic, which shows once the result has enough tiles to fill the GPU."""
+    return problem.params.order >= 2048 and problem.params.depth >= 512
 
 
-def _plain(job: GramJob, xp: str) -> str:
-    adjoint = python.op("a", job.output.shape, "C", job.precision.is_complex)
-    return f"out = {adjoint} @ a" if job.params.inner else f"out = a @ {adjoint}"
+def _plain(problem: GramProblem, xp: str) -> str:
+    adjoint = python.op("a", problem.output.shape, "C", problem.precision.is_complex)
+    return f"out = {adjoint} @ a" if problem.params.inner else f"out = a @ {adjoint}"
 
 
-def _c(job: GramJob, method: str, layout: Layout) -> list[Snippet]:
-    p, batch = job.params, _matrices(job)
+def _c(problem: GramProblem, method: str, layout: Layout) -> list[Snippet]:
+    p, batch = problem.params, _matrices(problem)
     writer = cublas.Writer(p.dtype, layout, {"rows": p.rows, "cols": p.cols} | cublas.batch_size(batch))
     a, adjoint = Matrix("a", "rows", "cols"), Matrix("a", "cols", "rows", "C")
     left, right = (adjoint, a) if p.inner else (a, adjoint)
     what = f"out = {'a^H * a' if p.inner else 'a * a^H'}, both {layout}: {a.size}, out is {left.rows} x {left.rows}."
     form = cublas.batch_forms(batch, batch)[0]
-    triangle = method == "syrk" and not job.precision.uses_tensor_cores and not form
+    triangle = method == "syrk" and not problem.precision.uses_tensor_cores and not form
     call = writer.rank_k(left, "out") if triangle else writer.gemm(left, right, "out", form)
     notes = ["Only the lower triangle is written." * triangle, cublas.FORM_NOTES[form], cublas.no_aliasing("out", "a")]
     return [writer.snippet("gram", what, ("a", ["out"]), [call], notes=notes)]
 
 
 class Gram(SampledExperiment[GramParams]):
-    name, title, formula, rank = "gram", "Matrix times its transpose", "AᴴA or AAᴴ", 4
+    name, title, formula, menu_order = "gram", "Matrix times its transpose", "AᴴA or AAᴴ", 4
     operand_names = ("a",)
     product_sizes = ("rows", "cols")
     params = GramParams
@@ -146,54 +148,58 @@ class Gram(SampledExperiment[GramParams]):
             "syrk or herk",
             "One triangle by syrk, or herk for complex data, then mirrored.",
             _syrk,
-            skip=lambda job, card: f"syrk has no {job.params.dtype} form." if job.precision.uses_tensor_cores else "",
-            wins=_syrk_wins,
-            seconds=lambda job, card: _each_seconds(job, card) + 1e-7 * job.params.depth * _matrices(job),
+            skip=lambda problem, props: (
+                f"syrk has no {problem.params.dtype} form." if problem.precision.uses_tensor_cores else ""
+            ),
+            is_preferred=_prefer_syrk,
+            seconds=lambda problem, props: (
+                _each_seconds(problem, props) + 1e-7 * problem.params.depth * _matrices(problem)
+            ),
         ),
         Method(
             "kernel",
             "Tall-skinny kernel",
-            "Our kernel for a few columns: it reads A once, with the whole card.",
+            "Our kernel for a few columns: it reads A once, with the whole GPU.",
             _kernel,
             "cuda",
             skip=_too_wide,
             sources=(skinny_products.SOURCE,),
-            wins=_kernel_wins,
+            is_preferred=_prefer_kernel,
             seconds=_each_seconds,
         ),
-        *plain_methods(_expression, blas_common.plain_workspace, batches_above=2),
+        *array_api_methods(_expression, blas_common.array_api_workspace, batches_above=2),
     )
     expression = staticmethod(_expression)
     code = Code(_plain, c=_c)
 
-    def infer(self, p: GramParams, own: Shapes) -> dict[str, Any]:
-        blas_common.require_axes("a", own["a"], 2, mend="For a vector, pass a[:, None].")
-        return dict(zip(("rows", "cols"), own["a"][-2:], strict=True))
+    def infer(self, p: GramParams, user_shapes: Shapes) -> dict[str, Any]:
+        blas_common.require_axes("a", user_shapes["a"], 2, hint="For a vector, pass a[:, None].")
+        return dict(zip(("rows", "cols"), user_shapes["a"][-2:], strict=True))
 
-    def job(self, p: GramParams, own: Shapes) -> GramJob:
-        precision, stack = PRECISIONS[p.dtype], own.get("a", ())[:-2]
+    def problem(self, p: GramParams, user_shapes: Shapes) -> GramProblem:
+        precision, stack = PRECISIONS[p.dtype], user_shapes.get("a", ())[:-2]
         # By symmetry, only one triangle is work that has to be done.
         flops = precision.flops_per_term * math.prod(stack) * p.depth * p.order * (p.order + 1) // 2
         a, out = (Spec(stack + shape, precision.storage) for shape in ((p.rows, p.cols), (p.order, p.order)))
-        return Job(p, {"a": a}, out, flops)
+        return Problem(p, {"a": a}, out, flops)
 
-    def prepare(self, method: Method[GramParams], job: GramJob, device: Device) -> Call:
-        return super().prepare(method, job, device) if job.flops else blas_common.zeros(job, device)
+    def prepare(self, method: Method[GramParams], problem: GramProblem, device: Device) -> Plan:
+        return super().prepare(method, problem, device) if problem.flops else blas_common.zeros(problem, device)
 
-    def reference(self, job: GramJob, operands: Sequence[Array]) -> Reference:
-        p, (a,) = job.params, operands
-        return Product(job.precision, (p.wide(a), p.tall(a)), (0,) if p.inner else (1,))
+    def reference(self, problem: GramProblem, operands: Sequence[Array]) -> Reference:
+        p, (a,) = problem.params, operands
+        return Product(problem.precision, (p.wide(a), p.tall(a)), (0,) if p.inner else (1,))
 
-    def part(self, job: GramJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        p = job.params
-        if (axis := blas_common.longest_batch_axis(job.output.shape, 2)) is not None:
+    def part(self, problem: GramProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+        p = problem.params
+        if (axis := blas_common.longest_batch_axis(problem.output.shape, 2)) is not None:
             return [leading_part(operands[0], axis, share)]
         if p.depth >= p.order:
             return [leading_part(operands[0], -2 if p.inner else -1, share)]
         return [leading_part(operands[0], -1 if p.inner else -2, share**0.5)]
 
-    def smaller(self, job: GramJob) -> str:
-        p = job.params
+    def smaller(self, problem: GramProblem) -> str:
+        p = problem.params
         if p.order <= p.depth:
             return ""
         other, block, applied = ("outer", "A[:, i:j]ᴴ·A", "Aᴴ·(A·x)") if p.inner else ("inner", "A[i:j]·Aᴴ", "A·(Aᴴ·x)")

@@ -11,14 +11,14 @@ from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, module_of
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part
 from explorer.experiments.common.code import Code, Layout, Snippet, cublas
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods, writing
-from explorer.experiments.common.params import Flag, Numbered, Params, Size, StoredDtype, dtype_param, param
+from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
+from explorer.experiments.common.params import Numbered, Params, Size, StoredDtype, Switch, dtype_param, param
 
 Axis = Annotated[Literal[0, 1], BeforeValidator(lambda axis: axis + 2 if axis in (-1, -2) else axis), Numbered]
 
@@ -27,7 +27,7 @@ class SumsParams(Params):
     m: Size = param(1000, "Rows of A.", largest=32_000_000)
     n: Size = param(1000, "Columns of A.", largest=65536)
     axis: Axis = param(0, "The axis that is summed away: 0 gives each column's sum, 1 each row's.")
-    weighted: Flag = param(False, "Multiply each term by a weight: a combination of basis functions.")
+    weighted: Switch = param(False, "Multiply each term by a weight: a combination of basis functions.")
     dtype: StoredDtype = dtype_param()
 
     def lines(self, a: Array) -> Array:
@@ -35,7 +35,7 @@ class SumsParams(Params):
         return a.T if self.axis else a
 
 
-SumsJob = Job[SumsParams]
+SumsProblem = Problem[SumsParams]
 
 _NOT_A_STACK = (
     "In a stack, axis could count the whole array's axes or each matrix's. Reshape it to two axes, or use gemv "
@@ -43,62 +43,62 @@ _NOT_A_STACK = (
 )
 
 
-def _expression(xp: Module, job: SumsJob) -> Function:
-    axis = job.params.axis
-    if job.params.weighted:
+def _expression(xp: Module, problem: SumsProblem) -> Function:
+    axis = problem.params.axis
+    if problem.params.weighted:
         return lambda a, weights: (a * (weights if axis else weights[:, None])).sum(axis)
     return lambda a: a.sum(axis)
 
 
-def _with_weights(job: SumsJob, device: Device, multiply: Callable[[Array, Array, Array], None]) -> Call:
-    """The Call for multiply(weights, lines, out), with ones where the job has no weights."""
-    p = job.params
+def _with_weights(problem: SumsProblem, device: Device, multiply: Callable[[Array, Array, Array], None]) -> Plan:
+    """The Plan for multiply(weights, lines, out), with ones where the job has no weights."""
+    p = problem.params
     if p.weighted:
-        return writing(job, device, lambda a, weights, out: multiply(weights, p.lines(a), out))
-    ones = device.xp.ones((p.m, p.n)[p.axis], job.output.dtype)
+        return writing(problem, device, lambda a, weights, out: multiply(weights, p.lines(a), out))
+    ones = device.xp.ones((p.m, p.n)[p.axis], problem.output.dtype)
     device.synchronize()  # later calls may be on another stream
-    return writing(job, device, lambda a, out: multiply(ones, p.lines(a), out))
+    return writing(problem, device, lambda a, out: multiply(ones, p.lines(a), out))
 
 
-def _gemv(job: SumsJob, device: Device) -> Call:
-    return _with_weights(job, device, lambda weights, lines, out: device.blas.gemv(lines.T, weights, out))
+def _gemv(problem: SumsProblem, device: Device) -> Plan:
+    return _with_weights(problem, device, lambda weights, lines, out: device.blas.gemv(lines.T, weights, out))
 
 
-def _gemm(job: SumsJob, device: Device) -> Call:
-    return _with_weights(job, device, lambda weights, lines, out: device.blas.gemm(weights[None], lines, out[None]))
+def _gemm(problem: SumsProblem, device: Device) -> Plan:
+    return _with_weights(problem, device, lambda weights, lines, out: device.blas.gemm(weights[None], lines, out[None]))
 
 
-def _kernel(job: SumsJob, device: Device) -> Call:
-    p, add = job.params, skinny_products.row_sum(device, job.precision)
+def _kernel(problem: SumsProblem, device: Device) -> Plan:
+    p, add = problem.params, skinny_products.row_sum(device, problem.precision)
     if p.weighted:
-        return _with_weights(job, device, add)
-    return writing(job, device, lambda a, out: add(None, p.lines(a), out))
+        return _with_weights(problem, device, add)
+    return writing(problem, device, lambda a, out: add(None, p.lines(a), out))
 
 
-def _gemv_wins(job: SumsJob, card: Card) -> bool:
+def _prefer_gemv(problem: SumsProblem, props: DeviceProperties) -> bool:
     """For the columns of a large 16-bit matrix, cuBLAS's tensor-core kernels are a little ahead of ours."""
-    p = job.params
-    return job.precision.is_half and p.axis == 0 and min(p.m, p.n) >= 2048
+    p = problem.params
+    return problem.precision.is_half and p.axis == 0 and min(p.m, p.n) >= 2048
 
 
-def _ones_bytes(job: SumsJob) -> int:
-    return (job.params.m, job.params.n)[job.params.axis] * job.output.dtype.itemsize
+def _ones_bytes(problem: SumsProblem) -> int:
+    return (problem.params.m, problem.params.n)[problem.params.axis] * problem.output.dtype.itemsize
 
 
-def _plain(job: SumsJob, xp: str) -> str:
-    p = job.params
+def _plain(problem: SumsProblem, xp: str) -> str:
+    p = problem.params
     terms = f"(a * weights{'' if p.axis else '[:, None]'})" if p.weighted else "a"
     return f"out = {terms}.sum(axis={p.axis})"
 
 
-def _as_product(job: SumsJob, xp: str) -> str:
-    p = job.params
+def _as_product(problem: SumsProblem, xp: str) -> str:
+    p = problem.params
     ones = "" if p.weighted else f"weights = {xp}.ones(a.shape[{p.axis}], a.dtype)\n"
     return f"{ones}out = {'a @ weights' if p.axis else 'weights @ a'}"
 
 
-def _c(job: SumsJob, method: str, layout: Layout) -> list[Snippet]:
-    p = job.params
+def _c(problem: SumsProblem, method: str, layout: Layout) -> list[Snippet]:
+    p = problem.params
     writer = cublas.Writer(p.dtype, layout, {"m": p.m, "n": p.n})
     a = Matrix("a", "m", "n") if p.axis else Matrix("a", "n", "m", "T")
     weights = f"{a.cols} {'entries' if p.weighted else 'ones'}"
@@ -111,7 +111,7 @@ def _c(job: SumsJob, method: str, layout: Layout) -> list[Snippet]:
 
 
 class Sums(SampledExperiment[SumsParams]):
-    name, title, formula, rank = "sums", "Row or column sums", "A.sum(axis), optionally weighted", 6
+    name, title, formula, menu_order = "sums", "Row or column sums", "A.sum(axis), optionally weighted", 6
     operand_names, optional, vectors = ("a", "weights"), ("weights",), ("weights",)
     numpy_threads = 1
     params = SumsParams
@@ -119,7 +119,7 @@ class Sums(SampledExperiment[SumsParams]):
         Method(
             "kernel",
             "Sum kernel",
-            "Our kernel: it reads A once, with the whole card, at any shape.",
+            "Our kernel: it reads A once, with the whole GPU, at any shape.",
             _kernel,
             "cuda",
             sources=(skinny_products.SOURCE,),
@@ -129,48 +129,48 @@ class Sums(SampledExperiment[SumsParams]):
             "gemv",
             "gemv with a vector of ones, or of the weights.",
             _gemv,
-            wins=_gemv_wins,
+            is_preferred=_prefer_gemv,
             workspace=_ones_bytes,
         ),
         Method("gemm", "gemm", "gemm with a row of ones, or of the weights.", _gemm, workspace=_ones_bytes),
-        *plain_methods(_expression, lambda job: job.input_bytes * job.params.weighted),
+        *array_api_methods(_expression, lambda problem: problem.input_bytes * problem.params.weighted),
     )
     expression = staticmethod(_expression)
     code = Code(_plain, {"gemv": _as_product, "gemm": _as_product}, _c)
 
-    def infer(self, p: SumsParams, own: Shapes) -> dict[str, Any]:
-        a = own["a"]
+    def infer(self, p: SumsParams, user_shapes: Shapes) -> dict[str, Any]:
+        a = user_shapes["a"]
         blas_common.require_axes("a", a, 2, 2, _NOT_A_STACK if len(a) > 2 else "For a vector, pass a[:, None].")
-        if "weights" in own and own["weights"] != (a[p.axis],):
-            mend = f" They would fit with axis={1 - p.axis}." if own["weights"] == (a[1 - p.axis],) else ""
+        if "weights" in user_shapes and user_shapes["weights"] != (a[p.axis],):
+            hint = f" They would fit with axis={1 - p.axis}." if user_shapes["weights"] == (a[1 - p.axis],) else ""
             raise ExplorerError(
                 f"a is {units.shape(a)}, so a sum along axis {p.axis} needs a vector of {a[p.axis]} weights, "
-                f"but weights is {units.shape(own['weights'])}.{mend}"
+                f"but weights is {units.shape(user_shapes['weights'])}.{hint}"
             )
-        return {"m": a[0], "n": a[1], "weighted": "weights" in own}
+        return {"m": a[0], "n": a[1], "weighted": "weights" in user_shapes}
 
-    def job(self, p: SumsParams, own: Shapes) -> SumsJob:
+    def problem(self, p: SumsParams, user_shapes: Shapes) -> SumsProblem:
         precision, shape = PRECISIONS[p.dtype], (p.m, p.n)
         shapes = {"a": shape, **({"weights": (shape[p.axis],)} if p.weighted else {})}
         inputs = {name: Spec(dims, precision.storage) for name, dims in shapes.items()}
         per_term = precision.flops_per_term if p.weighted else 1 + precision.is_complex
-        return Job(p, inputs, Spec((shape[1 - p.axis],), precision.storage), per_term * p.m * p.n)
+        return Problem(p, inputs, Spec((shape[1 - p.axis],), precision.storage), per_term * p.m * p.n)
 
-    def prepare(self, method: Method[SumsParams], job: SumsJob, device: Device) -> Call:
-        return super().prepare(method, job, device) if job.flops else blas_common.zeros(job, device)
+    def prepare(self, method: Method[SumsParams], problem: SumsProblem, device: Device) -> Plan:
+        return super().prepare(method, problem, device) if problem.flops else blas_common.zeros(problem, device)
 
-    def reference(self, job: SumsJob, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: SumsProblem, operands: Sequence[Array]) -> Reference:
         a, *weights = operands
-        lines, xp = job.params.lines(a), module_of(a)
+        lines, xp = problem.params.lines(a), module_of(a)
         vector = weights[0] if weights else xp.broadcast_to(xp.ones(1, a.dtype), (len(lines),))
-        return Product(job.precision, (lines.T, vector[:, None]), vector_axis=-1)
+        return Product(problem.precision, (lines.T, vector[:, None]), vector_axis=-1)
 
-    def part(self, job: SumsJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def part(self, problem: SumsProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, *weights = operands
-        axis = 0 if job.params.m >= job.params.n else 1
+        axis = 0 if problem.params.m >= problem.params.n else 1
         return [
             leading_part(a, axis - 2, share),
-            *(leading_part(w, -1, share if axis == job.params.axis else 1) for w in weights),
+            *(leading_part(w, -1, share if axis == problem.params.axis else 1) for w in weights),
         ]
 
 

@@ -69,4 +69,4 @@ def _cell(value: Any) -> object:
         return "" if value is None else str(value).lower()
     if isinstance(value, int | float):
         return value
-    return _FORMULA.sub("'", plain_text.plain(plain_text.setting(value)).replace("\n", " "))
+    return _FORMULA.sub("'", plain_text.sanitize(plain_text.setting(value)).replace("\n", " "))

@@ -65,7 +65,7 @@ class Entry:
 
     def pin(self, pinned: bool) -> None:
         marker = self.path.with_suffix(".pin")
-        with writing.refusing_write_errors(marker):
+        with writing.reporting_write_errors(marker):
             marker.touch() if pinned else marker.unlink(missing_ok=True)
 
     def remove(self) -> None:
@@ -84,7 +84,7 @@ class History:
 
     def new(self, kind: Kind) -> Entry:
         """An entry that is listed once it is written. Makes room for it by removing the oldest of its kind."""
-        with writing.refusing_write_errors(self.folder):
+        with writing.reporting_write_errors(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
         writing.require_writable(self.folder / "new")
         alike = [name for name in self._names() if name.endswith(f".{kind}.jsonl")]

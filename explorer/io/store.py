@@ -32,7 +32,7 @@ class Contents:
 def read(path: Path) -> Contents:
     try:
         with path.open("rb") as file:
-            start = file.read(4096)  # a huge file of something else is refused unread
+            start = file.read(4096)  # a huge file of something else is rejected unread
             content = start + file.read() if b"{" in start or not start.strip() else start
     except OSError as error:
         raise ExplorerError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
@@ -40,7 +40,7 @@ def read(path: Path) -> Contents:
 
 
 def parse(content: bytes, name: str) -> Contents:
-    """A damaged line costs only itself. Refuses a newer format, and a file that never held results."""
+    """A damaged line costs only itself. Rejects a newer format, and a file that never held results."""
     encoding = "utf-16" if content.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"  # PowerShell's > writes UTF-16
     text = content.decode(encoding, "replace")
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
@@ -60,7 +60,7 @@ def parse(content: bytes, name: str) -> Contents:
 
 
 def prepare(path: Path) -> list[Result]:
-    """What the file holds so far. Refuses one that an append would fail on, or would spoil."""
+    """What the file holds so far. Rejects one that an append would fail on, or would spoil."""
     writing.require_writable(path)
     if path.suffix.lower() in _OTHER_FORMATS:
         raise ExplorerError(f"{path} would hold JSON Lines. Name it {path.with_suffix('.jsonl')}.")
@@ -74,7 +74,7 @@ def append(path: Path, result: Result) -> None:
     """Safe beside other processes that append, and on the disk when it returns."""
     line = json.dumps(result.to_dict(), separators=(",", ":"), allow_nan=False).encode() + b"\n"
     kept = "What it holds is safe, and the same sweep resumes from there. "
-    with writing.refusing_write_errors(path, kept), _locked(path), path.open("a+b", buffering=0) as file:
+    with writing.reporting_write_errors(path, kept), _locked(path), path.open("a+b", buffering=0) as file:
         if file.seek(0, os.SEEK_END):
             file.seek(-1, os.SEEK_END)
             line = line if file.read(1) == b"\n" else b"\n" + line  # a torn line must not take this one with it

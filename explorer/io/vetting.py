@@ -11,7 +11,7 @@ _MOST = 1e30  # far beyond any measurement, and small enough that no ratio of tw
 
 
 def vetted(contents: Contents, name: str) -> Contents:
-    """Only results that can be charted, compared and exported. Refuses a file that has none."""
+    """Only results that can be charted, compared and exported. Rejects a file that has none."""
     kept = [result for result in contents.results if is_sound(result)]
     dropped = len(contents.results) - len(kept)
     words = f"{name}: left out {dropped:,} result{'s' * (dropped > 1)} with impossible values." if dropped else ""

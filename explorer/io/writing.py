@@ -26,18 +26,18 @@ def as_path(value: object) -> Path:
 
 
 @contextmanager
-def refusing_write_errors(path: Path, kept: str = "") -> Iterator[None]:
+def reporting_write_errors(path: Path, kept: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         cause = error.strerror or str(error)
-        mend = "Make room, or choose" if error.errno in _FULL else "Choose"
-        raise ExplorerError(f"{path} cannot be written ({cause}). {kept}{mend} another path.") from None
+        hint = "Make room, or choose" if error.errno in _FULL else "Choose"
+        raise ExplorerError(f"{path} cannot be written ({cause}). {kept}{hint} another path.") from None
 
 
 def require_writable(path: Path, nbytes: int = 0) -> None:
-    """Refuses, before any work is done, a path that could not take `nbytes`. Changes nothing."""
-    with refusing_write_errors(path):
+    """Rejects, before any work is done, a path that could not take `nbytes`. Changes nothing."""
+    with reporting_write_errors(path):
         folder = Path(os.path.realpath(path)).parent
         if not folder.is_dir():
             raise ExplorerError(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
@@ -58,7 +58,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    with refusing_write_errors(path):
+    with reporting_write_errors(path):
         try:
             with draft.open("xb") as file:
                 yield file

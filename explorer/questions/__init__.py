@@ -3,7 +3,7 @@
 Only `ask` touches a device: the rest needs no CUDA context.
 
 - `gallery()` and `find(name)`: the Questions, in the order to show them.
-- `fit(question, card)`: the Setup for a card, with each Run's `experiment` and `arguments`.
+- `fit(question, GPU)`: the Setup for a GPU, with each Run's `experiment` and `arguments`.
 - `ask(observe, name, device)`: runs it, and returns the Answer. It is a job for the worker.
 - `answer(results)`: the Answer, from the results of one question.
 - `recording.load()`: every question's Answer from the shipped recording. `recording.label(result)` names it.

@@ -30,7 +30,7 @@ class Answer(Record):
     def __repr__(self) -> str:
         paragraphs = (self.question, self.text, *self.notes)
         return plain_text.printable(
-            plain_text.plain("\n\n".join(textwrap.fill(paragraph, 100) for paragraph in paragraphs))
+            plain_text.sanitize("\n\n".join(textwrap.fill(paragraph, 100) for paragraph in paragraphs))
         )
 
     __str__ = __repr__

@@ -9,7 +9,7 @@ from explorer.core.records import Asked, MethodResult
 from explorer.core.result import Result
 from explorer.devices import open_device
 from explorer.engine import pipeline, planner
-from explorer.engine.pipeline import Snapshot
+from explorer.engine.pipeline import Progress
 from explorer.experiments import find as find_experiment
 from explorer.questions.answering import Answer, answer
 from explorer.questions.catalog import find
@@ -23,7 +23,7 @@ class Step:
 
     run: int  # its place among `runs`, from 0
     runs: tuple[tuple[str, str, dict[str, object]], ...]  # each run's label, experiment and arguments
-    snapshot: Snapshot
+    snapshot: Progress
     note: str  # how the sizes shrank
 
     @property
@@ -38,32 +38,32 @@ class Step:
 Observer = Callable[[Step], None]
 
 
-def ask(observe: Observer | None, name: str, device: str = "auto", pictures: bool = False) -> Answer:
+def ask(observe: Observer | None, name: str, device: str = "auto", thumbnails: bool = False) -> Answer:
     """Fits the question to the device, and runs it. `observe` is called often, and may raise Cancelled."""
     question = find(name)
-    setup = fit(question, open_device(device).card())
+    setup = fit(question, open_device(device).query())
     results = []
     for position, run in enumerate(setup.runs):
-        result = _measure(run, device, observe and partial(_relay, observe, setup, position), pictures)
+        result = _measure(run, device, observe and partial(_relay, observe, setup, position), thumbnails)
         place = Asked(name=name, label=run.label, run=position, runs=len(setup.runs), note=setup.note)
         results.append(result.replace(question=place))
     return answer(results)
 
 
-def _relay(observe: Observer, setup: Setup, position: int, snapshot: Snapshot) -> None:
+def _relay(observe: Observer, setup: Setup, position: int, snapshot: Progress) -> None:
     runs = tuple((run.label, run.experiment, run.arguments) for run in setup.runs)
     observe(Step(position, runs, snapshot, setup.note))
 
 
-def _measure(run: Run, device: str, observe: pipeline.Observer | None, pictures: bool) -> Result:
+def _measure(run: Run, device: str, observe: pipeline.Observer | None, thumbnails: bool) -> Result:
     arguments = run.arguments | {"device": device}
     if run.may_not_fit and not (plan := planner.plan(run.experiment, arguments)).fits:
-        return _refused(plan)
+        return _rejected(plan)
     arguments |= run.operands() if run.operands else {}
-    return pipeline.execute(run.experiment, arguments, observe, pictures=pictures, keep_output=False, brief=True)
+    return pipeline.execute(run.experiment, arguments, observe, thumbnails=thumbnails, keep_output=False, quick=True)
 
 
-def _refused(plan: planner.Plan) -> Result:
+def _rejected(plan: planner.RunEstimate) -> Result:
     titles = {m.name: m.title for m in find_experiment(plan.experiment).methods if m.needs in ("any", plan.device.kind)}
     return Result(
         experiment=plan.experiment,

@@ -42,7 +42,7 @@ def _gram_words(inner: Result, outer: Result) -> Iterator[str]:
         yield race(outer, f"For A·Aᵀ, which is {shape} and {size} in float64")
     else:
         yield (
-            f"A·Aᵀ would be {shape}, {size} in float64, so it is refused. If you need it, compute blocks of its rows, "
+            f"A·Aᵀ would be {shape}, {size} in float64, so it is rejected. If you need it, compute blocks of its rows, "
             "or apply it to a vector as A·(Aᵀ·x)."
         )
     yield "Aᵀ·A is a different matrix, of 3×3, and is often the one that is meant."

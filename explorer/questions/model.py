@@ -16,7 +16,7 @@ class Run:
     arguments: dict[str, Any]  # for `explorer.run`: plain values, which a form or a link can hold
     operands: Callable[[], dict[str, Array]] | None = None  # makes operands to use in place of generated ones
     needs_gpu: bool = False  # on a CPU it is left out
-    may_not_fit: bool = False  # its refusal is part of the answer, so it never makes the question shrink
+    may_not_fit: bool = False  # its rejection is part of the answer, so it never makes the question shrink
 
 
 @dataclass(frozen=True)

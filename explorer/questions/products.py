@@ -156,7 +156,7 @@ def _streaming_words(*results: Result) -> Iterator[str]:
     streamed, whole = timed(results[0], "streaming"), library(results[-1])
     if streamed and streamed.method.error and (work := streamed.result.work):
         yield (
-            f"With the card held to a quarter of the {units.size(work.bytes)} that the arrays need, "
+            f"With the GPU held to a quarter of the {units.size(work.bytes)} that the arrays need, "
             f"{sizes(streamed.result, 'm', 'n', 'k')} takes {streamed.takes} from host to host, and agrees with "
             f"NumPy to {units.error(streamed.method.error.relative)}."
         )
@@ -174,9 +174,7 @@ QUESTIONS = (
     Question("4095", _TOPIC, "Why is 4095 five times slower than 4096?", _odd_runs, _odd_words),
     Question("tf32", _TOPIC, "What do I gain from TF32 against float32, and what do I lose?", _tf32_runs, _tf32_words),
     Question("beta", _TOPIC, "What does β do?", _beta_runs, _beta_words),
-    Question(
-        "mapping", _TOPIC, "How does a 6144×15360×12288 product map onto the card?", _mapping_runs, _mapping_words
-    ),
+    Question("mapping", _TOPIC, "How does a 6144×15360×12288 product map onto the GPU?", _mapping_runs, _mapping_words),
     Question(
         "tiles",
         _TOPIC,

@@ -1,4 +1,4 @@
-"""Every question's results from a real card, kept in the package for those who have none."""
+"""Every question's results from a real GPU, kept in the package for those who have none."""
 
 import tempfile
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ def write(path: Path, answers: Iterable[Answer]) -> None:
 
 
 def _for_publishing(result: Result) -> Result:
-    """Without the card's serial identity, and with no more digits than a measurement has."""
+    """Without the GPU's serial identity, and with no more digits than a measurement has."""
     document = _rounded(result.model_dump()) | {"params": result.params, "recording": True}
     document["device"]["uuid"] = ""
     return Result.model_validate(document)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from explorer.core import units
-from explorer.core.errors import DoesNotFit, ParameterError
-from explorer.devices import Card
-from explorer.engine.planner import Plan, plan_on
+from explorer.core.errors import InsufficientMemoryError, ParameterError
+from explorer.devices import DeviceProperties
+from explorer.engine.planner import RunEstimate, plan_on
 from explorer.experiments import find
 from explorer.questions.model import Question, Run
 
@@ -20,24 +20,24 @@ class Setup:
     note: str  # says how the sizes shrank; empty at full size
 
 
-def fit(question: Question, card: Card) -> Setup:
+def fit(question: Question, props: DeviceProperties) -> Setup:
     """Allocates nothing. Raises DoesNotFit when even the smallest form needs more memory than is free."""
-    full, short_of = _runs_on(question, 1, card), ""
+    full, short_of = _runs_on(question, 1, props), ""
     for divisor in _DIVISORS:
-        runs = _runs_on(question, divisor, card)
-        lacking = _lacking(runs, card)
+        runs = _runs_on(question, divisor, props)
+        lacking = _lacking(runs, props)
         if not lacking or (lacking == "time" and divisor == _DIVISORS[-1]):
-            return Setup(question, runs, _note(full, runs, short_of, card))
+            return Setup(question, runs, _note(full, runs, short_of, props))
         short_of = lacking
-    raise DoesNotFit(
-        f"Even at its smallest, this question needs more memory than {card.info.name} has free "
-        f"({units.size(card.free_bytes)}). Stop what else is using it."
+    raise InsufficientMemoryError(
+        f"Even at its smallest, this question needs more memory than {props.info.name} has free "
+        f"({units.size(props.free_bytes)}). Stop what else is using it."
     )
 
 
-def _runs_on(question: Question, divisor: int, card: Card) -> tuple[Run, ...]:
+def _runs_on(question: Question, divisor: int, props: DeviceProperties) -> tuple[Run, ...]:
     """A GPU leaves out the CPU's own methods. A CPU keeps the GPU's, so that they show as skipped."""
-    if card.info.kind == "cpu":
+    if props.info.kind == "cpu":
         return tuple(run for run in question.runs(divisor) if not run.needs_gpu)
     return tuple(map(_without_cpu_methods, question.runs(divisor)))
 
@@ -51,33 +51,33 @@ def _without_cpu_methods(run: Run) -> Run:
     )
 
 
-def _lacking(runs: tuple[Run, ...], card: Card) -> str:
+def _lacking(runs: tuple[Run, ...], props: DeviceProperties) -> str:
     """Whether memory or time is short. A rival that is skipped for either would leave the question half answered."""
     seconds = 0.0
     for run in runs:
         if run.may_not_fit:
             continue
         try:
-            plan = plan_on(card, run.experiment, run.arguments)
+            plan = plan_on(props, run.experiment, run.arguments)
         except ParameterError:  # a display's watchdog rules out every method
             return "time"
-        if not plan.fits or _running(plan) != _running(_plan(run, replace(card, free_bytes=1 << 50))):
+        if not plan.fits or _running(plan) != _running(_plan(run, replace(props, free_bytes=1 << 50))):
             return "memory"
-        if card.watchdog and _running(plan) != _running(_plan(run, replace(card, watchdog=False))):
+        if props.watchdog and _running(plan) != _running(_plan(run, replace(props, watchdog=False))):
             return "time"
         seconds += plan.seconds
-    return "time" if seconds > _PATIENCE_S[card.info.kind] else ""
+    return "time" if seconds > _PATIENCE_S[props.info.kind] else ""
 
 
-def _plan(run: Run, card: Card) -> Plan:
-    return plan_on(card, run.experiment, run.arguments)
+def _plan(run: Run, props: DeviceProperties) -> RunEstimate:
+    return plan_on(props, run.experiment, run.arguments)
 
 
-def _running(plan: Plan) -> set[str]:
+def _running(plan: RunEstimate) -> set[str]:
     return {method.name for method in plan.methods if not method.skip}
 
 
-def _note(full: tuple[Run, ...], runs: tuple[Run, ...], short_of: str, card: Card) -> str:
+def _note(full: tuple[Run, ...], runs: tuple[Run, ...], short_of: str, props: DeviceProperties) -> str:
     changes: dict[tuple[str, str], list[str]] = {}
     for wanted, run in zip(full, runs, strict=True):
         for name, value in run.arguments.items():
@@ -86,7 +86,7 @@ def _note(full: tuple[Run, ...], runs: tuple[Run, ...], short_of: str, card: Car
                 names += [name] * (name not in names)
     if not changes:
         return ""
-    device = "the CPU" if card.info.kind == "cpu" else "this card"
+    device = "the CPU" if props.info.kind == "cpu" else "this card"
     purpose = f"to fit the free memory of {device}" if short_of == "memory" else f"to finish soon on {device}"
     sizes = "; ".join(f"{'='.join(names)}={now} in place of {was}" for (now, was), names in changes.items())
     return f"The sizes were shrunk {purpose}: {sizes}."

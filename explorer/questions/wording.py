@@ -145,7 +145,7 @@ def from_python(loop: Timed | None, batched: Timed | None) -> str:
     """Device time hides the cost of Python's calls, which is most of what a loop costs its caller."""
     if not (loop and batched and loop.time.call_s and batched.time.call_s and batched.time.clock == "device"):
         return ""
-    if loop.time.clock == "wall":  # too many launches to queue ahead of the card
+    if loop.time.clock == "wall":  # too many launches to queue ahead of the GPU
         call = units.seconds(batched.time.call_s)
         return f"That loop's time includes Python's own cost. Counted so, the one call takes {call}."
     return (

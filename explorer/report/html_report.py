@@ -92,7 +92,7 @@ def _sweep(series: Series) -> Markup:
 
 def _overview(results: Sequence[Result]) -> Markup:
     def row(name: str, result: Result) -> list[str]:
-        method = metrics.leader(result) or result.methods[0]
+        method = metrics.primary_method(result) or result.methods[0]
         leads = [units.times(lead) if lead else "" for lead in metrics.speedups(result, method)]
         return [
             name,

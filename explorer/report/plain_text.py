@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.analysis import metrics
 from explorer.core import units
-from explorer.core.records import Error, MethodResult, Time
+from explorer.core.records import ErrorMetrics, MethodResult, Time
 from explorer.report import launch_table
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def setting(value: Any) -> str:
     return "x".join(map(str, value))
 
 
-def plain(text: str) -> str:
+def sanitize(text: str) -> str:
     """Users' text without the control characters that a terminal would obey."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
@@ -81,7 +81,7 @@ def _time(time: Time | None) -> tuple[str, str]:
     return units.seconds(time.median_s), spread
 
 
-def _error(error: Error | None) -> tuple[str, str, str]:
+def _error(error: ErrorMetrics | None) -> tuple[str, str, str]:
     if error is None:
         return "", "", ""
     return units.error(error.relative), units.error(error.max_abs), f"{error.digits:.1f}"
@@ -109,7 +109,7 @@ def remarks(result: Result) -> list[str]:
             if operand.rounding:
                 facts.append(f"Rounding it to that dtype changed it by {units.error(operand.rounding)}.")
             lines.append(f"{operand.name}: {' '.join(facts)}")
-    if method := metrics.leader(result):
+    if method := metrics.primary_method(result):
         lines += _costs(result, method)
     if baseline := result.baseline:
         threads = "one thread" if baseline.threads == 1 else f"{baseline.threads} threads"
@@ -127,7 +127,7 @@ def provenance(result: Result) -> str:
 
 def explanations(result: Result) -> list[str]:
     """What limits the job, what the leading method launched, and the advice: a line each."""
-    method = metrics.leader(result)
+    method = metrics.primary_method(result)
     lines = [result.limit.verdict if result.limit else ""]
     if method and (method.kernels or method.kernels_note):
         lines.append(launch_table.describe(result, method))
@@ -162,14 +162,14 @@ def renderable(result: Result) -> RenderableType:
     for position, column in enumerate(COLUMNS):
         table.add_column(column, justify="left" if position < 2 else "right", overflow="fold")
     for row in rows(result):
-        table.add_row(*(Text(plain(cell), _STYLES.get(cell, "")) for cell in row))
+        table.add_row(*(Text(sanitize(cell), _STYLES.get(cell, "")) for cell in row))
     return Group(
-        Text(plain(_title(result)), "bold"),
-        Text(plain(settings(effective(result))), "dim"),
-        Text(plain(f"\n{metrics.headline(result)}")),
+        Text(sanitize(_title(result)), "bold"),
+        Text(sanitize(settings(effective(result))), "dim"),
+        Text(sanitize(f"\n{metrics.headline(result)}")),
         table,
-        *(Text(plain(line)) for line in explanations(result)),
-        *(Text(plain(line), "dim") for line in remarks(result)),
+        *(Text(sanitize(line)) for line in explanations(result)),
+        *(Text(sanitize(line), "dim") for line in remarks(result)),
     )
 
 

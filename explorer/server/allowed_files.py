@@ -31,6 +31,6 @@ def _file(name: str) -> Path:
     if os.path.isdir(path):  # noqa: PTH112 (Path's own raises on a name that is too long)
         raise ParameterError(f"{name!r} is a folder. Name its files: --files {Path(name) / '*.npy'}", "files")
     if not os.path.isfile(path):  # noqa: PTH113
-        mend = "Check the path. A variable is chosen on the page, not after a colon."
-        raise ParameterError(f"There is no file {name!r}. {mend}", "files")
+        hint = "Check the path. A variable is chosen on the page, not after a colon."
+        raise ParameterError(f"There is no file {name!r}. {hint}", "files")
     return Path(path).absolute()

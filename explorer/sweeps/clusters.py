@@ -12,7 +12,7 @@ from typing import Any
 
 from explorer.core import host
 from explorer.core.errors import ExplorerError
-from explorer.devices import list_cards
+from explorer.devices import list_gpus
 from explorer.devices.cuda import availability
 
 _LOOPBACK = "127.0.0.1"
@@ -60,7 +60,7 @@ def cautions(client: Any) -> list[str]:
 
 
 def card_environments(count: int, environment: Mapping[str, str]) -> list[dict[str, str]]:
-    """For each of the cards that this process sees, the variable that shows a worker only that one."""
+    """For each of the GPUs that this process sees, the variable that shows a worker only that one."""
     visible = environment.get("CUDA_VISIBLE_DEVICES")
     names = [name.strip() for name in visible.split(",")] if visible else map(str, range(count))
     return [{"CUDA_VISIBLE_DEVICES": name} for name in names][:count]
@@ -68,9 +68,9 @@ def card_environments(count: int, environment: Mapping[str, str]) -> list[dict[s
 
 @contextmanager
 def on_all_gpus() -> Iterator[Any]:
-    if obstacle := availability.obstacle():
+    if obstacle := availability.unavailable_reason():
         raise ExplorerError(f"--all-gpus needs a GPU. {obstacle}")
-    with started(card_environments(len(list_cards()), os.environ)) as client:
+    with started(card_environments(len(list_gpus()), os.environ)) as client:
         yield client
 
 

@@ -53,7 +53,7 @@ def spread(
     """Yields results as they finish. If it is stopped, `rescue` gets those that were finished but not yielded."""
     waiting, suspects = deque(points), deque[Point]()
     running: dict[Future[Result], Point] = {}
-    most = in_flight(max((point.own_bytes for point in points), default=0), host.free_memory())
+    most = in_flight(max((point.user_bytes for point in points), default=0), host.free_memory())
     try:
         while waiting or running or suspects:
             while waiting and len(running) < most:
@@ -77,12 +77,12 @@ def spread(
         _abandon(running, rescue)
 
 
-def in_flight(own_bytes: int, free_bytes: int) -> int:
+def in_flight(user_bytes: int, free_bytes: int) -> int:
     """How many points to submit at a time. Each carries a copy of the own operands, which a scheduler holds.
 
-    Up to 128 within half a gigabyte; or up to 16, to keep a machine's cards at work, within a quarter of memory.
+    Up to 128 within half a gigabyte; or up to 16, to keep a machine's GPUs at work, within a quarter of memory.
     """
-    each = max(own_bytes, 1)
+    each = max(user_bytes, 1)
     return max(1, min(128, (512 << 20) // each, free_bytes // 4 // each), min(16, free_bytes // 4 // each))
 
 
@@ -96,7 +96,7 @@ def _abandon(futures: Iterable[Future[Result]], rescue: Callable[[Result], None]
 
 
 def _unidentified(device: DeviceInfo) -> DeviceInfo:
-    """A dead worker cannot say which card it had."""
+    """A dead worker cannot say which GPU it had."""
     return device.replace(uuid="", note="The worker was lost, so this is the model of another worker's device.")
 
 
@@ -134,15 +134,15 @@ def _outcome(future: Future[T]) -> T:
 
 def _explained(error: Exception) -> ExplorerError:
     if isinstance(error, BrokenExecutor):
-        mend = "It cannot replace a lost worker, as a Dask cluster does. Start a new one."
+        hint = "It cannot replace a lost worker, as a Dask cluster does. Start a new one."
     elif isinstance(error, CancelledError):
-        mend = "It was shut down, or its scheduler was lost."
+        hint = "It was shut down, or its scheduler was lost."
     elif isinstance(error, pickle.PicklingError) or "pickle" in str(error) or "serialize" in str(error):
-        mend = "A function of your own must be one that it can send: define it at the top of a module."
+        hint = "A function of your own must be one that it can send: define it at the top of a module."
     else:
-        mend = "Check that it is running, and that its workers have this version of GPU Explorer."
+        hint = "Check that it is running, and that its workers have this version of GPU Explorer."
     cause = f"{type(error).__name__}: {error}".rstrip(": .")
-    return ExplorerError(f"The executor could not run the sweep ({cause}). {mend}")
+    return ExplorerError(f"The executor could not run the sweep ({cause}). {hint}")
 
 
 def _describe(device: str, nonce: str) -> DeviceInfo:

@@ -14,7 +14,7 @@ from explorer.core.arrays import to_host
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import SweepPoint
 from explorer.engine.operand_files import read_files
-from explorer.engine.request import Own, Request, parse
+from explorer.engine.request import Request, UserArray, parse
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import parse_size
 from explorer.report import plain_text
@@ -30,8 +30,8 @@ class Point:
     arguments: dict[str, Any]  # for one run
     params: dict[str, Any]  # as its result will hold them
     place: SweepPoint
-    refusal: str = ""  # why its values do not go together
-    own_bytes: int = 0  # of the user's operands
+    rejection: str = ""  # why its values do not go together
+    user_bytes: int = 0  # of the user's operands
 
     @property
     def label(self) -> str:
@@ -45,7 +45,7 @@ def sweepable(experiment: Experiment[Any]) -> list[str]:
 def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     """Every combination of the swept values, the last argument changing fastest. Reads each file once.
 
-    A value that works in no combination refuses the sweep. A combination that is refused stays, to be skipped.
+    A value that works in no combination rejects the sweep. A combination that is rejected stays, to be skipped.
     """
     experiment = find(name)
     given = {key: value for key, value in arguments.items() if value is not None}
@@ -57,20 +57,20 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     requests = [_request(name, fixed | choice) for choice in choices]
     _require_each_value_works(choices, requests)
     example = next(request for request in requests if isinstance(request, Request))
-    operands = {key: _digest(own) for key, own in example.own.items()}
-    own_bytes = sum(own.array.nbytes for own in example.own.values())
+    operands = {key: _digest(own) for key, own in example.user_arrays.items()}
+    user_bytes = sum(own.array.nbytes for own in example.user_arrays.values())
     sized = [f.name for f in experiment.fields if f.kind in ("size", "shape") and f.name not in given]
     points = []
     for choice, request in zip(choices, requests, strict=True):
         valid = request if isinstance(request, Request) else example
-        params = valid.job.params.model_dump(mode="json")
+        params = valid.problem.params.model_dump(mode="json")
         if valid is not request:
-            params = _refused_params(params, choice, sized)
+            params = _rejected_params(params, choice, sized)
         options = [sorted(valid.methods), sorted(valid.extra), valid.check, valid.cold, valid.memory_limit]
         key = hashlib.sha256(json.dumps([name, params, options, operands], sort_keys=True).encode()).hexdigest()
         place = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20])
-        refusal = "" if valid is request else str(request)
-        points.append(Point(name, fixed | choice, params, place, refusal, own_bytes))
+        rejection = "" if valid is request else str(request)
+        points.append(Point(name, fixed | choice, params, place, rejection, user_bytes))
     return points
 
 
@@ -115,14 +115,14 @@ def _require_each_value_works(choices: Sequence[dict[str, Any]], requests: Seque
             raise request
 
 
-def _refused_params(example: dict[str, Any], choice: Mapping[str, Any], sized: Sequence[str]) -> dict[str, Any]:
+def _rejected_params(example: dict[str, Any], choice: Mapping[str, Any], sized: Sequence[str]) -> dict[str, Any]:
     params = example | {name: value for name, value in choice.items() if name in example}
     if size := choice.get("size"):
         params |= {name: [size] * len(params[name]) if isinstance(params[name], list) else size for name in sized}
     return params
 
 
-def _digest(own: Own) -> str:
+def _digest(own: UserArray) -> str:
     """Of the values, so that a changed file or array is never taken for the one that was swept before."""
     array = own.array.reshape(1) if own.array.ndim == 0 else own.array
     digest = hashlib.sha256(f"{array.shape}{array.dtype}".encode())

@@ -3,7 +3,7 @@
 import threading
 from datetime import UTC, datetime
 
-from explorer.core.errors import DoesNotFit, ParameterError
+from explorer.core.errors import InsufficientMemoryError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, MethodResult, Status
 from explorer.core.result import Result
 from explorer.devices import Device, open_device
@@ -21,12 +21,12 @@ def device_of(point: Point) -> Device:
 def measure(point: Point, observe: pipeline.Observer | None = None) -> Result:
     """A point that cannot run gives a result too, whose methods are skipped with the reason."""
     device = device_of(point).info
-    if point.refusal:
-        return not_run(point, device, "skipped", point.refusal)
+    if point.rejection:
+        return not_run(point, device, "skipped", point.rejection)
     try:
         with _turn:
             result = pipeline.execute(point.experiment, point.arguments, observe, keep_output=False)
-    except (DoesNotFit, ParameterError) as error:
+    except (InsufficientMemoryError, ParameterError) as error:
         return not_run(point, device, "skipped", str(error))
     return result.replace(sweep=point.place)
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import islice
 
 from explorer.core.errors import ParameterError
-from explorer.experiments.common.params import refuse_thousands
+from explorer.experiments.common.params import reject_thousands
 
 MOST_POINTS = 10_000
 _NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,3})?", re.IGNORECASE)
@@ -25,7 +25,7 @@ def parse_values(text: str, name: str, *, whole: bool = True) -> list[str]:
     With `whole`, a geometric range is rounded to whole numbers, so that a factor such as x1.5 serves for sizes.
     """
     try:
-        refuse_thousands(text)
+        reject_thousands(text)
     except ValueError as error:
         raise ParameterError(f"{name} {error}; got {text!r}.", name) from None
     values: list[str] = []

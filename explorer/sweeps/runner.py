@@ -9,7 +9,7 @@ from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
 from explorer.engine import planner
-from explorer.engine.pipeline import Snapshot
+from explorer.engine.pipeline import Progress
 from explorer.io import store, writing
 from explorer.sweeps import executors, measuring
 from explorer.sweeps.grid import Point
@@ -33,7 +33,7 @@ Observer = Callable[[Step], None]
 def execute(
     points: Sequence[Point], observe: Observer | None = None, *, out: object = None, executor: object = None
 ) -> Generator[Result, None, None]:
-    """Refuses at once what cannot work, then yields each point's result: those found in `out` first.
+    """Rejects at once what cannot work, then yields each point's result: those found in `out` first.
 
     `observe` is called often, and may raise Cancelled to stop the sweep.
     """
@@ -46,17 +46,17 @@ def execute(
 
 
 def _require_runnable(points: Sequence[Point]) -> None:
-    """Refuses a device that is not there, and a method that can run at no point."""
+    """Rejects a device that is not there, and a method that can run at no point."""
     for point in points:
         measuring.device_of(point)
-    refusals = []
-    for point in (point for point in points if not point.refusal):
+    rejections = []
+    for point in (point for point in points if not point.rejection):
         try:
             planner.plan(point.experiment, point.arguments)
             return
         except ParameterError as error:
-            refusals.append(error)
-    raise refusals[0]
+            rejections.append(error)
+    raise rejections[0]
 
 
 class _Sweep:
@@ -84,7 +84,7 @@ class _Sweep:
         yield from self._measure(left)
 
     def _is_same_device(self, point: Point, saved: DeviceInfo) -> bool:
-        """Any card of the same model serves, unless one was named. On an executor, any of the same kind."""
+        """Any GPU of the same model serves, unless one was named. On an executor, any of the same kind."""
         name = point.arguments.get("device", "auto")
         if self._pool is None:
             now = measuring.device_of(point).info
@@ -111,7 +111,7 @@ class _Sweep:
     def _here(self, points: Sequence[Point]) -> Generator[Result, None, None]:
         for point in points:
 
-            def observe(now: Snapshot, label: str = point.label) -> None:
+            def observe(now: Progress, label: str = point.label) -> None:
                 if not now.done:  # a Cancel at that moment would lose a finished point
                     self._report(f"{label}: {now.stage}" if label else now.stage, now.fraction)
 

@@ -80,7 +80,7 @@ def output_job(state: State) -> tuple[dict[str, Any], str]:
     outcome = state.outcome
     if not (outcome and outcome.result and outcome.done):
         raise ExplorerError("It can be saved when a run has finished.")
-    result, method = outcome.result, metrics.leader(outcome.result)
+    result, method = outcome.result, metrics.primary_method(outcome.result)
     if outcome.saved:
         raise ExplorerError("A saved result holds no output. Run it here first.")
     if method is None or method.status in ("wrong", "failed", "skipped"):
@@ -88,12 +88,12 @@ def output_job(state: State) -> tuple[dict[str, Any], str]:
     device = "cpu" if result.device.kind == "cpu" else f"cuda:{result.device.index or 0}"
     extra = {name: f for name, f in (outcome.arguments.get("extra") or {}).items() if name == method.name}
     arguments = {**outcome.arguments, "method": method.name, "extra": extra, "device": device}
-    request = parse(result.experiment, arguments, peek=True)
-    if not request.own and any(operand.source != "generated" for operand in result.operands):
+    request = parse(result.experiment, arguments, header_only=True)
+    if not request.user_arrays and any(operand.source != "generated" for operand in result.operands):
         raise ExplorerError("This question makes its own operands, and keeps no output.")
-    dtype = writing.npy_dtype(request.job.output.dtype)
-    size = request.job.output.size * dtype.itemsize
+    dtype = writing.npy_dtype(request.problem.output.dtype)
+    size = request.problem.output.size * dtype.itemsize
     if size > LARGEST_OUTPUT:
         raise ExplorerError(f"At {units.size(size)} it is too large for a browser. Use: gpu-explorer run … --save")
     flag = f" · {method.status}" * (method.status != "ok")
-    return arguments, f"{units.shape(request.job.output.shape)} {dtype} · {units.size(size)}{flag}"
+    return arguments, f"{units.shape(request.problem.output.shape)} {dtype} · {units.size(size)}{flag}"

@@ -87,8 +87,8 @@ class Fields:
         self.options.show(state)
         dims = self._dims(state)
         mark(self.square.widget, "gx-hidden", len(dims) < 2 or bool(state.operands))
-        refused = state.failure is not None and state.plan is None  # a slip of typing is no wish for unequal sizes
-        if len(set(dims)) > 1 and not refused:
+        rejected = state.failure is not None and state.plan is None  # a slip of typing is no wish for unequal sizes
+        if len(set(dims)) > 1 and not rejected:
             self.square.show(False)
 
     def _dims(self, state: State) -> list[int]:
@@ -134,11 +134,11 @@ def _value(state: State, field: Field) -> Any:
 def _set_by_operands(state: State, field: Field) -> bool:
     """Whether the plan would refuse another value for this size."""
     dims = sizes_in(_value(state, field))
-    if field.kind not in ("size", "count", "shape") or not dims or state.card is None:
+    if field.kind not in ("size", "count", "shape") or not dims or state.props is None:
         return False
     other = tuple(dim + 1 for dim in dims) if field.kind == "shape" else dims[0] + 1
     try:
-        plan_on(state.card, state.experiment.name, {**state.arguments, field.name: other})
+        plan_on(state.props, state.experiment.name, {**state.arguments, field.name: other})
     except ExplorerError:
         return True
     return False

@@ -125,13 +125,13 @@ class Operands:
         if self._session.state.operands:
             self._session.change(*experiment.operand_names, **self._generated.get(experiment.name, {}))
 
-    def mends(self, refusal: str) -> dict[str, Callable[[], None]]:
+    def mends(self, rejection: str) -> dict[str, Callable[[], None]]:
         """The choices that a refusal suggests, such as trans_b='T', by their labels."""
         return {
             f"Set {field.name} to {choice}": partial(self._session.change, **{field.name: choice})
             for field in self._session.state.experiment.fields
             for choice in field.choices
-            if f"{field.name}={choice!r}" in refusal and self._session.state.arguments.get(field.name) != choice
+            if f"{field.name}={choice!r}" in rejection and self._session.state.arguments.get(field.name) != choice
         }
 
     def close(self) -> None:

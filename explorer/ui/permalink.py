@@ -46,7 +46,7 @@ def from_link(link: str) -> Settings | None:
     arguments: dict[str, Any] = {name: value for name, value in given.items() if name in allowed}
     if "method" in arguments:
         arguments["method"] = arguments["method"].split(",")
-    parse(experiment.name, arguments, peek=True)
+    parse(experiment.name, arguments, header_only=True)
     dropped = [repr(name[:40]) for name in given if name not in (*allowed, *_OF_THE_PAGE)]
     note = f"A link sets only parameters. Ignored: {', '.join(dropped[:8])}." if dropped else ""
     return Settings(experiment.name, _USUAL | arguments, note)

@@ -6,7 +6,7 @@ from functools import partial
 from threading import RLock
 
 from explorer.io.matrices import Loaded
-from explorer.report.plain_text import plain
+from explorer.report.plain_text import sanitize
 from explorer.ui.runner import Runner
 from explorer.ui.slots import Choice, Slot
 from explorer.worker import Done, Event, Failure, Update, Worker, reading
@@ -27,7 +27,7 @@ class Reader:
     @property
     def doing(self) -> str:
         choice = self._queue[0].choice if self._queue else None
-        return f"Reading {plain(choice.source.name)}" if choice else ""
+        return f"Reading {sanitize(choice.source.name)}" if choice else ""
 
     def start(self) -> Runner:
         """The worker opens no device, and starts only for a user who has files."""
@@ -78,7 +78,7 @@ class Reader:
             return
         slot.progress = None
         if isinstance(event, Failure):
-            lost = f"Cannot read {choice.source.name}. " * (event.kind not in ("refused", "memory"))
+            lost = f"Cannot read {choice.source.name}. " * (event.kind not in ("rejected", "memory"))
             slot.problem = lost + _named(event.message, choice)
         elif isinstance(event, Done) and isinstance(event.value, Loaded):
             slot.hold(replace(event.value, source=_named(event.value.source, choice)))
@@ -93,4 +93,4 @@ def _named(text: str, choice: Choice) -> str:
     path, name = choice.source.path, choice.source.name
     if path and choice.source.uploaded:
         text = text.replace(str(path), path.name).replace(path.name, name)
-    return plain(text)
+    return sanitize(text)

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from explorer.worker import Event, Job, Update, Worker
+from explorer.worker import Event, Task, Update, Worker
 from explorer.worker.client import PATIENCE_S
 
 FRAME_S = 1 / 15
@@ -60,7 +60,7 @@ class Runner:
             self._buffer.append((number, handler, event))
             self._wake(urgent)
 
-        self.worker.submit(Job(function, arguments, listen, patience_s))
+        self.worker.submit(Task(function, arguments, listen, patience_s))
 
     def abandon(self, *, urgent: bool = False) -> None:
         """Stops the job, and drops whatever it still sends."""

@@ -28,9 +28,9 @@ class Session:
 
     def __init__(self, worker: Worker, experiment: str, arguments: Mapping[str, Any]) -> None:
         settings = dict(arguments)
-        request = parse(experiment, settings, peek=True)  # refuses here what no control could mend
+        request = parse(experiment, settings, header_only=True)  # refuses here what no control could mend
         settings.pop("device", None)
-        self.state = State(request.experiment, settings, dict(request.job.params), request.device)
+        self.state = State(request.experiment, settings, dict(request.problem.params), request.device)
         self._subscribers: list[Callable[[State], None]] = []
         self._remembered: dict[str, Mapping[str, Any]] = {}
         self._kept: dict[str, Kept] = {}
@@ -166,7 +166,7 @@ class Session:
 
     def _switch(self, device: str) -> None:
         self.runner.worker.restart()  # lets go of the other card
-        self._set(device=device, card=None, plan=None, stale=True)
+        self._set(device=device, props=None, plan=None, stale=True)
         self._open_device()
 
     def _rest(self) -> None:
@@ -180,7 +180,7 @@ class Session:
 
     def _on_survey(self, event: Event) -> None:
         if isinstance(event, Done):
-            self._set(card=event.value.card, cards=event.value.cards, phase="idle")
+            self._set(props=event.value.props, gpus=event.value.gpus, phase="idle")
             if self.state.viewing:
                 self._plan()
             else:
@@ -191,12 +191,12 @@ class Session:
     def _react(self, asked: bool = False) -> None:
         """Plans the current settings, and runs them if they fit and are quick, or if Run was pressed."""
         self._set(stale=True)
-        if self.state.card is None and self.state.phase != "starting":  # it failed to open: try again
+        if self.state.props is None and self.state.phase != "starting":  # it failed to open: try again
             self._open_device()
         self._plan()
-        if self.state.card is not None and self.state.inquiry:
+        if self.state.props is not None and self.state.inquiry:
             self._inquire(self.state.inquiry)
-        elif self.state.card is not None:
+        elif self.state.props is not None:
             plan, asked = self.state.plan, asked or self.state.attempt is not None
             if plan and plan.fits and (asked or (self.state.live and plan.seconds <= LIVE_LIMIT_S)):
                 self._start(plan.seconds)
@@ -207,11 +207,11 @@ class Session:
     def _plan(self) -> None:
         state = self.state
         try:
-            request = parse(state.experiment.name, {**state.arguments, "device": state.device}, peek=True)
-            self._set(params=dict(request.job.params))
-            plan = schedule(request, state.card, keep_output=bool(request.own)).plan if state.card else None
+            request = parse(state.experiment.name, {**state.arguments, "device": state.device}, header_only=True)
+            self._set(params=dict(request.problem.params))
+            plan = schedule(request, state.props, keep_output=bool(request.user_arrays)).plan if state.props else None
         except ExplorerError as error:
-            self._set(plan=None, failure=Failure("refused", str(error), getattr(error, "parameter", "")))
+            self._set(plan=None, failure=Failure("rejected", str(error), getattr(error, "parameter", "")))
         else:
             self._set(plan=plan, failure=None)
 
@@ -228,7 +228,7 @@ class Session:
             jobs.run,
             (state.experiment.name, arguments, bool(self._kept)),
             self._on_run,
-            milestone=lambda snapshot: snapshot.settled,
+            milestone=lambda snapshot: snapshot.default_done,
             patience_s=PATIENCE_S + 10 * expected_s,
         )
 
@@ -238,8 +238,8 @@ class Session:
             self._set(stage=event.value.stage, fraction=event.value.fraction)
             self._grow(self._growing.grown(event.value))
         elif isinstance(event, Done):
-            result, card = event.value
-            self._set(phase="idle", card=card)
+            result, props = event.value
+            self._set(phase="idle", props=props)
             self._conclude(self._growing, result)
         else:
             if isinstance(event, Failure) and self._growing.settled and self._growing.result:

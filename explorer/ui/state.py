@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from explorer.core.downsample import ErrorMap, Picture
+from explorer.core.downsample import ErrorMap, Thumbnail
 from explorer.core.records import Advice, DeviceInfo
 from explorer.core.result import Result
-from explorer.devices import Card
-from explorer.engine.pipeline import Snapshot
-from explorer.engine.planner import Plan
+from explorer.devices import DeviceProperties
+from explorer.engine.pipeline import Progress
+from explorer.engine.planner import RunEstimate
 from explorer.experiments import Experiment, find
 from explorer.questions import Answer, Question, Step
 from explorer.report.charts import Palette
@@ -25,7 +25,7 @@ class Outcome:
     arguments: Mapping[str, Any]
     palette: Palette
     result: Result | None = None
-    picture: Picture | None = None
+    thumbnail: Thumbnail | None = None
     error_maps: Mapping[str, ErrorMap] = field(default_factory=dict)
     settled: bool = False  # the default method is checked and timed
     done: bool = False
@@ -45,13 +45,13 @@ class Outcome:
         """Whether it has a time or a verdict to show."""
         return self.done or self.settled or bool(self.result and any(method.time for method in self.result.methods))
 
-    def grown(self, snapshot: Snapshot) -> "Outcome":
+    def grown(self, snapshot: Progress) -> "Outcome":
         return replace(
             self,
             result=snapshot.result or self.result,
-            picture=snapshot.picture or self.picture,
+            thumbnail=snapshot.thumbnail or self.thumbnail,
             error_maps={**self.error_maps, **snapshot.error_maps} if snapshot.error_maps else self.error_maps,
-            settled=self.settled or snapshot.settled,
+            settled=self.settled or snapshot.default_done,
         )
 
 
@@ -116,9 +116,9 @@ class State:
     params: Mapping[str, Any]  # all of them, as last understood
     device: str = "auto"
     live: bool = True
-    card: Card | None = None
-    cards: tuple[DeviceInfo, ...] = ()
-    plan: Plan | None = None  # None until the device is open, and while the settings are refused
+    props: DeviceProperties | None = None
+    gpus: tuple[DeviceInfo, ...] = ()
+    plan: RunEstimate | None = None  # None until the device is open, and while the settings are refused
     failure: Failure | None = None
     phase: Phase = "starting"
     stage: str = ""
@@ -161,6 +161,6 @@ class State:
     @property
     def offered(self) -> dict[str, str]:
         """Those of `methods` that are for this kind of device."""
-        kinds = ("any", self.card.info.kind) if self.card else ("any",)
+        kinds = ("any", self.props.info.kind) if self.props else ("any",)
         unfit = {method.name for method in self.experiment.methods if method.needs not in kinds}
         return {name: title for name, title in self.methods.items() if name not in unfit}

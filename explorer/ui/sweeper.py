@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from explorer.analysis.grouping import card_of
+from explorer.analysis.grouping import device_key
 from explorer.analysis.series import Series, series_of
 from explorer.core.result import Result
 from explorer.experiments import find
@@ -68,9 +68,9 @@ class Sweeper:
         """Runs the stored sweep on this device, and keeps other cards' curves beside the new ones."""
         with self._session.runner.lock:
             state = self._session.state
-            if self.series and self.phase == "stored" and state.card:
+            if self.series and self.phase == "stored" and state.props:
                 experiment, held, axes = defaults.repeating(self.series)
-                others = [r for r in self.series.results if card_of(r.device) != card_of(state.card.info)]
+                others = [r for r in self.series.results if device_key(r.device) != device_key(state.props.info)]
                 self._begin(Settings(experiment, held, state.device), axes, others)
 
     def resume(self) -> None:

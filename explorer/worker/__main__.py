@@ -11,7 +11,7 @@ import threading
 import traceback
 from typing import IO, Any
 
-from explorer.core.errors import Cancelled, DoesNotFit, ExplorerError
+from explorer.core.errors import Cancelled, ExplorerError, InsufficientMemoryError
 from explorer.worker import failures, jobs
 from explorer.worker.messages import Done, Event, Failure, Request, Stopped, Update, read, unpack, write
 
@@ -59,10 +59,10 @@ class Server:
             return Done(function(self._observe, *arguments))
         except Cancelled:
             return Stopped()
-        except DoesNotFit as error:
+        except InsufficientMemoryError as error:
             return Failure("memory", str(error))
         except ExplorerError as error:
-            return Failure("refused", str(error), getattr(error, "parameter", ""))
+            return Failure("rejected", str(error), getattr(error, "parameter", ""))
         except MemoryError as error:  # CuPy's OutOfMemoryError is one too
             return failures.out_of_memory(error)
         except (Exception, SystemExit) as error:

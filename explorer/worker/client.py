@@ -17,13 +17,13 @@ from explorer.worker.messages import Done, Event, Failure, Request, Stopped, Upd
 from explorer.worker.process import Process
 
 CANCEL_GRACE_S = 1.0
-# Longer, because a new process must load the libraries and open the card again.
+# Longer, because a new process must load the libraries and open the GPU again.
 SUPERSEDE_GRACE_S = 4.0
 PATIENCE_S = 120.0
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Task:
     """The call `function(observe, *arguments)`, made in the worker.
 
     Each `observe(value)` reaches `listener` as an Update, or raises Cancelled when the job should stop.
@@ -42,10 +42,10 @@ class Worker:
     def __init__(self) -> None:
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._process: Process | None = None
-        self._running: Job | None = None
-        self._waiting: Job | None = None
+        self._running: Task | None = None
+        self._waiting: Task | None = None
         self._begun = False  # the process has said that it has the running job
-        self._resent: Job | None = None
+        self._resent: Task | None = None
         self._heard = 0.0
         self._stop_by = math.inf
         self._thread = threading.Thread(target=self._supervise, name="explorer-worker", daemon=True)
@@ -56,7 +56,7 @@ class Worker:
         process = self._process
         return process.pid if process else None
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Task) -> None:
         """Runs `job` next, and stops any earlier one."""
         self._inbox.put(partial(self._supersede, job, SUPERSEDE_GRACE_S))
 
@@ -65,7 +65,7 @@ class Worker:
         self._inbox.put(partial(self._supersede, None, CANCEL_GRACE_S if urgent else SUPERSEDE_GRACE_S))
 
     def restart(self) -> None:
-        """Stops any job and replaces the process, which frees all that it holds on a card."""
+        """Stops any job and replaces the process, which frees all that it holds on a GPU."""
         self._inbox.put(partial(self._supersede, None, 0.0))
         self._inbox.put(partial(self._replace, Stopped(restarted=True)))
 
@@ -101,7 +101,7 @@ class Worker:
         else:
             self._replace(failures.hung(self._running.patience_s, self._process.last_output()))
 
-    def _supersede(self, job: Job | None, grace_s: float) -> None:
+    def _supersede(self, job: Task | None, grace_s: float) -> None:
         if self._waiting:
             self._waiting.listener(Stopped())
         self._waiting = job
@@ -138,7 +138,7 @@ class Worker:
         elif isinstance(message, Failure) and message.restarted:
             self._replace(message)
         else:
-            if isinstance(message, Failure) and message.kind != "refused":
+            if isinstance(message, Failure) and message.kind != "rejected":
                 process.kept.clear()  # it may have failed while it loaded them
             late = isinstance(message, Done) and self._stop_by < math.inf
             self._finish(Stopped() if late else message)
@@ -176,7 +176,7 @@ class Worker:
         return self._process
 
 
-def _request(job: Job, process: Process) -> Request:
+def _request(job: Task, process: Process) -> Request:
     call, kept = pack((job.function, job.arguments))
     values = {
         item.key: None if item.key in process.kept else pickle.dumps(item.value, pickle.HIGHEST_PROTOCOL)

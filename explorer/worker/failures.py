@@ -39,7 +39,7 @@ def ended(status: int, output: str) -> Failure:
 
 def unsendable(error: Exception) -> Failure:
     return Failure(
-        "refused",
+        "rejected",
         f"The job could not be sent to the worker process ({error}). A function of your own must not refer "
         "to open files, locks or streams: create them inside it, or use explorer.run, which needs no worker.",
     )

@@ -12,30 +12,32 @@ from explorer.worker.messages import Observer
 if TYPE_CHECKING:
     from explorer.core.records import DeviceInfo
     from explorer.core.result import Result
-    from explorer.devices import Card, Device
+    from explorer.devices import Device, DeviceProperties
 
 _opened: "dict[str, Device]" = {}
 
 
 @dataclass(frozen=True)
 class Survey:
-    card: "Card"  # the device that was asked for
-    cards: "tuple[DeviceInfo, ...]"  # every GPU of the machine
+    props: "DeviceProperties"  # the device that was asked for
+    gpus: "tuple[DeviceInfo, ...]"  # every GPU of the machine
 
 
 def survey(observe: Observer, device: str) -> Survey:
     """Opens a device, so that the next run finds it warm."""
-    from explorer.devices import list_cards
+    from explorer.devices import list_gpus
 
-    return Survey(_open(device).card(), tuple(list_cards()))
+    return Survey(_open(device).query(), tuple(list_gpus()))
 
 
-def run(observe: Observer, experiment: str, arguments: dict[str, Any], keep_output: bool) -> "tuple[Result, Card]":
+def run(
+    observe: Observer, experiment: str, arguments: dict[str, Any], keep_output: bool
+) -> "tuple[Result, DeviceProperties]":
     """Streams a run's Snapshots. Returns its result, and the device with the memory that is now free."""
     from explorer.engine.pipeline import execute
 
     device = _open(arguments.get("device", "auto"))
-    return execute(experiment, arguments, observe, pictures=True, keep_output=keep_output), device.card()
+    return execute(experiment, arguments, observe, thumbnails=True, keep_output=keep_output), device.query()
 
 
 def preload() -> None:

@@ -10,7 +10,7 @@ from typing import IO, Any, Literal
 import cloudpickle
 
 Observer = Callable[[Any], None]
-Fault = Literal["refused", "error", "memory", "killed", "crashed", "hung", "poisoned"]
+Fault = Literal["rejected", "error", "memory", "killed", "crashed", "hung", "poisoned"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Stopped:
 class Failure:
     kind: Fault
     message: str
-    parameter: str = ""  # the parameter at fault, in a refusal
+    parameter: str = ""  # the parameter at fault, in a rejection
     details: str = ""  # a traceback, or the process's last output
 
     @property

@@ -66,9 +66,9 @@ def checker_on(device, route, name, job, operands, monkeypatch):
     if route != "whole":
         monkeypatch.setattr(sampling, "_WHOLE_COST", 0)
         monkeypatch.setattr(sampling, "_SAMPLE_COST", 1e5)
-    card = replace(on.card(), double_flops_per_s=1.0 if route == "projected" else 1e18)
-    checker = find(name).checker(job, [on.adopt(x) for x in operands], card, route == "whole")
-    return lambda output: checker.judge(on.adopt(output))
+    props = replace(on.query(), double_flops_per_s=1.0 if route == "projected" else 1e18)
+    checker = find(name).checker(job, [on.to_device(x) for x in operands], props, route == "whole")
+    return lambda output: checker.judge(on.to_device(output))
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -5,43 +5,43 @@ import pytest
 
 import explorer
 from explorer.analysis import advice, roofline
-from explorer.core.records import Baseline, Error, Kernel, Limit, MethodResult, Time, Transfers, Work
+from explorer.core.records import Baseline, ErrorMetrics, Kernel, Limit, MethodResult, Time, Transfers, Work
 from explorer.devices import open_device
 from explorer.engine.planner import plan_on
 from explorer.engine.request import parse
 from tests.gpu_specs import gpu, small_gpu
 
 
-def described(experiment, card=None, /, *, seconds=1e-3, numpy_s=10.0, error=1e-7, kernels=(), **arguments):
+def described(experiment, props=None, /, *, seconds=1e-3, numpy_s=10.0, error=1e-7, kernels=(), **arguments):
     """A result with the given times, and ceilings and transfers that follow from the card's specification."""
-    card, request = card or gpu(), parse(experiment, arguments)
-    job = request.job
-    floors = {"memory": job.bytes / card.bytes_per_s, "arithmetic": job.flops / card.rate(job.precision)}
+    props, request = props or gpu(), parse(experiment, arguments)
+    job = request.problem
+    floors = {"memory": job.bytes / props.bytes_per_s, "arithmetic": job.flops / props.rate(job.precision)}
     floor = max(floors.values())
-    accuracy = Error(relative=error, max_abs=error, coverage=1, digits=-np.log10(error))
+    accuracy = ErrorMetrics(relative=error, max_abs=error, coverage=1, digits=-np.log10(error))
     time = Time.of([seconds], call_s=seconds + 2e-5)
     result = explorer.Result(
         experiment=experiment,
         params=job.params.model_dump(mode="json"),
-        device=card.info,
+        device=props.info,
         best="a",
         methods=[MethodResult(name="a", title="A", status="ok", time=time, error=accuracy, kernels=kernels)],
         work=Work(flops=job.flops, bytes=job.bytes, memory_bytes=job.bytes),
         limit=Limit(
-            bytes_per_s=card.bytes_per_s,
-            flops_per_s=card.rate(job.precision),
+            bytes_per_s=props.bytes_per_s,
+            flops_per_s=props.rate(job.precision),
             launch_s=3e-6,
             floor_s=floor,
             bound="launch" if floor < 3e-6 else max(floors, key=floors.get),
         ),
     )
-    if card.info.kind == "cuda":
+    if props.info.kind == "cuda":
         moved = Transfers(upload_s=job.bytes / 1e10, download_s=0, upload_bytes=job.bytes, download_bytes=0)
         result = result.replace(transfers=moved, baseline=Baseline(dtype="f", threads=1, time=Time.of([numpy_s])))
-    return result.replace(advice=advice.advise(request.experiment, job, card, result))
+    return result.replace(advice=advice.advise(request.experiment, job, props, result))
 
 
-CPU = open_device("cpu").card()
+CPU = open_device("cpu").query()
 
 
 @pytest.mark.parametrize(
@@ -71,16 +71,16 @@ CPU = open_device("cpu").card()
         ("sums", gpu(), {"size": 8192, "numpy_s": 0.1}, []),
     ],
 )
-def test_advice_applies_or_is_absent(experiment, card, arguments, changes):
-    result = described(experiment, card, **arguments)
+def test_advice_applies_or_is_absent(experiment, props, arguments, changes):
+    result = described(experiment, props, **arguments)
     assert [entry.changes for entry in result.advice] == changes
     for entry in result.advice:
         tried = advice.changed({}, result, entry)
-        assert plan_on(card, experiment, tried).params == result.params | {
+        assert plan_on(props, experiment, tried).params == result.params | {
             name: value for name, value in entry.changes.items() if name != "device"
         }
         if entry.kind != "transfers":
-            assert entry.kind not in [later.kind for later in described(experiment, card, **tried).advice]
+            assert entry.kind not in [later.kind for later in described(experiment, props, **tried).advice]
 
 
 def test_transfers_are_blamed_only_when_the_card_itself_is_quicker():

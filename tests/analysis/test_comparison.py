@@ -17,11 +17,11 @@ def timed(*samples, status="ok", estimate=False):
     return MethodResult(name="m", status=status, time=Time.of(samples, estimate=estimate))
 
 
-def scaled(result, factor, card="Another card"):
+def scaled(result, factor, props="Another card"):
     def slowed(method):
         return method.replace(time=method.time and Time.of([factor * s for s in method.time.samples_s]))
 
-    return result.replace(methods=map(slowed, result.methods), device=result.device.replace(name=card))
+    return result.replace(methods=map(slowed, result.methods), device=result.device.replace(name=props))
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,13 @@ from explorer.analysis.grouping import curves, varying
 from explorer.core.records import Baseline, DeviceInfo, MethodResult, SweepPoint, Time, Transfers
 
 
-def point(size, numpy=None, transfers=0.0, card="GPU-aaaaaaaa-1", dtype="float32", **times):
+def point(size, numpy=None, transfers=0.0, props="GPU-aaaaaaaa-1", dtype="float32", **times):
     times = times or {"one": 1.0}
     spread = {name: Time.of([0.99 * seconds, seconds, 1.01 * seconds]) for name, seconds in times.items()}
     return Result(
         experiment="gemm",
         params={"m": size, "n": size, "dtype": dtype},
-        device=DeviceInfo(kind="cuda", name="Card", uuid=card),
+        device=DeviceInfo(kind="cuda", name="Card", uuid=props),
         best=min(times, key=times.get),
         methods=tuple(MethodResult(name=name, status="ok", time=time) for name, time in spread.items()),
         baseline=numpy and Baseline(dtype=dtype, threads=1, time=Time.of([numpy])),
@@ -40,7 +40,7 @@ def test_size_stands_for_the_dimensions_that_it_set():
 
 
 def test_cards_of_one_model_stay_apart_and_the_later_result_wins():
-    results = [point(4), point(8, card="GPU-bbbbbbbb-2"), point(16), point(4, one=7.0)]
+    results = [point(4), point(8, props="GPU-bbbbbbbb-2"), point(16), point(4, one=7.0)]
     first, second = curves(results, "size")
     assert (first.label, first.values) == ("Card GPU-aaaaaaaa", [4, 16])
     assert (second.label, second.values) == ("Card GPU-bbbbbbbb", [8])

@@ -62,7 +62,7 @@ def _hear_interrupts():
 def _is_worker(process):
     try:
         return "explorer.worker" in process.cmdline()
-    except psutil.Error:
+    except psutil.ErrorMetrics:
         return False
 
 
@@ -96,12 +96,12 @@ def page(chromium):
     context.set_default_timeout(120_000)
     outside = []
 
-    def refuse(route):
+    def reject(route):
         outside.append(route.request.url)
         route.abort()
 
     context.route(
-        lambda url: urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname != "127.0.0.1", refuse
+        lambda url: urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname != "127.0.0.1", reject
     )
     yield context.new_page()
     context.close()

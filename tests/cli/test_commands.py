@@ -180,7 +180,7 @@ def test_doctor_tries_the_device_and_gives_the_mend(command, device):
     outcome = command(f"doctor --device {device} --json")
     assert (outcome.status, outcome.json["device"]["kind"]) == (0, device)
     assert [test["ok"] for test in outcome.json["self_tests"]] == [True, True]
-    assert (availability.obstacle() in outcome.json["problems"]) == (not outcome.json["cards"])
+    assert (availability.unavailable_reason() in outcome.json["problems"]) == (not outcome.json["cards"])
     assert outcome.json["device"]["name"] in command(f"doctor --device {device}").out
 
 

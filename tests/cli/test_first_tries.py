@@ -13,7 +13,7 @@ from explorer.experiments import catalog
 A = np.eye(2)
 
 
-def refusal(function, *values, **arguments):
+def rejection(function, *values, **arguments):
     with pytest.raises(explorer.ExplorerError) as caught:
         function(*values, **arguments)
     return str(caught.value)
@@ -26,11 +26,11 @@ def required(experiment):
 @pytest.mark.parametrize("verb", ["run", "compute", "plan", "sweep", "dashboard"])
 def test_values_by_position_are_told_their_keywords(verb):
     function = getattr(explorer, verb)
-    assert f"{verb}('gemm', a=…, b=…)" in refusal(function, "gemm", A, A)
-    assert ("size=…" in refusal(function, "gemm", 512)) == (verb != "compute")
-    assert "Unknown experiment" in refusal(function, A, A)
+    assert f"{verb}('gemm', a=…, b=…)" in rejection(function, "gemm", A, A)
+    assert ("size=…" in rejection(function, "gemm", 512)) == (verb != "compute")
+    assert "Unknown experiment" in rejection(function, A, A)
     for name, experiment in catalog().items():
-        assert all(f"{operand}=" in refusal(function, name, A) for operand in required(experiment))
+        assert all(f"{operand}=" in rejection(function, name, A) for operand in required(experiment))
 
 
 @pytest.mark.parametrize("verb", ["run", "plan", "sweep"])
@@ -87,7 +87,7 @@ def test_several_values_point_to_sweep(verb):
         ("gemm", {"cache": ["cold", "warm"]}),
         ("fft", {"shape": [(8, 8), (16, 16)]}),
     ]:
-        assert "use explorer.sweep" in refusal(getattr(explorer, verb), name, **arguments)
+        assert "use explorer.sweep" in rejection(getattr(explorer, verb), name, **arguments)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_several_values_point_to_sweep(verb):
     [("gemm", {"size": [8, "many"]}), ("gemm", {"size": [8]}), ("fft", {"shape": [8, 8], "axes": [0, -2]})],
 )
 def test_no_sweep_is_suggested_that_would_not_help(name, arguments):
-    assert "sweep" not in refusal(explorer.run, name, **arguments)
+    assert "sweep" not in rejection(explorer.run, name, **arguments)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_no_sweep_is_suggested_that_would_not_help(name, arguments):
     [("gemm", "size", (8, 16)), ("gemm", "dtype", ("float32", "float64")), ("fft", "shape", ((4, 4), (8, 8)))],
 )
 def test_a_tuple_in_a_sweep_points_to_a_list(name, key, value):
-    assert f"use a list: {key}=[" in refusal(explorer.sweep, name, **{key: value})
+    assert f"use a list: {key}=[" in rejection(explorer.sweep, name, **{key: value})
 
 
 @pytest.mark.parametrize(
@@ -134,18 +134,18 @@ def test_an_archive_or_mapping_lists_its_names(tmp_path):
     with np.load(tmp_path / "both.npz") as archive:
         for value in (archive, arrays, scipy.io.loadmat(tmp_path / "both.mat")):
             for function in (explorer.run, explorer.compute, explorer.sweep):
-                assert "archive or mapping, which holds 'left', 'right'." in refusal(function, "scale", a=value)
-    assert "empty archive or mapping" in refusal(explorer.run, "scale", a={})
+                assert "archive or mapping, which holds 'left', 'right'." in rejection(function, "scale", a=value)
+    assert "empty archive or mapping" in rejection(explorer.run, "scale", a={})
 
 
 def test_equally_near_names_are_all_guessed(command):
     assert "Did you mean 'gemm' or 'gemv'?" in command("run gem").err
     assert "Did you mean 'gemm'?" in command("run gemmm").err
-    assert "Did you mean 'trans_a' or 'trans_b'?" in refusal(explorer.run, "gemm", trans="T")
+    assert "Did you mean 'trans_a' or 'trans_b'?" in rejection(explorer.run, "gemm", trans="T")
 
 
 def test_compute_offers_only_the_options_that_it_takes():
     def offered(function):
-        return set(refusal(function, "gemm", a=A, b=A, out=A).partition("Choose from: ")[2].rstrip(".").split(", "))
+        return set(rejection(function, "gemm", a=A, b=A, out=A).partition("Choose from: ")[2].rstrip(".").split(", "))
 
     assert offered(explorer.run) - offered(explorer.compute) == {"extra", "check", "cache"}

@@ -50,9 +50,9 @@ def test_a_plan_that_does_not_fit_gives_one_figure(name):
 
 @pytest.mark.parametrize("name", catalog())
 def test_a_method_that_cannot_run_names_those_that_can(name):
-    with pytest.raises(explorer.ExplorerError, match="cannot run here") as refusal:
+    with pytest.raises(explorer.ExplorerError, match="cannot run here") as rejection:
         explorer.plan(name, method=next(m.name for m in catalog()[name].methods if m.needs == "cuda"), device="cpu")
-    offered = str(refusal.value).partition("Choose from: ")[2].rstrip(".").split(", ")
+    offered = str(rejection.value).partition("Choose from: ")[2].rstrip(".").split(", ")
     assert set(offered) == {method.name for method in explorer.plan(name, device="cpu").methods if not method.skip}
 
 
@@ -124,9 +124,9 @@ def test_a_ceiling_that_is_far_exceeded_is_doubted(share, doubted):
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG])
 def test_room_is_the_mend_only_for_a_full_disk(number):
-    with pytest.raises(explorer.ExplorerError) as refusal, writing.refusing_write_errors(Path("c.npy")):
+    with pytest.raises(explorer.ExplorerError) as rejection, writing.reporting_write_errors(Path("c.npy")):
         raise OSError(number, "Cause")
-    assert ("Make room" in str(refusal.value)) == (number in (errno.ENOSPC, errno.EDQUOT))
+    assert ("Make room" in str(rejection.value)) == (number in (errno.ENOSPC, errno.EDQUOT))
 
 
 def test_standard_output_on_a_full_disk_is_no_fault_of_the_installation(command, monkeypatch):

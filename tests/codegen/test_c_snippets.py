@@ -117,7 +117,7 @@ class OnCard:
     def __init__(self, array, turned):
         self.axes = (*range(array.ndim - turned), *range(array.ndim - 1, array.ndim - 1 - turned, -1))
         self.host = np.ascontiguousarray(array.transpose(self.axes))
-        self.bytes = open_device("cuda").adopt(self.host.reshape(-1).view(np.uint8))
+        self.bytes = open_device("cuda").to_device(self.host.reshape(-1).view(np.uint8))
         self.pointer = ctypes.c_void_p(self.bytes.data.ptr)
 
     def entries(self, core, batch):
@@ -132,7 +132,7 @@ class OnCard:
 
 def draw(name, arguments):
     request = parse(name, arguments)
-    return request.job, request.experiment.generate(request.job, open_device("cpu"))
+    return request.problem, request.experiment.generate(request.problem, open_device("cpu"))
 
 
 def product_is_right(function, handle, name, arguments, snippet):

@@ -109,7 +109,7 @@ def test_cufft_is_listed_with_readable_names():
 def test_the_default_method_is_shown_before_it_is_listed():
     seen = []
     pipeline.execute("gemm", {"size": 64, "device": "cuda", "method": "cublas"}, seen.append)
-    assert next(s for s in seen if s.settled).result.methods[0].kernels == ()
+    assert next(s for s in seen if s.default_done).result.methods[0].kernels == ()
     assert seen[-1].result.methods[0].kernels
     assert "cuBLAS launches" in str(seen[-1].result)
 
@@ -117,11 +117,11 @@ def test_the_default_method_is_shown_before_it_is_listed():
 @gpu
 def test_a_call_that_reads_a_value_back_sees_the_true_one():
     device, seen = open_device("cuda"), []
-    a = device.adopt(np.full((8, 8), 2, np.float32))
+    a = device.to_device(np.full((8, 8), 2, np.float32))
 
     def work():
         out = device.empty((8, 8), a.dtype)
-        device.blas.gemm(a, device.adopt(np.eye(8, dtype=np.float32) * (len(seen) + 1)), out)
+        device.blas.gemm(a, device.to_device(np.eye(8, dtype=np.float32) * (len(seen) + 1)), out)
         seen.append(to_host(out)[0, 0])
         device.blas.gemm(a, a, out)
         device.synchronize()
@@ -170,7 +170,7 @@ def test_listing_takes_no_memory_of_its_own():
     import cupy
 
     device, pool = open_device("cuda"), cupy.get_default_memory_pool()
-    a = device.adopt(np.ones((2048, 2048), np.float32))
+    a = device.to_device(np.ones((2048, 2048), np.float32))
 
     def work():
         device.blas.gemm(a, a, device.empty(a.shape, a.dtype))

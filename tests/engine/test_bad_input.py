@@ -21,14 +21,14 @@ JUNK = [
 @pytest.mark.parametrize("experiment", catalog().values(), ids=catalog())
 def test_junk_in_any_argument_is_accepted_or_refused_cleanly(experiment):
     options = ("device", "method", "extra", "check", "cache", "memory_limit", "read")
-    refused = 0
+    rejected = 0
     for name in (*(field.name for field in experiment.fields), "size", *experiment.operand_names, *options):
         for value in JUNK:
-            refused += 1
+            rejected += 1
             with suppress(explorer.ExplorerError):
                 repr(explorer.plan(experiment.name, **{"device": "cpu", name: value}))
-                refused -= 1
-    assert refused > 8 * len(JUNK)
+                rejected -= 1
+    assert rejected > 8 * len(JUNK)
 
 
 @pytest.mark.parametrize(

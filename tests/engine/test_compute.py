@@ -64,7 +64,7 @@ def test_the_rounding_of_a_cast_is_apart_from_the_error(device, shape):
     true = np.linalg.norm(a.astype("f") - a) / np.linalg.norm(a)
     b = np.zeros((shape[1], 1), np.float32)
     b[0] = 1
-    for operand in (a, open_device(device).adopt(a)):
+    for operand in (a, open_device(device).to_device(a)):
         result = checked("gemm", device, a=operand, b=b, dtype="float32")
         assert [o.rounding for o in result.operands] == [pytest.approx(true, 0.02), None]
         assert result.methods[0].error.relative == 0
@@ -74,7 +74,7 @@ def test_the_rounding_of_a_cast_is_apart_from_the_error(device, shape):
 @pytest.mark.parametrize(("dtype", "value"), [("float16", 7e4), ("float32", 1e39), ("bfloat16", 1e39)])
 def test_a_cast_that_overflows_is_refused(device, dtype, value):
     a = np.array([[np.inf, value]])
-    for call, operand in ((explorer.compute, a), (explorer.run, open_device(device).adopt(a))):
+    for call, operand in ((explorer.compute, a), (explorer.run, open_device(device).to_device(a))):
         with pytest.raises(explorer.ExplorerError, match=f"a holds .* overflows {dtype}"):
             call("gemm", a=operand, b=np.ones((2, 1)), dtype=dtype, device=device)
 
@@ -133,7 +133,7 @@ class Foreign:
 
 def test_dlpack_input(device):
     on = open_device(device)
-    output = explorer.compute("gemm", a=Foreign(on.adopt(A)), b=Foreign(on.adopt(B)), device=device)
+    output = explorer.compute("gemm", a=Foreign(on.to_device(A)), b=Foreign(on.to_device(B)), device=device)
     assert type(output) is on.xp.ndarray
     assert output.tolist() == (A @ B).tolist()
 
@@ -150,7 +150,7 @@ def test_dlpack_input(device):
 def test_threads_and_streams_do_not_disturb_each_other(device, name, shapes):
     """Each thread alternates between the default stream and one of its own, with work still queued on both."""
     on, rng = open_device(device), np.random.default_rng(0)
-    jobs = [{key: on.adopt(rng.standard_normal(shape, "f")) for key, shape in shapes.items()} for _ in range(3)]
+    jobs = [{key: on.to_device(rng.standard_normal(shape, "f")) for key, shape in shapes.items()} for _ in range(3)]
     alone = [to_host(explorer.compute(name, device=device, **job)) for job in jobs]
 
     def repeat(job):

@@ -20,17 +20,17 @@ from tests.harness import assert_all, statuses
 
 def test_the_default_method_is_shown_first(device):
     seen = []
-    result = pipeline.execute("gemm", {"m": 300, "n": 20, "k": 9, "device": device}, seen.append, pictures=True)
-    first = next(snapshot for snapshot in seen if snapshot.settled)
+    result = pipeline.execute("gemm", {"m": 300, "n": 20, "k": 9, "device": device}, seen.append, thumbnails=True)
+    first = next(snapshot for snapshot in seen if snapshot.default_done)
     assert [(m.name, m.status) for m in first.result.methods] == [(result.default, "ok")]
     assert first.result.methods[0].time is not None
     assert first.result.baseline is None
     assert [s.done for s in seen] == [False] * (len(seen) - 1) + [True]
     assert seen[-1].result.to_dict() == result.to_dict()
     assert all(0 <= snapshot.fraction <= 1 for snapshot in seen)
-    (picture,) = (snapshot.picture for snapshot in seen if snapshot.picture)
-    assert picture.values.shape == (1, 100, 20)
-    np.testing.assert_allclose(abs(picture.values[0]), abs(result.output).reshape(100, 3, 20).max(axis=1), atol=1e-5)
+    (thumbnail,) = (snapshot.thumbnail for snapshot in seen if snapshot.thumbnail)
+    assert thumbnail.values.shape == (1, 100, 20)
+    np.testing.assert_allclose(abs(thumbnail.values[0]), abs(result.output).reshape(100, 3, 20).max(axis=1), atol=1e-5)
     assert {name for snapshot in seen for name in snapshot.error_maps} == set(statuses(result))
 
 
@@ -64,7 +64,7 @@ def test_a_slow_rival_does_a_part_and_is_labelled(device, monkeypatch):
 def test_numpy_is_timed_on_a_part_of_a_long_job(device, monkeypatch):
     gemm = experiments.find("gemm")
     job = gemm.describe({"size": 200, "dtype": "float16"}, {})
-    monkeypatch.setattr(baseline, "_BASELINE_S", gemm.numpy_seconds(job, open_device("cpu").card()) / 3.99)
+    monkeypatch.setattr(baseline, "_BASELINE_S", gemm.numpy_seconds(job, open_device("cpu").query()) / 3.99)
     found = baseline.numpy_baseline(gemm, job, gemm.generate(job, open_device(device)), check=True)
     assert (found.dtype, found.time.estimate) == ("float32", True)
     assert found.error.coverage == pytest.approx(0.25, 0.05)
@@ -144,7 +144,7 @@ def test_results_hold_no_gpu_memory(name):
     gc.disable()  # nothing may wait for the collector
     try:
         before = pool.used_bytes()
-        result = pipeline.execute(name, {"size": 256, "device": "cuda"}, lambda snapshot: None, pictures=True)
+        result = pipeline.execute(name, {"size": 256, "device": "cuda"}, lambda snapshot: None, thumbnails=True)
         assert (pool.used_bytes(), type(result.output)) == (before, np.ndarray)
     finally:
         gc.enable()

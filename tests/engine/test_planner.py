@@ -11,9 +11,9 @@ import pytest
 
 import explorer
 from explorer.core import host
-from explorer.core.errors import DoesNotFit
+from explorer.core.errors import InsufficientMemoryError
 from explorer.core.records import DeviceInfo
-from explorer.devices import Card, open_device
+from explorer.devices import DeviceProperties, open_device
 from explorer.engine.planner import plan_on
 from explorer.engine.request import parse
 from explorer.experiments import catalog, find
@@ -22,7 +22,7 @@ from tests.gpu_specs import gpu, small_gpu
 from tests.harness import assert_all, checked
 
 INFO = DeviceInfo(kind="cuda", name="A card", memory_bytes=8 << 30, processors=40)
-CARD = Card(INFO, 8 << 30, 3e11, 8e12, 2e11, 3e13, capability=86, l2_bytes=4 << 20, shared_bytes=99 << 10)
+CARD = DeviceProperties(INFO, 8 << 30, 3e11, 8e12, 2e11, 3e13, capability=86, l2_bytes=4 << 20, shared_bytes=99 << 10)
 LARGE = {"m": 6144, "n": 15360, "k": 12288}
 
 
@@ -58,12 +58,12 @@ def test_the_large_product_runs():
 def test_a_job_that_fits_nowhere_is_refused_with_what_it_needs_and_what_is_free(device):
     plan = explorer.plan("gemm", size=1_000_000, device=device)
     assert not plan.fits
-    with pytest.raises(DoesNotFit, match=r"needs \d\d(\.\d)? TB of .* memory, and .*B is free.* 4 TB"):
+    with pytest.raises(InsufficientMemoryError, match=r"needs \d\d(\.\d)? TB of .* memory, and .*B is free.* 4 TB"):
         explorer.run("gemm", size=1_000_000, device=device)
 
 
 def test_memory_limit_is_named_in_a_refusal(device):
-    with pytest.raises(DoesNotFit, match=r"memory_limit allows 1 MB.*a higher limit"):
+    with pytest.raises(InsufficientMemoryError, match=r"memory_limit allows 1 MB.*a higher limit"):
         explorer.run("gemv", size=2000, memory_limit="1MB", device=device)
 
 
@@ -142,9 +142,9 @@ def test_a_card_that_drives_a_display_launches_nothing_long(roomy_host):
     "job", [{"size": 8192, "dtype": "float64"}, {"size": 1024, "batch": 50, "dtype": "complex128"}]
 )
 def test_streamed_products_are_short_on_a_card_that_drives_a_display(job):
-    card, job = small_gpu(), parse("gemm", job).job
-    for tiles, is_short in ((streaming.tiles_of(job), False), (streaming.tiles_of(job, card), True)):
-        assert (math.prod(tiles) * job.precision.flops_per_term < card.rate(job.precision)) == is_short
+    props, job = small_gpu(), parse("gemm", job).problem
+    for tiles, is_short in ((streaming.tiles_of(job), False), (streaming.tiles_of(job, props), True)):
+        assert (math.prod(tiles) * job.precision.flops_per_term < props.rate(job.precision)) == is_short
 
 
 @pytest.mark.parametrize(("dtype", "default"), [("float16", "padded"), ("bfloat16", "cublas"), ("tf32", "cublas")])
@@ -209,5 +209,5 @@ def test_control_groups(tmp_path):
 def test_a_containers_limit_decides(monkeypatch):
     monkeypatch.setattr(host, "cgroup_headroom", lambda: [200_000_000])
     assert explorer.plan("gemm", size=100, device="cpu").fits
-    with pytest.raises(DoesNotFit, match="175 MB is free"):
+    with pytest.raises(InsufficientMemoryError, match="175 MB is free"):
         explorer.run("gemm", size=5000, device="cpu")

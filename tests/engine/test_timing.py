@@ -10,7 +10,7 @@ from explorer.core.records import Time
 from explorer.devices import open_device
 from explorer.engine import peaks, timing
 from explorer.experiments import find
-from explorer.experiments.common.method import Call
+from explorer.experiments.common.method import Plan
 from tests.harness import bits
 
 
@@ -28,7 +28,7 @@ class Scripted:
         return timing.WallTimer(self.synchronize)
 
     def samples(self):
-        return list(timing.sample(self, Call(self._run, self._stage), (), cold=True))
+        return list(timing.sample(self, Plan(self._run, self._stage), (), cold=True))
 
     def _run(self):
         self.now += next(self._durations)
@@ -89,7 +89,7 @@ def test_every_sample_starts_from_the_same_addend(device):
     def run(*arguments):
         seen.append(call.run(*arguments))
 
-    list(timing.sample(on, Call(run, call.stage), operands, cold=False))
+    list(timing.sample(on, Plan(run, call.stage), operands, cold=False))
     # The device timer repeats a call that it could not hold back, so a few may have been added to twice.
     assert [bits(x) for x in seen].count(bits(call(*operands))) >= 3
 
@@ -98,7 +98,7 @@ def test_every_sample_starts_from_the_same_addend(device):
 def test_work_that_waits_for_the_card_is_timed_by_the_wall_clock():
     on = open_device("cuda")
     x = on.xp.ones(4)
-    *_, waiting = timing.sample(on, Call(lambda: x.get()), (), cold=False)
+    *_, waiting = timing.sample(on, Plan(lambda: x.get()), (), cold=False)
     assert waiting.clock == "wall"
 
 

@@ -116,7 +116,7 @@ def test_raw_kernels():
 
     extra, maps = {"right": launcher(1), "no tail": launcher(0), "short": launcher(1, rows=32)}, {}
     arguments = {"extra": extra, "method": "cublas", "device": "cuda", **SIZES}
-    result = pipeline.execute("gemm", arguments, lambda snapshot: maps.update(snapshot.error_maps), pictures=True)
+    result = pipeline.execute("gemm", arguments, lambda snapshot: maps.update(snapshot.error_maps), thumbnails=True)
     assert statuses(result) == {"cublas": "ok", "right": "ok", "no tail": "wrong", "short": "wrong"}
     assert "never written" in result.methods[-1].reason
     assert np.isinf(maps["short"].worst).all(axis=1).tolist() == [False] * 32 + [True] * 5
@@ -152,8 +152,8 @@ def test_an_illegal_memory_access_loses_no_other_result():
     root = Path(explorer.__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", CRASH], capture_output=True, text=True, cwd=root, timeout=200)
     assert done.stdout, done.stderr
-    result, shape, refusal = json.loads(done.stdout)
+    result, shape, rejection = json.loads(done.stdout)
     assert [m["status"] for m in result["methods"]] == ["ok", "failed", "skipped"]
     assert "illegal" in result["methods"][1]["reason"].lower()
     assert (result["best"], shape) == ("cublas", [32, 32])
-    assert "restart Python" in refusal
+    assert "restart Python" in rejection

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.core.errors import DoesNotFit
+from explorer.core.errors import InsufficientMemoryError
 from explorer.devices import open_device
 from tests.harness import answers, assert_all, bits, laid_out, runnable, statuses
 
@@ -51,7 +51,7 @@ def test_alpha_zero_does_not_read_a(device):
 
 def test_empty_inner_size(device):
     a, b = np.ones((3, 2, 0)), np.ones((3, 0, 3))
-    with open_device(device).poisoned():
+    with open_device(device).nan_filled():
         assert_every_method_gives(np.zeros((3, 2, 3)), "gemm", device, a=a, b=b)
         assert_every_method_gives([3, 3], "gemv", device, a=a[0], x=np.ones(0), y=np.ones(2), beta=3)
     assert_all(explorer.run("gemm", a=a, b=b, device=device))
@@ -87,7 +87,7 @@ def test_rows_are_not_columns(device):
 
 
 def test_the_same_array_as_every_operand(device):
-    ones = open_device(device).adopt(np.ones((999, 999), np.float32))
+    ones = open_device(device).to_device(np.ones((999, 999), np.float32))
     for beta in (0, 1):
         assert_every_method_gives(np.full((999, 999), 999 + beta), "gemm", device, a=ones, b=ones, c=ones, beta=beta)
     assert bits(ones) == bits(np.ones((999, 999), np.float32))
@@ -104,7 +104,7 @@ def test_integers_are_promoted(device):
 def test_batch_above_65535(device):
     # The CPU has no such limit, and emulates 16-bit numbers slowly: its matrices are smaller.
     rows = 8 if device == "cuda" else 1
-    a, b = (open_device(device).adopt(np.ones(s, np.float16)) for s in ((65536, rows, 64), (65536, 64, rows)))
+    a, b = (open_device(device).to_device(np.ones(s, np.float16)) for s in ((65536, rows, 64), (65536, 64, rows)))
     outputs = answers("gemm", device, a=a, b=b)
     outputs |= {f"gemv by {m}": out for m, out in answers("gemv", device, a=a, x=a[:, 0]).items()}
     for method, output in outputs.items():
@@ -114,18 +114,18 @@ def test_batch_above_65535(device):
 
 def test_above_two_to_the_31_elements_is_refused_where_it_does_not_fit(device):
     a, b = np.ones((8209, 512, 1), np.float32), np.ones((8209, 1, 512), np.float32)
-    with pytest.raises(DoesNotFit, match=r"8\.61 GB"):
-        explorer.compute("gemm", a=open_device(device).adopt(a), b=b, device=device, memory_limit="1GiB")
+    with pytest.raises(InsufficientMemoryError, match=r"8\.61 GB"):
+        explorer.compute("gemm", a=open_device(device).to_device(a), b=b, device=device, memory_limit="1GiB")
 
 
 @pytest.mark.gpu
 def test_above_two_to_the_31_elements():
     device = open_device("cuda")
-    if device.card().free_bytes < 20e9:
+    if device.query().free_bytes < 20e9:
         pytest.skip("The card has too little free memory.")
     a, b = device.xp.ones((8209, 512, 1), np.float32), device.xp.ones((8209, 1, 512), np.float32)
     for method in set(runnable("gemm", "cuda", a=a, b=b)) - on_host_methods():
-        with device.poisoned():
+        with device.nan_filled():
             output = explorer.compute("gemm", a=a, b=b, method=method)
         assert output.size > 2**31
         assert bool((output.sum(axis=2) == 512).all()), method
@@ -152,7 +152,7 @@ def test_odd_real_length(device):
 
 def test_irfft_leaves_its_spectrum_alone(device):
     signal = np.random.default_rng(0).standard_normal((64, 48))
-    spectrum = open_device(device).adopt(np.fft.rfftn(signal))
+    spectrum = open_device(device).to_device(np.fft.rfftn(signal))
     before = bits(spectrum)
     result = explorer.run("fft", x=spectrum, kind="irfft", device=device)
     assert_all(result)
@@ -185,7 +185,7 @@ def test_plan_memory_is_bounded(device):
     """A plan's work area and tables are several times its signal, so 50 kept plans would be hundreds of signals."""
     on = open_device(device)
     first = 1 << (20 if device == "cuda" else 12)
-    x = on.adopt(np.ones(first + 50, np.complex64))
+    x = on.to_device(np.ones(first + 50, np.complex64))
     for method in runnable("fft", device, x=x):
         for n in range(first, first + 50):
             assert complex(explorer.compute("fft", x=x[:n], method=method, device=device)[0]) == pytest.approx(n, 1e-4)

@@ -86,7 +86,7 @@ def keeps_the_contract(device, experiment, method, arrays, settings, layouts):
         assert verdict.status == "ok", (settings, layout, verdict.reason)
 
     before = [bits(x) for x in arrays.values()]
-    with open_device(device).poisoned():
+    with open_device(device).nan_filled():
         first = compute(as_arguments(experiment, arrays))
     assert first is to_host(first)
     assert_right(first, "host")
@@ -177,10 +177,10 @@ def test_the_check_notices_a_spoiled_output(where, experiment, sampled, monkeypa
         monkeypatch.setattr(sampling, "_SAMPLE_COST", 0)
     own, device = as_arguments(experiment, find_job(where, experiment)[1]), open_device(where)
     request, right = parse(experiment.name, own), explorer.compute(experiment.name, device=where, **own)
-    checker = experiment.checker(request.job, operands.place(request, device)[0], device.card(), False)
+    checker = experiment.checker(request.problem, operands.place(request, device)[0], device.query(), False)
     one = np.arange(right.size).reshape(right.shape) == right.size * 3 // 7
     outputs = [right, 0 * right, 1.01 * right, np.where(one, np.nan, right), right + one * abs(right).max() / 100]
-    passed = [checker.judge(device.adopt(output)).status == "ok" for output in outputs]
+    passed = [checker.judge(device.to_device(output)).status == "ok" for output in outputs]
     assert passed == [True, False, False, False, False]
 
 

@@ -61,10 +61,10 @@ def noted(device, given, method="interpolated", **options):
         parse("expm_product", {**given, **options, "device": device, "method": method}),
         open_device(device),
     )
-    planned = schedule(request, where.card(), racing=False)
-    with where.active(), where.poisoned():
-        call = request.experiment.prepare(planned.methods[0][0], planned.job, where)
-        output = call(*(where.adopt(given[name].astype(planned.job.output.dtype)) for name in "abv"))
+    planned = schedule(request, where.query(), racing=False)
+    with where.active(), where.nan_filled():
+        call = request.experiment.prepare(planned.methods[0][0], planned.problem, where)
+        output = call(*(where.to_device(given[name].astype(planned.problem.output.dtype)) for name in "abv"))
     return to_host(output), call.note()
 
 
@@ -215,7 +215,7 @@ def test_a_memory_limit_only_shortens_the_chunks(device, method):
 
 def test_strided_operands_are_read_and_left_alone(device):
     where, given = open_device(device), operands(4, 60)
-    wide = {name: where.adopt(np.repeat(x, 2, axis=-1)) for name, x in given.items()}
+    wide = {name: where.to_device(np.repeat(x, 2, axis=-1)) for name, x in given.items()}
     views = {"a": wide["a"][:, ::2].T, "b": wide["b"][:, 1::2], "v": wide["v"][::-2]}
     for method in (None, "batched"):
         got = explorer.compute("expm_product", **views, method=method, device=device)
@@ -318,16 +318,16 @@ def test_direct_kernels_sanitized(method, n, dtype):
 @pytest.mark.gpu
 def test_series_kernels_sanitized():
     device, given = open_device("cuda"), operands(5, 262)
-    pencil = survey(stacks_of(device), *map(device.adopt, given.values()))
+    pencil = survey(stacks_of(device), *map(device.to_device, given.values()))
     series = chebyshev.paired(pencil, chebyshev.fit(pencil, pencil.low, pencil.high, 100))
     series.evaluate(pencil.stacks, pencil.v, out := device.empty((131, 5, 5), pencil.dtype))
     assert error(out[-1].get(), given | {"v": given["v"][-2:]}) < 1e-14
 
 
 def test_costs_follow_what_a_card_can_do():
-    job = parse("expm_product", {"n": 2, "steps": 1000}).job
+    job = parse("expm_product", {"n": 2, "steps": 1000}).problem
     usual = Costs(job, gpu())
     assert Costs(job, gpu(product_s=1.0)).product == 1 / gpu().processors
     assert usual.link < usual.product == Costs(job, gpu(capability=0)).link
-    assert LOOP.seconds(job, gpu(host_arrays=True)) == LOOP.seconds(job, open_device("cpu").card())
+    assert LOOP.seconds(job, gpu(host_arrays=True)) == LOOP.seconds(job, open_device("cpu").query())
     assert LOOP.seconds(job, gpu(host_arrays=True)) < LOOP.seconds(job, gpu())

@@ -19,14 +19,14 @@ def operands(shape, dtype="complex64", seed=0):
 
 
 def card_with(shared_bytes):
-    cpu = open_device("cpu").card()
+    cpu = open_device("cpu").query()
     info = cpu.info.replace(kind="cuda", processors=40)
     return replace(cpu, info=info, shared_bytes=shared_bytes, free_bytes=1 << 36, l2_bytes=1 << 22)
 
 
 def assert_fused_right(shape, dtype):
     own = operands(shape, dtype)
-    with open_device("cuda").poisoned():
+    with open_device("cuda").nan_filled():
         output = explorer.compute("fft_filter", device="cuda", method="fused", **own)
     assert judge("fft_filter", output, **own).status == "ok"
 
@@ -134,10 +134,10 @@ def test_refusals(arguments, message):
 
 @pytest.mark.parametrize("shared_bytes", [64 << 10, 99 << 10, 227 << 10])
 def test_every_tiling_fits_its_card(shared_bytes):
-    card = card_with(shared_bytes)
+    props = card_with(shared_bytes)
     for n in (*range(1, 600), 1000, 2048, 4095, 4096, 6000, 8192, 16384, 28672):
         for axis, itemsize in ((-1, 8), (-2, 8), (-1, 16), (-2, 16)):
-            tiles = tiling((n, n), axis, itemsize, card)
+            tiles = tiling((n, n), axis, itemsize, props)
             if tiles is None:
                 assert 3 * n * itemsize > shared_bytes
                 continue

@@ -22,7 +22,7 @@ def assert_kernel_exact(shape, dtype, layouts):
     a, order = matrix(rng, shape, dtype), rng.permutation(shape[-1])
     for layout in layouts:
         view, _ = laid_out(a, layout, "cuda")
-        with open_device("cuda").poisoned():
+        with open_device("cuda").nan_filled():
             output = explorer.compute("permute", a=view, order=order, method="kernel")
         assert bits(output) == bits(a[..., order]), layout
 
@@ -61,7 +61,7 @@ def test_kernel_sanitized():
 @pytest.mark.gpu
 def test_kernel_above_two_to_the_31_elements():
     xp, n = open_device("cuda").xp, 4096
-    if open_device("cuda").card().free_bytes < 12e9:
+    if open_device("cuda").query().free_bytes < 12e9:
         pytest.skip("It needs 12 GB of GPU memory.")
     a = xp.zeros((2**31 // n + 3, n), np.float16)
     a[-1] = xp.asarray(last := np.random.default_rng(0).standard_normal(n).astype(np.float16))

@@ -105,7 +105,7 @@ def check_every_method(experiment, dtype, device, rng):
     for method in methods:
         if method == "cupy" and PRECISIONS[dtype].is_half:
             continue  # it rounds to 16 bits between its steps; the contract tests judge it with a tolerance
-        with open_device(device).poisoned():
+        with open_device(device).nan_filled():
             output = to_host(explorer.compute(experiment, method=method, **arguments))
         exact = expected.astype(PRECISIONS[dtype].storage)
         np.testing.assert_array_equal(
@@ -132,7 +132,7 @@ def test_padding_of_either_operand_in_any_layout(sizes, stacks):
     c = integers(rng, (a @ b).shape, "float16").astype("e")
     for layout, beta in itertools.product(("c", "transposed", *LAYOUTS), (0, 2)):
         placed = {name: laid_out(x, layout, "cuda")[0] for name, x in zip("abc", (a, b, c), strict=True)}
-        with open_device("cuda").poisoned():
+        with open_device("cuda").nan_filled():
             output = explorer.compute("gemm", **placed, beta=beta, method="padded")
         np.testing.assert_array_equal(to_host(output), a @ b + beta * c, f"{layout} {beta}")
 
@@ -164,8 +164,8 @@ def test_kernels_give_the_same_bits_sanitized(experiment, method, params):
     job, rng = found.describe(params, {}), np.random.default_rng(0)
     operands = [rng.standard_normal(spec.shape).astype(spec.dtype) for spec in job.inputs.values()]
     call = found.prepare(next(m for m in found.methods if m.name == method), job, gpu)
-    first, *later = (to_host(call(*map(gpu.adopt, operands))) for _ in range(3))
-    assert found.checker(job, operands, gpu.card(), True).judge(first).status == "ok"
+    first, *later = (to_host(call(*map(gpu.to_device, operands))) for _ in range(3))
+    assert found.checker(job, operands, gpu.query(), True).judge(first).status == "ok"
     assert all(first.tobytes() == other.tobytes() for other in later)
 
 
@@ -180,7 +180,7 @@ def test_kernels_give_the_same_bits_sanitized(experiment, method, params):
 )
 def test_offsets_above_2_to_the_31(experiment, method, shapes, settings, each):
     gpu = open_device("cuda")
-    if gpu.card().free_bytes < 14e9:
+    if gpu.query().free_bytes < 14e9:
         pytest.skip("needs 14 GB of free GPU memory")
     operands = {name: gpu.xp.ones(shape, "float16") for name, shape in shapes.items()}
     operands["a"][-1] = 2
@@ -192,10 +192,10 @@ def test_offsets_above_2_to_the_31(experiment, method, shapes, settings, each):
 
 
 def test_the_outer_product_of_a_tall_matrix_is_refused_with_the_alternatives(device):
-    with pytest.raises(explorer.ExplorerError) as refusal:
+    with pytest.raises(explorer.ExplorerError) as rejection:
         explorer.run("gram", rows=800_000, cols=3, side="outer", dtype="float64", device=device)
     for words in ("5.12 TB", "3×3 inner", "different matrix", "blocks of its rows", "A·(Aᴴ·x)"):
-        assert words in str(refusal.value)
+        assert words in str(rejection.value)
 
 
 @pytest.mark.parametrize("side", ["inner", "outer"])

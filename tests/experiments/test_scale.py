@@ -39,7 +39,7 @@ def test_random_shapes_and_strides(device, dtype):
 )
 def test_views_of_a_stack(device, view):
     a = np.arange(210, dtype=np.float32).reshape(5, 6, 7)
-    for method, output in answers("scale", device, a=view(open_device(device).adopt(a)), alpha=-2).items():
+    for method, output in answers("scale", device, a=view(open_device(device).to_device(a)), alpha=-2).items():
         assert np.array_equal(output, -2 * view(a)), method
 
 
@@ -58,14 +58,14 @@ def test_kernel_sanitized():
 
 @pytest.mark.gpu
 def test_kernel_above_two_to_the_31_elements():
-    card = open_device("cuda")
-    if card.card().free_bytes < 12e9:
+    props = open_device("cuda")
+    if props.query().free_bytes < 12e9:
         pytest.skip("It needs 12 GB of GPU memory.")
-    a = card.xp.zeros((2**19 + 3, 4096), np.float16)
+    a = props.xp.zeros((2**19 + 3, 4096), np.float16)
     a[-1, -1] = 3
     assert [float(explorer.compute("scale", a=view, alpha=2)[-1, -1]) for view in (a, a[:, 1:])] == [6, 6]
     del a
-    card.release()
+    props.release()
 
 
 def test_alpha_zero_does_not_read_a(device):

@@ -14,7 +14,7 @@ import scipy.io
 import scipy.sparse
 
 from explorer.core.errors import ExplorerError
-from explorer.io.matrices import AmbiguousVariable, peek, read_matrix, variables
+from explorer.io.matrices import AmbiguousVariable, read_header, read_matrix, variables
 from tests.io.matrix_writers import WRITERS, save_market, save_v73, save_workbook
 
 A = np.array([[1.5, 0, 3], [4, -5, 0]])
@@ -39,9 +39,9 @@ def test_variables_are_listed_and_picked(tmp_path, name, save):
     assert variables(path) == ["A", "B"]
     picked = read_matrix(f"{path}:B")
     assert (picked.array.tolist(), picked.source) == (A.T.tolist(), f"{name}:B")
-    with pytest.raises(AmbiguousVariable, match=f"2 matrices.*{name}:A") as refusal:
+    with pytest.raises(AmbiguousVariable, match=f"2 matrices.*{name}:A") as rejection:
         read_matrix(path)
-    assert refusal.value.names == ["A", "B"]
+    assert rejection.value.names == ["A", "B"]
     with pytest.raises(ExplorerError, match="Choose from: A, B"):
         read_matrix(f"{path}:C")
     with pytest.raises(ExplorerError, match="not a matrix of numbers"):
@@ -78,7 +78,7 @@ def test_a_colon_in_a_path_is_not_a_variable(tmp_path):
 def test_the_contents_decide_the_format_and_peek_agrees(tmp_path, name):
     WRITERS[name](tmp_path / name, A)
     path = (tmp_path / name).rename(tmp_path / ("upload.MAT" if name == "v4.mat" else "upload"))
-    loaded, seen = read_matrix(path), peek(path)
+    loaded, seen = read_matrix(path), read_header(path)
     assert loaded.array.tolist() == A.tolist()
     assert (seen.array.shape, seen.array.dtype, seen.source) == (A.shape, np.float64, loaded.source)
 
@@ -100,7 +100,7 @@ def test_matlab_batch_axes_come_first(tmp_path, save):
     stored = np.arange(120.0).reshape(2, 3, 4, 5)
     save(tmp_path / "a.mat", {"a": stored})
     loaded = read_matrix(tmp_path / "a.mat")
-    assert loaded.array.shape == peek(tmp_path / "a.mat").array.shape == (4, 5, 2, 3)
+    assert loaded.array.shape == read_header(tmp_path / "a.mat").array.shape == (4, 5, 2, 3)
     assert np.array_equal(loaded.array[3, 1], stored[:, :, 3, 1])
     assert "2×3×4×5 array is read as 4×5×2×3" in loaded.notes[0]
 

@@ -12,8 +12,8 @@ import scipy.io
 import scipy.sparse
 
 from explorer.core import host
-from explorer.core.errors import DoesNotFit, ExplorerError
-from explorer.io.matrices import peek, read_matrix
+from explorer.core.errors import ExplorerError, InsufficientMemoryError
+from explorer.io.matrices import read_header, read_matrix
 from tests.io.matrix_writers import save_market, save_v73, save_workbook
 
 
@@ -65,15 +65,15 @@ DECLARED = {
 @pytest.mark.parametrize("name", DECLARED)
 def test_a_vast_declared_matrix_is_refused_but_can_be_planned(tmp_path, name):
     DECLARED[name](tmp_path / name)
-    with pytest.raises(DoesNotFit, match=r"needs [\d.]+ TB of memory"):
+    with pytest.raises(InsufficientMemoryError, match=r"needs [\d.]+ TB of memory"):
         read_matrix(tmp_path / name)
-    assert peek(tmp_path / name).array.size == 10**12
+    assert read_header(tmp_path / name).array.size == 10**12
 
 
 def test_npy_that_declares_more_than_it_holds(tmp_path):
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
-    for read in (read_matrix, peek):
+    for read in (read_matrix, read_header):
         with pytest.raises(ExplorerError, match=r"cut short.*8 TB"):
             read(tmp_path / "a.npy")
 
@@ -102,7 +102,7 @@ def test_a_small_file_that_unpacks_beyond_memory_is_refused_early(tmp_path, monk
     monkeypatch.setattr(host, "free_memory", lambda: 40_000_000)
     tracemalloc.start()
     try:
-        with pytest.raises(DoesNotFit, match="40 MB is free"):
+        with pytest.raises(InsufficientMemoryError, match="40 MB is free"):
             read_matrix(tmp_path / name)
         assert tracemalloc.get_traced_memory()[1] < 40_000_000
     finally:

@@ -94,15 +94,15 @@ def test_a_truncated_file_is_refused(tmp_path, name):
 def test_a_damaged_file_is_refused_or_read(tmp_path, name):
     path, random = tmp_path / name, np.random.default_rng(2)
     WRITERS[name](path, SAMPLE)
-    whole, refused = np.frombuffer(path.read_bytes(), np.uint8), 0
+    whole, rejected = np.frombuffer(path.read_bytes(), np.uint8), 0
     for _ in range(60):
         damaged = whole.copy()
         damaged[random.integers(0, len(whole), 3)] = random.integers(0, 256, 3)
         array = read_or_refuse(path, damaged.tobytes())
-        refused += array is None
+        rejected += array is None
         if array is not None and name in CHECKSUMMED:
             assert np.array_equal(array, SAMPLE)
-    assert refused
+    assert rejected
 
 
 @seeded(300)

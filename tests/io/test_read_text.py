@@ -140,10 +140,10 @@ def test_small_tables(read, text, expected):
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(read, text, option, readings):
-    with pytest.raises(ExplorerError) as refusal:
+    with pytest.raises(ExplorerError) as rejection:
         read(text)
     for value, expected in readings.items():
-        assert f"{option}={value!r}" in str(refusal.value)
+        assert f"{option}={value!r}" in str(rejection.value)
         assert read(text, **{option: str(value)}).array.tolist() == expected
 
 
@@ -184,9 +184,9 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, text, option, 
     ],
 )
 def test_a_fault_is_named_by_its_line(read, text, message):
-    with pytest.raises(ExplorerError, match=r"table\.csv") as refusal:
+    with pytest.raises(ExplorerError, match=r"table\.csv") as rejection:
         read(text)
-    assert message in str(refusal.value)
+    assert message in str(rejection.value)
 
 
 def test_notes_say_what_was_understood(read):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import explorer
 from explorer.analysis.crossovers import sentences
-from explorer.core.records import Error
+from explorer.core.records import ErrorMetrics
 from explorer.io import csv_export, store
 
 # Written on an H100 by `sweep gemm --size 16,128,1024,1000000 --method cublas,cupy --out FILE`. Never regenerate it.
@@ -57,7 +57,7 @@ def test_a_stored_format_1_file_loads_with_every_value():
 
 
 def test_a_result_comes_back_the_same_with_strict_json(tmp_path, result):
-    error = Error(relative=math.inf, max_abs=math.nan, coverage=1, digits=0)
+    error = ErrorMetrics(relative=math.inf, max_abs=math.nan, coverage=1, digits=0)
     odd = result.replace(methods=(result.methods[0].replace(error=error),), notes=("α\u2028\n",))
     store.append(tmp_path / "r.jsonl", odd)
     json.loads((tmp_path / "r.jsonl").read_text("ascii"), parse_constant=pytest.fail)

@@ -14,7 +14,7 @@ from explorer.devices import open_device
 from explorer.engine import baseline
 from explorer.engine.request import parse
 from explorer.questions import memory_bound
-from explorer.worker import Job, Update, Worker
+from explorer.worker import Task, Update, Worker
 
 every_name = pytest.mark.parametrize("name", [question.name for question in questions.gallery()])
 
@@ -77,7 +77,7 @@ def test_the_outer_product_is_refused_and_the_inner_one_runs(answers):
     inner, outer = answers["gram"].results
     assert inner.best
     assert all(method.status == "skipped" and "5.12 TB" in method.reason for method in outer.methods)
-    assert all(words in answers["gram"].text for words in ("5.12 TB", "refused", "a different matrix"))
+    assert all(words in answers["gram"].text for words in ("5.12 TB", "rejected", "a different matrix"))
 
 
 def test_the_cpu_does_not_claim_tf32_or_streaming(answers):
@@ -98,10 +98,10 @@ def test_part_of_a_question_is_refused(answers):
 
 def test_progress_rises_through_the_runs_and_can_be_cancelled():
     steps = []
-    questions.ask(steps.append, "blocks", "cpu", pictures=True)
+    questions.ask(steps.append, "blocks", "cpu", thumbnails=True)
     fractions = [step.fraction for step in steps]
     assert (fractions == sorted(fractions), fractions[-1]) == (True, 1)
-    assert [step.run for step in steps if step.snapshot.picture] == [0, 1]
+    assert [step.run for step in steps if step.snapshot.thumbnail] == [0, 1]
 
     def cancel(step):
         if step.run == 1:
@@ -114,20 +114,20 @@ def test_progress_rises_through_the_runs_and_can_be_cancelled():
 def test_the_worker_runs_a_question_with_its_picture():
     worker, events, steps = Worker(), queue.SimpleQueue(), []
     try:
-        worker.submit(Job(questions.ask, ("curve", "cpu", True), events.put))
+        worker.submit(Task(questions.ask, ("curve", "cpu", True), events.put))
         while isinstance(event := events.get(timeout=120), Update):
             steps.append(event.value)
     finally:
         worker.close()
     assert "square wave" in event.value.text
     assert [operand.source for operand in event.value.results[0].operands] == ["array", "array"]
-    assert sum(step.snapshot.picture is not None for step in steps) == 1
+    assert sum(step.snapshot.thumbnail is not None for step in steps) == 1
 
 
 def test_numpys_own_error_comes_from_a_part_of_a_large_output():
     request = parse("gemm", {"m": 4096, "n": 512, "k": 2})
-    operands = request.experiment.generate(request.job, open_device("cpu"))
-    found = baseline.numpy_baseline(request.experiment, request.job, operands, check=True)
+    operands = request.experiment.generate(request.problem, open_device("cpu"))
+    found = baseline.numpy_baseline(request.experiment, request.problem, operands, check=True)
     assert not found.time.estimate
     assert 0 < found.error.coverage <= 0.5
     assert 0 < found.error.relative < 1e-6

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from explorer import ExplorerError, Result, questions
-from explorer.core.records import Asked, Error, Kernel, MethodResult, Time, Work
+from explorer.core.records import Asked, ErrorMetrics, Kernel, MethodResult, Time, Work
 from explorer.devices import open_device
 from explorer.engine.planner import plan_on
 from explorer.engine.request import parse
@@ -28,11 +28,11 @@ def test_a_large_card_gets_the_full_size(question):
 
 
 @every_question
-@pytest.mark.parametrize("card", [small_gpu(), gpu(free_bytes=600 << 20), open_device("cpu").card()], ids="abc")
-def test_a_small_device_gets_runs_that_fit_and_is_told(question, card):
-    setup = questions.fit(question, card)
-    full = [run for run in question.runs(1) if card.info.kind == "cuda" or not run.needs_gpu]
-    plans = [plan_on(card, run.experiment, run.arguments) for run in setup.runs]
+@pytest.mark.parametrize("card", [small_gpu(), gpu(free_bytes=600 << 20), open_device("cpu").query()], ids="abc")
+def test_a_small_device_gets_runs_that_fit_and_is_told(question, props):
+    setup = questions.fit(question, props)
+    full = [run for run in question.runs(1) if props.info.kind == "cuda" or not run.needs_gpu]
+    plans = [plan_on(props, run.experiment, run.arguments) for run in setup.runs]
     assert [plan.fits for plan in plans] == [not run.may_not_fit for run in setup.runs]
     shrunk = [plan.params for plan in plans] != [plan_on(gpu(), run.experiment, run.arguments).params for run in full]
     assert bool(setup.note) == shrunk
@@ -44,7 +44,7 @@ def test_no_method_that_a_question_names_is_slow(question):
     for run in questions.fit(question, gpu()).runs:
         request = parse(run.experiment, run.arguments)
         named = [method for method in request.experiment.methods if method.name in request.methods]
-        assert all(method.seconds(request.job, gpu()) < 0.5 for method in named)
+        assert all(method.seconds(request.problem, gpu()) < 0.5 for method in named)
 
 
 @every_question
@@ -52,7 +52,7 @@ def test_the_words_for_a_gpu_quote_its_times(question):
     """The results are made up here, from the plans: each method takes 1 ms more than the one before."""
     results, setup = [], questions.fit(question, gpu())
     launch = Kernel(name="k", grid=(24, 120, 1), block=(256, 1, 1), registers=9, shared_bytes=0, blocks_per_processor=1)
-    error = Error(relative=1e-7, max_abs=1e-7, coverage=1, digits=7)
+    error = ErrorMetrics(relative=1e-7, max_abs=1e-7, coverage=1, digits=7)
     for position, run in enumerate(setup.runs):
         plan = plan_on(gpu(), run.experiment, run.arguments)
         titles = {method.name: method.title for method in catalog()[run.experiment].methods}

@@ -11,11 +11,21 @@ import pytest
 import explorer
 from explorer.analysis import metrics
 from explorer.core import units
-from explorer.core.records import Baseline, DeviceInfo, Error, Limit, MethodResult, Operand, Time, Transfers, Work
+from explorer.core.records import (
+    Baseline,
+    DeviceInfo,
+    ErrorMetrics,
+    Limit,
+    MethodResult,
+    Operand,
+    Time,
+    Transfers,
+    Work,
+)
 from explorer.core.result import Result
 from explorer.report import plain_text
 
-ERROR = Error(relative=2.1e-7, max_abs=4e-5, coverage=1, digits=6.7)
+ERROR = ErrorMetrics(relative=2.1e-7, max_abs=4e-5, coverage=1, digits=6.7)
 HOSTILE = '<img src=x onerror="alert(1)">[red]$x$\x1b[2J\r\u202e[/]'
 
 
@@ -105,7 +115,7 @@ def test_hostile_text_stays_text():
 
 
 def test_json_is_strict_and_round_trips():
-    error = Error(relative=math.inf, max_abs=math.nan, coverage=1, digits=0)
+    error = ErrorMetrics(relative=math.inf, max_abs=math.nan, coverage=1, digits=0)
     document = result(method("one", 1e-3).replace(error=error, status="wrong")).to_dict()
     assert document["methods"][0]["error"]["relative"] == "Infinity"
     loaded = Result.model_validate(json.loads(json.dumps(document, allow_nan=False)))

@@ -16,7 +16,7 @@ import pytest
 
 import explorer
 from explorer.cli import main
-from explorer.devices import list_cards
+from explorer.devices import list_gpus
 from explorer.devices.cuda import availability
 from explorer.sweeps import clusters, executors
 
@@ -92,7 +92,7 @@ def test_large_operands_are_not_copied_for_every_point_at_once(own_mb, free_mb, 
 @pytest.mark.filterwarnings("error:Sending large graph")
 def test_large_operands_reach_a_cluster_without_dasks_warning(client, monkeypatch):
     a, sizes_seen = np.ones((2000, 1000)), []
-    monkeypatch.setattr(executors, "in_flight", lambda own_bytes, free_bytes: sizes_seen.append(own_bytes) or 1)
+    monkeypatch.setattr(executors, "in_flight", lambda user_bytes, free_bytes: sizes_seen.append(user_bytes) or 1)
     results = explorer.sweep("scale", a=a, alpha=[2, 3], method="numpy", device="cpu", executor=client)
     assert [(r.params["alpha"], r.best) for r in results] == [(2, "numpy"), (3, "numpy")]
     assert sizes_seen == [a.nbytes]
@@ -225,10 +225,10 @@ def test_each_worker_sees_one_of_the_visible_cards(visible, expected):
 
 
 def test_all_gpus_with_no_gpu_is_refused(capsys):
-    if not availability.obstacle():
+    if not availability.unavailable_reason():
         pytest.skip("This machine has a GPU.")
     assert main(["sweep", "gemm", "--size", "4,8", "--all-gpus"]) == 2
-    assert availability.obstacle() in capsys.readouterr().err
+    assert availability.unavailable_reason() in capsys.readouterr().err
 
 
 @pytest.mark.gpu
@@ -238,7 +238,7 @@ def test_all_gpus_names_the_card_that_ran_each_point(capsys):
     assert status == 0, printed.err
     results = json.loads(printed.out)
     assert [result["best"] for result in results] == ["cublas", "cublas"]
-    assert {result["device"]["uuid"] for result in results} <= {card.uuid for card in list_cards()}
+    assert {result["device"]["uuid"] for result in results} <= {card.uuid for card in list_gpus()}
 
 
 @pytest.mark.gpu

@@ -10,7 +10,7 @@ import pytest
 
 from explorer.devices import open_device
 from explorer.ui import session
-from explorer.worker import Job
+from explorer.worker import Task
 
 OWNER = """
 import sys, explorer
@@ -118,7 +118,7 @@ def test_gpu_memory_that_is_gone_by_the_time_the_job_starts(ui, history):
 
     def set_limit(size):
         endings = []
-        ui.session.runner.worker.submit(Job(limit, (size,), endings.append))
+        ui.session.runner.worker.submit(Task(limit, (size,), endings.append))
         ui.session.wait(lambda _: bool(endings), 60)
 
     set_limit(1 << 20)

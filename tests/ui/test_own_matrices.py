@@ -181,7 +181,9 @@ def test_a_list_of_operands_grows_and_shrinks(ui, own):
 @pytest.mark.parametrize("name", catalog())
 def test_every_experiment_runs_from_uploads_and_goes_back(ui, own, name):
     request = parse(name, {"size": 8})
-    arrays = dict(zip(request.job.inputs, request.experiment.generate(request.job, open_device("cpu")), strict=True))
+    arrays = dict(
+        zip(request.problem.inputs, request.experiment.generate(request.problem, open_device("cpu")), strict=True)
+    )
     ui.session.load(name, {"size": 6})
     generated = ui.wait().params
     for slot, array in arrays.items():

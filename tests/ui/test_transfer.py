@@ -56,11 +56,11 @@ def test_the_limit_holds_whatever_the_browser_says(widget, files):
 
 
 def test_a_refused_file_is_removed_and_the_reason_shown(files):
-    def refuse(file):
+    def reject(file):
         files.append(file)
         raise ExplorerError("It holds no matrix.")
 
-    widget = Upload("Open", refuse)
+    widget = Upload("Open", reject)
     upload(widget, "notes.txt", b"words")
     assert widget.message == "It holds no matrix."
     assert not files[0].path.exists()

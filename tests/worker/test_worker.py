@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from explorer.worker import Done, Failure, Job, Kept, Stopped, Update, Worker, jobs
+from explorer.worker import Done, Failure, Kept, Stopped, Task, Update, Worker, jobs
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -24,11 +24,11 @@ def worker():
     worker.close()
 
 
-class Call:
+class Plan:
     def __init__(self, worker, function, *arguments, **options):
         self.events = queue.SimpleQueue()
         self.updates = []
-        worker.submit(Job(function, arguments, self.events.put, **options))
+        worker.submit(Task(function, arguments, self.events.put, **options))
 
     def next(self):
         return self.events.get(timeout=120)
@@ -53,7 +53,7 @@ def deaf():
 
 
 def assert_next_job_works(worker):
-    assert Call(worker, lambda observe, x: x + 1, 41).ending() == Done(42)
+    assert Plan(worker, lambda observe, x: x + 1, 41).ending() == Done(42)
 
 
 def gone(pid, timeout=20):
@@ -75,31 +75,31 @@ def test_updates_arrive_in_order_whatever_the_job_prints(worker):
             observe(step)
         return os.getpid()
 
-    call = Call(worker, job, 5)
+    call = Plan(worker, job, 5)
     assert call.ending() == Done(worker.pid)
     assert call.updates == [0, 1, 2, 3, 4]
     assert worker.pid != os.getpid()
 
 
 def test_a_run_streams_snapshots_and_returns_its_result(worker, device):
-    call = Call(worker, jobs.run, "gemm", {"size": 32, "device": device}, False)
-    result, card = call.ending().value
-    assert result.device.kind == card.info.kind == device
+    call = Plan(worker, jobs.run, "gemm", {"size": 32, "device": device}, False)
+    result, props = call.ending().value
+    assert result.device.kind == props.info.kind == device
     assert result.best is not None
-    assert any(snapshot.settled for snapshot in call.updates)
-    assert sum(snapshot.picture is not None for snapshot in call.updates) == 1
+    assert any(snapshot.default_done for snapshot in call.updates)
+    assert sum(snapshot.thumbnail is not None for snapshot in call.updates) == 1
 
 
 def test_a_refusal_names_its_parameter(worker):
-    failure = Call(worker, jobs.run, "gemm", {"m": -3, "device": "cpu"}, False).ending()
-    assert (failure.kind, failure.parameter) == ("refused", "m")
+    failure = Plan(worker, jobs.run, "gemm", {"m": -3, "device": "cpu"}, False).ending()
+    assert (failure.kind, failure.parameter) == ("rejected", "m")
 
 
 def test_the_newest_job_wins(worker):
-    first = Call(worker, polite())
+    first = Plan(worker, polite())
     assert first.next() == Update("working")
     pid = worker.pid
-    between = [Call(worker, polite()) for _ in range(50)]
+    between = [Plan(worker, polite()) for _ in range(50)]
     assert_next_job_works(worker)
     assert {call.ending() for call in [first, *between]} == {Stopped()}
     assert worker.pid == pid
@@ -107,7 +107,7 @@ def test_the_newest_job_wins(worker):
 
 @pytest.mark.parametrize(("job", "restarted"), [(polite, False), (deaf, True)])
 def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
-    call = Call(worker, job())
+    call = Plan(worker, job())
     call.next()
     pid = worker.pid
     worker.cancel()
@@ -118,7 +118,7 @@ def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
 
 def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
     """The deadline that is set; benchmarks/latency.py measures the time that it takes."""
-    call, graces, supersede = Call(worker, polite()), [], worker._supersede
+    call, graces, supersede = Plan(worker, polite()), [], worker._supersede
     call.next()
     monkeypatch.setattr(worker, "_supersede", lambda job, grace_s: (graces.append(grace_s), supersede(job, grace_s)))
     worker.cancel()
@@ -128,7 +128,7 @@ def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
 
 @posix
 def test_a_killed_worker_is_reported_and_replaced(worker):
-    call = Call(worker, deaf())
+    call = Plan(worker, deaf())
     call.next()
     os.kill(worker.pid, signal.SIGKILL)
     assert call.ending().kind == "killed"
@@ -140,7 +140,7 @@ def test_a_job_sent_to_a_dying_worker_goes_to_the_next(worker):
     assert_next_job_works(worker)
     pid = worker.pid
     os.kill(pid, signal.SIGSTOP)
-    call = Call(worker, lambda observe: 42)
+    call = Plan(worker, lambda observe: 42)
     time.sleep(0.3)  # until the job is in the pipe
     os.kill(pid, signal.SIGKILL)
     assert call.ending() == Done(42)
@@ -156,7 +156,7 @@ def test_a_worker_killed_while_idle_costs_no_job(worker):
 
 
 def test_a_crash_comes_with_the_last_output(worker):
-    failure = Call(worker, lambda observe: (print("last words", flush=True), os._exit(7))).ending()
+    failure = Plan(worker, lambda observe: (print("last words", flush=True), os._exit(7))).ending()
     assert failure.kind == "crashed"
     assert "exit status 7" in failure.message
     assert "last words" in failure.details
@@ -164,7 +164,7 @@ def test_a_crash_comes_with_the_last_output(worker):
 
 
 def test_a_silent_job_is_reported_as_hung(worker):
-    assert Call(worker, deaf(), patience_s=0.3).ending().kind == "hung"
+    assert Plan(worker, deaf(), patience_s=0.3).ending().kind == "hung"
     assert_next_job_works(worker)
 
 
@@ -174,7 +174,7 @@ def test_running_out_of_memory_is_named(worker, device):
 
         open_device(name).xp.empty(1 << 58, "uint8")
 
-    assert Call(worker, job, device).ending().kind == "memory"
+    assert Plan(worker, job, device).ending().kind == "memory"
     assert_next_job_works(worker)
 
 
@@ -188,15 +188,15 @@ def test_an_illegal_access_is_named_and_the_next_run_works(worker):
         return a @ b
 
     arguments = {"size": 32, "device": "cuda"}
-    assert Call(worker, jobs.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind == "poisoned"
-    result, _ = Call(worker, jobs.run, "gemm", arguments, False).ending().value
+    assert Plan(worker, jobs.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind == "poisoned"
+    result, _ = Plan(worker, jobs.run, "gemm", arguments, False).ending().value
     assert result.best is not None
 
 
 def test_an_exception_keeps_its_traceback_and_the_process(worker):
     assert_next_job_works(worker)
     pid = worker.pid
-    failure = Call(worker, lambda observe: 1 / 0).ending()
+    failure = Plan(worker, lambda observe: 1 / 0).ending()
     assert failure.kind == "error"
     assert "ZeroDivisionError" in failure.message
     assert "Traceback" in failure.details
@@ -205,7 +205,7 @@ def test_an_exception_keeps_its_traceback_and_the_process(worker):
 
 def test_a_job_that_cannot_be_pickled_is_refused(worker):
     lock = threading.Lock()
-    failure = Call(worker, lambda observe: lock).ending()
+    failure = Plan(worker, lambda observe: lock).ending()
     assert isinstance(failure, Failure)
     assert "explorer.run" in failure.message
     assert_next_job_works(worker)
@@ -217,14 +217,14 @@ def test_a_kept_value_is_sent_once_and_again_after_a_restart(worker):
         return int(arrays["a"][0])
 
     kept = {"a": Kept(np.zeros(3))}
-    assert [Call(worker, bump, kept).ending() for _ in range(2)] == [Done(1), Done(2)]
+    assert [Plan(worker, bump, kept).ending() for _ in range(2)] == [Done(1), Done(2)]
     worker.restart()
-    assert Call(worker, bump, kept).ending() == Done(1)
+    assert Plan(worker, bump, kept).ending() == Done(1)
 
 
 def test_closing_ends_the_job_and_the_process():
     worker = Worker()
-    call = Call(worker, deaf())
+    call = Plan(worker, deaf())
     call.next()
     pid = worker.pid
     worker.close()

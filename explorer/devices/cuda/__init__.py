@@ -1,1 +1,1 @@
-"""A CUDA card as a device. Only `availability`, `nvml` and `compiler` can be imported without CuPy."""
+"""A CUDA GPU as a device. Only `availability`, `nvml` and `compiler` can be imported without CuPy."""

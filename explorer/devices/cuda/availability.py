@@ -1,4 +1,4 @@
-"""Whether a GPU can be used and, if not, the cause and the mend."""
+"""Whether a GPU can be used and, if not, the cause and the fix."""
 
 import os
 import sys
@@ -8,44 +8,44 @@ from importlib.util import find_spec
 
 from explorer.devices.cuda import nvml
 
-_OLDEST_IN_CUDA_13 = 75  # its drivers still run the cards before Turing, but its libraries do not
+_OLDEST_IN_CUDA_13 = 75  # its drivers still run the GPUs before Turing, but its libraries do not
 
 
-def mend(driver_cuda: int | None, capabilities: Sequence[int], replacing: bool = False) -> str:
-    """How to get the CuPy that suits the driver and the cards. Two CuPys would overwrite each other."""
+def hint(driver_cuda: int | None, capabilities: Sequence[int], replacing: bool = False) -> str:
+    """How to get the CuPy that suits the driver and the GPUs. Two CuPys would overwrite each other."""
     if driver_cuda is not None and driver_cuda < 12:
         return f"The driver runs only CUDA {driver_cuda}. Update it."
-    extra = "cuda12" if driver_cuda == 12 or any(card < _OLDEST_IN_CUDA_13 for card in capabilities) else "cuda13"
+    extra = "cuda12" if driver_cuda == 12 or any(gpu < _OLDEST_IN_CUDA_13 for gpu in capabilities) else "cuda13"
     where = "Uninstall CuPy. Then, in" if replacing else "In"
     return f'{where} the project\'s folder, run: pip install ".[{extra}]"'
 
 
-def _mend_here(replacing: bool) -> str:
-    return mend(nvml.cuda_major(), nvml.capabilities(), replacing)
+def _local_hint(replacing: bool) -> str:
+    return hint(nvml.cuda_major(), nvml.capabilities(), replacing)
 
 
 @cache
-def obstacle() -> str:
+def unavailable_reason() -> str:
     """Empty when a GPU can be used."""
     if sys.platform == "darwin":
-        return "macOS has no CUDA. Use a Linux or Windows machine with an NVIDIA card."
-    no_driver = "No NVIDIA driver was found. With an NVIDIA card, install its driver (in Docker, add --gpus all)."
+        return "macOS has no CUDA. Use a Linux or Windows machine with an NVIDIA GPU."
+    no_driver = "No NVIDIA driver was found. With an NVIDIA GPU, install its driver (in Docker, add --gpus all)."
     if find_spec("cupy") is None:
-        return f"CuPy is not installed. {_mend_here(replacing=False)}" if nvml.driver() else no_driver
+        return f"CuPy is not installed. {_local_hint(replacing=False)}" if nvml.driver() else no_driver
     try:
         import cupy
 
         runtime = cupy.cuda.runtime
-        cards = [runtime.getDeviceProperties(index) for index in range(runtime.getDeviceCount())]
+        gpus = [runtime.getDeviceProperties(index) for index in range(runtime.getDeviceCount())]
     except Exception as error:  # a broken installation can raise anything
         if "NoDevice" in str(error) and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-            return f"CUDA_VISIBLE_DEVICES={visible!r} hides every card. Unset it."
+            return f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU. Unset it."
         if nvml.driver() is None:
             return no_driver
-        return f"CuPy cannot start with driver {nvml.driver()} ({_first_line(error)}). {_mend_here(replacing=True)}"
+        return f"CuPy cannot start with driver {nvml.driver()} ({_first_line(error)}). {_local_hint(replacing=True)}"
     cuda = runtime.runtimeGetVersion() // 1000
-    if cuda >= 13 and all(10 * card["major"] + card["minor"] < _OLDEST_IN_CUDA_13 for card in cards):
-        return f"This CuPy is for CUDA {cuda}, which needs a card from Turing on. {_mend_here(replacing=True)}"
+    if cuda >= 13 and all(10 * gpu["major"] + gpu["minor"] < _OLDEST_IN_CUDA_13 for gpu in gpus):
+        return f"This CuPy is for CUDA {cuda}, which needs a GPU from Turing on. {_local_hint(replacing=True)}"
     try:
         from cuda.bindings import nvrtc
         from nvmath.bindings import cublas
@@ -53,7 +53,7 @@ def obstacle() -> str:
         nvrtc.nvrtcVersion()
         cublas.get_property(0)
     except Exception as error:
-        return f"A CUDA library is missing ({_first_line(error)}). {mend(cuda, ())}"
+        return f"A CUDA library is missing ({_first_line(error)}). {hint(cuda, ())}"
     return ""
 
 

@@ -39,7 +39,7 @@ def _macro(value: object) -> str:
 
 
 def compile_kernels(source: Path, defines: Mapping[str, object], capability: int) -> bytes:
-    """Machine code for the card, or PTX for a card that is newer than this NVRTC. Cached on disk.
+    """Machine code for the GPU, or PTX for a GPU that is newer than this NVRTC. Cached on disk.
 
     A dtype in `defines` becomes its C type, and a tuple a list with commas.
     """

@@ -1,4 +1,4 @@
-"""One CUDA card, through CuPy."""
+"""One CUDA GPU, through CuPy."""
 
 import os
 import threading
@@ -13,21 +13,21 @@ import cupy
 import numpy as np
 from nvmath.bindings import cublas, cufft
 
-from explorer.core.arrays import Array, Module, Shape, meeting
+from explorer.core.arrays import Array, Module, Shape, host_sync_hook
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 from explorer.devices.cpu import CpuDevice, WallTimer
 from explorer.devices.cuda import loading, nvml, staging, timer
 from explorer.devices.cuda.blas import CudaBlas
 from explorer.devices.cuda.fft import CudaFft
-from explorer.devices.protocol import TICKETS, Card, Conveyor, Device, Launcher, Timer
+from explorer.devices.protocol import BLOCK_COUNTERS, Device, DeviceProperties, Launcher, StagingBuffer, Timer
 
 _runtime = cupy.cuda.runtime
 _ALREADY_ACTIVE = nullcontext()
 _ARITHMETIC_VARIABLES = ("NVIDIA_TF32_OVERRIDE", "CUPY_TF32", "CUBLAS_EMULAT")
 
 
-def describe_cards() -> list[DeviceInfo]:
+def describe_gpus() -> list[DeviceInfo]:
     return [_describe(index) for index in range(_runtime.getDeviceCount())]
 
 
@@ -51,16 +51,16 @@ def _has_bfloat16() -> bool:
     return int(cupy.__version__.split(".")[0]) >= 14 and bool(np.lib.NumpyVersion(np.__version__) >= "2.1.2")
 
 
-def open_card(index: int | None) -> Device:
-    """The card of that index, or CuPy's current one."""
+def open_gpu(index: int | None) -> Device:
+    """The GPU of that index, or CuPy's current one."""
     return _open(_runtime.getDevice() if index is None else index)
 
 
 @cache
 def _open(index: int) -> Device:
     if index >= _runtime.getDeviceCount():
-        cards = ", ".join(f"cuda:{card.index} ({card.name})" for card in describe_cards())
-        raise ParameterError(f"There is no cuda:{index}. Choose from: {cards}.", "device")
+        gpus = ", ".join(f"cuda:{gpu.index} ({gpu.name})" for gpu in describe_gpus())
+        raise ParameterError(f"There is no cuda:{index}. Choose from: {gpus}.", "device")
     return CudaDevice(index)
 
 
@@ -94,7 +94,7 @@ class CudaDevice:
             "watchdog": bool(attributes.get("KernelExecTimeout", 0)),
         }
 
-    def card(self) -> Card:
+    def query(self) -> DeviceProperties:
         try:
             with self.active():
                 free = _runtime.memGetInfo()[0]
@@ -103,9 +103,9 @@ class CudaDevice:
         except _runtime.CUDARuntimeError as error:
             raise ExplorerError(
                 f"{self.info.name} cannot be used ({error}). After an illegal memory access, restart Python; "
-                "if the card is full, stop what else is using it."
+                "if the GPU is full, stop what else is using it."
             ) from None
-        return Card(self.info, int(free), **self._specification)
+        return DeviceProperties(self.info, int(free), **self._specification)
 
     def versions(self) -> dict[str, str]:
         def dotted(library: Any) -> str:
@@ -126,7 +126,7 @@ class CudaDevice:
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         return cupy.ndarray(shape, dtype)
 
-    def poisoned(self) -> AbstractContextManager[object]:
+    def nan_filled(self) -> AbstractContextManager[object]:
         allocate = cupy.cuda.get_allocator()
 
         def allocate_nan(nbytes: int) -> Any:
@@ -137,14 +137,14 @@ class CudaDevice:
         context: AbstractContextManager[object] = cupy.cuda.using_allocator(allocate_nan)
         return context
 
-    def adopt(self, array: Array) -> Array:
+    def to_device(self, array: Array) -> Array:
         if isinstance(array, cupy.ndarray):
             return array if array.data.device_id == self.index else array.copy()
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             array = np.ascontiguousarray(array)
         # cupy.asarray would stage the whole array in pinned memory, and keep that memory.
         copy = cupy.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
-        with meeting.get()():
+        with host_sync_hook.get()():
             copy.set(array)
         return copy
 
@@ -157,28 +157,30 @@ class CudaDevice:
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
         return loading.load(source, name, **defines)
 
-    def tickets(self) -> Array:
+    def block_counters(self) -> Array:
         stream = cupy.cuda.get_current_stream()
         if getattr(self._local, "stream", None) is not stream:
-            self._local.stream, self._local.tickets = stream, cupy.zeros(TICKETS, np.uint32)
-        return self._local.tickets
+            self._local.stream, self._local.block_counters = stream, cupy.zeros(BLOCK_COUNTERS, np.uint32)
+        return self._local.block_counters
 
-    def conveyor(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[Conveyor]:
-        return staging.conveyor(slot_bytes, blas_bytes)
+    def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
+        return staging.staging(slot_bytes, blas_bytes)
 
     def launches(self, work: Callable[[], object], foreign: bool = False) -> tuple[tuple[Kernel, ...], str]:
         from explorer.devices.cuda.launch_info import launches
 
-        return launches(work, self.blas, lambda: (self.blas.handle(), self.tickets()), self.info.processors, foreign)
+        return launches(
+            work, self.blas, lambda: (self.blas.handle(), self.block_counters()), self.info.processors, foreign
+        )
 
     def synchronize(self) -> None:
-        with meeting.get()():
+        with host_sync_hook.get()():
             cupy.cuda.get_current_stream().synchronize()
 
     def timer(self, cold: bool, call_s: float) -> Timer:
         if call_s > 0.25:  # launch cost and the cache no longer show
             return WallTimer(self.synchronize)
-        return timer.DeviceTimer(Card(self.info, 0, **self._specification), cold, call_s)
+        return timer.DeviceTimer(DeviceProperties(self.info, 0, **self._specification), cold, call_s)
 
     def conditions(self, cold: bool) -> Conditions:
         variables = {name: value for name, value in os.environ.items() if name.startswith(_ARITHMETIC_VARIABLES)}

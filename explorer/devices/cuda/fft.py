@@ -16,7 +16,7 @@ from explorer.core import units
 from explorer.core.arrays import Array, Shape, ceil_div
 from explorer.core.errors import ExplorerError
 from explorer.devices.cuda.loading import KERNELS, load
-from explorer.devices.protocol import Blas, Transform, struct
+from explorer.devices.protocol import BlasLibrary, Transform, struct
 
 _HERMITIAN = KERNELS / "hermitian.cu"
 _MOST_PLANS = 8
@@ -32,7 +32,7 @@ class _Key(NamedTuple):
     real_bytes: int
 
 
-class _Plan:
+class _CufftPlan:
     def __init__(self, key: _Key) -> None:
         self.handle = cufft.create()
         weakref.finalize(self, cufft.destroy, self.handle).atexit = False
@@ -50,8 +50,8 @@ class _Plan:
             if error.status == cufft.Result.ALLOC_FAILED:
                 raise MemoryError("cuFFT has no room for its plan") from None
             raise ExplorerError(
-                f"cuFFT cannot plan a transform of {units.shape(key.lengths)} ({error}). The card may be full, or "
-                "the length too large for it: free the card, or use a length with small factors "
+                f"cuFFT cannot plan a transform of {units.shape(key.lengths)} ({error}). The GPU may be full, or "
+                "the length too large for it: free the GPU, or use a length with small factors "
                 "(scipy.fft.next_fast_len)."
             ) from None
 
@@ -95,21 +95,21 @@ def _route(shape: Shape, transform: Transform, real_bytes: int) -> _Route:
 
 
 class CudaFft:
-    def __init__(self, blas: Blas) -> None:
+    def __init__(self, blas: BlasLibrary) -> None:
         self._blas = blas
         self._local = threading.local()
 
-    def plans(self) -> OrderedDict[_Key, _Plan]:
+    def plans(self) -> OrderedDict[_Key, _CufftPlan]:
         """This thread's plans, the most recently used last."""
-        plans: OrderedDict[_Key, _Plan] = self._local.__dict__.setdefault("plans", OrderedDict())
+        plans: OrderedDict[_Key, _CufftPlan] = self._local.__dict__.setdefault("plans", OrderedDict())
         return plans
 
-    def _plan(self, key: _Key) -> _Plan:
+    def _plan(self, key: _Key) -> _CufftPlan:
         plans = self.plans()
         if key not in plans:
             while plans and (len(plans) >= _MOST_PLANS or sum(sum(k.lengths) for k in plans) > _MOST_POINTS):
                 plans.popitem(last=False)
-            plans[key] = _Plan(key)
+            plans[key] = _CufftPlan(key)
         plans.move_to_end(key)
         return plans[key]
 

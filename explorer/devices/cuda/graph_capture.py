@@ -11,7 +11,7 @@ from cuda.bindings import driver
 from cupy_backends.cuda.libs import cublas as cupy_cublas
 from nvmath.bindings import cublas
 
-from explorer.core.arrays import meeting
+from explorer.core.arrays import host_sync_hook
 from explorer.devices.cuda.blas import CudaBlas
 
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # the pool may have to call cudaMalloc
@@ -40,11 +40,11 @@ def capture(
     with _borrowing_memory(), stream, _forwarding_products(stream, blas), ExitStack() as undo:
         warm()
         stream.synchronize()
-        if gc.isenabled():  # a finalizer that frees a plan waits for the card, which would end the capture
+        if gc.isenabled():  # a finalizer that frees a plan waits for the GPU, which would end the capture
             undo.callback(gc.enable)
             gc.disable()
         if not foreign:
-            undo.callback(meeting.reset, meeting.set(recorder.paused))
+            undo.callback(host_sync_hook.reset, host_sync_hook.set(recorder.paused))
         return recorder.record(work)
 
 
@@ -68,7 +68,7 @@ class _Recorder:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The work needs values from the card, so what was captured until now does run."""
+        """The work needs values from the GPU, so what was captured until now does run."""
         self._end(run=True)
         yield
         self._stream.synchronize()
@@ -114,7 +114,7 @@ def _borrowing_memory() -> Any:
 
 @contextmanager
 def _forwarding_products(stream: Any, blas: CudaBlas) -> Iterator[None]:
-    """CuPy refuses cuBLAS calls on a capturing stream, though cuBLAS allows them.
+    """CuPy rejects cuBLAS calls on a capturing stream, though cuBLAS allows them.
 
     So on this stream, and no other, its products go to the same cuBLAS function through nvmath, with the same
     arguments and math mode.

@@ -1,4 +1,4 @@
-"""What a call launches: each kernel's name, shape and resources, and its waves over the card."""
+"""What a call launches: each kernel's name, shape and resources, and its waves over the GPU."""
 
 import ctypes
 import math
@@ -50,7 +50,7 @@ def _shortfall(error: Exception | None, any_listed: bool) -> str:
     elif isinstance(error, NotImplementedError):
         cause = f"CuPy does not let one of its calls be captured ({error})"
     elif "captur" in text:
-        cause = "it waits for the card, or copies to or from the host, which cannot be captured"
+        cause = "it waits for the GPU, or copies to or from the host, which cannot be captured"
     elif isinstance(error, RuntimeError) and ("not_supported" in text or "not found" in text):
         cause = f"the driver cannot describe them ({error}), and one for CUDA 12.3 or later can"
     else:

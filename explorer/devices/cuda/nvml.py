@@ -1,4 +1,4 @@
-"""The driver's view of a card. Any function or field may be missing, and that is never an error."""
+"""The driver's view of a GPU. Any function or field may be missing, and that is never an error."""
 
 from functools import cache
 from typing import Any
@@ -45,21 +45,21 @@ def cuda_major() -> int | None:
 
 
 def capabilities() -> list[int]:
-    """Of the machine's cards: 90 for sm_90."""
-    cards = (_ask("DeviceGetHandleByIndex", index) for index in range(_ask("DeviceGetCount") or 0))
-    pairs = (_ask("DeviceGetCudaComputeCapability", card) for card in cards)
+    """Of the machine's GPUs: 90 for sm_90."""
+    gpus = (_ask("DeviceGetHandleByIndex", index) for index in range(_ask("DeviceGetCount") or 0))
+    pairs = (_ask("DeviceGetCudaComputeCapability", gpu) for gpu in gpus)
     return [10 * major + minor for major, minor in filter(None, pairs)]
 
 
 def state(uuid: str) -> dict[str, Any]:
     """Clocks, power and throttle reasons, as fields of Conditions."""
-    card = _ask("DeviceGetHandleByUUID", uuid)
-    milliwatts = _ask("DeviceGetPowerUsage", card)
+    gpu = _ask("DeviceGetHandleByUUID", uuid)
+    milliwatts = _ask("DeviceGetPowerUsage", gpu)
     # The first name came with CUDA 12.2, and the second goes with CUDA 14.
-    reasons = _ask("DeviceGetCurrentClocksEventReasons", card) or _ask("DeviceGetCurrentClocksThrottleReasons", card)
+    reasons = _ask("DeviceGetCurrentClocksEventReasons", gpu) or _ask("DeviceGetCurrentClocksThrottleReasons", gpu)
     return {
-        "sm_clock_mhz": _ask("DeviceGetClockInfo", card, pynvml.NVML_CLOCK_SM),
-        "memory_clock_mhz": _ask("DeviceGetClockInfo", card, pynvml.NVML_CLOCK_MEM),
+        "sm_clock_mhz": _ask("DeviceGetClockInfo", gpu, pynvml.NVML_CLOCK_SM),
+        "memory_clock_mhz": _ask("DeviceGetClockInfo", gpu, pynvml.NVML_CLOCK_MEM),
         "power_w": None if milliwatts is None else milliwatts / 1000,
         "throttle": tuple(sorted({name for bit, name in _THROTTLES.items() if (reasons or 0) & bit})),
     }

@@ -1,4 +1,4 @@
-"""Moves pieces of host arrays to the card and back while the card computes."""
+"""Moves pieces of host arrays to the GPU and back while the GPU computes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +17,12 @@ from explorer.devices.cuda.blas import CudaBlas
 class _Slot:
     pinned: Array
     memory: Array
-    arrived: Any  # an event: the copy to the card has finished
+    arrived: Any  # an event: the copy to the GPU has finished
     consumed: Any  # an event: the work that reads it has finished
 
 
-class PinnedConveyor:
-    """Two slots take turns: the host fills one and a second stream sends it, while the card reads the other."""
+class PinnedDoubleBuffer:
+    """Two slots take turns: the host fills one and a second stream sends it, while the GPU reads the other."""
 
     def __init__(self, slot_bytes: int, blas_bytes: int) -> None:
         self.blas = CudaBlas(blas_bytes)
@@ -68,8 +68,8 @@ class PinnedConveyor:
 
 
 @contextmanager
-def conveyor(slot_bytes: int, blas_bytes: int) -> Iterator[PinnedConveyor]:
-    belt = PinnedConveyor(slot_bytes, blas_bytes)
+def staging(slot_bytes: int, blas_bytes: int) -> Iterator[PinnedDoubleBuffer]:
+    belt = PinnedDoubleBuffer(slot_bytes, blas_bytes)
     try:
         yield belt
     finally:

@@ -9,27 +9,27 @@ import cupyx
 import numpy as np
 
 from explorer.devices.cuda.loading import KERNELS, load
-from explorer.devices.protocol import Card
+from explorer.devices.protocol import DeviceProperties
 
 _SOURCE = KERNELS / "timing.cu"
 
 
 class DeviceTimer:
-    """Hides Python's launch cost. Work that waits for the card cannot be hidden: `clock` then turns to wall."""
+    """Hides Python's launch cost. Work that waits for the GPU cannot be hidden: `clock` then turns to wall."""
 
-    def __init__(self, card: Card, cold: bool, call_s: float) -> None:
+    def __init__(self, props: DeviceProperties, cold: bool, call_s: float) -> None:
         self.clock: Literal["device", "wall"] = "device"
         self._hold, self._evict = load(_SOURCE, "hold"), load(_SOURCE, "evict")
         self._patience = np.uint64(1e9 * min(0.25, 0.005 + 3 * call_s))
         self._flags = cupyx.zeros_pinned(2, np.int32)
         self._flags_address = np.uint64(self._flags.ctypes.data)
-        self._blocks = 8 * card.processors
+        self._blocks = 8 * props.sm_count
         self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()
         self._filler = None
         # Two events with nothing between them read this far apart: the instrument's zero.
         self._zero = statistics.median(self._held(lambda: None) for _ in range(5))
         if cold:
-            self._filler = cupy.empty(2 * card.l2_bytes // 4, np.uint32)
+            self._filler = cupy.empty(2 * props.l2_bytes // 4, np.uint32)
 
     def sample(self, work: Callable[[], object]) -> float:
         if self.clock == "device":
@@ -50,7 +50,7 @@ class DeviceTimer:
         self._hold((1,), (1,), (self._flags_address, self._patience))
         try:
             self._queue(work)
-            _ = self._stop.done  # Windows keeps launches back in batches, and a query hands them to the card
+            _ = self._stop.done  # Windows keeps launches back in batches, and a query hands them to the GPU
         finally:
             self._flags[0] = 1
         return self._elapsed()
@@ -70,7 +70,7 @@ class DeviceTimer:
 
 
 def is_shared() -> bool:
-    """Whether another process is taking turns on the card. An idle desktop takes too little to count."""
+    """Whether another process is taking turns on the GPU. An idle desktop takes too little to count."""
     share = cupy.empty(1, np.float32)
     load(_SOURCE, "watch")((1,), (1,), (np.uint64(6e6), share))
     return bool(share.get()[0] > 0.15)

@@ -11,7 +11,7 @@ from explorer.core.arrays import Array, Shape, module_of
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.devices import Device
-from explorer.experiments.common.method import Call, Job, writing
+from explorer.experiments.common.method import Plan, Problem, writing
 from explorer.experiments.common.params import Params
 
 
@@ -33,11 +33,11 @@ def batch_axes(batch: int) -> Shape:
     return () if batch == 1 else (batch,)
 
 
-def require_axes(name: str, shape: Shape, least: int, most: int = 64, mend: str = "") -> None:
+def require_axes(name: str, shape: Shape, least: int, most: int = 64, hint: str = "") -> None:
     if not least <= len(shape) <= most:
         kind = "a vector" if least == 1 else "a matrix"
         stack = " or a stack of them" if most > least else ""
-        raise ExplorerError(f"{name} must be {kind}{stack}, but its shape is {shape}. {mend}".strip())
+        raise ExplorerError(f"{name} must be {kind}{stack}, but its shape is {shape}. {hint}".strip())
 
 
 def common_batch(batches: dict[str, Shape]) -> Shape:
@@ -59,8 +59,8 @@ def check_addend(name: str, shape: Shape | None, output: Shape, p: Params, beta:
     if "beta" not in p.model_fields_set:
         raise ParameterError(f"{name} would be ignored, since beta is 0 by default. Give beta=1 to add it.", "beta")
     if len(shape) > len(output) or any(n not in (1, m) for n, m in zip(shape[::-1], output[::-1], strict=False)):
-        mend = " Its transpose would fit." if len(shape) > 1 and op_shape(shape, "T") == output else ""
-        raise ExplorerError(f"{name} is {units.shape(shape)}, but the product is {units.shape(output)}.{mend}")
+        hint = " Its transpose would fit." if len(shape) > 1 and op_shape(shape, "T") == output else ""
+        raise ExplorerError(f"{name} is {units.shape(shape)}, but the product is {units.shape(output)}.{hint}")
 
 
 def check_scalars(p: Params, **scalars: complex) -> None:
@@ -72,17 +72,17 @@ def check_scalars(p: Params, **scalars: complex) -> None:
             raise ParameterError(f"{name}={value:g} does not fit {precision.accumulator}. Use double precision.", name)
 
 
-def accumulating(job: Job[Any], device: Device, multiply: Callable[[Array, Array, Array], object]) -> Call:
-    """The Call for `multiply(a, b, out)`, which must leave α·a·b + β·out in out.
+def accumulating(problem: Problem[Any], device: Device, multiply: Callable[[Array, Array, Array], object]) -> Plan:
+    """The Plan for `multiply(a, b, out)`, which must leave α·a·b + β·out in out.
 
     With β≠0, out starts as a private copy of the addend: the BLAS call itself works in place.
     """
-    if not job.params.beta:
-        unread = len(job.inputs) > 2
-        return writing(job, device, (lambda a, b, _addend, out: multiply(a, b, out)) if unread else multiply)
+    if not problem.params.beta:
+        unread = len(problem.inputs) > 2
+        return writing(problem, device, (lambda a, b, _addend, out: multiply(a, b, out)) if unread else multiply)
 
     def stage(a: Array, b: Array, addend: Array) -> Sequence[Array]:
-        out = device.empty(job.output.shape, job.output.dtype)
+        out = device.empty(problem.output.shape, problem.output.dtype)
         out[...] = addend
         return a, b, out
 
@@ -90,27 +90,27 @@ def accumulating(job: Job[Any], device: Device, multiply: Callable[[Array, Array
         multiply(a, b, out)
         return out
 
-    return Call(in_place, stage)
+    return Plan(in_place, stage)
 
 
-def without_product(job: Job[Any], device: Device) -> Call:
+def without_product(problem: Problem[Any], device: Device) -> Plan:
     """β·C alone, for α=0 or an empty sum. cuBLAS promises neither to skip A and B nor to scale C then."""
-    if not job.params.beta:
-        return zeros(job, device)
-    return accumulating(job, device, lambda a, b, out: device.blas.scal(out, job.params.beta))
+    if not problem.params.beta:
+        return zeros(problem, device)
+    return accumulating(problem, device, lambda a, b, out: device.blas.scal(out, problem.params.beta))
 
 
-def zeros(job: Job[Any], device: Device) -> Call:
+def zeros(problem: Problem[Any], device: Device) -> Plan:
     """The answer where the sums have no terms."""
-    return Call(lambda *operands: device.xp.zeros(job.output.shape, job.output.dtype))
+    return Plan(lambda *operands: device.xp.zeros(problem.output.shape, problem.output.dtype))
 
 
-def combine(job: Job[Any], product: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+def combine(problem: Problem[Any], product: Callable[[Array, Array], Array]) -> Callable[..., Array]:
     """α·product(a, b) + β·c as one would write it, leaving out what α and β make needless."""
-    alpha, beta = job.params.alpha, job.params.beta
+    alpha, beta = problem.params.alpha, problem.params.beta
 
     def expression(a: Array, b: Array, c: Array = None) -> Array:
-        out = product(a, b) if alpha else module_of(a).zeros(job.output.shape, a.dtype)
+        out = product(a, b) if alpha else module_of(a).zeros(problem.output.shape, a.dtype)
         if alpha not in (0, 1):
             out *= alpha
         if beta != 0:
@@ -133,14 +133,14 @@ def longest_batch_axis(output: Shape, core_axes: int) -> int | None:
     return max((axis for axis in batch if output[axis] >= 8), key=output.__getitem__, default=None)
 
 
-def plain_workspace(job: Job[Any]) -> int:
+def array_api_workspace(problem: Problem[Any]) -> int:
     """CuPy may copy every operand, and widens a batch of 16-bit ones."""
-    return job.bytes * (3 if job.precision.is_half else 1)
+    return problem.bytes * (3 if problem.precision.is_half else 1)
 
 
-def copy_workspace(job: Job[Any]) -> int:
+def copy_workspace(problem: Problem[Any]) -> int:
     """BLAS conjugates only what it also transposes, so a complex operand may be copied."""
-    return job.input_bytes * job.precision.is_complex
+    return problem.input_bytes * problem.precision.is_complex
 
 
 def scalar_notes(p: Any, addend: str, shapes: Mapping[str, Shape]) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ _GROUPED = re.compile(r"\s*\d{1,3}(,\d{3})+\s*")
 
 def _whole(value: Any, least: int = 0, most: int = _LARGEST) -> int:
     if isinstance(value, str) and _GROUPED.fullmatch(value):
-        refuse_thousands(value)
+        reject_thousands(value)
         raise ValueError("must be one whole number, with no commas between thousands")  # 128,256 may be two
     try:
         if isinstance(value, bool | np.bool_):
@@ -35,7 +35,7 @@ def _whole(value: Any, least: int = 0, most: int = _LARGEST) -> int:
     return number
 
 
-def refuse_thousands(text: str) -> None:
+def reject_thousands(text: str) -> None:
     """For text in which commas separate values. A leading zero shows that 1,024 does not mean 1 and 24."""
     if re.search(r"\d,0\d\d(?![\d.])", text):
         raise ValueError("must have no commas between thousands, since a comma starts another value")
@@ -43,7 +43,7 @@ def refuse_thousands(text: str) -> None:
 
 def _wholes(value: Any, least: int = 0) -> tuple[int, ...]:
     if isinstance(value, str):
-        refuse_thousands(value)
+        reject_thousands(value)
         value = re.split(r"\s*[x×,]\s*|\s+", value.strip("()[], "))
     try:
         numbers = tuple(_whole(part, least) for part in (value if np.iterable(value) else [value]))
@@ -100,7 +100,7 @@ Scalar = Annotated[
     PlainSerializer(lambda z: [z.real, z.imag] if isinstance(z, complex) else z, when_used="json"),
     "scalar",
 ]
-Flag = Annotated[bool, "flag"]
+Switch = Annotated[bool, "flag"]
 Caseless = BeforeValidator(_choice)
 Numbered = BeforeValidator(lambda v: _whole(v, -_LARGEST))
 AnyDtype = BeforeValidator(_dtype_name)

@@ -12,7 +12,7 @@ import numpy as np
 from explorer.core.arrays import Array, Shape, ceil_div, round_up
 from explorer.core.dtypes import Precision
 from explorer.devices import Device
-from explorer.devices.protocol import TICKETS, Scalar, as_gpu, struct
+from explorer.devices.protocol import BLOCK_COUNTERS, Scalar, as_gpu, struct
 
 SOURCE = Path(__file__).parent / "kernels" / "skinny.cu"
 _THREADS = 256
@@ -22,7 +22,7 @@ _LONGEST_FIXED_STRIDE = 32  # longer ones stay arguments, so that a size slider 
 Launch = Callable[[Array, Array, Array], None]  # (left, right, out)
 
 
-class Matrix(NamedTuple):
+class MatrixView(NamedTuple):
     """A depth × width view: its strides in elements, and how many elements its address is a multiple of."""
 
     depth: int
@@ -33,7 +33,7 @@ class Matrix(NamedTuple):
     itemsize: int
 
     @classmethod
-    def of(cls, shape: Shape, strides: Shape, offset: int, itemsize: int) -> "Matrix":
+    def of(cls, shape: Shape, strides: Shape, offset: int, itemsize: int) -> "MatrixView":
         down, across = (stride // itemsize if length > 1 else 0 for length, stride in zip(shape, strides, strict=True))
         return cls(shape[0], shape[1], down, across, math.gcd(offset, 16) // itemsize, itemsize)
 
@@ -51,7 +51,7 @@ class Matrix(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tiling:
+class SumTiling:
     """The kernel's macros of the same names, and the blocks that each multiprocessor gets of a long sum."""
 
     tile_q: int
@@ -71,21 +71,21 @@ def _power_of_two(least: int, most: int) -> int:
     return min(most, 1 << (least - 1).bit_length())
 
 
-def _sum_tiling(m: Matrix, vector: int) -> Tiling:
+def _sum_tiling(m: MatrixView, vector: int) -> SumTiling:
     """Neighbouring threads read neighbouring elements, and each keeps 64 to 128 bytes in flight."""
     if m.depth_fast:
         loads, most = ceil_div(m.depth, vector), 4 if vector * m.itemsize >= 8 else 8
         groups = _power_of_two(ceil_div(loads, most), _THREADS) if m.depth * m.itemsize > 32 else 1
         each = min(most, ceil_div(loads, groups))
         tile = 2 if each * vector * m.itemsize > 32 else 4
-        return Tiling(min(tile, m.width), _THREADS // groups, each * vector, vector)
+        return SumTiling(min(tile, m.width), _THREADS // groups, each * vector, vector)
     tile = max(vector, min(4, 16 // m.itemsize))
     if m.depth <= 32:
-        return Tiling(tile, _THREADS, min(4, m.depth), vector)
+        return SumTiling(tile, _THREADS, min(4, m.depth), vector)
     lanes = _power_of_two(ceil_div(m.width, 4 if vector == 1 else tile), 32)
     tile = min(4, ceil_div(m.width, lanes)) if vector == 1 else min(tile, round_up(ceil_div(m.width, lanes), vector))
     unroll = min(16, max(2, (128 if vector > 1 else 64) // _power_of_two(tile * max(4 // vector, m.itemsize), 64)))
-    return Tiling(tile, lanes, unroll, vector, 2 if m.itemsize == 16 else 4)
+    return SumTiling(tile, lanes, unroll, vector, 2 if m.itemsize == 16 else 4)
 
 
 def most_gram_columns(itemsize: int) -> int:
@@ -93,11 +93,11 @@ def most_gram_columns(itemsize: int) -> int:
     return 32 if itemsize < 16 else 24
 
 
-def _gram_tiling(m: Matrix) -> Tiling:
+def _gram_tiling(m: MatrixView) -> SumTiling:
     vector, lanes = min(4, m.vector), _power_of_two(ceil_div(8 * m.width, most_gram_columns(m.itemsize)), 8)
     tile = round_up(ceil_div(m.width, lanes), 1 if m.depth_fast else vector)
     unroll = 8 if m.itemsize * tile <= 24 else 4 if m.itemsize <= 8 else 2
-    return Tiling(tile, lanes, unroll, vector, 2, tile, lanes)
+    return SumTiling(tile, lanes, unroll, vector, 2, tile, lanes)
 
 
 def row_sum(
@@ -108,8 +108,8 @@ def row_sum(
 
     @lru_cache(maxsize=8)
     def prepared(shape: Shape, strides: Shape, offset: int, weights: tuple[int, int] | None) -> Launch:
-        matrix = Matrix.of(shape, strides, offset, itemsize)
-        left = weights and Matrix.of((shape[0], 1), (weights[0], 0), weights[1], itemsize)
+        matrix = MatrixView.of(shape, strides, offset, itemsize)
+        left = weights and MatrixView.of((shape[0], 1), (weights[0], 0), weights[1], itemsize)
         vector = min(matrix.vector, left.vector) if left and matrix.depth_fast else matrix.vector
         kind = _ARRAY if left else _ONES
         tiling = _sum_tiling(matrix, vector)
@@ -128,7 +128,7 @@ def gram(device: Device, precision: Precision, conjugate_left: bool) -> Callable
 
     @lru_cache(maxsize=8)
     def prepared(shape: Shape, strides: Shape, offset: int) -> Launch:
-        matrix = Matrix.of(shape, strides, offset, precision.storage.itemsize)
+        matrix = MatrixView.of(shape, strides, offset, precision.storage.itemsize)
         conjugate = (conjugate_left, not conjugate_left) if precision.is_complex else (False, False)
         return _launcher(device, precision, _gram_tiling(matrix), _SAME, matrix, matrix, conjugate)
 
@@ -138,10 +138,10 @@ def gram(device: Device, precision: Precision, conjugate_left: bool) -> Callable
 def _launcher(
     device: Device,
     precision: Precision,
-    tiling: Tiling,
+    tiling: SumTiling,
     kind: int,
-    left: Matrix,
-    right: Matrix,
+    left: MatrixView,
+    right: MatrixView,
     conjugate: tuple[bool, bool],
     alpha: Scalar = 1.0,
     beta: Scalar = 0.0,
@@ -153,18 +153,18 @@ def _launcher(
         FIXED=fixed, CONJ_LEFT=conjugate[0], CONJ_RIGHT=conjugate[1], **macros,
     )  # fmt: skip
     ranges = ceil_div(right.width, tiling.lanes_q * tiling.tile_q)
-    # The sum is shared out only as far as it takes to fill the card, and in equal shares.
+    # The sum is shared out only as far as it takes to fill the GPU, and in equal shares.
     rounds = ceil_div(right.depth, tiling.groups * tiling.unroll)
-    wanted = tiling.blocks * device.info.processors // ranges if ranges <= TICKETS and tiling.groups > 1 else 1
+    wanted = tiling.blocks * device.info.processors // ranges if ranges <= BLOCK_COUNTERS and tiling.groups > 1 else 1
     shares = ceil_div(rounds, ceil_div(rounds, max(1, wanted)))
     partials = (ranges * shares * tiling.tile_p * tiling.tile_q * tiling.lanes_p * tiling.lanes_q,)
-    wide, grid, tickets = precision.accumulator, (ranges, shares), as_gpu(device).tickets
+    wide, grid, block_counters = precision.accumulator, (ranges, shares), as_gpu(device).block_counters
     p = right.width if kind == _SAME else 1
     sizes = struct(right.depth, p, right.width, left.down, left.across, right.down, right.across)
     scalars = (sizes, wide.type(alpha), wide.type(beta), np.int32(beta != 0))
 
     def launch(a: Array, b: Array, out: Array) -> None:
-        scratch = (device.empty(partials, wide), tickets()) if shares > 1 else (out, out)
+        scratch = (device.empty(partials, wide), block_counters()) if shares > 1 else (out, out)
         kernel(grid, (_THREADS,), (a, b, out, *scratch, *scalars))
 
     return launch

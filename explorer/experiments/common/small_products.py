@@ -11,7 +11,7 @@ import numpy as np
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, ceil_div, module_of, round_up
 from explorer.core.dtypes import Precision
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import Launcher, Scalar, struct
 
 SOURCE = Path(__file__).parent / "kernels" / "small_chain.cu"
@@ -21,14 +21,14 @@ _BLOCK_BYTES = 24 << 10  # small enough that a multiprocessor holds several bloc
 _TRANSPOSED, _SINGLE, _CONJUGATED = 1, 2, 4
 
 
-def obstacle(dims: Shape, batch: int, precision: Precision, card: Card) -> str:
+def skip_reason(dims: Shape, batch: int, precision: Precision, props: DeviceProperties) -> str:
     """Why the kernel cannot multiply such matrices."""
     if batch == 1:
         return "it is for batches, and this is a single product."
     if max(dims) > _LARGEST_SIDE or len(dims) > _MOST_FACTORS + 1:
         return f"it is for up to {_MOST_FACTORS} matrices with sides of up to {_LARGEST_SIDE}."
-    if _shared_bytes(dims, _entries(dims, precision, card.shared_bytes), precision) > card.shared_bytes:
-        return f"one entry's matrices do not fit a block's {units.size(card.shared_bytes)} of shared memory."
+    if _shared_bytes(dims, _entries(dims, precision, props.shared_bytes), precision) > props.shared_bytes:
+        return f"one entry's matrices do not fit a block's {units.size(props.shared_bytes)} of shared memory."
     return ""
 
 
@@ -79,7 +79,7 @@ def multiplier(
     conjugate: Sequence[bool] = (),
 ) -> Callable[[Sequence[Array], Array], None]:
     """A function of (factors, out) that leaves α·F₀·F₁·… + β·out in a packed `out`."""
-    count, entries = math.prod(batch), _entries(dims, precision, device.card().shared_bytes)
+    count, entries = math.prod(batch), _entries(dims, precision, device.query().shared_bytes)
     grid, shared = (ceil_div(count, entries),), _shared_bytes(dims, entries, precision)
     scalars = (np.int64(count), precision.accumulator.type(alpha), precision.accumulator.type(beta))
     flags = [_CONJUGATED * flag for flag in conjugate] or [0] * (len(dims) - 1)

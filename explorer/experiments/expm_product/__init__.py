@@ -12,30 +12,30 @@ from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import Experiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, Method
+from explorer.experiments.common.method import Function, Method, Plan, Problem
 from explorer.experiments.expm_product.batched_ops import real_dtype, stacks_of
 from explorer.experiments.expm_product.checker import ProductChecker
 from explorer.experiments.expm_product.code import CODE
 from explorer.experiments.expm_product.costs import scipy_seconds
 from explorer.experiments.expm_product.fused import FUSED
 from explorer.experiments.expm_product.methods import BATCHED, BATCHED_TAYLOR, INTERPOLATED, LOOP
-from explorer.experiments.expm_product.params import ExpmJob, ExpmParams
+from explorer.experiments.expm_product.params import ExpmParams, ExpmProblem
 from explorer.experiments.expm_product.pencil import norm_bounds
 from explorer.experiments.expm_product.reference import ONE_THREAD, scipy_loop
 
 
 class ExpmProduct(Experiment[ExpmParams]):
-    name, title, formula, rank = "expm_product", "Product of exponentials", "expm(A+v₁B)·expm(A+v₂B)·…", 10
+    name, title, formula, menu_order = "expm_product", "Product of exponentials", "expm(A+v₁B)·expm(A+v₂B)·…", 10
     operand_names, vectors = ("a", "b", "v"), ("v",)
     params = ExpmParams
     code = CODE
     methods = (INTERPOLATED, FUSED, BATCHED, BATCHED_TAYLOR, LOOP)
 
-    def infer(self, p: ExpmParams, own: Shapes) -> dict[str, Any]:
-        a, b, v = (own[name] for name in self.operand_names)
+    def infer(self, p: ExpmParams, user_shapes: Shapes) -> dict[str, Any]:
+        a, b, v = (user_shapes[name] for name in self.operand_names)
         for name, shape in (("a", a), ("b", b)):
             if len(shape) != 2 or shape[0] != shape[1]:
                 raise ParameterError(f"{name} must be one square matrix, but its shape is {shape}.", name)
@@ -45,13 +45,13 @@ class ExpmProduct(Experiment[ExpmParams]):
             raise ParameterError(f"v must be a vector, with one value for each step, but its shape is {v}.", "v")
         return {"n": a[0], "steps": v[0]}
 
-    def job(self, p: ExpmParams, own: Shapes) -> ExpmJob:
+    def problem(self, p: ExpmParams, user_shapes: Shapes) -> ExpmProblem:
         """Only the products count as work, since the cost of the exponentials is the method's choice."""
         precision = PRECISIONS[p.dtype]
         matrix, v = Spec((p.n, p.n), precision.storage), Spec((p.steps,), precision.storage)
-        return Job(p, {"a": matrix, "b": matrix, "v": v}, matrix, precision.flops_per_term * p.n**3 * p.steps)
+        return Problem(p, {"a": matrix, "b": matrix, "v": v}, matrix, precision.flops_per_term * p.n**3 * p.steps)
 
-    def expression(self, xp: Module, job: ExpmJob) -> Function:
+    def expression(self, xp: Module, problem: ExpmProblem) -> Function:
         if xp is np:
             return scipy_loop
         expm = importlib.import_module("cupyx.scipy.linalg").expm
@@ -64,32 +64,37 @@ class ExpmProduct(Experiment[ExpmParams]):
 
         return loop
 
-    def checker(self, job: ExpmJob, operands: Sequence[Array], card: Card, full: bool) -> Checker:
-        return ProductChecker(job, operands, self.frame(job), card, full)
+    def checker(self, problem: ExpmProblem, operands: Sequence[Array], props: DeviceProperties, full: bool) -> Checker:
+        return ProductChecker(problem, operands, self.frame(problem), props, full)
 
-    def part(self, job: ExpmJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def part(self, problem: ExpmProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, b, v = operands
         return a, b, v[: math.ceil(len(v) * share)]
 
-    def threads(self, job: ExpmJob) -> int:
-        return int(job.params.n < ONE_THREAD.stop)
+    def threads(self, problem: ExpmProblem) -> int:
+        return int(problem.params.n < ONE_THREAD.stop)
 
-    def numpy_seconds(self, job: ExpmJob, cpu: Card) -> float:
-        return job.params.steps * scipy_seconds(job)
+    def numpy_seconds(self, problem: ExpmProblem, cpu: DeviceProperties) -> float:
+        return problem.params.steps * scipy_seconds(problem)
 
-    def generate(self, job: ExpmJob, device: Device) -> list[Array]:
+    def generate(self, problem: ExpmProblem, device: Device) -> list[Array]:
         """A and B are skew-Hermitian, with 2-norms just under 1 and ½, so the product is unitary. v is in [−1, 1]."""
-        xp, rng, data, dtype = device.xp, device.generator(job.params.seed), job.params.data, job.output.dtype
-        matrices = xp.triu(generate(xp, rng, Spec((2, *job.output.shape), dtype), data))
+        xp, rng, data, dtype = (
+            device.xp,
+            device.generator(problem.params.seed),
+            problem.params.data,
+            problem.output.dtype,
+        )
+        matrices = xp.triu(generate(xp, rng, Spec((2, *problem.output.shape), dtype), data))
         matrices = xp.ascontiguousarray(matrices - matrices.conj().swapaxes(1, 2))
         norms = norm_bounds(stacks_of(device), matrices.copy()).tolist()
         a, b = (x * (target / (norm or 1)) for x, target, norm in zip(matrices, (1, 0.5), norms, strict=True))
-        steps = Spec((job.params.steps,), real_dtype(dtype))
+        steps = Spec((problem.params.steps,), real_dtype(dtype))
         if data in ("integers", "constant"):
             return [a, b, (generate(xp, rng, steps, data) * (0.25 if data == "integers" else 1)).astype(dtype)]
         return [a, b, (2 * generate(xp, rng, steps, "uniform") - 1).astype(dtype)]
 
-    def admit(self, job: ExpmJob, operands: list[Array], device: Device) -> tuple[str, ...]:
+    def validate_inputs(self, problem: ExpmProblem, operands: list[Array], device: Device) -> tuple[str, ...]:
         for name, x in zip(self.operand_names, operands, strict=True):
             if not bool(device.xp.isfinite(x).all()):
                 values = to_host(x)
@@ -100,10 +105,10 @@ class ExpmProduct(Experiment[ExpmParams]):
                 )
         return ()
 
-    def prepare(self, method: Method[ExpmParams], job: ExpmJob, device: Device) -> Call:
-        if job.params.steps == 0:
-            return Call(lambda a, b, v: device.xp.eye(len(a), dtype=a.dtype), note="With no steps, the product is I.")
-        return super().prepare(method, job, device)
+    def prepare(self, method: Method[ExpmParams], problem: ExpmProblem, device: Device) -> Plan:
+        if problem.params.steps == 0:
+            return Plan(lambda a, b, v: device.xp.eye(len(a), dtype=a.dtype), note="With no steps, the product is I.")
+        return super().prepare(method, problem, device)
 
 
 EXPERIMENT = ExpmProduct()

@@ -97,14 +97,14 @@ def fit(pencil: Pencil, low: float, high: float, chunk: int) -> Series | None:
     """The series of lowest degree that is as good as direct computation, or None. `chunk` bounds the memory."""
     stacks, count, real = pencil.stacks, node_count(pencil, high - low), pencil.v.dtype
     (centre, radius), (nodes, transform) = _centre_and_radius(low, high), _transform(count)
-    v = stacks.device.adopt(np.clip(centre + radius * np.r_[nodes, _TRIALS], low, high).astype(real))
+    v = stacks.device.to_device(np.clip(centre + radius * np.r_[nodes, _TRIALS], low, high).astype(real))
     values = stacks.empty((len(v), *pencil.a.shape), pencil.dtype)
     for start in range(0, len(v), chunk):
         stacks.device.copy(exponentials(pencil, TAYLOR, v[start : start + chunk]), values[start : start + chunk])
 
     # Transforming the differences from one factor keeps the transform's own rounding out of the higher terms.
     differences = values[:count] - values[-2]
-    stacks.gemm(stacks.device.adopt(transform.astype(real)), as_rows(differences), as_rows(values[:count]))
+    stacks.gemm(stacks.device.to_device(transform.astype(real)), as_rows(differences), as_rows(values[:count]))
     values[0] += values[-2]
     del differences
     norms = to_host(stacks.norms(values))
@@ -139,7 +139,7 @@ def paired(pencil: Pencil, single: Series) -> Series | None:
         return None
     # A gemm's inner loop takes 16 terms at a time, so those up to the next multiple are free. The smallest go first.
     kept = np.argsort(norms, kind="stable")[-round_up(needed, 16) :]
-    terms, coefficients = np.stack(np.divmod(kept, length), axis=1), products[stacks.device.adopt(kept)]
+    terms, coefficients = np.stack(np.divmod(kept, length), axis=1), products[stacks.device.to_device(kept)]
     del products
     series = replace(
         single, group=2, terms=terms, coefficients=coefficients, truths=truths, tolerance=2 * single.tolerance

@@ -8,19 +8,19 @@ from functools import cached_property
 import numpy as np
 
 from explorer.accuracy import verdict
-from explorer.accuracy.error_map import Canvas
-from explorer.accuracy.verdict import Tally, Verdict
+from explorer.accuracy.error_map import ErrorMapBuilder
+from explorer.accuracy.verdict import ErrorStats, Verdict
 from explorer.core import units
 from explorer.core.arrays import Array, module_of, to_host
-from explorer.core.downsample import Frame
+from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import widest
 from explorer.core.records import Status
-from explorer.devices import Card, open_device
+from explorer.devices import DeviceProperties, open_device
 from explorer.experiments.common.method import Function
 from explorer.experiments.expm_product import reference
 from explorer.experiments.expm_product.costs import scipy_seconds
 from explorer.experiments.expm_product.cross_check import witnesses
-from explorer.experiments.expm_product.params import ExpmJob
+from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.reference import Traced
 from explorer.experiments.expm_product.tolerance import Limits, Tolerance
 from explorer.experiments.expm_product.truth import FEW_DIGITS, Truth, establish, gap
@@ -41,7 +41,7 @@ class _Finding:
     error: Array  # absolute, for each element
 
     @property
-    def rank(self) -> tuple[int, float]:
+    def menu_order(self) -> tuple[int, float]:
         return _SEVERITY.index(self.status), self.relative
 
     def located(self, steps: slice) -> "_Finding":
@@ -49,16 +49,18 @@ class _Finding:
 
 
 class ProductChecker:
-    def __init__(self, job: ExpmJob, operands: Sequence[Array], frame: Frame, card: Card, full: bool) -> None:
-        self._job, self._operands, self._frame, self._card = job, list(operands), frame, card
+    def __init__(
+        self, problem: ExpmProblem, operands: Sequence[Array], frame: DisplayAxes, props: DeviceProperties, full: bool
+    ) -> None:
+        self._problem, self._operands, self._frame, self._card = problem, list(operands), frame, props
         self._a, self._b, self._v = map(to_host, operands)
-        self._is_whole = full or job.params.steps <= 2 or job.params.steps * scipy_seconds(job) <= _WHOLE_S
-        self._useless = _USELESS_DOUBLE if job.precision.is_double else _USELESS_SINGLE
-        self._floor = job.precision.smallest_normal / job.precision.roundoff  # below it, underflow takes digits
+        self._is_whole = full or problem.params.steps <= 2 or problem.params.steps * scipy_seconds(problem) <= _WHOLE_S
+        self._useless = _USELESS_DOUBLE if problem.precision.is_double else _USELESS_SINGLE
+        self._floor = problem.precision.smallest_normal / problem.precision.roundoff  # below it, underflow takes digits
 
     def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
-            return Verdict("ok", "", verdict.error_record(Tally(), 1.0))
+            return Verdict("ok", "", verdict.error_record(ErrorStats(), 1.0))
         output = to_host(output)
         with np.errstate(all="ignore"):
             if self._is_whole:
@@ -67,16 +69,16 @@ class ProductChecker:
             else:
                 whole, finding, coverage, note = self._cross_check(output, rerun)
             note = " ".join(filter(None, [note, self._overruling(), self._unitarity(output)]))
-        tally = Tally(error_norm=finding.relative, value_norm=1.0, max_abs=float(whole.error.max()))
-        canvas = Canvas(self._frame)
+        stats = ErrorStats(error_norm=finding.relative, value_norm=1.0, max_abs=float(whole.error.max()))
+        canvas = ErrorMapBuilder(self._frame)
         canvas.paint(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
-        return Verdict(finding.status, finding.reason, verdict.error_record(tally, coverage, note), canvas.finish())
+        return Verdict(finding.status, finding.reason, verdict.error_record(stats, coverage, note), canvas.finish())
 
     def _cross_check(self, output: Array, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
         """The worst finding on the whole product, the worst of all, the share that SciPy saw, and a note."""
         steps, (products, double) = len(self._v), self._witnesses
         within = max(truth.product.amplification for _, truth in self._stretches)
-        whole = max((self._compare(output, p, _ALL, within) for p in products.values()), key=lambda f: f.rank)
+        whole = max((self._compare(output, p, _ALL, within) for p in products.values()), key=lambda f: f.menu_order)
         note = (
             f"The whole product was cross-checked, in {'double' if double else 'single'} precision, against "
             f"{' and '.join(products)} multiplied in another order."
@@ -91,7 +93,7 @@ class ProductChecker:
         seen = sum(part.stop - part.start for part, _ in self._stretches)
         note = f"SciPy checked {seen:,} of {steps:,} steps, in {len(findings)} stretches of v. {note}"
         # A stretch may overflow where the whole does not, since other steps undo its growth.
-        finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.rank)
+        finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.menu_order)
         return whole, finding, seen / steps, note
 
     def _truth(self, steps: slice) -> Truth:
@@ -106,7 +108,7 @@ class ProductChecker:
         """They are in doubt as far as any stretch is, or as they differ in double precision."""
         on_host = module_of(self._operands[0]) is np
         device = open_device("cpu" if on_host else f"cuda:{self._card.info.index}")
-        products, double = witnesses(self._job, self._operands, device, self._card)
+        products, double = witnesses(self._problem, self._operands, device, self._card)
         first, *others = products.values()
         doubts = [truth.doubt for _, truth in self._stretches] + [gap(first, p, self._floor) for p in others if double]
         return {name: Truth(product, max(doubts)) for name, product in products.items()}, double
@@ -114,7 +116,7 @@ class ProductChecker:
     @cached_property
     def _stretches(self) -> list[tuple[slice, Truth]]:
         """At both ends of v, and around its extremes."""
-        steps, affordable = len(self._v), int(_STRETCHES_S / scipy_seconds(self._job))
+        steps, affordable = len(self._v), int(_STRETCHES_S / scipy_seconds(self._problem))
         centres = [0, steps, int(self._v.real.argmin()), int(self._v.real.argmax())][: max(1, affordable // 2)]
         length, parts = max(2, affordable // len(centres)), [slice(0, 0)]
         for centre in sorted(centres):
@@ -125,7 +127,7 @@ class ProductChecker:
     @cached_property
     def _tolerance(self) -> Tolerance:
         with reference.sensible_threads(len(self._a)):
-            return Tolerance(self._job, self._a, self._b, self._v)
+            return Tolerance(self._problem, self._a, self._b, self._v)
 
     def _compare(self, output: Array, truth: Truth, steps: slice, within: float = 1.0) -> _Finding:
         limits = self._tolerance.limits(steps, truth.product.amplification * within)
@@ -142,7 +144,7 @@ class ProductChecker:
 
     def _measure(self, output: Array, truth: Traced, limits: Limits) -> _Finding:
         """The finding, if the reference is exact."""
-        precision, value, exponent = self._job.precision, to_host(truth.value[0]), float(truth.exponent[0])
+        precision, value, exponent = self._problem.precision, to_host(truth.value[0]), float(truth.exponent[0])
         size = exponent + float(np.log2(np.abs(value.view(value.real.dtype)).max()))
         finite, ceiling = bool(np.isfinite(output).all()), math.log2(precision.largest)
         if not np.isfinite(value).all() or size > ceiling:
@@ -163,7 +165,7 @@ class ProductChecker:
         return _Finding(*self._status(relative, limits, underflows), relative, error)
 
     def _status(self, relative: float, limits: Limits, underflows: bool) -> tuple[Status, str]:
-        error, name = units.error(relative), self._job.params.dtype
+        error, name = units.error(relative), self._problem.params.dtype
         if relative <= min(limits.usual, self._useless):
             return "ok", ""
         if underflows:
@@ -182,8 +184,8 @@ class ProductChecker:
         )
 
     def _magnifies(self) -> str:
-        mend = "" if self._job.precision.is_double else " Use double precision."
-        return f"this product magnifies rounding too much for {self._job.params.dtype}.{mend}"
+        hint = "" if self._problem.precision.is_double else " Use double precision."
+        return f"this product magnifies rounding too much for {self._problem.params.dtype}.{hint}"
 
     def _scaling_hint(self) -> str:
         return " At these norms an expm may also scale too little, as SciPy's can." * self._tolerance.is_hard
@@ -194,7 +196,7 @@ class ProductChecker:
         return note * any(truth.overrules_scipy for truth in truths)
 
     def _beyond_range(self, output: Array, what: str, limits: Limits) -> _Finding:
-        precision, lost = self._job.precision, np.where(np.isfinite(output), 0.0, np.inf)
+        precision, lost = self._problem.precision, np.where(np.isfinite(output), 0.0, np.inf)
         if lost.any():
             reason = (
                 f"{what or 'The result, or a value on the way to it,'} does not fit {precision.name}, whose largest "
@@ -212,7 +214,7 @@ class ProductChecker:
         )
 
     def _unitarity(self, output: Array) -> str:
-        limit = 4 * self._job.precision.roundoff
+        limit = 4 * self._problem.precision.roundoff
         skew = all(np.abs(x + x.conj().T).max() <= limit * np.abs(x).max() for x in (self._a, self._b))
         if not skew or self._v.imag.any() or not np.isfinite(output).all():
             return ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from explorer.experiments.common.code import Code, python
-from explorer.experiments.expm_product.params import ExpmJob
+from explorer.experiments.expm_product.params import ExpmProblem
 
 _LOOP = """\
 from {scipy}.linalg import expm
@@ -35,22 +35,22 @@ for start in range(0, len(v), {chunk}):
     out = out @ factors[0]"""
 
 
-def _loop(job: ExpmJob, xp: str) -> str:
+def _loop(problem: ExpmProblem, xp: str) -> str:
     caution = "  # CuPy's expm gives NaN for a stiff matrix" * (xp == "cp")
     return _LOOP.format(xp=xp, scipy="cupyx.scipy" if xp == "cp" else "scipy", caution=caution)
 
 
-def _batched(job: ExpmJob, xp: str) -> str:
-    chunk = max(1, (1 << 26) // max(1, job.output.nbytes))
-    return _BATCHED.format(xp=xp, chunk=chunk, degree=18 if job.precision.is_double else 10)
+def _batched(problem: ExpmProblem, xp: str) -> str:
+    chunk = max(1, (1 << 26) // max(1, problem.output.nbytes))
+    return _BATCHED.format(xp=xp, chunk=chunk, degree=18 if problem.precision.is_double else 10)
 
 
-def _operands(job: ExpmJob, xp: str) -> dict[str, str]:
+def _operands(problem: ExpmProblem, xp: str) -> dict[str, str]:
     """Skew-Hermitian matrices keep the product unitary, however many steps there are."""
-    drawn, v = python.normal(job.output, xp), job.inputs["v"]
-    skew = f"((x := {drawn}) - x.conj().T) / {max(1, round(4 * job.params.n**0.5))}"
+    drawn, v = python.normal(problem.output, xp), problem.inputs["v"]
+    skew = f"((x := {drawn}) - x.conj().T) / {max(1, round(4 * problem.params.n**0.5))}"
     real = python.normal(replace(v, dtype=np.dtype(v.dtype.char.lower())), xp)
-    return {"a": skew, "b": skew, "v": real + f".astype({python.dtype(v.dtype, xp)})" * job.precision.is_complex}
+    return {"a": skew, "b": skew, "v": real + f".astype({python.dtype(v.dtype, xp)})" * problem.precision.is_complex}
 
 
 CODE = Code(_loop, {"loop": _loop, "taylor": _batched}, operands=_operands)

@@ -1,69 +1,69 @@
-"""Rough times and memory, from the card's specification. They choose between ways, and are never reported."""
+"""Rough times and memory, from the GPU's specification. They choose between ways, and are never reported."""
 
 from dataclasses import dataclass
 
-from explorer.devices import Card
+from explorer.devices import DeviceProperties
 from explorer.experiments.expm_product.batched_ops import MOST_IN_RUNS
 from explorer.experiments.expm_product.exponentials import STACKS_HELD
-from explorer.experiments.expm_product.params import ExpmJob
+from explorer.experiments.expm_product.params import ExpmProblem
 
 LAUNCH_S = 2e-5  # of one call from Python, on either device
-_ROOM = 2 << 30  # larger chunks are no quicker
+_MOST_BYTES = 2 << 30  # larger chunks are no quicker
 _CHUNK_S = 0.1  # so that progress moves, and Cancel is heard
-_LEAST_MATRICES, _ROOMY_MATRICES = 2 * STACKS_HELD, 96
+_LEAST_MATRICES, _AMPLE_MATRICES = 2 * STACKS_HELD, 96
 _SMALL_BYTES = 64  # for each step of a chunk: indices, scales and the like
 
 
-def room(job: ExpmJob) -> int:
+def budget_bytes(problem: ExpmProblem) -> int:
     """The memory that the stacks of matrices may take."""
-    matrix = max(job.output.nbytes, 1)
-    wanted = min(max(_ROOM, _ROOMY_MATRICES * matrix), (job.params.steps + 1) * 16 * (matrix + _SMALL_BYTES))
-    return max(_LEAST_MATRICES * (matrix + _SMALL_BYTES), min(wanted, job.budget - matrix - _copies(job)))
+    matrix = max(problem.output.nbytes, 1)
+    wanted = min(max(_MOST_BYTES, _AMPLE_MATRICES * matrix), (problem.params.steps + 1) * 16 * (matrix + _SMALL_BYTES))
+    return max(_LEAST_MATRICES * (matrix + _SMALL_BYTES), min(wanted, problem.budget - matrix - _copies(problem)))
 
 
-def workspace(job: ExpmJob) -> int:
-    return room(job) + _copies(job)
+def workspace(problem: ExpmProblem) -> int:
+    return budget_bytes(problem) + _copies(problem)
 
 
-def _copies(job: ExpmJob) -> int:
+def _copies(problem: ExpmProblem) -> int:
     """Of operands that are strided, and of v's real part."""
-    return job.input_bytes
+    return problem.input_bytes
 
 
-def scipy_seconds(job: ExpmJob) -> float:
+def scipy_seconds(problem: ExpmProblem) -> float:
     """One step of a SciPy loop on one core."""
-    return 3e-5 + 2e-8 * job.output.size + job.precision.flops_per_term * job.params.n**3 / 2e9
+    return 3e-5 + 2e-8 * problem.output.size + problem.precision.flops_per_term * problem.params.n**3 / 2e9
 
 
 @dataclass(frozen=True)
 class Costs:
     """Seconds for one matrix of a large stack, and chunk sizes."""
 
-    job: ExpmJob
-    card: Card
+    problem: ExpmProblem
+    props: DeviceProperties
 
     @property
     def _rate(self) -> float:
-        return self.card.rate(self.job.precision)
+        return self.props.rate(self.problem.precision)
 
     @property
     def _flops(self) -> int:
-        return self.job.precision.flops_per_term * self.job.params.n**3
+        return self.problem.precision.flops_per_term * self.problem.params.n**3
 
     @property
     def traffic(self) -> float:
         """Reading or writing a matrix once."""
-        return self.job.output.nbytes / self.card.bytes_per_s
+        return self.problem.output.nbytes / self.props.bytes_per_s
 
     @property
     def product(self) -> float:
-        overhead = self.card.product_s / self.card.processors
+        overhead = self.props.product_s / self.props.sm_count
         return max(self._flops / (0.8 * self._rate), 3 * self.traffic, overhead)
 
     @property
     def link(self) -> float:
         """A product in the tree, where small matrices have a kernel of their own."""
-        has_kernel = self.card.runs_kernels and self.job.params.n <= MOST_IN_RUNS
+        has_kernel = self.props.runs_kernels and self.problem.params.n <= MOST_IN_RUNS
         return max(1.5 * self.traffic, self._flops / (0.5 * self._rate)) if has_kernel else self.product
 
     def exponential(self, products: int = 7) -> float:
@@ -71,12 +71,12 @@ class Costs:
 
     def series(self, terms: int) -> float:
         """A linear combination of so many matrices."""
-        reals = self.job.output.size * (1 + self.job.precision.is_complex)
-        weights = 3 * terms * self.job.output.dtype.itemsize / self.card.bytes_per_s
+        reals = self.problem.output.size * (1 + self.problem.precision.is_complex)
+        weights = 3 * terms * self.problem.output.dtype.itemsize / self.props.bytes_per_s
         return max(2 * terms * reals / (1.2 * self._rate), self.traffic) + weights
 
-    def chunk(self, seconds: float, stacks: float, room: int, more_bytes: int = 0) -> int:
+    def chunk(self, seconds: float, stacks: float, budget_bytes: int, more_bytes: int = 0) -> int:
         """How many matrices to make at a time, if each takes `seconds` and holds `stacks` matrices meanwhile."""
-        fitting = room // (stacks * self.job.output.nbytes + more_bytes + _SMALL_BYTES)
+        fitting = budget_bytes // (stacks * self.problem.output.nbytes + more_bytes + _SMALL_BYTES)
         count = max(1, int(min(fitting, max(8, _CHUNK_S / seconds))))
         return count - count % (1 << max(0, count.bit_length() - 3))  # so that it halves evenly

@@ -10,12 +10,12 @@ import numpy as np
 
 from explorer.core.arrays import Array, Spec
 from explorer.core.dtypes import widest
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.experiments.expm_product import factors, reference
 from explorer.experiments.expm_product.batched_ops import stacks_of
-from explorer.experiments.expm_product.costs import Costs, room
+from explorer.experiments.expm_product.costs import Costs, budget_bytes
 from explorer.experiments.expm_product.exponentials import PADE
-from explorer.experiments.expm_product.params import ExpmJob
+from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.pencil import Pencil, survey
 from explorer.experiments.expm_product.reference import Traced
 from explorer.experiments.expm_product.tree_reduce import Factors, paced
@@ -24,22 +24,29 @@ _DIRECT_S = 10.0  # the longest that is spent on direct exponentials, unless not
 _TRACED_STACKS = 24
 
 
-def witnesses(job: ExpmJob, operands: list[Array], device: Device, card: Card) -> tuple[dict[str, Traced], bool]:
+def witnesses(
+    problem: ExpmProblem, operands: list[Array], device: Device, props: DeviceProperties
+) -> tuple[dict[str, Traced], bool]:
     """The product from factors of different origins, by name; and whether they are in double precision."""
-    double = job.precision.is_double or card.fast_double
+    double = problem.precision.is_double or props.fast_double
     if double:
-        dtype = widest(job.output.dtype)
+        dtype = widest(problem.output.dtype)
         operands = [x.astype(dtype, copy=False) for x in operands]
-        job = replace(job, params=job.params.replace(dtype=dtype.name), output=Spec(job.output.shape, dtype))
-    job = replace(job, budget=min(job.budget, room(job)) // 2)
-    pencil, costs = survey(stacks_of(device), *operands), Costs(job, card)
+        problem = replace(
+            problem, params=problem.params.replace(dtype=dtype.name), output=Spec(problem.output.shape, dtype)
+        )
+    problem = replace(problem, budget=min(problem.budget, budget_bytes(problem)) // 2)
+    pencil, costs = survey(stacks_of(device), *operands), Costs(problem, props)
     if not math.isfinite(pencil.largest_norm):
-        return {"": reference.trace(device.xp.full((1, *job.output.shape), np.nan), device.generator(0))}, double
-    pade, series = factors.direct(pencil, PADE, costs, room(job)), factors.interpolated(pencil, costs, in_pairs=False)
+        return {"": reference.trace(device.xp.full((1, *problem.output.shape), np.nan), device.generator(0))}, double
+    pade, series = (
+        factors.direct(pencil, PADE, costs, budget_bytes(problem)),
+        factors.interpolated(pencil, costs, in_pairs=False),
+    )
     sources = {"Taylor exponentials" if series.is_direct else "interpolated exponentials": series}
     if pade.step_s * len(pencil.v) <= _DIRECT_S:
         sources = {"Padé exponentials": pade, **sources}
-    most = costs.chunk(1e-9, _TRACED_STACKS, room(job))
+    most = costs.chunk(1e-9, _TRACED_STACKS, budget_bytes(problem))
     return {name: _by_lanes(pencil, source, most) for name, source in sources.items()}, double
 
 

@@ -128,7 +128,7 @@ def exponentials(pencil: Pencil, family: Family, v: Array) -> Array:
     reach = approximant.reach(pencil.roundoff)
     squarings = np.ceil(np.log2(np.maximum(pencil.norms(to_host(v)), reach)) - np.log2(reach))
     stacks.pencil(pencil.a, pencil.b, v, 1.0, x[0])
-    x[0] *= stacks.device.adopt((0.5**squarings).astype(pencil.dtype))[:, None, None]
+    x[0] *= stacks.device.to_device((0.5**squarings).astype(pencil.dtype))[:, None, None]
     result = approximant.evaluate(stacks, x)
     del x
     return _square_each(stacks, result, squarings)
@@ -141,7 +141,7 @@ def _square_each(stacks: Stacks, m: Array, squarings: Array) -> Array:
         if done == 0 and count == squarings.min():
             m, apart = _square(stacks, m, apart, count)
         else:
-            rest = stacks.device.adopt(np.flatnonzero(squarings >= count))
+            rest = stacks.device.to_device(np.flatnonzero(squarings >= count))
             m[rest], apart[rest] = _square(stacks, m[rest], apart[rest], count - done)
         done = count
     add_to_diagonals(m, apart)

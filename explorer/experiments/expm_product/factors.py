@@ -9,7 +9,7 @@ from explorer.core import units
 from explorer.core.arrays import Array, to_host
 from explorer.experiments.expm_product import chebyshev
 from explorer.experiments.expm_product.chebyshev import Series
-from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, room
+from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, budget_bytes
 from explorer.experiments.expm_product.exponentials import STACKS_HELD, TAYLOR, Family, choose, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
 from explorer.experiments.expm_product.tree_reduce import Factors
@@ -30,10 +30,10 @@ def direct(pencil: Pencil, family: Family, costs: Costs, memory: int) -> Factors
 
 def interpolated(pencil: Pencil, costs: Costs, *, in_pairs: bool = True) -> Factors:
     """Falls back to direct computation, with a note that says why."""
-    plan = _Plan(pencil, costs, direct(pencil, TAYLOR, costs, room(costs.job) // 2))
+    plan = _Plan(pencil, costs, direct(pencil, TAYLOR, costs, budget_bytes(costs.problem) // 2))
     pieces, reason = plan.pieces() if pencil.is_real else ([], "v is complex")
     if not pieces:
-        fallback = direct(pencil, TAYLOR, costs, room(costs.job))
+        fallback = direct(pencil, TAYLOR, costs, budget_bytes(costs.problem))
         return replace(fallback, note=f"Fell back to batched exponentials, since {reason}. {fallback.note}")
     singles = plan.singles(pieces)
     return (in_pairs and plan.pairs(pieces, singles)) or singles
@@ -55,7 +55,7 @@ class _Plan:
 
     @property
     def _matrices(self) -> int:
-        return int(room(self.costs.job) // 2 // self.pencil.a.nbytes)
+        return int(budget_bytes(self.costs.problem) // 2 // self.pencil.a.nbytes)
 
     def _least_steps(self, width: float) -> float:
         """The number of steps in an interval from which fitting it pays."""
@@ -120,7 +120,7 @@ class _Plan:
         strays = steps - sum(piece.steps for piece in pieces)
         step_s = costs.series(terms) + costs.link + self.direct.step_s * strays / steps
         note = f"Interpolated singly, with degree {terms - 1}{_coverage(len(pieces), strays, steps)}"
-        weights, memory = terms * self.pencil.v.itemsize, room(costs.job) // 2
+        weights, memory = terms * self.pencil.v.itemsize, budget_bytes(costs.problem) // 2
         if pieces[0].steps == steps:
             make = partial(self._evaluate, pieces[0].series)
             return Factors(make, costs.chunk(step_s, 2, memory, weights), step_s, note)
@@ -144,7 +144,7 @@ class _Plan:
             return None
         terms, strays = len(both.terms), steps - sum(piece.steps for piece in pieces)
         pair_s = costs.series(terms) + costs.link + 2 * singles.step_s * (steps - inside) / steps
-        memory = room(costs.job) - (held + terms) * self.pencil.a.nbytes
+        memory = budget_bytes(costs.problem) - (held + terms) * self.pencil.a.nbytes
         chunk = costs.chunk(pair_s, 2 if inside == steps else 4, memory, terms * self.pencil.v.itemsize)
         note = f"Interpolated in pairs, with degree {length - 1} and {terms} terms"
         make = partial(self._evaluate_pairs, both, singles, inside < steps)
@@ -163,7 +163,7 @@ class _Plan:
         for number, piece in enumerate(pieces):
             owners[(values >= piece.series.low) & (values <= piece.series.high)] = number
         order = np.argsort(owners, kind="stable")
-        grouped, places = stacks.device.adopt(values[order]), stacks.device.adopt(np.argsort(order))
+        grouped, places = stacks.device.to_device(values[order]), stacks.device.to_device(np.argsort(order))
         made, start = self._stack(len(v)), 0
         for piece, count in zip(pieces, np.bincount(owners).tolist(), strict=False):
             if count:
@@ -182,11 +182,11 @@ class _Plan:
         if odd:
             out[pairs:] = singles.make(v[-1:])
         if has_strays:
-            adopt, values = stacks.device.adopt, to_host(v)[: 2 * pairs].reshape(pairs, 2)
+            to_device, values = stacks.device.to_device, to_host(v)[: 2 * pairs].reshape(pairs, 2)
             spoilt = np.flatnonzero(((values < series.low) | (values > series.high)).any(axis=1))
             most = max(1, singles.chunk // 4)
             for some in (spoilt[first : first + most] for first in range(0, len(spoilt), most)):
-                out[adopt(some)] = stacks.halve(singles.make(adopt(values[some].ravel())))
+                out[to_device(some)] = stacks.halve(singles.make(to_device(values[some].ravel())))
         return out
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array, ceil_div
-from explorer.devices import Card, Device
-from explorer.experiments.common.method import Call, Method
+from explorer.devices import Device, DeviceProperties
+from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product.batched_ops import real_dtype
-from explorer.experiments.expm_product.params import ExpmJob
+from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.tree_reduce import paced
 
 _SOURCE = Path(__file__).with_name("fused.cu")
@@ -17,23 +17,23 @@ _MOST_BYTES = 144  # a thread holds four matrices at once
 _LONGEST_RUN = 256
 
 
-def _skip(job: ExpmJob, card: Card) -> str:
-    largest = int((_MOST_BYTES / job.output.dtype.itemsize) ** 0.5)
-    return f"in {job.params.dtype} it needs n of at most {largest}." if job.params.n > largest else ""
+def _skip(problem: ExpmProblem, props: DeviceProperties) -> str:
+    largest = int((_MOST_BYTES / problem.output.dtype.itemsize) ** 0.5)
+    return f"in {problem.params.dtype} it needs n of at most {largest}." if problem.params.n > largest else ""
 
 
-def _step_s(job: ExpmJob, card: Card) -> float:
-    return 40 * job.precision.flops_per_term * job.params.n**3 / card.rate(job.precision)
+def _step_s(problem: ExpmProblem, props: DeviceProperties) -> float:
+    return 40 * problem.precision.flops_per_term * problem.params.n**3 / props.rate(problem.precision)
 
 
-def _prepare(job: ExpmJob, device: Device) -> Call:
-    xp, card, dtype, steps = device.xp, device.card(), job.output.dtype, job.params.steps
-    degree, reach = (12, 0.28) if job.precision.is_double else (7, 0.38)
-    defines = {"T": dtype, "REAL": real_dtype(dtype), "N": job.params.n, "DEGREE": degree, "REACH": reach}
+def _prepare(problem: ExpmProblem, device: Device) -> Plan:
+    xp, props, dtype, steps = device.xp, device.query(), problem.output.dtype, problem.params.steps
+    degree, reach = (12, 0.28) if problem.precision.is_double else (7, 0.38)
+    defines = {"T": dtype, "REAL": real_dtype(dtype), "N": problem.params.n, "DEGREE": degree, "REACH": reach}
     exponentiate, gather = (device.kernel(_SOURCE, name, **defines) for name in ("exponentiate", "gather"))
-    run = min(_LONGEST_RUN, ceil_div(steps, 4 * card.processors * _THREADS))
+    run = min(_LONGEST_RUN, ceil_div(steps, 4 * props.sm_count * _THREADS))
     per_block = run * _THREADS
-    blocks, chunk, step_s = ceil_div(steps, per_block), 4 * card.processors * per_block, _step_s(job, card)
+    blocks, chunk, step_s = ceil_div(steps, per_block), 4 * props.sm_count * per_block, _step_s(problem, props)
 
     def product(a: Array, b: Array, v: Array) -> Array:
         a, b, v = map(xp.ascontiguousarray, (a, b, v))
@@ -46,7 +46,7 @@ def _prepare(job: ExpmJob, device: Device) -> Call:
         gather((1,), (_THREADS,), (partial, out, np.int64(blocks), np.int64(ceil_div(blocks, _THREADS))))
         return out
 
-    return Call(product)
+    return Plan(product)
 
 
 FUSED = Method(
@@ -56,9 +56,9 @@ FUSED = Method(
     _prepare,
     "cuda",
     skip=_skip,
-    wins=lambda job, card: True,
-    workspace=lambda job: job.input_bytes + ceil_div(job.params.steps, _THREADS) * job.output.nbytes,
-    seconds=lambda job, card: 1e-4 + job.params.steps * _step_s(job, card),
-    piecewise=True,
+    is_preferred=lambda problem, props: True,
+    workspace=lambda problem: problem.input_bytes + ceil_div(problem.params.steps, _THREADS) * problem.output.nbytes,
+    seconds=lambda problem, props: 1e-4 + problem.params.steps * _step_s(problem, props),
+    multi_launch=True,
     sources=(_SOURCE,),
 )

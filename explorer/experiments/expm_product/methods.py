@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array
-from explorer.devices import Card, Device
-from explorer.experiments.common.method import Call, Method
+from explorer.devices import Device, DeviceProperties
+from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product import factors, tree_reduce
 from explorer.experiments.expm_product.batched_ops import MOST_INVERTED, stacks_of
-from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, room, scipy_seconds, workspace
+from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, budget_bytes, scipy_seconds, workspace
 from explorer.experiments.expm_product.exponentials import PADE, STACKS_HELD, TAYLOR, Family, exponentials
-from explorer.experiments.expm_product.params import ExpmJob
+from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.pencil import Pencil, survey
 from explorer.experiments.expm_product.reference import scipy_loop
 
 Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # the product, and a note on how it was reached
 
 
-def _prepare(algorithm: Algorithm, job: ExpmJob, device: Device) -> Call:
-    stacks, costs, notes = stacks_of(device), Costs(job, device.card()), [""]
+def _prepare(algorithm: Algorithm, problem: ExpmProblem, device: Device) -> Plan:
+    stacks, costs, notes = stacks_of(device), Costs(problem, device.query()), [""]
 
     def run(a: Array, b: Array, v: Array) -> Array:
         pencil = survey(stacks, a, b, v)
@@ -32,7 +32,7 @@ def _prepare(algorithm: Algorithm, job: ExpmJob, device: Device) -> Call:
         product, notes[0] = algorithm(pencil, costs)
         return product
 
-    return Call(run, note=lambda: notes[0])
+    return Plan(run, note=lambda: notes[0])
 
 
 def _by_tree(pencil: Pencil, source: tree_reduce.Factors) -> tuple[Array, str]:
@@ -40,7 +40,7 @@ def _by_tree(pencil: Pencil, source: tree_reduce.Factors) -> tuple[Array, str]:
 
 
 def _batched(family: Family, pencil: Pencil, costs: Costs) -> tuple[Array, str]:
-    return _by_tree(pencil, factors.direct(pencil, family, costs, room(costs.job)))
+    return _by_tree(pencil, factors.direct(pencil, family, costs, budget_bytes(costs.problem)))
 
 
 def _interpolated(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
@@ -60,21 +60,21 @@ def _one_by_one(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
     return product, ""
 
 
-def _prepare_loop(job: ExpmJob, device: Device) -> Call:
+def _prepare_loop(problem: ExpmProblem, device: Device) -> Plan:
     """CuPy's own expm is not used, because it gives NaN for a stiff matrix."""
-    if device.card().host_arrays:
-        return Call(scipy_loop, note="By SciPy's expm.")
-    return _prepare(_one_by_one, job, device)
+    if device.query().host_arrays:
+        return Plan(scipy_loop, note="By SciPy's expm.")
+    return _prepare(_one_by_one, problem, device)
 
 
 def _loop_step_s(costs: Costs) -> float:
-    if costs.card.host_arrays:
-        return scipy_seconds(costs.job)
-    return LAUNCH_S * (15 + 12 * (costs.job.params.n // MOST_INVERTED)) + costs.exponential(9)
+    if costs.props.host_arrays:
+        return scipy_seconds(costs.problem)
+    return LAUNCH_S * (15 + 12 * (costs.problem.params.n // MOST_INVERTED)) + costs.exponential(9)
 
 
-def _seconds(step_s: Callable[[Costs], float]) -> Callable[[ExpmJob, Card], float]:
-    return lambda job, card: 50 * LAUNCH_S + job.params.steps * step_s(Costs(job, card))
+def _seconds(step_s: Callable[[Costs], float]) -> Callable[[ExpmProblem, DeviceProperties], float]:
+    return lambda problem, props: 50 * LAUNCH_S + problem.params.steps * step_s(Costs(problem, props))
 
 
 def _sources(*names: str) -> tuple[Path, ...]:
@@ -89,7 +89,7 @@ INTERPOLATED = Method(
     workspace=workspace,
     seconds=_seconds(lambda costs: costs.series(12) + costs.link),
     sources=_sources("weights"),
-    piecewise=True,
+    multi_launch=True,
 )
 BATCHED = Method(
     "batched",
@@ -99,7 +99,7 @@ BATCHED = Method(
     workspace=workspace,
     seconds=_seconds(lambda costs: costs.exponential(9)),
     sources=_sources("invert"),
-    piecewise=True,
+    multi_launch=True,
 )
 BATCHED_TAYLOR = Method(
     "taylor",
@@ -109,14 +109,14 @@ BATCHED_TAYLOR = Method(
     workspace=workspace,
     seconds=_seconds(lambda costs: costs.exponential(8)),
     sources=_sources(),
-    piecewise=True,
+    multi_launch=True,
 )
 LOOP = Method(
     "loop",
     "Loop",
     "One exponential and one product at a time: what you would have written.",
     _prepare_loop,
-    workspace=lambda job: job.input_bytes + (STACKS_HELD + 2) * job.output.nbytes,
+    workspace=lambda problem: problem.input_bytes + (STACKS_HELD + 2) * problem.output.nbytes,
     seconds=_seconds(_loop_step_s),
-    piecewise=True,
+    multi_launch=True,
 )

@@ -1,6 +1,6 @@
 """expm_product's parameters."""
 
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import FullDtype, Params, Size, dtype_param, param
 
 
@@ -10,4 +10,4 @@ class ExpmParams(Params):
     dtype: FullDtype = dtype_param("float64")
 
 
-ExpmJob = Job[ExpmParams]
+ExpmProblem = Problem[ExpmParams]

@@ -10,7 +10,7 @@ from explorer.core.dtypes import widest
 from explorer.devices import open_device
 from explorer.experiments.expm_product.batched_ops import stacks_of
 from explorer.experiments.expm_product.costs import scipy_seconds
-from explorer.experiments.expm_product.params import ExpmJob
+from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.pencil import norm_bounds
 from explorer.experiments.expm_product.truth import DOUBLE, FEW_DIGITS, by_scipy, by_series
 
@@ -29,9 +29,9 @@ class Limits(NamedTuple):
 class Tolerance:
     """Measures how hard the exponentials are at a few quantiles of v, and takes the rest as linear between them."""
 
-    def __init__(self, job: ExpmJob, a: Array, b: Array, v: Array) -> None:
-        self._job, self._keys = job, (np.abs(v) if v.imag.any() else v.real).astype(float)
-        quantiles = np.linspace(0, len(v) - 1, 5 if scipy_seconds(job) < 0.02 else 2).round().astype(int)
+    def __init__(self, problem: ExpmProblem, a: Array, b: Array, v: Array) -> None:
+        self._problem, self._keys = problem, (np.abs(v) if v.imag.any() else v.real).astype(float)
+        quantiles = np.linspace(0, len(v) - 1, 5 if scipy_seconds(problem) < 0.02 else 2).round().astype(int)
         chosen = np.argsort(self._keys)[quantiles] if len(v) else quantiles[:0]
         self._sampled, first = np.unique(self._keys[chosen], return_index=True)
         a, b, values = (x.astype(widest(x.dtype)) for x in (a, b, v[chosen[first]]))
@@ -44,11 +44,11 @@ class Tolerance:
 
         Errors that differ from step to step add up as √N. Those that repeat, as with a constant v, add up as N.
         """
-        keys, roundoff = self._keys[steps], self._job.precision.roundoff
+        keys, roundoff = self._keys[steps], self._problem.precision.roundoff
         if len(keys) == 0:
             return Limits(roundoff, roundoff, roundoff)
         condition, of_squaring, of_scipy = (np.interp(keys, self._sampled, column) for column in self._hardness.T)
-        random = 8 * float(np.linalg.norm(2 + math.sqrt(self._job.params.n) + condition))
+        random = 8 * float(np.linalg.norm(2 + math.sqrt(self._problem.params.n) + condition))
         repeated = 2 * float((2 + condition).sum())
         squaring, scipy = (amplification * float(x.sum()) for x in (of_squaring, of_scipy))
         usual = amplification * roundoff * (random + repeated) + DOUBLE * (squaring + scipy)

@@ -8,7 +8,7 @@ from explorer.core.arrays import Array, ceil_div
 from explorer.devices import Device
 from explorer.experiments.expm_product.batched_ops import Stacks
 
-_SHRINKS = 32  # a chunk is reduced by this much; the last levels, too short to fill a card, are done for many at once
+_SHRINKS = 32  # a chunk is reduced by this much; the last levels, too short to fill a GPU, are done for many at once
 _WAITING = 8
 
 
@@ -26,7 +26,7 @@ class Factors:
 def paced(device: Device, total: int, chunk: int, step_s: float) -> Iterator[slice]:
     """Slices of the work, with progress between them.
 
-    Python queues launches far faster than a card does them. So it waits whenever the device's queue is long
+    Python queues launches far faster than a GPU does them. So it waits whenever the device's queue is long
     enough, and reports only what has been done.
     """
     done = 0

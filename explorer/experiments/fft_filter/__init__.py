@@ -15,14 +15,14 @@ from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Job, Method, plain_methods
+from explorer.experiments.common.method import Function, Method, Problem, array_api_methods
 from explorer.experiments.fft_filter import fused, library
 from explorer.experiments.fft_filter.code import CODE
-from explorer.experiments.fft_filter.params import FilterJob, FilterParams
+from explorer.experiments.fft_filter.params import FilterParams, FilterProblem
 from explorer.experiments.fft_filter.reference import Filtered
 
 
-def _expression(xp: Module, job: FilterJob) -> Function:
+def _expression(xp: Module, problem: FilterProblem) -> Function:
     fft = xp.fft
 
     def expression(x: Array, hx: Array, hy: Array) -> Array:
@@ -33,7 +33,7 @@ def _expression(xp: Module, job: FilterJob) -> Function:
 
 
 class FftFilter(SampledExperiment[FilterParams]):
-    name, title, rank = "fft_filter", "Filter by FFT", 9
+    name, title, menu_order = "fft_filter", "Filter by FFT", 9
     formula = "ifft(fft(x)·hx) along rows, then with hy down columns"
     operand_names, vectors = ("x", "hx", "hy"), ("hx", "hy")
     numpy_threads = 1
@@ -54,40 +54,40 @@ class FftFilter(SampledExperiment[FilterParams]):
             "Strided plans",
             "One 2-D plan each way, with no transposes, and one multiplication for both filters and the scaling.",
             library.strided,
-            wins=fused.loses,
+            is_preferred=fused.loses,
             workspace=library.workspace,
-            sources=(library.WEIGH,),
+            sources=(library.MULTIPLY_SOURCE,),
         ),
         Method(
             "transposed",
             "Transposes",
             "Batched 1-D plans along the rows; a transposed copy makes the columns rows, and another undoes it.",
             library.transposed,
-            workspace=lambda job: library.workspace(job) + job.output.nbytes,
-            sources=(library.WEIGH,),
+            workspace=lambda problem: library.workspace(problem) + problem.output.nbytes,
+            sources=(library.MULTIPLY_SOURCE,),
         ),
-        *plain_methods(_expression, lambda job: library.workspace(job) + 2 * job.output.nbytes),
+        *array_api_methods(_expression, lambda problem: library.workspace(problem) + 2 * problem.output.nbytes),
     )
     expression = staticmethod(_expression)
     code = CODE
 
-    def infer(self, p: FilterParams, own: Shapes) -> dict[str, Any]:
-        x = own["x"]
-        blas_common.require_axes("x", x, 2, mend="For one signal, pass x[None] and hy=[1].")
+    def infer(self, p: FilterParams, user_shapes: Shapes) -> dict[str, Any]:
+        x = user_shapes["x"]
+        blas_common.require_axes("x", x, 2, hint="For one signal, pass x[None] and hy=[1].")
         for name, length, what in (("hx", x[-1], "columns"), ("hy", x[-2], "rows")):
-            if own[name] != (length,):
-                mend = " hx and hy would fit if they were swapped." * (own["hx"] + own["hy"] == x[-2:])
-                mend = f" Pass {name}.ravel()." if math.prod(own[name]) == length else mend
+            if user_shapes[name] != (length,):
+                hint = " hx and hy would fit if they were swapped." * (user_shapes["hx"] + user_shapes["hy"] == x[-2:])
+                hint = f" Pass {name}.ravel()." if math.prod(user_shapes[name]) == length else hint
                 raise ParameterError(
                     f"{name} must be a vector with an entry for each of x's {length} {what}, "
-                    f"but its shape is {own[name]}.{mend}",
+                    f"but its shape is {user_shapes[name]}.{hint}",
                     name,
                 )
         if 0 in x[-2:]:
             raise ExplorerError(f"x is {units.shape(x)}, but an FFT needs at least one point along each axis.")
         return {"shape": x}
 
-    def job(self, p: FilterParams, own: Shapes) -> FilterJob:
+    def problem(self, p: FilterParams, user_shapes: Shapes) -> FilterProblem:
         if len(p.shape) < 2:
             raise ParameterError(f"shape needs rows and columns, such as {p.shape[0]}x{p.shape[0]}.", "shape")
         rows, cols = p.shape[-2:]
@@ -96,18 +96,18 @@ class FftFilter(SampledExperiment[FilterParams]):
         notes = tuple(
             fft_reference.awkward_note(n) for n in dict.fromkeys((rows, cols)) if not fft_reference.is_fast(n)
         )
-        return Job(p, {"x": spec(p.shape), "hx": spec((cols,)), "hy": spec((rows,))}, spec(p.shape), flops, notes)
+        return Problem(p, {"x": spec(p.shape), "hx": spec((cols,)), "hy": spec((rows,))}, spec(p.shape), flops, notes)
 
-    def reference(self, job: FilterJob, operands: Sequence[Array]) -> Reference:
-        return Filtered(job.precision, *operands)
+    def reference(self, problem: FilterProblem, operands: Sequence[Array]) -> Reference:
+        return Filtered(problem.precision, *operands)
 
-    def fft_lengths(self, job: FilterJob) -> dict[int, int]:
-        return dict(list(enumerate(job.params.shape))[-2:])
+    def fft_lengths(self, problem: FilterProblem) -> dict[int, int]:
+        return dict(list(enumerate(problem.params.shape))[-2:])
 
-    def uncut_elements(self, job: FilterJob) -> int:
-        return max(job.output.shape[-2:])
+    def min_check_elements(self, problem: FilterProblem) -> int:
+        return max(problem.output.shape[-2:])
 
-    def part(self, job: FilterJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def part(self, problem: FilterProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         """A part of the batch; failing that, fewer rows, which is a smaller job of the same kind."""
         x, hx, hy = operands
         if (axis := blas_common.longest_batch_axis(x.shape, 2)) is not None:

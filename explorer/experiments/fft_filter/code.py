@@ -28,7 +28,10 @@ def filter_rows_and_transpose(x, h):
 out = filter_rows_and_transpose(filter_rows_and_transpose(x, hx), hy)"""
 
 CODE: Code[FilterParams] = Code(
-    lambda job, xp: _PLAIN.format(xp=xp),
-    {"strided": lambda job, xp: _STRIDED.format(xp=xp), "transposed": lambda job, xp: _TRANSPOSED.format(xp=xp)},
-    lambda job, method, layout: cufft.round_trip(job.output.shape, job.precision, layout),
+    lambda problem, xp: _PLAIN.format(xp=xp),
+    {
+        "strided": lambda problem, xp: _STRIDED.format(xp=xp),
+        "transposed": lambda problem, xp: _TRANSPOSED.format(xp=xp),
+    },
+    lambda problem, method, layout: cufft.round_trip(problem.output.shape, problem.precision, layout),
 )

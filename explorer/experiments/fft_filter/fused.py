@@ -9,45 +9,45 @@ import numpy as np
 from explorer.accuracy import fft_reference
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, Spec, ceil_div, round_up
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import Transform
-from explorer.experiments.common.method import Call, Function
+from explorer.experiments.common.method import Function, Plan
 from explorer.experiments.fft_filter import library
-from explorer.experiments.fft_filter.params import FilterJob
+from explorer.experiments.fft_filter.params import FilterProblem
 from explorer.experiments.fft_filter.tiling import SECTOR, Tiling, tiling
 
 SOURCE = Path(__file__).with_name("fused.cu")
-_SHARED_ON_ANY_CARD = 48 << 10
+_SHARED_ON_ANY_GPU = 48 << 10
 _LEAST_TO_CONVOLVE = 1 << 17  # elements; for fewer, preparing the padded filter costs more than the kernel saves
 
 AxisFilter = Callable[[Array, Array, Array], Array]  # (x, h, out) to out; their rows may be longer than the job's
 
 
-def _tilings(job: FilterJob, card: Card) -> list[Tiling | None]:
+def _tilings(problem: FilterProblem, props: DeviceProperties) -> list[Tiling | None]:
     """For the rows, and for the columns."""
-    return [tiling(job.output.shape, axis, job.output.dtype.itemsize, card) for axis in (-1, -2)]
+    return [tiling(problem.output.shape, axis, problem.output.dtype.itemsize, props) for axis in (-1, -2)]
 
 
-def skip(job: FilterJob, card: Card) -> str:
-    if any(_tilings(job, card)):
+def skip(problem: FilterProblem, props: DeviceProperties) -> str:
+    if any(_tilings(problem, props)):
         return ""
-    return f"neither the rows nor the columns of {units.shape(job.output.shape[-2:])} fit shared memory."
+    return f"neither the rows nor the columns of {units.shape(problem.output.shape[-2:])} fit shared memory."
 
 
-def loses(job: FilterJob, card: Card) -> bool:
+def loses(problem: FilterProblem, props: DeviceProperties) -> bool:
     """To one 2-D plan: on a small job that needs padding, and on columns that cuFFT would have to do alone."""
-    (rows, cols), (along_rows, down_columns) = job.output.shape[-2:], _tilings(job, card)
+    (rows, cols), (along_rows, down_columns) = problem.output.shape[-2:], _tilings(problem, props)
     if down_columns is None:
         return along_rows is None or fft_reference.is_fast(rows)
     padded = down_columns.length > rows or (along_rows is not None and along_rows.length > cols)
-    return padded and job.output.size < _LEAST_TO_CONVOLVE
+    return padded and problem.output.size < _LEAST_TO_CONVOLVE
 
 
-def workspace(job: FilterJob) -> int:
-    """A packed copy of x and a padded one, and the library's share unless every card can do both axes."""
-    out = job.output
-    if 3 * max(out.shape[-2:]) * out.dtype.itemsize > _SHARED_ON_ANY_CARD:
-        return library.workspace(job)
+def workspace(problem: FilterProblem) -> int:
+    """A packed copy of x and a padded one, and the library's share unless every GPU can do both axes."""
+    out = problem.output
+    if 3 * max(out.shape[-2:]) * out.dtype.itemsize > _SHARED_ON_ANY_GPU:
+        return library.workspace(problem)
     pitch, cols = _pitch(out), out.shape[-1]
     return out.nbytes + (out.nbytes // cols * pitch if pitch > cols else 0)
 
@@ -58,20 +58,22 @@ def _pitch(spec: Spec) -> int:
     return round_up(cols, SECTOR // spec.dtype.itemsize) if cols > 64 else cols
 
 
-def prepare(job: FilterJob, device: Device) -> Call:
-    card, notes = device.card(), []
-    for name, n, tiles in zip(("rows", "columns"), job.output.shape[::-1], _tilings(job, card), strict=False):
+def prepare(problem: FilterProblem, device: Device) -> Plan:
+    props, notes = device.query(), []
+    for name, n, tiles in zip(("rows", "columns"), problem.output.shape[::-1], _tilings(problem, props), strict=False):
         if tiles is None:
             notes.append(f"The {name} do not fit shared memory, and went through cuFFT.")
         elif tiles.length > n:
             notes.append(f"The {name} were filtered as a convolution, padded from {n} to {tiles.length} points.")
-    return Call(library.either_order(job, device, lambda job: _both_axes(job, device, card)), note=" ".join(notes))
+    return Plan(
+        library.either_order(problem, device, lambda problem: _both_axes(problem, device, props)), note=" ".join(notes)
+    )
 
 
-def _both_axes(job: FilterJob, device: Device, card: Card) -> Function:
-    spec, (row_tiles, column_tiles), empty = job.output, _tilings(job, card), device.empty
+def _both_axes(problem: FilterProblem, device: Device, props: DeviceProperties) -> Function:
+    spec, (row_tiles, column_tiles), empty = problem.output, _tilings(problem, props), device.empty
     if row_tiles is None or column_tiles is None:
-        return _with_library(job, device, -1 if row_tiles else -2, row_tiles or column_tiles)
+        return _with_library(problem, device, -1 if row_tiles else -2, row_tiles or column_tiles)
     rows, columns = _filtering(spec, device, -1, row_tiles), _filtering(spec, device, -2, column_tiles)
     wide = (*spec.shape[:-1], _pitch(spec))
 
@@ -87,10 +89,10 @@ def _both_axes(job: FilterJob, device: Device, card: Card) -> Function:
     return rows_first if column_tiles.lines * spec.dtype.itemsize < SECTOR else columns_first
 
 
-def _with_library(job: FilterJob, device: Device, axis: int, tiles: Tiling | None) -> Function:
+def _with_library(problem: FilterProblem, device: Device, axis: int, tiles: Tiling | None) -> Function:
     """The kernel along `axis`, and the library along the other."""
     assert tiles is not None
-    ours, theirs = _filtering(job.output, device, axis, tiles), library.filtering(job, device, (-3 - axis,))
+    ours, theirs = _filtering(problem.output, device, axis, tiles), library.filtering(problem, device, (-3 - axis,))
 
     def run(x: Array, hx: Array, hy: Array) -> Array:
         out = device.xp.ascontiguousarray(theirs(x, hx, hy))
@@ -105,7 +107,7 @@ def _filtering(spec: Spec, device: Device, axis: int, tiles: Tiling) -> AxisFilt
     count, repeats = (cols, math.prod(batch)) if axis == -2 else (spec.size // cols, 1)
     grid, block = (repeats * ceil_div(count, tiles.lines),), (tiles.threads,)
     shared, lines = tiles.shared_bytes(spec.dtype.itemsize), np.int64(count)
-    twiddles = device.adopt(twiddle_tables(tiles.radices).astype(spec.dtype))
+    twiddles = device.to_device(twiddle_tables(tiles.radices).astype(spec.dtype))
     padded = _padding(device, n, tiles.length) if tiles.length > n else None
     device.synchronize()  # later calls may use the tables on other streams
 
@@ -129,7 +131,7 @@ def _padding(device: Device, n: int, length: int) -> Function:
     to n − 1. So any longer period will do that holds those lags at its two ends.
     """
     places = np.arange(length)
-    lags = device.adopt(np.where(places < n, places, (places - length) % n))
+    lags = device.to_device(np.where(places < n, places, (places - length) % n))
     inverse, forward = Transform("ifft", (0,), (n,)), Transform("fft", (0,), (length,))
     return lambda h: device.fft.transform(device.fft.transform(h, inverse).take(lags), forward)
 

@@ -13,30 +13,30 @@ from explorer.core.arrays import Array, Shape, ceil_div
 from explorer.devices import Device
 from explorer.devices.protocol import Transform
 from explorer.experiments.common.blas_common import op_shape
-from explorer.experiments.common.method import Call, Function
-from explorer.experiments.fft_filter.params import FilterJob
+from explorer.experiments.common.method import Function, Plan
+from explorer.experiments.fft_filter.params import FilterProblem
 
-WEIGH = Path(__file__).with_name("multiply.cu")
+MULTIPLY_SOURCE = Path(__file__).with_name("multiply.cu")
 _THREADS = 256
 
 
-def workspace(job: FilterJob) -> int:
+def workspace(problem: FilterProblem) -> int:
     """A packed x, its spectrum, and a work area: an awkward length is transformed at about twice its size."""
-    return job.output.nbytes * (3 if all(map(fft_reference.is_fast, job.output.shape[-2:])) else 10)
+    return problem.output.nbytes * (3 if all(map(fft_reference.is_fast, problem.output.shape[-2:])) else 10)
 
 
-def strided(job: FilterJob, device: Device) -> Call:
+def strided(problem: FilterProblem, device: Device) -> Plan:
     """The filters act on different axes, so they commute, and one 2-D transform serves both."""
-    return Call(either_order(job, device, lambda job: filtering(job, device, (-2, -1))))
+    return Plan(either_order(problem, device, lambda problem: filtering(problem, device, (-2, -1))))
 
 
-def either_order(job: FilterJob, device: Device, prepare: Callable[[FilterJob], Function]) -> Function:
+def either_order(problem: FilterProblem, device: Device, prepare: Callable[[FilterProblem], Function]) -> Function:
     """Serves any operands by functions that need dense ones. A column-major x is filtered as its transpose."""
-    dense, by_rows = device.xp.ascontiguousarray, prepare(job)
+    dense, by_rows = device.xp.ascontiguousarray, prepare(problem)
 
     @cache
     def by_columns() -> Function:
-        return prepare(_turned(job))
+        return prepare(_turned(problem))
 
     def run(x: Array, hx: Array, hy: Array) -> Array:
         if x.flags.c_contiguous or x.ndim > 2 or not x.flags.f_contiguous:
@@ -46,43 +46,45 @@ def either_order(job: FilterJob, device: Device, prepare: Callable[[FilterJob], 
     return run
 
 
-def filtering(job: FilterJob, device: Device, axes: Shape) -> Function:
+def filtering(problem: FilterProblem, device: Device, axes: Shape) -> Function:
     """Filters a dense x along `axes`, which are among −2 and −1. The other axis's filter is left out."""
-    shape, transform = job.output.shape, device.fft.transform
+    shape, transform = problem.output.shape, device.fft.transform
     lengths, places = tuple(shape[axis] for axis in axes), tuple(len(shape) + axis for axis in axes)
     forward, inverse = Transform("fft", places, lengths), Transform("ifft", places, lengths)
-    weigh = _weigh_on_host(axes) if device.xp is np else _weigh_on_card(job, device, axes, 1 / math.prod(lengths))
-    return lambda x, hx, hy: transform(weigh(transform(x, forward), hx, hy), inverse)
+    multiply = (
+        _multiply_on_host(axes) if device.xp is np else _multiply_on_gpu(problem, device, axes, 1 / math.prod(lengths))
+    )
+    return lambda x, hx, hy: transform(multiply(transform(x, forward), hx, hy), inverse)
 
 
-def _weigh_on_host(axes: Shape) -> Function:
-    def weigh(spectrum: Array, hx: Array, hy: Array) -> Array:
+def _multiply_on_host(axes: Shape) -> Function:
+    def multiply(spectrum: Array, hx: Array, hy: Array) -> Array:
         for axis in axes:
             h = hx if axis == -1 else hy[:, None]
             spectrum *= h / len(h)
         return spectrum
 
-    return weigh
+    return multiply
 
 
-def _weigh_on_card(job: FilterJob, device: Device, axes: Shape, factor: float) -> Function:
+def _multiply_on_gpu(problem: FilterProblem, device: Device, axes: Shape, factor: float) -> Function:
     """One pass over the spectrum, for the filters and the normalisation together."""
-    out = job.output
+    out = problem.output
     each = 32 // out.dtype.itemsize
-    launch = device.kernel(WEIGH, "multiply", T=out.dtype, EACH=each, ALONG_X=-1 in axes, ALONG_Y=-2 in axes)
+    launch = device.kernel(MULTIPLY_SOURCE, "multiply", T=out.dtype, EACH=each, ALONG_X=-1 in axes, ALONG_Y=-2 in axes)
     grid = (ceil_div(out.size, each * _THREADS),)
     numbers = (*map(np.int64, (out.size, *out.shape[-2:])), np.float64(factor))
 
-    def weigh(spectrum: Array, hx: Array, hy: Array) -> Array:
+    def multiply(spectrum: Array, hx: Array, hy: Array) -> Array:
         spectrum = device.xp.ascontiguousarray(spectrum)
         launch(grid, (_THREADS,), (spectrum, hx, hy, *numbers))
         return spectrum
 
-    return weigh
+    return multiply
 
 
-def transposed(job: FilterJob, device: Device) -> Call:
-    along_x, along_y = filtering(job, device, (-1,)), filtering(_turned(job), device, (-1,))
+def transposed(problem: FilterProblem, device: Device) -> Plan:
+    along_x, along_y = filtering(problem, device, (-1,)), filtering(_turned(problem), device, (-1,))
     dense = device.xp.ascontiguousarray
 
     def run(x: Array, hx: Array, hy: Array) -> Array:
@@ -90,9 +92,9 @@ def transposed(job: FilterJob, device: Device) -> Call:
         x = dense(along_x(dense(x), hx, hy).swapaxes(-1, -2))
         return dense(along_y(x, hy, hx).swapaxes(-1, -2))
 
-    return Call(run)
+    return Plan(run)
 
 
-def _turned(job: FilterJob) -> FilterJob:
+def _turned(problem: FilterProblem) -> FilterProblem:
     """The job with its output's rows and columns swapped."""
-    return replace(job, output=replace(job.output, shape=op_shape(job.output.shape, "T")))
+    return replace(problem, output=replace(problem.output, shape=op_shape(problem.output.shape, "T")))

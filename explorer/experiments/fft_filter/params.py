@@ -1,6 +1,6 @@
 """fft_filter's parameters."""
 
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import Dims, FullDtype, Params, param
 
 
@@ -9,4 +9,4 @@ class FilterParams(Params):
     dtype: FullDtype = param("float32", "Picks only the precision: single or double. The result is complex.")
 
 
-FilterJob = Job[FilterParams]
+FilterProblem = Problem[FilterParams]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from explorer.core.arrays import Shape, ceil_div, round_up
-from explorer.devices import Card
+from explorer.devices import DeviceProperties
 
 SECTOR = 32  # the fewest bytes that move between the caches
 _CACHE_LINE = 128
@@ -61,16 +61,16 @@ def radices_of(n: int, itemsize: int) -> Shape:
     return min(filter(None, padded), key=lambda r: math.prod(r) * (len(r) + max(r[0], 16) / 16))
 
 
-def tiling(shape: Shape, axis: int, itemsize: int, card: Card) -> Tiling | None:
+def tiling(shape: Shape, axis: int, itemsize: int, props: DeviceProperties) -> Tiling | None:
     """For the axis −1 or −2 of a dense array. None where a line does not fit shared memory."""
-    if shape[axis] * itemsize > card.shared_bytes:
+    if shape[axis] * itemsize > props.shared_bytes:
         return None
     radices = radices_of(shape[axis], itemsize)
-    fitting = card.shared_bytes // max(1, _line_bytes(radices, itemsize))
+    fitting = props.shared_bytes // max(1, _line_bytes(radices, itemsize))
     if not fitting:
         return None
     butterflies = math.prod(radices[1:])
-    lines = ceil_div(128, butterflies) if axis == -1 else _columns(shape, butterflies, itemsize, card)
+    lines = ceil_div(128, butterflies) if axis == -1 else _columns(shape, butterflies, itemsize, props)
     while lines > fitting:
         lines //= 2
     # Two blocks on a multiprocessor let one compute while the other waits for memory.
@@ -78,17 +78,17 @@ def tiling(shape: Shape, axis: int, itemsize: int, card: Card) -> Tiling | None:
     most = _REGISTERS // (max(16, radices[0]) * itemsize // 2) // min(resident, 2) // 32 * 32
     threads = round_up(ceil_div(work, ceil_div(work, most)), 32)
     # Evicting x early helps only if the output fits L2, and harms a block that shares its sectors with the next.
-    once = math.prod(shape) * itemsize <= card.l2_bytes and (axis == -1 or lines * itemsize >= SECTOR)
+    once = math.prod(shape) * itemsize <= props.l2_bytes and (axis == -1 or lines * itemsize >= SECTOR)
     return Tiling(radices, lines, threads, min(resident, most * min(resident, 2) // threads), once)
 
 
-def _columns(shape: Shape, butterflies: int, itemsize: int, card: Card) -> int:
+def _columns(shape: Shape, butterflies: int, itemsize: int, props: DeviceProperties) -> int:
     """At least a sector of neighbouring columns; up to a cache line, while blocks stay small and many."""
     lines, count = _power_of_two(max(ceil_div(128, butterflies), SECTOR // itemsize)), math.prod(shape) // shape[-2]
     while (
         lines * itemsize < _CACHE_LINE
         and lines * itemsize * butterflies <= 2048
-        and count >= 2 * lines * card.processors
+        and count >= 2 * lines * props.sm_count
     ):
         lines *= 2
     return min(lines, _power_of_two(shape[-1]))

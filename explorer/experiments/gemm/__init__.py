@@ -15,26 +15,26 @@ from explorer.devices import Device, open_device
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, Method, plain_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods
 from explorer.experiments.gemm import cublas, kernels, padded, streaming
 from explorer.experiments.gemm.code import CODE
-from explorer.experiments.gemm.params import GemmJob, GemmParams
+from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
 
-def _expression(xp: Module, job: GemmJob) -> Function:
-    p = job.params
-    return blas_common.combine(job, lambda a, b: op(a, p.trans_a) @ op(b, p.trans_b))
+def _expression(xp: Module, problem: GemmProblem) -> Function:
+    p = problem.params
+    return blas_common.combine(problem, lambda a, b: op(a, p.trans_a) @ op(b, p.trans_b))
 
 
 class Gemm(SampledExperiment[GemmParams]):
-    name, title, formula, rank = "gemm", "Matrix product", "α·op(A)·op(B) + β·C", 1
+    name, title, formula, menu_order = "gemm", "Matrix product", "α·op(A)·op(B) + β·C", 1
     operand_names, optional = ("a", "b", "c"), ("c",)
     product_sizes = ("m", "n", "k")
     params = GemmParams
     methods = (
         cublas.CUBLAS,
         cublas.BLAS,
-        *plain_methods(_expression, blas_common.plain_workspace, batches_above=2),
+        *array_api_methods(_expression, blas_common.array_api_workspace, batches_above=2),
         cublas.POINTER_ARRAY,
         cublas.LOOP,
         kernels.SMALL,
@@ -46,54 +46,54 @@ class Gemm(SampledExperiment[GemmParams]):
     expression = staticmethod(_expression)
     code = CODE
 
-    def infer(self, p: GemmParams, own: Shapes) -> dict[str, Any]:
+    def infer(self, p: GemmParams, user_shapes: Shapes) -> dict[str, Any]:
         for name in "ab":
-            blas_common.require_axes(name, own[name], 2, mend="For a matrix times a vector, use gemv.")
-        (m, k), (inner, n) = op_shape(own["a"], p.trans_a)[-2:], op_shape(own["b"], p.trans_b)[-2:]
+            blas_common.require_axes(name, user_shapes[name], 2, hint="For a matrix times a vector, use gemv.")
+        (m, k), (inner, n) = op_shape(user_shapes["a"], p.trans_a)[-2:], op_shape(user_shapes["b"], p.trans_b)[-2:]
         if k != inner:
-            raise _mismatch(p, own["a"], own["b"])
-        batch = _batch(own)
-        blas_common.check_addend("c", own.get("c"), (*batch, m, n), p, p.beta)
+            raise _mismatch(p, user_shapes["a"], user_shapes["b"])
+        batch = _batch(user_shapes)
+        blas_common.check_addend("c", user_shapes.get("c"), (*batch, m, n), p, p.beta)
         return {"m": m, "n": n, "k": k, "batch": math.prod(batch)}
 
-    def job(self, p: GemmParams, own: Shapes) -> GemmJob:
+    def problem(self, p: GemmParams, user_shapes: Shapes) -> GemmProblem:
         blas_common.check_scalars(p, alpha=p.alpha, beta=p.beta)
-        batch = _batch(own) if own else blas_common.batch_axes(p.batch)
+        batch = _batch(user_shapes) if user_shapes else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m, p.n), PRECISIONS[p.dtype]
-        shapes = own or {
+        shapes = user_shapes or {
             "a": op_shape((*batch, p.m, p.k), p.trans_a),
             "b": op_shape((*batch, p.k, p.n), p.trans_b),
             **({"c": output} if p.beta else {}),
         }
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         flops = precision.flops_per_term * math.prod(output) * p.k if p.alpha else 0
-        return Job(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "c", shapes))
+        return Problem(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "c", shapes))
 
-    def prepare(self, method: Method[GemmParams], job: GemmJob, device: Device) -> Call:
+    def prepare(self, method: Method[GemmParams], problem: GemmProblem, device: Device) -> Plan:
         device_of_operands = open_device("cpu") if method.on_host else device
-        if job.output.size == 0:
-            return blas_common.zeros(job, device_of_operands)
-        if not job.flops:
-            return blas_common.without_product(job, device_of_operands)
-        return super().prepare(method, job, device)
+        if problem.output.size == 0:
+            return blas_common.zeros(problem, device_of_operands)
+        if not problem.flops:
+            return blas_common.without_product(problem, device_of_operands)
+        return super().prepare(method, problem, device)
 
-    def reference(self, job: GemmJob, operands: Sequence[Array]) -> Reference:
-        p, (a, b, *c) = job.params, operands
+    def reference(self, problem: GemmProblem, operands: Sequence[Array]) -> Reference:
+        p, (a, b, *c) = problem.params, operands
         factors = op_view(a, p.trans_a), op_view(b, p.trans_b)
         conjugated = tuple(i for i in (0, 1) if p.conjugate[i])
-        return Product(job.precision, factors, conjugated, p.alpha, p.beta, *c)
+        return Product(problem.precision, factors, conjugated, p.alpha, p.beta, *c)
 
-    def part(self, job: GemmJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        axis = blas_common.longest_batch_axis(job.output.shape, 2)
+    def part(self, problem: GemmProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+        axis = blas_common.longest_batch_axis(problem.output.shape, 2)
         if axis is not None:
             return [leading_part(x, axis, share) for x in operands]
         a, b, *c = operands
-        rows = -2 if job.params.trans_a == "N" else -1
+        rows = -2 if problem.params.trans_a == "N" else -1
         return [leading_part(a, rows, share), b, *(leading_part(x, -2, share) for x in c)]
 
 
-def _batch(own: Shapes) -> Shape:
-    return blas_common.common_batch({name: shape[:-2] for name, shape in own.items()})
+def _batch(user_shapes: Shapes) -> Shape:
+    return blas_common.common_batch({name: shape[:-2] for name, shape in user_shapes.items()})
 
 
 def _mismatch(p: GemmParams, a: Shape, b: Shape) -> ExplorerError:
@@ -106,10 +106,10 @@ def _mismatch(p: GemmParams, a: Shape, b: Shape) -> ExplorerError:
         for ta, tb in itertools.product("NT", repeat=2)
         if op_shape(a, ta)[-1] == op_shape(b, tb)[-2]
     ]
-    mend = f"They would fit with {', or with '.join(fitting)}." if fitting else "No transpose makes them fit."
+    hint = f"They would fit with {', or with '.join(fitting)}." if fitting else "No transpose makes them fit."
     return ExplorerError(
         f"a is {units.shape(a)} and b is {units.shape(b)}: op(a) has {op_shape(a, p.trans_a)[-1]} columns "
-        f"but op(b) has {op_shape(b, p.trans_b)[-2]} rows. {mend}"
+        f"but op(b) has {op_shape(b, p.trans_b)[-2]} rows. {hint}"
     )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
 from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.gemm import padded
-from explorer.experiments.gemm.params import GemmJob
+from explorer.experiments.gemm.params import GemmProblem
 
 _LOOP = """\
 left, right = ({xp}.broadcast_to(x, {batch} + x.shape[-2:]) for x in ({a}, {b}))
@@ -26,7 +26,7 @@ out = (padded({a}, {sizes[0]}, {sizes[2]}) @ padded({b}, {sizes[2]}, {sizes[1]})
 
 _STREAMED = """\
 def multiply(a, b, out, step=4096):
-    \"""Only a few step x step blocks are on the card at a time.\"""
+    \"""Only a few step x step blocks are on the GPU at a time.\"""
     rows, cols, panels = ([slice(i, i + step) for i in range(0, size, step)] for size in (*out.shape, len(b)))
     for i in rows:
         for j in cols:
@@ -39,10 +39,10 @@ def multiply(a, b, out, step=4096):
 """
 
 
-def _python(template: str, job: GemmJob, xp: str) -> str:
-    p, shape = job.params, job.output.shape
+def _python(template: str, problem: GemmProblem, xp: str) -> str:
+    p, shape = problem.params, problem.output.shape
     a, b = (
-        python.op(name, job.inputs[name].shape, trans, job.precision.is_complex)
+        python.op(name, problem.inputs[name].shape, trans, problem.precision.is_complex)
         for name, trans in (("a", p.trans_a), ("b", p.trans_b))
     )
     product = template.format(
@@ -52,24 +52,24 @@ def _python(template: str, job: GemmJob, xp: str) -> str:
         p=p,
         shape=shape,
         batch=shape[:-2],
-        sizes=padded.sizes(job),
-        accumulator=job.precision.accumulator,
+        sizes=padded.sizes(problem),
+        accumulator=problem.precision.accumulator,
     )
-    return python.combined(job, xp, product, "c")
+    return python.combined(problem, xp, product, "c")
 
 
-def _streaming(job: GemmJob, xp: str) -> str:
+def _streaming(problem: GemmProblem, xp: str) -> str:
     single = "out = np.empty({shape}, a.dtype)\nmultiply({a}, {b}, out)"
-    calls = _LOOP.replace("{xp}.matmul", "multiply") if len(job.output.shape) > 2 else single
-    return _python(_STREAMED + calls, job, xp)
+    calls = _LOOP.replace("{xp}.matmul", "multiply") if len(problem.output.shape) > 2 else single
+    return _python(_STREAMED + calls, problem, xp)
 
 
-def _c(job: GemmJob, method: str, layout: Layout) -> list[Snippet]:
-    p = job.params
+def _c(problem: GemmProblem, method: str, layout: Layout) -> list[Snippet]:
+    p = problem.params
     a, b = Matrix("a", "m", "k", p.trans_a), Matrix("b", "k", "n", p.trans_b)
     writer = cublas.Writer(p.dtype, layout, {"m": p.m, "n": p.n, "k": p.k} | cublas.batch_size(p.batch))
     what = f"c = alpha * op(a) * op(b) + beta * c, with {layout} matrices: {a.size}, {b.size}, c is m x n."
-    forms = cublas.batch_forms(p.batch, *(math.prod(job.inputs[name].shape[:-2]) for name in "ab"))
+    forms = cublas.batch_forms(p.batch, *(math.prod(problem.inputs[name].shape[:-2]) for name in "ab"))
     return [
         writer.snippet(
             "gemm",

@@ -7,45 +7,47 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div, module_of
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import struct
 from explorer.experiments.common import small_products
 from explorer.experiments.common.blas_common import accumulating, op_view
-from explorer.experiments.common.method import Call, Method
-from explorer.experiments.gemm.params import GemmJob, GemmParams
+from explorer.experiments.common.method import Method, Plan
+from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
-_BY_HAND = Path(__file__).parent / "naive_tiled.cu"
+_NAIVE_TILED = Path(__file__).parent / "naive_tiled.cu"
 
 
-def _small(job: GemmJob, device: Device) -> Call:
-    p = job.params
+def _small(problem: GemmProblem, device: Device) -> Plan:
+    p = problem.params
     multiply = small_products.multiplier(
-        device, (p.m, p.k, p.n), job.output.shape[:-2], job.precision, p.alpha, p.beta, p.conjugate
+        device, (p.m, p.k, p.n), problem.output.shape[:-2], problem.precision, p.alpha, p.beta, p.conjugate
     )
-    return accumulating(job, device, lambda a, b, out: multiply((op_view(a, p.trans_a), op_view(b, p.trans_b)), out))
+    return accumulating(
+        problem, device, lambda a, b, out: multiply((op_view(a, p.trans_a), op_view(b, p.trans_b)), out)
+    )
 
 
-def _small_wins(job: GemmJob, card: Card) -> bool:
-    p = job.params
-    return small_products.beats_cublas((p.m, p.k, p.n), p.batch, job.precision)
+def _prefer_small(problem: GemmProblem, props: DeviceProperties) -> bool:
+    p = problem.params
+    return small_products.beats_cublas((p.m, p.k, p.n), p.batch, problem.precision)
 
 
-def _by_hand(name: str, job: GemmJob, device: Device) -> Call:
-    p, wide, batch = job.params, job.precision.accumulator.type, job.output.shape[:-2]
+def _naive_or_tiled(name: str, problem: GemmProblem, device: Device) -> Plan:
+    p, wide, batch = problem.params, problem.precision.accumulator.type, problem.output.shape[:-2]
     kernel = device.kernel(
-        _BY_HAND, name, T=job.output.dtype, TILE=p.tile, CONJ_A=p.conjugate[0], CONJ_B=p.conjugate[1]
+        _NAIVE_TILED, name, T=problem.output.dtype, TILE=p.tile, CONJ_A=p.conjugate[0], CONJ_B=p.conjugate[1]
     )
     scalars = (*map(np.int64, (p.m, p.n, p.k)), wide(p.alpha), wide(p.beta), np.int32(p.beta != 0))
 
     def multiply(a: Array, b: Array, out: Array) -> None:
         stacks = _stack(op_view(a, p.trans_a), batch), _stack(op_view(b, p.trans_b), batch)
-        kernel((_blocks(job),), (p.tile, p.tile), (*map(_matrices, stacks), out, *scalars))
+        kernel((_blocks(problem),), (p.tile, p.tile), (*map(_matrices, stacks), out, *scalars))
 
-    return accumulating(job, device, multiply)
+    return accumulating(problem, device, multiply)
 
 
-def _blocks(job: GemmJob) -> int:
-    p = job.params
+def _blocks(problem: GemmProblem) -> int:
+    p = problem.params
     return p.batch * ceil_div(p.m, p.tile) * ceil_div(p.n, p.tile)
 
 
@@ -58,17 +60,19 @@ def _matrices(stack: Array) -> Array:
     return struct(stack.data.ptr, *(stride // stack.itemsize for stride in stack.strides))
 
 
-def _by_hand_method(name: str, title: str, about: str, slowdown: int) -> Method[GemmParams]:
-    def seconds(job: GemmJob, card: Card) -> float:
-        p = job.params
-        threads = max(_blocks(job) * p.tile**2, 2048 * card.processors)  # a long sum on an empty card is no quicker
-        rate = card.double_flops_per_s if job.precision.is_double else card.single_flops_per_s
-        return slowdown * threads * p.k * job.precision.flops_per_term / rate
+def _teaching_method(name: str, title: str, about: str, slowdown: int) -> Method[GemmParams]:
+    def seconds(problem: GemmProblem, props: DeviceProperties) -> float:
+        p = problem.params
+        threads = max(_blocks(problem) * p.tile**2, 2048 * props.sm_count)  # a long sum on an empty GPU is no quicker
+        rate = props.double_flops_per_s if problem.precision.is_double else props.single_flops_per_s
+        return slowdown * threads * p.k * problem.precision.flops_per_term / rate
 
-    def skip(job: GemmJob, card: Card) -> str:
-        return "it would need more than 2³¹ blocks." if _blocks(job) >= 1 << 31 else ""
+    def skip(problem: GemmProblem, props: DeviceProperties) -> str:
+        return "it would need more than 2³¹ blocks." if _blocks(problem) >= 1 << 31 else ""
 
-    return Method(name, title, about, partial(_by_hand, name), "cuda", skip=skip, seconds=seconds, sources=(_BY_HAND,))
+    return Method(
+        name, title, about, partial(_naive_or_tiled, name), "cuda", skip=skip, seconds=seconds, sources=(_NAIVE_TILED,)
+    )
 
 
 SMALL = Method(
@@ -77,11 +81,11 @@ SMALL = Method(
     "Our kernel for batches of small matrices: it moves every byte once.",
     _small,
     "cuda",
-    skip=lambda job, card: small_products.obstacle(
-        (job.params.m, job.params.k, job.params.n), job.params.batch, job.precision, card
+    skip=lambda problem, props: small_products.skip_reason(
+        (problem.params.m, problem.params.k, problem.params.n), problem.params.batch, problem.precision, props
     ),
-    wins=_small_wins,
+    is_preferred=_prefer_small,
     sources=(small_products.SOURCE,),
 )
-NAIVE = _by_hand_method("naive", "Naive kernel", "One thread for each element, reading global memory.", 20)
-TILED = _by_hand_method("tiled", "Tiled kernel", "Tiles in shared memory, right for any m, n and k.", 10)
+NAIVE = _teaching_method("naive", "Naive kernel", "One thread for each element, reading global memory.", 20)
+TILED = _teaching_method("tiled", "Tiled kernel", "Tiles in shared memory, right for any m, n and k.", 10)

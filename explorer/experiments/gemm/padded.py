@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, View, ceil_div, round_up
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import Gpu, as_gpu, struct
 from explorer.experiments.common.blas_common import accumulating, op_shape
-from explorer.experiments.common.method import Call, Method
-from explorer.experiments.gemm.params import GemmJob
+from explorer.experiments.common.method import Method, Plan
+from explorer.experiments.gemm.params import GemmProblem
 
 _SOURCE = Path(__file__).parent / "pad.cu"
 _THREADS = 256
@@ -22,9 +22,9 @@ _ALIGNMENT = 256  # of each copy in the scratch memory, as cuBLAS likes it
 _NO_COPY = (0,) * 8
 
 
-def sizes(job: GemmJob) -> tuple[int, int, int]:
+def sizes(problem: GemmProblem) -> tuple[int, int, int]:
     """m, n and k, padded. A long odd row goes on to a whole 128-byte line, which costs little more."""
-    p, step = job.params, 16 // job.output.dtype.itemsize
+    p, step = problem.params, 16 // problem.output.dtype.itemsize
     m, n, k = (
         size if size % step == 0 else round_up(size, 8 * step if size > 1024 else step) for size in (p.m, p.n, p.k)
     )
@@ -58,7 +58,7 @@ def _copy(shape: Shape, strides: Shape, itemsize: int, target: Shape) -> tuple[i
     return (*shape[-2:], *(stride // itemsize for stride in (0, *strides)[-3:]), *target[-2:], math.prod(target))
 
 
-def _repack(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) -> Callable[..., None]:
+def _pad(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) -> Callable[..., None]:
     """One launch for both copies, or the one that there is. It takes each one's source and target memory."""
     copies = [copy for copy in (first, second) if copy]
     grid = ceil_div(max(copy[-1] for copy in copies) * dtype.itemsize, 16 * _THREADS), len(copies)
@@ -66,23 +66,25 @@ def _repack(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) ->
     return lambda *memory: kernel(grid, (_THREADS,), (*memory, both))
 
 
-def _multiplier(job: GemmJob, gpu: Gpu, a_strides: Shape, b_strides: Shape) -> Callable[[Array, Array, Array], None]:
+def _multiplier(
+    problem: GemmProblem, gpu: Gpu, a_strides: Shape, b_strides: Shape
+) -> Callable[[Array, Array, Array], None]:
     """Three launches must cost the host little more than one, so all but the addresses is worked out here."""
-    p, dtype, (m, n, k) = job.params, job.output.dtype, sizes(job)
-    width, shape = dtype.itemsize, job.output.shape
-    left = _padded(op_shape(job.inputs["a"].shape, p.trans_a), op_shape(a_strides, p.trans_a), width, m, k)
-    right = _padded(op_shape(job.inputs["b"].shape, p.trans_b), op_shape(b_strides, p.trans_b), width, k, n)
+    p, dtype, (m, n, k) = problem.params, problem.output.dtype, sizes(problem)
+    width, shape = dtype.itemsize, problem.output.shape
+    left = _padded(op_shape(problem.inputs["a"].shape, p.trans_a), op_shape(a_strides, p.trans_a), width, m, k)
+    right = _padded(op_shape(problem.inputs["b"].shape, p.trans_b), op_shape(b_strides, p.trans_b), width, k, n)
     product = _padded(shape, (p.m * p.n * width, p.n * width, width)[-len(shape) :], width, m, n)
     starts = itertools.accumulate(round_up(stack.size * width, _ALIGNMENT) for stack in (left, right, product))
-    right_at, product_at, room = starts
-    pad = _repack(gpu, dtype, left.copy, right.copy)
+    right_at, product_at, budget_bytes = starts
+    pad = _pad(gpu, dtype, left.copy, right.copy)
     views = left.view, right.view, product.view
     gemm = gpu.bind_gemm(views, dtype, p.alpha, p.beta, p.conjugate, p.dtype == "tf32")
-    fill = _repack(gpu, dtype, product.copy) if product.copy and p.beta else None
-    cut = _repack(gpu, dtype, _copy(*product.view, width, shape)) if product.copy else None
+    fill = _pad(gpu, dtype, product.copy) if product.copy and p.beta else None
+    cut = _pad(gpu, dtype, _copy(*product.view, width, shape)) if product.copy else None
 
     def multiply(a: Array, b: Array, out: Array) -> None:
-        scratch = gpu.scratch(room)
+        scratch = gpu.scratch(budget_bytes)
         x = scratch if left.copy else a.data
         y = scratch + right_at if right.copy else b.data
         z = scratch + product_at if cut else out.data
@@ -96,37 +98,37 @@ def _multiplier(job: GemmJob, gpu: Gpu, a_strides: Shape, b_strides: Shape) -> C
     return multiply
 
 
-def _prepare(job: GemmJob, device: Device) -> Call:
-    multiplier = lru_cache(maxsize=8)(partial(_multiplier, job, as_gpu(device)))
+def _prepare(problem: GemmProblem, device: Device) -> Plan:
+    multiplier = lru_cache(maxsize=8)(partial(_multiplier, problem, as_gpu(device)))
 
     def multiply(a: Array, b: Array, out: Array) -> None:
         if out.ndim > 3:
             a, b = (x.reshape(-1, *x.shape[-2:]) if x.ndim > 3 else x for x in (a, b))
         multiplier(a.strides, b.strides)(a, b, out)
 
-    return accumulating(job, device, multiply)
+    return accumulating(problem, device, multiply)
 
 
-def _skip(job: GemmJob, card: Card) -> str:
-    p = job.params
-    return "m, n and k already give rows that start on 16 bytes." if sizes(job) == (p.m, p.n, p.k) else ""
+def _skip(problem: GemmProblem, props: DeviceProperties) -> str:
+    p = problem.params
+    return "m, n and k already give rows that start on 16 bytes." if sizes(problem) == (p.m, p.n, p.k) else ""
 
 
-def _wins(job: GemmJob, card: Card) -> bool:
+def _is_preferred(problem: GemmProblem, props: DeviceProperties) -> bool:
     """Where a row's length holds tensor cores back, and the gain repays the copies and the time to launch them."""
-    p = job.params
+    p = problem.params
     rows = (p.k if p.trans_a == "N" else p.m, p.n if p.trans_b == "N" else p.k, p.n)
-    if job.flops < 4e9 or not any(length * job.output.dtype.itemsize % 16 for length in rows):
+    if problem.flops < 4e9 or not any(length * problem.output.dtype.itemsize % 16 for length in rows):
         return False
     side = 3 / (1 / p.m + 1 / p.n + 1 / p.k)  # of the cube with the same arithmetic for each byte
     if p.dtype == "float64":
-        return card.fast_double and side >= 1500
-    return card.has_tensor_cores(job.precision) and side >= (950 if p.dtype == "tf32" else 650)
+        return props.fast_double and side >= 1500
+    return props.has_tensor_cores(problem.precision) and side >= (950 if p.dtype == "tf32" else 650)
 
 
-def _workspace(job: GemmJob) -> int:
-    (m, n, k), (a, b) = sizes(job), (math.prod(job.inputs[name].shape[:-2]) for name in "ab")
-    return (a * m * k + b * k * n + job.params.batch * m * n) * job.output.dtype.itemsize
+def _workspace(problem: GemmProblem) -> int:
+    (m, n, k), (a, b) = sizes(problem), (math.prod(problem.inputs[name].shape[:-2]) for name in "ab")
+    return (a * m * k + b * k * n + problem.params.batch * m * n) * problem.output.dtype.itemsize
 
 
 PADDED = Method(
@@ -136,7 +138,7 @@ PADDED = Method(
     _prepare,
     "cuda",
     skip=_skip,
-    wins=_wins,
+    is_preferred=_is_preferred,
     sources=(_SOURCE,),
     workspace=_workspace,
 )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import (
     Count,
     Dtype,
@@ -39,4 +39,4 @@ class GemmParams(Params):
         return is_complex and self.trans_a == "C", is_complex and self.trans_b == "C"
 
 
-GemmJob = Job[GemmParams]
+GemmProblem = Problem[GemmParams]

@@ -9,49 +9,49 @@ from explorer.accuracy.matmul_reference import Product
 from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
-from explorer.core.downsample import Frame
+from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
-from explorer.devices import Card, Device
+from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, Method, library_methods, plain_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, library_methods
 from explorer.experiments.gemv.code import CODE
-from explorer.experiments.gemv.params import GemvJob, GemvParams
+from explorer.experiments.gemv.params import GemvParams, GemvProblem
 
 
-def _expression(xp: Module, job: GemvJob) -> Function:
-    trans = job.params.trans
-    if len(job.inputs["x"].shape) == 1:
-        return blas_common.combine(job, lambda a, x: op(a, trans) @ x)
-    return blas_common.combine(job, lambda a, x: (op(a, trans) @ x[..., None])[..., 0])
+def _expression(xp: Module, problem: GemvProblem) -> Function:
+    trans = problem.params.trans
+    if len(problem.inputs["x"].shape) == 1:
+        return blas_common.combine(problem, lambda a, x: op(a, trans) @ x)
+    return blas_common.combine(problem, lambda a, x: (op(a, trans) @ x[..., None])[..., 0])
 
 
-def _library(job: GemvJob, device: Device) -> Call:
-    p, gemv = job.params, device.blas.gemv
+def _library(problem: GemvProblem, device: Device) -> Plan:
+    p, gemv = problem.params, device.blas.gemv
     settings = (p.alpha, p.beta, p.conjugate)
-    call = blas_common.accumulating(job, device, lambda a, x, out: gemv(op_view(a, p.trans), x, out, *settings))
+    call = blas_common.accumulating(problem, device, lambda a, x, out: gemv(op_view(a, p.trans), x, out, *settings))
     note = "gemv is limited by memory and has no TF32 form, so it computed in float32."
     return replace(call, note=note) if p.dtype == "tf32" else call
 
 
-def _skinny(job: GemvJob, device: Device) -> Call:
-    p = job.params
-    add = skinny_products.row_sum(device, job.precision, p.alpha, p.beta, p.conjugate)
+def _skinny(problem: GemvProblem, device: Device) -> Plan:
+    p = problem.params
+    add = skinny_products.row_sum(device, problem.precision, p.alpha, p.beta, p.conjugate)
 
     def multiply(a: Array, x: Array, out: Array) -> None:
         if out.ndim > 1:  # batch axes of length 1
             a, x = a[(0,) * (a.ndim - 2)], x[(0,) * (x.ndim - 1)]
         add(x, a.T if p.trans == "N" else a, out)
 
-    return blas_common.accumulating(job, device, multiply)
+    return blas_common.accumulating(problem, device, multiply)
 
 
-def _skinny_wins(job: GemvJob, card: Card) -> bool:
-    """cuBLAS gives a row to many threads, or a sum to few blocks: either way a thin matrix idles the card."""
-    p = job.params
-    thin = 4 if p.dtype == "complex128" else 256 // job.output.dtype.itemsize
+def _prefer_skinny(problem: GemvProblem, props: DeviceProperties) -> bool:
+    """cuBLAS gives a row to many threads, or a sum to few blocks: either way a thin matrix idles the GPU."""
+    p = problem.params
+    thin = 4 if p.dtype == "complex128" else 256 // problem.output.dtype.itemsize
     return min(p.m, p.n) <= thin and max(p.m, p.n) >= 4096
 
 
@@ -61,77 +61,77 @@ _SKINNY = Method(
     "Our kernel for a matrix with few columns or few rows.",
     _skinny,
     "cuda",
-    skip=lambda job, card: "it is for a single matrix, not a batch." if job.params.batch > 1 else "",
-    wins=_skinny_wins,
+    skip=lambda problem, props: "it is for a single matrix, not a batch." if problem.params.batch > 1 else "",
+    is_preferred=_prefer_skinny,
     sources=(skinny_products.SOURCE,),
 )
 
 
 class Gemv(SampledExperiment[GemvParams]):
-    name, title, formula, rank = "gemv", "Matrix times vector", "α·op(A)·x + β·y", 2
+    name, title, formula, menu_order = "gemv", "Matrix times vector", "α·op(A)·x + β·y", 2
     operand_names, optional, vectors = ("a", "x", "y"), ("y",), ("x", "y")
     params = GemvParams
     methods = (
         *library_methods(_library, "One gemv call; batches and 16-bit data go through gemm with one column."),
-        *plain_methods(_expression, blas_common.plain_workspace, batches_above=1),
+        *array_api_methods(_expression, blas_common.array_api_workspace, batches_above=1),
         _SKINNY,
     )
     expression = staticmethod(_expression)
     code = CODE
 
-    def infer(self, p: GemvParams, own: Shapes) -> dict[str, Any]:
-        a, x = own["a"], own["x"]
+    def infer(self, p: GemvParams, user_shapes: Shapes) -> dict[str, Any]:
+        a, x = user_shapes["a"], user_shapes["x"]
         blas_common.require_axes("a", a, 2)
         blas_common.require_axes("x", x, 1)
         m, n = op_shape(a, p.trans)[-2:]
         if x[-1] != n:
-            mend = f" They would fit with trans={'T' if p.trans == 'N' else 'N'!r}." if x[-1] == m else ""
-            mend = " For a column, pass x[..., 0]; for a matrix, use gemm." if x[-2:-1] == (n,) else mend
+            hint = f" They would fit with trans={'T' if p.trans == 'N' else 'N'!r}." if x[-1] == m else ""
+            hint = " For a column, pass x[..., 0]; for a matrix, use gemm." if x[-2:-1] == (n,) else hint
             raise ExplorerError(
                 f"a is {units.shape(a)} and x is {units.shape(x)}: op(a) has {n} columns, "
-                f"but x has {x[-1]} entries along its last axis.{mend}"
+                f"but x has {x[-1]} entries along its last axis.{hint}"
             )
-        blas_common.check_addend("y", own.get("y"), (*_batch(own), m), p, p.beta)
-        return {"m": m, "n": n, "batch": math.prod(_batch(own))}
+        blas_common.check_addend("y", user_shapes.get("y"), (*_batch(user_shapes), m), p, p.beta)
+        return {"m": m, "n": n, "batch": math.prod(_batch(user_shapes))}
 
-    def job(self, p: GemvParams, own: Shapes) -> GemvJob:
+    def problem(self, p: GemvParams, user_shapes: Shapes) -> GemvProblem:
         blas_common.check_scalars(p, alpha=p.alpha, beta=p.beta)
-        batch = _batch(own) if own else blas_common.batch_axes(p.batch)
+        batch = _batch(user_shapes) if user_shapes else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m), PRECISIONS[p.dtype]
-        shapes = own or {
+        shapes = user_shapes or {
             "a": op_shape((*output, p.n), p.trans),
             "x": (*batch, p.n),
             **({"y": output} if p.beta else {}),
         }
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         flops = precision.flops_per_term * math.prod(output) * p.n if p.alpha else 0
-        return Job(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "y", shapes))
+        return Problem(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "y", shapes))
 
-    def prepare(self, method: Method[GemvParams], job: GemvJob, device: Device) -> Call:
-        if job.output.size and not job.flops:
-            return blas_common.without_product(job, device)
-        return super().prepare(method, job, device)
+    def prepare(self, method: Method[GemvParams], problem: GemvProblem, device: Device) -> Plan:
+        if problem.output.size and not problem.flops:
+            return blas_common.without_product(problem, device)
+        return super().prepare(method, problem, device)
 
-    def reference(self, job: GemvJob, operands: Sequence[Array]) -> Reference:
-        p, (a, x, *y) = job.params, operands
+    def reference(self, problem: GemvProblem, operands: Sequence[Array]) -> Reference:
+        p, (a, x, *y) = problem.params, operands
         factors, conjugated = (op_view(a, p.trans), x[..., None]), (0,) if p.conjugate else ()
-        return Product(job.precision, factors, conjugated, p.alpha, p.beta, y[0] if y else None, vector_axis=-1)
+        return Product(problem.precision, factors, conjugated, p.alpha, p.beta, y[0] if y else None, vector_axis=-1)
 
-    def part(self, job: GemvJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def part(self, problem: GemvProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, x, *y = operands
-        axis = blas_common.longest_batch_axis(job.output.shape, 1)
+        axis = blas_common.longest_batch_axis(problem.output.shape, 1)
         if axis is not None:
             return [leading_part(a, axis - 1, share), *(leading_part(v, axis, share) for v in (x, *y))]
-        rows = -2 if job.params.trans == "N" else -1
+        rows = -2 if problem.params.trans == "N" else -1
         return [leading_part(a, rows, share), x, *(leading_part(v, -1, share) for v in y)]
 
-    def frame(self, job: GemvJob) -> Frame:
-        return Frame(job.output.shape, (len(job.output.shape) - 1,), "vector")
+    def frame(self, problem: GemvProblem) -> DisplayAxes:
+        return DisplayAxes(problem.output.shape, (len(problem.output.shape) - 1,), "vector")
 
 
-def _batch(own: Shapes) -> Shape:
-    # A y with more axes than the product is refused by check_addend, so a column cannot pass for a batch.
-    return blas_common.common_batch({"a": own["a"][:-2], "x": own["x"][:-1]})
+def _batch(user_shapes: Shapes) -> Shape:
+    # A y with more axes than the product is rejected by check_addend, so a column cannot pass for a batch.
+    return blas_common.common_batch({"a": user_shapes["a"][:-2], "x": user_shapes["x"][:-1]})
 
 
 EXPERIMENT = Gemv()

@@ -4,20 +4,20 @@ import math
 
 from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
 from explorer.experiments.common.code.cublas import Matrix
-from explorer.experiments.gemv.params import GemvJob
+from explorer.experiments.gemv.params import GemvProblem
 
 
-def _plain(job: GemvJob, xp: str) -> str:
-    a = python.op("a", job.inputs["a"].shape, job.params.trans, job.precision.is_complex)
-    product = f"{a} @ x" if len(job.inputs["x"].shape) == 1 else f"({a} @ x[..., None])[..., 0]"
-    return python.combined(job, xp, f"out = {product}", "y")
+def _plain(problem: GemvProblem, xp: str) -> str:
+    a = python.op("a", problem.inputs["a"].shape, problem.params.trans, problem.precision.is_complex)
+    product = f"{a} @ x" if len(problem.inputs["x"].shape) == 1 else f"({a} @ x[..., None])[..., 0]"
+    return python.combined(problem, xp, f"out = {product}", "y")
 
 
-def _c(job: GemvJob, method: str, layout: Layout) -> list[Snippet]:
-    p = job.params
+def _c(problem: GemvProblem, method: str, layout: Layout) -> list[Snippet]:
+    p = problem.params
     a, x = Matrix("a", "m", "n", p.trans), Matrix("x", "n", "1")
     writer = cublas.Writer(p.dtype.replace("tf", "float"), layout, {"m": p.m, "n": p.n} | cublas.batch_size(p.batch))
-    batches = math.prod(job.inputs["a"].shape[:-2]), math.prod(job.inputs["x"].shape[:-1])
+    batches = math.prod(problem.inputs["a"].shape[:-2]), math.prod(problem.inputs["x"].shape[:-1])
     return [
         writer.snippet(
             "gemv",

@@ -1,6 +1,6 @@
 """gemv's parameters."""
 
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import (
     Count,
     Dtype,
@@ -28,4 +28,4 @@ class GemvParams(Params):
         return self.trans == "C" and self.dtype.startswith("complex")
 
 
-GemvJob = Job[GemvParams]
+GemvProblem = Problem[GemvParams]

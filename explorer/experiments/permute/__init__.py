@@ -17,10 +17,10 @@ from explorer.devices import Device
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Job, Method, plain_methods
+from explorer.experiments.common.method import Function, Method, Problem, array_api_methods
 from explorer.experiments.permute import kernel, order, product
 from explorer.experiments.permute.code import CODE
-from explorer.experiments.permute.params import PermuteJob, PermuteParams
+from explorer.experiments.permute.params import PermuteParams, PermuteProblem
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ class _Permuted:
         return Expected(piece.astype(widest(piece.dtype))[..., places], zero + 1, zero, zero)
 
 
-def _expression(xp: Module, job: PermuteJob) -> Function:
+def _expression(xp: Module, problem: PermuteProblem) -> Function:
     return lambda a, order: a[..., order]
 
 
 class Permute(SampledExperiment[PermuteParams]):
-    name, title, formula, rank = "permute", "Permute columns", "A[:, order]", 7
+    name, title, formula, menu_order = "permute", "Permute columns", "A[:, order]", 7
     operand_names = ("a", "order")
     vectors = indices = ("order",)
     numpy_threads = 1
@@ -65,9 +65,9 @@ class Permute(SampledExperiment[PermuteParams]):
             kernel.prepare,
             "cuda",
             sources=(kernel.SOURCE,),
-            workspace=lambda job: job.output.nbytes * (len(job.output.shape) > 2),
+            workspace=lambda problem: problem.output.nbytes * (len(problem.output.shape) > 2),
         ),
-        *plain_methods(_expression, lambda job: job.output.nbytes),
+        *array_api_methods(_expression, lambda problem: problem.output.nbytes),
         Method(
             "gemm",
             "Permutation matrix",
@@ -80,36 +80,36 @@ class Permute(SampledExperiment[PermuteParams]):
     expression = staticmethod(_expression)
     code = CODE
 
-    def infer(self, p: PermuteParams, own: Shapes) -> dict[str, Any]:
-        a, given = own["a"], own["order"]
-        blas_common.require_axes("a", a, 2, mend="For one row, pass a[None].")
+    def infer(self, p: PermuteParams, user_shapes: Shapes) -> dict[str, Any]:
+        a, given = user_shapes["a"], user_shapes["order"]
+        blas_common.require_axes("a", a, 2, hint="For one row, pass a[None].")
         if len(given) not in (1, 2) or (len(given) == 2 and 1 not in given):
             raise ParameterError(f"order must be a vector of column numbers, but its shape is {given}.", "order")
         if (length := math.prod(given)) != a[-1]:
-            mend = "To permute the rows, pass a.T." if length == a[-2] else "Name each column once."
+            hint = "To permute the rows, pass a.T." if length == a[-2] else "Name each column once."
             raise ParameterError(
-                f"order has {length} entries, but a ({units.shape(a)}) has {a[-1]} columns. {mend}", "order"
+                f"order has {length} entries, but a ({units.shape(a)}) has {a[-1]} columns. {hint}", "order"
             )
         return {"m": a[-2], "n": a[-1]}
 
-    def job(self, p: PermuteParams, own: Shapes) -> PermuteJob:
-        a = Spec(own.get("a", (p.m, p.n)), PRECISIONS[p.dtype].storage)
-        return Job(p, {"a": a, "order": Spec((p.n,), order.index_dtype(p.n))}, a, 0)
+    def problem(self, p: PermuteParams, user_shapes: Shapes) -> PermuteProblem:
+        a = Spec(user_shapes.get("a", (p.m, p.n)), PRECISIONS[p.dtype].storage)
+        return Problem(p, {"a": a, "order": Spec((p.n,), order.index_dtype(p.n))}, a, 0)
 
-    def generate(self, job: PermuteJob, device: Device) -> list[Array]:
-        p = job.params
-        a = generate(device.xp, device.generator(p.seed), job.inputs["a"], p.data)
+    def generate(self, problem: PermuteProblem, device: Device) -> list[Array]:
+        p = problem.params
+        a = generate(device.xp, device.generator(p.seed), problem.inputs["a"], p.data)
         return [a, np.random.default_rng(p.seed).permutation(p.n)]
 
-    def admit(self, job: PermuteJob, operands: list[Array], device: Device) -> tuple[str, ...]:
-        operands[1], note = order.admit(operands[1], device)
+    def validate_inputs(self, problem: PermuteProblem, operands: list[Array], device: Device) -> tuple[str, ...]:
+        operands[1], note = order.validate_inputs(operands[1], device)
         return (note,)
 
-    def reference(self, job: PermuteJob, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: PermuteProblem, operands: Sequence[Array]) -> Reference:
         return _Permuted(operands[0], to_host(operands[1]))
 
-    def part(self, job: PermuteJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        axis = blas_common.longest_batch_axis(job.output.shape, 1) or -2
+    def part(self, problem: PermuteProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+        axis = blas_common.longest_batch_axis(problem.output.shape, 1) or -2
         return [blas_common.leading_part(operands[0], axis, share), operands[1]]
 
 

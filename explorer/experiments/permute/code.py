@@ -2,19 +2,19 @@
 
 from explorer.experiments.common.code import Code, Layout, Snippet, cublas
 from explorer.experiments.common.code.cublas import Matrix
-from explorer.experiments.permute.params import PermuteJob
+from explorer.experiments.permute.params import PermuteProblem
 
 
-def _product(job: PermuteJob, xp: str) -> str:
+def _product(problem: PermuteProblem, xp: str) -> str:
     return (
-        f"p = ({xp}.arange({job.params.n})[:, None] == order).astype(a.dtype)\n"
+        f"p = ({xp}.arange({problem.params.n})[:, None] == order).astype(a.dtype)\n"
         "out = a @ p  # one NaN or infinity in a spoils its whole row"
     )
 
 
-def _c(job: PermuteJob, method: str, layout: Layout) -> list[Snippet]:
-    p = job.params
-    if method != "gemm" or len(job.output.shape) > 2:
+def _c(problem: PermuteProblem, method: str, layout: Layout) -> list[Snippet]:
+    p = problem.params
+    if method != "gemm" or len(problem.output.shape) > 2:
         return []
     writer = cublas.Writer(p.dtype, layout, {"m": p.m, "n": p.n})
     what = f"out = a * p, all {layout}: a is m x n, and p is n x n, with 1 at (order[j], j) and 0 elsewhere."
@@ -22,8 +22,8 @@ def _c(job: PermuteJob, method: str, layout: Layout) -> list[Snippet]:
     return [writer.snippet("permute", what, ("ap", ["out"]), [call], notes=[cublas.no_aliasing("out", "a", "p")])]
 
 
-def _operands(job: PermuteJob, xp: str) -> dict[str, str]:
-    return {"order": f"rng.random({job.params.n}).argsort()"}
+def _operands(problem: PermuteProblem, xp: str) -> dict[str, str]:
+    return {"order": f"rng.random({problem.params.n}).argsort()"}
 
 
-CODE = Code(lambda job, xp: "out = a[..., order]  # order counts from 0", {"gemm": _product}, _c, _operands)
+CODE = Code(lambda problem, xp: "out = a[..., order]  # order counts from 0", {"gemm": _product}, _c, _operands)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div, round_up
-from explorer.devices import Card, Device
-from explorer.experiments.common.method import Call, Function
-from explorer.experiments.permute.params import PermuteJob
+from explorer.devices import Device, DeviceProperties
+from explorer.experiments.common.method import Function, Plan
+from explorer.experiments.permute.params import PermuteProblem
 
 SOURCE = Path(__file__).with_name("permute.cu")
 _PACK = 16  # bytes in one load or store
@@ -20,43 +20,43 @@ _MOST_HELD = {2: 48, 4: 48, 8: 20}  # words of each size, in the 64 registers th
 _MOST_PIECES = 6  # each piece of an output row reads the whole row of a
 
 
-def index_type(job: PermuteJob) -> str:
-    return "int" if job.inputs["order"].dtype.itemsize == 4 else "int64"
+def index_type(problem: PermuteProblem) -> str:
+    return "int" if problem.inputs["order"].dtype.itemsize == 4 else "int64"
 
 
-def prepare(job: PermuteJob, device: Device) -> Call:
-    shape, size, card = job.output.shape, job.output.dtype.itemsize, device.card()
+def prepare(problem: PermuteProblem, device: Device) -> Plan:
+    shape, size, props = problem.output.shape, problem.output.dtype.itemsize, device.query()
     n = shape[-1]
-    m = job.output.size // n
+    m = problem.output.size // n
 
     @lru_cache(maxsize=16)
     def launcher(strides: Shape, aligned: bool) -> Function:
         down, across = (stride // size for stride in strides)
         if m > 1 and n > 1 and abs(down) < abs(across):
-            return _by_columns(job, device, down, across, aligned)
-        if 32 * m < size * card.processors:  # a block for each row would leave most of the card idle
-            return _by_rows(job, device, down, across)
-        if n * size + _PACK > card.shared_bytes:
+            return _by_columns(problem, device, down, across, aligned)
+        if 32 * m < size * props.sm_count:  # a block for each row would leave most of the GPU idle
+            return _by_rows(problem, device, down, across)
+        if n * size + _PACK > props.shared_bytes:
             pieces = ceil_div(n, 1024 * _MOST_HELD[size]) if across == 1 and size in _MOST_HELD else 0
-            if pieces <= _MOST_PIECES and 3 * m * pieces >= card.processors:
-                return _through_windows(job, device, down, pieces, card)
-            return _by_rows(job, device, down, across)
+            if pieces <= _MOST_PIECES and 3 * m * pieces >= props.sm_count:
+                return _through_windows(problem, device, down, pieces, props)
+            return _by_rows(problem, device, down, across)
         # Small jobs take thinner bands, so that every multiprocessor has some.
-        band = min(_BAND_BYTES, max(2048, job.output.nbytes // (4 * card.processors)))
-        return _through_shared(job, device, down, across, max(1, band // (n * size)))
+        band = min(_BAND_BYTES, max(2048, problem.output.nbytes // (4 * props.sm_count)))
+        return _through_shared(problem, device, down, across, max(1, band // (n * size)))
 
     def run(a: Array, order: Array) -> Array:
         a = a if a.ndim == 2 else a.reshape(m, n)
         return launcher(a.strides, a.data.ptr % _PACK == 0)(a, order)
 
-    return Call(run)
+    return Plan(run)
 
 
 def _launching(
-    job: PermuteJob, device: Device, launch: Callable[..., None], sizes: tuple[int, int, int], *numbers: object
+    problem: PermuteProblem, device: Device, launch: Callable[..., None], sizes: tuple[int, int, int], *numbers: object
 ) -> Function:
     """`sizes` are the blocks, the threads in each, and its bytes of shared memory."""
-    shape, dtype, (blocks, threads, shared) = job.output.shape, job.output.dtype, sizes
+    shape, dtype, (blocks, threads, shared) = problem.output.shape, problem.output.dtype, sizes
 
     def run(a: Array, order: Array) -> Array:
         out = device.empty(shape, dtype)
@@ -66,40 +66,42 @@ def _launching(
     return run
 
 
-def _through_shared(job: PermuteJob, device: Device, down: int, across: int, rows: int) -> Function:
-    n, size = job.output.shape[-1], job.output.dtype.itemsize
-    m, band = job.output.size // n, rows * n * size
+def _through_shared(problem: PermuteProblem, device: Device, down: int, across: int, rows: int) -> Function:
+    n, size = problem.output.shape[-1], problem.output.dtype.itemsize
+    m, band = problem.output.size // n, rows * n * size
     launch = device.kernel(SOURCE, "through_shared", BYTES=size, INDEX="int", EVEN=n * size % _PACK == 0)
     threads = min(1024, max(128, round_up(band // _BYTES_PER_THREAD, 32)))
     numbers = np.int64(m), np.int32(n), np.int32(rows), np.int64(down), np.int64(across)
-    return _launching(job, device, launch, (ceil_div(m, rows), threads, band + _PACK), *numbers)
+    return _launching(problem, device, launch, (ceil_div(m, rows), threads, band + _PACK), *numbers)
 
 
-def _through_windows(job: PermuteJob, device: Device, down: int, pieces: int, card: Card) -> Function:
-    n, size = job.output.shape[-1], job.output.dtype.itemsize
-    window = ceil_div(n, ceil_div(n, (card.shared_bytes - _PACK) // size))
+def _through_windows(
+    problem: PermuteProblem, device: Device, down: int, pieces: int, props: DeviceProperties
+) -> Function:
+    n, size = problem.output.shape[-1], problem.output.dtype.itemsize
+    window = ceil_div(n, ceil_div(n, (props.shared_bytes - _PACK) // size))
     launch = device.kernel(
         SOURCE, "through_windows", BYTES=size, INDEX="int", HELD=round_up(ceil_div(n, 1024 * pieces), 4)
     )
-    sizes = job.output.size // n * pieces, 1024, window * size + _PACK
-    return _launching(job, device, launch, sizes, *map(np.int32, (n, pieces, window)), np.int64(down))
+    sizes = problem.output.size // n * pieces, 1024, window * size + _PACK
+    return _launching(problem, device, launch, sizes, *map(np.int32, (n, pieces, window)), np.int64(down))
 
 
-def _gathering(job: PermuteJob, device: Device, word: int, by_columns: bool, *line: int) -> Function:
+def _gathering(problem: PermuteProblem, device: Device, word: int, by_columns: bool, *line: int) -> Function:
     """`line` is a line's length, and a's strides between lines and along one, all in words of `word` bytes."""
-    launch = device.kernel(SOURCE, "gather", BYTES=word, INDEX=index_type(job), BY_COLUMNS=by_columns)
-    sizes = ceil_div(job.output.nbytes, _PACK * _THREADS), _THREADS, 0
-    return _launching(job, device, launch, sizes, *map(np.int64, (job.output.nbytes // word, *line)))
+    launch = device.kernel(SOURCE, "gather", BYTES=word, INDEX=index_type(problem), BY_COLUMNS=by_columns)
+    sizes = ceil_div(problem.output.nbytes, _PACK * _THREADS), _THREADS, 0
+    return _launching(problem, device, launch, sizes, *map(np.int64, (problem.output.nbytes // word, *line)))
 
 
-def _by_rows(job: PermuteJob, device: Device, down: int, across: int) -> Function:
-    return _gathering(job, device, job.output.dtype.itemsize, False, job.output.shape[-1], down, across)
+def _by_rows(problem: PermuteProblem, device: Device, down: int, across: int) -> Function:
+    return _gathering(problem, device, problem.output.dtype.itemsize, False, problem.output.shape[-1], down, across)
 
 
-def _by_columns(job: PermuteJob, device: Device, down: int, across: int, aligned: bool) -> Function:
+def _by_columns(problem: PermuteProblem, device: Device, down: int, across: int, aligned: bool) -> Function:
     """Gives a column-major output, as NumPy's indexing does. Aligned columns move as 16-byte words."""
-    shape, size = job.output.shape, job.output.dtype.itemsize
-    m, width = job.output.size // shape[-1], _PACK // size
+    shape, size = problem.output.shape, problem.output.dtype.itemsize
+    m, width = problem.output.size // shape[-1], _PACK // size
     width = width if aligned and down == 1 and m % width == across % width == 0 else 1
-    columns = _gathering(job, device, width * size, True, m // width, across // width, down)
+    columns = _gathering(problem, device, width * size, True, m // width, across // width, down)
     return lambda a, order: columns(a, order).reshape(-1, m).T.reshape(shape)

@@ -16,21 +16,21 @@ _NOTES = (
 )
 
 
-class _Admitted(NamedTuple):
+class _Validated(NamedTuple):
     key: tuple[object, ...]
     content: bytearray  # which compares with an array's memory in place, as bytes does not
     order: Array
     note: str
 
 
-_recent: list[_Admitted] = []
+_recent: list[_Validated] = []
 
 
 def index_dtype(n: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if n < 2**31 else np.int64)
 
 
-def admit(given: Array, device: Device) -> tuple[Array, str]:
+def validate_inputs(given: Array, device: Device) -> tuple[Array, str]:
     """The order on the device, counted from 0, and a note on how it was read.
 
     An order is recognised by its bytes, so one that the caller has changed in place is validated again.
@@ -45,12 +45,12 @@ def admit(given: Array, device: Device) -> tuple[Array, str]:
     counted, base = zero_based(values)
     order = device.xp.asarray(counted)
     if values.nbytes <= _LARGEST_KEPT:
-        _recent[:] = [_Admitted(key, bytearray(content), order, _NOTES[base]), *_recent[: _MOST_KEPT - 1]]
+        _recent[:] = [_Validated(key, bytearray(content), order, _NOTES[base]), *_recent[: _MOST_KEPT - 1]]
     return order, _NOTES[base]
 
 
 def zero_based(values: Array) -> tuple[Array, int]:
-    """A copy that counts from 0, and the number that `values` counts from. Refuses all but a permutation."""
+    """A copy that counts from 0, and the number that `values` counts from. Rejects all but a permutation."""
     n, values = len(values), _whole(values)
     if n == 0:
         return values.astype(index_dtype(n)), 0

@@ -1,6 +1,6 @@
 """permute's parameters."""
 
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import Params, Size, StoredDtype, dtype_param, param
 
 
@@ -10,4 +10,4 @@ class PermuteParams(Params):
     dtype: StoredDtype = dtype_param()
 
 
-PermuteJob = Job[PermuteParams]
+PermuteProblem = Problem[PermuteParams]

@@ -33,7 +33,7 @@ template <class I> struct Place {
     }
 };
 
-// Sixteen bytes from global to shared memory. Where the card can, they bypass the registers, so that a
+// Sixteen bytes from global to shared memory. Where the GPU can, they bypass the registers, so that a
 // thread has all its loads in flight at once.
 inline void start_copy(Word* target, const Word* source) {
 #if __CUDA_ARCH__ >= 800

@@ -12,14 +12,14 @@ from explorer.core.dtypes import PRECISIONS
 from explorer.devices import Device
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Call, Function, Job, Method, library_methods, plain_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, library_methods
 from explorer.experiments.scale import kernel
 from explorer.experiments.scale.code import CODE
-from explorer.experiments.scale.params import ScaleJob, ScaleParams
+from explorer.experiments.scale.params import ScaleParams, ScaleProblem
 
 
-def _expression(xp: Module, job: ScaleJob) -> Function:
-    alpha, precision = job.params.alpha, job.precision
+def _expression(xp: Module, problem: ScaleProblem) -> Function:
+    alpha, precision = problem.params.alpha, problem.precision
     if alpha == 0:
         return lambda a: xp.zeros(a.shape, a.dtype)
     if precision.is_half and not precision.smallest_normal <= abs(alpha) <= precision.largest:
@@ -27,26 +27,26 @@ def _expression(xp: Module, job: ScaleJob) -> Function:
     return lambda a: (alpha * a).astype(a.dtype, copy=False)
 
 
-def _library(job: ScaleJob, device: Device) -> Call:
-    alpha, scal = job.params.alpha, device.blas.scal
+def _library(problem: ScaleProblem, device: Device) -> Plan:
+    alpha, scal = problem.params.alpha, device.blas.scal
 
     def in_place(a: Array) -> Array:
         scal(a, alpha)
         return a
 
     if alpha == 1:
-        return Call(lambda a: in_place(a.copy("A")), note="With α=1 scal may return at once, so a copy is timed too.")
+        return Plan(lambda a: in_place(a.copy("A")), note="With α=1 scal may return at once, so a copy is timed too.")
     note = "It works in place. The copy that keeps A unchanged is not timed, but compute pays for it."
-    return Call(in_place, lambda a: (a.copy("A"),), note)
+    return Plan(in_place, lambda a: (a.copy("A"),), note)
 
 
-def _widened(job: ScaleJob) -> int:
+def _widened(problem: ScaleProblem) -> int:
     """16-bit values may go through float32."""
-    return 4 * job.output.nbytes * job.precision.is_half
+    return 4 * problem.output.nbytes * problem.precision.is_half
 
 
 class Scale(SampledExperiment[ScaleParams]):
-    name, title, formula, rank = "scale", "Scale a matrix", "α·A", 8
+    name, title, formula, menu_order = "scale", "Scale a matrix", "α·A", 8
     operand_names = ("a",)
     numpy_threads = 1
     params = ScaleParams
@@ -58,9 +58,9 @@ class Scale(SampledExperiment[ScaleParams]):
             kernel.prepare,
             "cuda",
             sources=(kernel.SOURCE,),
-            workspace=lambda job: job.output.nbytes * (len(job.output.shape) > 2),
+            workspace=lambda problem: problem.output.nbytes * (len(problem.output.shape) > 2),
         ),
-        *plain_methods(_expression, _widened),
+        *array_api_methods(_expression, _widened),
         *library_methods(
             _library, "scal on the flat buffer: a dense matrix is a vector of m·n elements.", workspace=_widened
         ),
@@ -68,28 +68,28 @@ class Scale(SampledExperiment[ScaleParams]):
     expression = staticmethod(_expression)
     code = CODE
 
-    def infer(self, p: ScaleParams, own: Shapes) -> dict[str, Any]:
-        blas_common.require_axes("a", own["a"], 1)
-        m, n = (1, *own["a"])[-2:]
+    def infer(self, p: ScaleParams, user_shapes: Shapes) -> dict[str, Any]:
+        blas_common.require_axes("a", user_shapes["a"], 1)
+        m, n = (1, *user_shapes["a"])[-2:]
         return {"m": m, "n": n}
 
-    def job(self, p: ScaleParams, own: Shapes) -> ScaleJob:
+    def problem(self, p: ScaleParams, user_shapes: Shapes) -> ScaleProblem:
         blas_common.check_scalars(p, alpha=p.alpha)
-        a = Spec(own.get("a", (p.m, p.n)), PRECISIONS[p.dtype].storage)
+        a = Spec(user_shapes.get("a", (p.m, p.n)), PRECISIONS[p.dtype].storage)
         flops = 6 if isinstance(p.alpha, complex) else 2 if a.dtype.kind == "c" else 1
         notes = ("α is 0, so A is not read: as in BLAS, the result is 0 even where A holds NaN.",) * (p.alpha == 0)
-        return Job(p, {"a": a}, a, flops * a.size, notes)
+        return Problem(p, {"a": a}, a, flops * a.size, notes)
 
-    def prepare(self, method: Method[ScaleParams], job: ScaleJob, device: Device) -> Call:
-        if job.params.alpha == 0:  # libraries differ on what scal then does with NaN
-            return Call(_expression(device.xp, job))
-        return super().prepare(method, job, device)
+    def prepare(self, method: Method[ScaleParams], problem: ScaleProblem, device: Device) -> Plan:
+        if problem.params.alpha == 0:  # libraries differ on what scal then does with NaN
+            return Plan(_expression(device.xp, problem))
+        return super().prepare(method, problem, device)
 
-    def reference(self, job: ScaleJob, operands: Sequence[Array]) -> Reference:
-        return Product(job.precision, (), beta=job.params.alpha, addend=operands[0])
+    def reference(self, problem: ScaleProblem, operands: Sequence[Array]) -> Reference:
+        return Product(problem.precision, (), beta=problem.params.alpha, addend=operands[0])
 
-    def part(self, job: ScaleJob, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        shape = job.output.shape
+    def part(self, problem: ScaleProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+        shape = problem.output.shape
         axis = -len(shape) if shape[0] * share >= 1 else blas_common.longest_batch_axis(shape, 0) or -1
         return [blas_common.leading_part(operands[0], axis, share)]
 

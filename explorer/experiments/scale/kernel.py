@@ -7,31 +7,31 @@ import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div
 from explorer.devices import Device
-from explorer.experiments.common.method import Call, Function
-from explorer.experiments.scale.params import ScaleJob
+from explorer.experiments.common.method import Function, Plan
+from explorer.experiments.scale.params import ScaleProblem
 
 SOURCE = Path(__file__).with_name("scale.cu")
 _PACK = 16  # bytes that one thread makes
 _THREADS = 256
 
 
-def prepare(job: ScaleJob, device: Device) -> Call:
-    launcher = lru_cache(maxsize=16)(lambda strides, aligned: _launcher(job, device, strides, aligned))
-    return Call(lambda a: launcher(a.strides, a.data.ptr % _PACK == 0)(a))
+def prepare(problem: ScaleProblem, device: Device) -> Plan:
+    launcher = lru_cache(maxsize=16)(lambda strides, aligned: _launcher(problem, device, strides, aligned))
+    return Plan(lambda a: launcher(a.strides, a.data.ptr % _PACK == 0)(a))
 
 
-def _launcher(job: ScaleJob, device: Device, strides: Shape, aligned: bool) -> Function:
-    shape, dtype, count = job.output.shape, job.output.dtype, job.output.size
+def _launcher(problem: ScaleProblem, device: Device, strides: Shape, aligned: bool) -> Function:
+    shape, dtype, count = problem.output.shape, problem.output.dtype, problem.output.size
     axes = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]) if shape[axis] > 1 else 0)
     levels = _levels([(shape[axis], strides[axis] // dtype.itemsize) for axis in axes])
     if len(levels) > 2:
-        return _after_copy(job, device)
+        return _after_copy(problem, device)
     (_, between), (length, along) = [(1, 0), (1, 1), *levels][-2:]
     packed = aligned and length == count and along == 1
-    alpha = _alpha(job)
+    alpha = _alpha(problem)
     launch = device.kernel(SOURCE, "scale", T=dtype, ALPHA=alpha.dtype, PACKED=packed)
     numbers = (alpha, *map(np.int64, (count,) if packed else (count, length, between, along)))
-    grid = (ceil_div(job.output.nbytes, _PACK * _THREADS),)
+    grid = (ceil_div(problem.output.nbytes, _PACK * _THREADS),)
     stored = tuple(shape[axis] for axis in axes)
     back = None if axes == sorted(axes) else [axes.index(axis) for axis in range(len(axes))]
 
@@ -43,8 +43,8 @@ def _launcher(job: ScaleJob, device: Device, strides: Shape, aligned: bool) -> F
     return run
 
 
-def _after_copy(job: ScaleJob, device: Device) -> Function:
-    dense = prepare(job, device).run
+def _after_copy(problem: ScaleProblem, device: Device) -> Function:
+    dense = prepare(problem, device).run
     return lambda a: dense(a.copy("C"))
 
 
@@ -59,8 +59,8 @@ def _levels(axes: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return levels
 
 
-def _alpha(job: ScaleJob) -> np.generic:
+def _alpha(problem: ScaleProblem) -> np.generic:
     """In the precision of the arithmetic, and real if it can be, which saves two thirds of the operations."""
-    alpha, wide = job.params.alpha, job.precision.accumulator
+    alpha, wide = problem.params.alpha, problem.precision.accumulator
     scalar: np.generic = (wide if isinstance(alpha, complex) else np.dtype(wide.char.lower())).type(alpha)
     return scalar

@@ -1,6 +1,6 @@
 """scale's parameters."""
 
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import Params, Scalar, Size, StoredDtype, dtype_param, param
 
 
@@ -11,4 +11,4 @@ class ScaleParams(Params):
     dtype: StoredDtype = dtype_param()
 
 
-ScaleJob = Job[ScaleParams]
+ScaleProblem = Problem[ScaleParams]

@@ -2,6 +2,6 @@
 
 from explorer.io.matrices.loaded import AmbiguousVariable, Loaded
 from explorer.io.matrices.options import ReadOptions
-from explorer.io.matrices.reading import peek, read_matrix, variables
+from explorer.io.matrices.reading import read_header, read_matrix, variables
 
-__all__ = ["AmbiguousVariable", "Loaded", "ReadOptions", "peek", "read_matrix", "variables"]
+__all__ = ["AmbiguousVariable", "Loaded", "ReadOptions", "read_header", "read_matrix", "variables"]

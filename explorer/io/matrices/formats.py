@@ -8,7 +8,7 @@ from explorer.io.matrices.source import Source
 
 _PICKLE = "it is a Python pickle, which could run code and is never opened. Save the array with numpy.save."
 _ARCHIVE = "it is an archive. Unpack it first."
-_REFUSED = {
+_REJECTED = {
     rb"\x80[\x02-\x05]": _PICKLE,
     rb"\xd0\xcf\x11\xe0": "it is an old or password-protected workbook. Save it as a plain .xlsx or CSV.",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar": _ARCHIVE,
@@ -33,7 +33,7 @@ def identify(source: Source) -> str:
     start, suffix = source.open().read(512), source.path.suffix.lower()
     if not start:
         raise Unreadable("it is empty. Save it again.")
-    for mark, reason in _REFUSED.items():
+    for mark, reason in _REJECTED.items():
         if re.match(mark, start, re.DOTALL):
             raise Unreadable(reason)
     binary = next((module for mark, module in _BINARY.items() if re.match(mark, start, re.DOTALL)), None)

@@ -1,6 +1,6 @@
 """Works out, from a table's first rows, which rows and columns hold names rather than values.
 
-Nothing that could be a value is skipped without firm evidence: in doubt, the file is refused with the option
+Nothing that could be a value is skipped without firm evidence: in doubt, the file is rejected with the option
 that settles it.
 """
 

@@ -27,7 +27,7 @@ class AmbiguousVariable(ExplorerError):
 
 
 class Unreadable(ExplorerError):
-    """A reader's refusal. The file's name is put before the message on the way out."""
+    """A reader's rejection. The file's name is put before the message on the way out."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ class Entry:
 
 
 def no_matrix(name: str, instead: str) -> Entry:
-    def refuse(notes: list[str]) -> Array:
+    def reject(notes: list[str]) -> Array:
         raise Unreadable(f"it is {instead}, not a matrix of numbers.")
 
-    return Entry(name, refuse, instead=instead)
+    return Entry(name, reject, instead=instead)
 
 
 def quoted(text: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from explorer.core import units
 from explorer.core.arrays import Array
-from explorer.core.errors import DoesNotFit, ExplorerError, unknown
+from explorer.core.errors import ExplorerError, InsufficientMemoryError, unknown
 from explorer.io.matrices.formats import identify
 from explorer.io.matrices.limits import require_memory
 from explorer.io.matrices.loaded import AmbiguousVariable, Entry, Loaded, Unreadable, counted, listed
@@ -28,7 +28,7 @@ def read_matrix(
     return _read(path, options, False, variable)
 
 
-def peek(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Loaded:
+def read_header(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Loaded:
     """Like `read_matrix`, but where the file declares shape and dtype, a stand-in that takes no memory."""
     return _read(path, options, True, None)
 
@@ -71,15 +71,15 @@ def _opened(path: str | os.PathLike[str], options: ReadOptions | None) -> Iterat
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
-    """Names the file in a refusal. The libraries raise errors of every class on damaged files."""
+    """Names the file in a rejection. The libraries raise errors of every class on damaged files."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (Unreadable, DoesNotFit) as error:
-        kind = DoesNotFit if isinstance(error, DoesNotFit) else ExplorerError
+    except (Unreadable, InsufficientMemoryError) as error:
+        kind = InsufficientMemoryError if isinstance(error, InsufficientMemoryError) else ExplorerError
         raise kind(f"Cannot read {name}: {error}") from None
     except MemoryError:
-        raise DoesNotFit(f"Cannot read {name}: memory ran out. Save a smaller part of it.") from None
+        raise InsufficientMemoryError(f"Cannot read {name}: memory ran out. Save a smaller part of it.") from None
     except PermissionError:
         raise ExplorerError(
             f"Cannot read {name}: permission was denied. Check its rights, or close the program that has it."

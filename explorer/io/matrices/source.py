@@ -33,14 +33,14 @@ def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
             if os.path.isfile(before := os.path.expanduser(text[:colon])):  # noqa: PTH111, PTH113
                 return Path(before), text[colon + 1 :] or None
         where = "" if file.is_absolute() else f" in {Path.cwd()}"
-        raise ExplorerError(f"There is no file {text!r}{where}. {_mend(text)}")
+        raise ExplorerError(f"There is no file {text!r}{where}. {_hint(text)}")
     if not file.is_file():
         kind = "a folder" if file.is_dir() else "a pipe or a device"
         raise ExplorerError(f"{text!r} is {kind}. Give the path of a file.")
     return file, name
 
 
-def _mend(missing: str) -> str:
+def _hint(missing: str) -> str:
     if not _VALUES.fullmatch(missing):
         return "Check the path."
     return (

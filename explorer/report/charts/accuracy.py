@@ -3,7 +3,7 @@
 import math
 
 from explorer.core import units
-from explorer.core.records import Error
+from explorer.core.records import ErrorMetrics
 from explorer.core.result import Result
 from explorer.report.charts.bars import rows_figure
 from explorer.report.charts.style import GREY, Figure, Palette, Part, axis, text
@@ -32,12 +32,12 @@ def digits_chart(result: Result, palette: Palette) -> Figure | None:
     return rows_figure(bars, [title for title, *_ in rows], x, annotations=labels)
 
 
-def _words(error: Error, status: str) -> str:
+def _words(error: ErrorMetrics, status: str) -> str:
     words = "exact" if error.relative == 0 else f"error {units.error(error.relative)}"
     return words if status == "ok" else f"{words} · {status}"
 
 
-def _bar(row: int, title: str, colour: str, error: Error, status: str) -> Part:
+def _bar(row: int, title: str, colour: str, error: ErrorMetrics, status: str) -> Part:
     return {
         "type": "bar",
         "orientation": "h",

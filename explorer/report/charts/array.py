@@ -5,28 +5,28 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array
-from explorer.core.downsample import Frame
+from explorer.core.downsample import DisplayAxes
 from explorer.report.charts import style
 from explorer.report.charts.style import Figure, Part, axis, packed
 
 Colours = list[list[Any]]
 
 
-def is_curve(frame: Frame) -> bool:
+def is_curve(frame: DisplayAxes) -> bool:
     return min(frame.rows, frame.cols) == 1
 
 
-def centres(frame: Frame, side: int) -> Array:
+def centres(frame: DisplayAxes, side: int) -> Array:
     """The index at the middle of each cell, down the rows (side 0) or along the columns (side 1)."""
     step, count = frame.step[side], (frame.rows, frame.cols)[side]
     return np.minimum(np.arange(frame.cells[side]) * step + step // 2, count - 1)
 
 
-def along(frame: Frame) -> Array:
+def along(frame: DisplayAxes) -> Array:
     return centres(frame, 0 if frame.rows > 1 else 1)
 
 
-def curve(frame: Frame, values: Array, name: str, colour: str, form: str = ".4g") -> Part:
+def curve(frame: DisplayAxes, values: Array, name: str, colour: str, form: str = ".4g") -> Part:
     return {
         "type": "scatter",
         "mode": "lines+markers" if values.size <= 64 else "lines",
@@ -39,12 +39,12 @@ def curve(frame: Frame, values: Array, name: str, colour: str, form: str = ".4g"
     }
 
 
-def curve_figure(frame: Frame, traces: list[Part], y: Part) -> Figure:
+def curve_figure(frame: DisplayAxes, traces: list[Part], y: Part) -> Figure:
     x = axis("frequency bin" if frame.look == "spectrum" else "index", showgrid=False, **_ticks(along(frame)))
     return style.figure(traces, x, {"exponentformat": "e", "nticks": 6, **y})
 
 
-def heatmap(frame: Frame, values: Array, name: str, colours: Colours, form: str, **settings: Any) -> Part:
+def heatmap(frame: DisplayAxes, values: Array, name: str, colours: Colours, form: str, **settings: Any) -> Part:
     (tall, wide), near = frame.step, "" if frame.step == (1, 1) else "near "
     return {
         "type": "heatmap",
@@ -69,7 +69,7 @@ def heatmap(frame: Frame, values: Array, name: str, colours: Colours, form: str,
     }
 
 
-def heatmap_figure(frame: Frame, traces: list[Part]) -> Figure:
+def heatmap_figure(frame: DisplayAxes, traces: list[Part]) -> Figure:
     across, down = ("frequency bin",) * 2 if frame.look == "spectrum" else ("column", "row")
     x = axis(across, range=[-0.5, frame.cols - 0.5], showgrid=False, **_ticks(range(frame.cols)))
     y = axis(down, range=[frame.rows - 0.5, -0.5], showgrid=False, **_ticks(range(frame.rows)))
@@ -89,7 +89,7 @@ def marks(x: Array, y: Array, name: str, symbol: str, colour: str, size: int) ->
     }
 
 
-def cell_marks(frame: Frame, chosen: Array, name: str, symbol: str, colour: str, size: int) -> list[Part]:
+def cell_marks(frame: DisplayAxes, chosen: Array, name: str, symbol: str, colour: str, size: int) -> list[Part]:
     """A mark on each chosen cell (a spread of them, where they are thousands); on a curve, along zero."""
     rows, cols = (index[:: len(index) // 1500 + 1] for index in np.nonzero(chosen))
     if not len(rows):

@@ -4,7 +4,7 @@ import numpy as np
 
 from explorer.core import units
 from explorer.core.arrays import Array
-from explorer.core.downsample import ErrorMap, Frame, Picture
+from explorer.core.downsample import DisplayAxes, ErrorMap, Thumbnail
 from explorer.report.charts import array
 from explorer.report.charts.style import ALARM, GREY, Figure, Part, axis
 
@@ -17,10 +17,10 @@ _MAGNITUDE = [[0, "#16294d"], [0.35, "#23679a"], [0.7, "#4fb8b0"], [1, "#eef6c8"
 _ERROR = [[0, "rgba(132,112,214,0.08)"], [0.5, "rgba(132,112,214,0.75)"], [0.8, "#c8559f"], [1, "#f59e42"]]
 
 
-def output_chart(picture: Picture, page: int, colour: str) -> Figure:
+def output_chart(thumbnail: Thumbnail, page: int, colour: str) -> Figure:
     """One of the pictured batch entries. Cells that hold NaN or an infinity are crossed."""
-    frame, values = picture.frame, picture.values[page]
-    if _as_numbers(picture):
+    frame, values = thumbnail.frame, thumbnail.values[page]
+    if _as_numbers(thumbnail):
         return _numbers(frame, values)
     broken = array.cell_marks(frame, ~np.isfinite(values), "NaN or infinite", "x-thin", ALARM, 6)
     if array.is_curve(frame):
@@ -37,8 +37,8 @@ def output_chart(picture: Picture, page: int, colour: str) -> Figure:
     return array.heatmap_figure(frame, [trace, *broken])
 
 
-def output_caption(picture: Picture) -> str:
-    frame = picture.frame
+def output_caption(thumbnail: Thumbnail) -> str:
+    frame = thumbnail.frame
     shape = f"length {frame.shape[0]:,}" if len(frame.shape) == 1 else units.shape(frame.shape)
     return shape + ("" if frame.step == (1, 1) else f" · largest of each {_cell(frame)}")
 
@@ -79,15 +79,15 @@ def error_caption(errors: ErrorMap) -> str:
     return " · ".join(parts) or "each element"
 
 
-def _cell(frame: Frame) -> str:
+def _cell(frame: DisplayAxes) -> str:
     return f"{max(frame.step):,} elements" if array.is_curve(frame) else f"{units.shape(frame.step)} block"
 
 
-def _as_numbers(picture: Picture) -> bool:
-    return picture.frame.rows <= (4 if np.iscomplexobj(picture.values) else 8) and picture.frame.cols <= 8
+def _as_numbers(thumbnail: Thumbnail) -> bool:
+    return thumbnail.frame.rows <= (4 if np.iscomplexobj(thumbnail.values) else 8) and thumbnail.frame.cols <= 8
 
 
-def _numbers(frame: Frame, values: Array) -> Figure:
+def _numbers(frame: DisplayAxes, values: Array) -> Figure:
     digits = 5 if frame.cols <= 4 else 3
     if np.iscomplexobj(values):
         words = [[f"{z.real:.{digits}g}<br>{z.imag:+.{digits}g}j" for z in row] for row in values]
@@ -102,7 +102,7 @@ def _numbers(frame: Frame, values: Array) -> Figure:
     return array.heatmap_figure(frame, [trace])
 
 
-def _curves(frame: Frame, values: Array, colour: str) -> tuple[list[Part], str]:
+def _curves(frame: DisplayAxes, values: Array, colour: str) -> tuple[list[Part], str]:
     if frame.look == "spectrum":
         return [array.curve(frame, _decibels(values), "dB", colour, ".1f")], "magnitude (dB)"
     if np.iscomplexobj(values):

@@ -78,7 +78,7 @@ def roofline_chart(result: Result, palette: Palette, others: Sequence[Result] = 
 
 def ceilings_chart(result: Result, palette: Palette) -> Figure | None:
     """The least time that each ceiling allows, above the time that the leading method took."""
-    limit, work, method = result.limit, result.work, metrics.leader(result)
+    limit, work, method = result.limit, result.work, metrics.primary_method(result)
     if not (limit and work and method and method.time and _is_measured(limit, work) and _is_timed(method.time)):
         return None
     floors = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from explorer.analysis import metrics
 from explorer.analysis.crossovers import findings
-from explorer.analysis.grouping import Curve, card_names, card_of, coordinates, curves, varying
+from explorer.analysis.grouping import Curve, coordinates, curves, device_key, device_names, varying
 from explorer.analysis.series import Series
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
@@ -94,7 +94,7 @@ def _methods(series: Series, curve: Curve) -> View:
     changes = [finding for finding in told if finding.at is not None]
     if time := charts[0].figure:
         mark_findings(time, ruler, changes)
-        idle = [s for s in _stops(series, curve, metrics.leader) if not any(m.time for m in s.result.methods)]
+        idle = [s for s in _stops(series, curve, metrics.primary_method) if not any(m.time for m in s.result.methods)]
         mark_missing(time, ruler, idle)
     numbered = [(str(number), finding.text) for number, finding in enumerate(changes, 1)]
     return View(charts, _legend(lines), (*numbered, *(("", f.text) for f in told if f.at is None)))
@@ -103,7 +103,12 @@ def _methods(series: Series, curve: Curve) -> View:
 def _leaders(series: Series, found: Sequence[Curve]) -> View:
     count = len(_CURVE_COLOURS)
     lines = [
-        Line(curve.label, _CURVE_COLOURS[at % count], _stops(series, curve, metrics.leader), _DASHES[at // count % 4])
+        Line(
+            curve.label,
+            _CURVE_COLOURS[at % count],
+            _stops(series, curve, metrics.primary_method),
+            _DASHES[at // count % 4],
+        )
         for at, curve in enumerate(found)
     ]
     charts = _curve_charts(series, lines, Ruler(series.x, series.axes[series.x]), "the best method at each point")
@@ -149,12 +154,12 @@ def _maps(series: Series, grid: Grid, found: Sequence[Curve]) -> View:
 
 def _grids(series: Series) -> dict[str, Grid]:
     x, y, *_ = series.axes
-    cards, others = card_names(series.results), [name for name in varying(series.results) if name not in (x, y)]
+    devices, others = device_names(series.results), [name for name in varying(series.results) if name not in (x, y)]
     cells: dict[str, dict[tuple[str, str], tuple[int, Result]]] = {}
     for index, result in enumerate(series.results):
         settings = coordinates(result)
         rest = plain_text.settings({name: settings.get(name) for name in others})
-        label = ", ".join(filter(None, [rest, cards[card_of(result.device)] * (len(cards) > 1)]))
+        label = ", ".join(filter(None, [rest, devices[device_key(result.device)] * (len(devices) > 1)]))
         cells.setdefault(label, {})[repr(settings[x]), repr(settings[y])] = (index, result)
     return {label: Grid({x: series.axes[x], y: series.axes[y]}, found) for label, found in cells.items()}
 

@@ -69,7 +69,9 @@ def winners_map(grid: Grid, palette: Palette) -> Figure | None:
         return None
 
     def cell(result: Result, method: MethodResult) -> Cell:
-        tied = any(judge(rival, method).verdict == "tie" for rival, _ in metrics.rivals(result, method))
+        tied = any(
+            judge(alternative, method).verdict == "tie" for alternative, _ in metrics.alternatives(result, method)
+        )
         return (names.index(result.best) + 0.5, method.name[:12] + " (tie)" * tied) if result.best else (None, "none")
 
     trace = _heatmap(grid, cell)
@@ -85,7 +87,7 @@ def _heatmap(grid: Grid, cell: Callable[[Result, MethodResult], Cell]) -> Part:
         index, result = grid.cells.get((repr(column), repr(row)), (None, None))
         if result is None:
             return None, "", "", None
-        method, place = metrics.leader(result), text(plain_text.settings({x: column, y: row}), 60)
+        method, place = metrics.primary_method(result), text(plain_text.settings({x: column, y: row}), 60)
         if method is None or method.time is None:
             return None, "✕", f"{place}<br>Not run: {text((method or result.methods[0]).reason, 70)}", index
         shade, words = cell(result, method)

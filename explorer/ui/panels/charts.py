@@ -5,7 +5,7 @@ import numpy as np
 
 from explorer.analysis import metrics
 from explorer.core import units
-from explorer.core.downsample import Frame
+from explorer.core.downsample import DisplayAxes
 from explorer.core.result import Result
 from explorer.report import charts
 from explorer.report.charts import Figure
@@ -93,20 +93,20 @@ class OutputPanel(ChartPanel):
     missing = "There is no answer to show: the output is empty, or no method gave one."
 
     def source(self, outcome: Outcome) -> object:
-        return outcome.result if outcome.saved else outcome.picture
+        return outcome.result if outcome.saved else outcome.thumbnail
 
     def chart(self, outcome: Outcome, result: Result) -> tuple[Figure | None, str]:
-        picture = outcome.picture
+        thumbnail = outcome.thumbnail
         self.heading.value = join(["Roofline" if outcome.saved else self.title])
         if outcome.saved:
             self.offer([], None)
             return _uncrowded(charts.roofline_chart(result, outcome.palette), "no result array is saved")
-        if picture is None:
+        if thumbnail is None:
             return None, ""
-        pages = picture.frame.pages
-        page = self.offer([(_entry(picture.frame, page), page) for page in pages], pages[0])
+        pages = thumbnail.frame.pages
+        page = self.offer([(_entry(thumbnail.frame, page), page) for page in pages], pages[0])
         colour = outcome.palette[result.default] if result.default else charts.GREY
-        return charts.output_chart(picture, pages.index(page), colour), charts.output_caption(picture)
+        return charts.output_chart(thumbnail, pages.index(page), colour), charts.output_caption(thumbnail)
 
 
 class ErrorPanel(ChartPanel):
@@ -140,8 +140,8 @@ class BreakdownPanel(ChartPanel):
         timed = {method.name: method for method in result.methods if method.time}
         if not timed:
             return None, ""
-        leader = metrics.leader(result)
-        first = leader.name if leader and leader.name in timed else next(iter(timed))
+        primary_method = metrics.primary_method(result)
+        first = primary_method.name if primary_method and primary_method.name in timed else next(iter(timed))
         name = self.offer([(method.title or method.name, name) for name, method in timed.items()], first)
         caption = "the first call includes set-up, compilation and plans"
         if moved := result.transfers:
@@ -158,6 +158,6 @@ def _uncrowded(figure: Figure | None, caption: str) -> tuple[Figure | None, str]
     return figure, caption
 
 
-def _entry(frame: Frame, page: int) -> str:
+def _entry(frame: DisplayAxes, page: int) -> str:
     place = np.unravel_index(page, [frame.shape[axis] for axis in frame.page_axes] or [1])
     return f"Entry {', '.join(map(str, place))}"

@@ -27,8 +27,14 @@ class CodePanel(ResultPanel):
         if not (outcome.settled or outcome.done):
             return False
         ran = {m.name: m.title or m.name for m in result.methods if m.status != "skipped"}
-        leader = metrics.leader(result)
-        method = self._chosen["method"] if self._chosen.get("method") in ran else leader.name if leader else None
+        primary_method = metrics.primary_method(result)
+        method = (
+            self._chosen["method"]
+            if self._chosen.get("method") in ran
+            else primary_method.name
+            if primary_method
+            else None
+        )
         try:
             files = {snippet.title: snippet for snippet in snippets(result, method)}
         except ExplorerError as error:

@@ -28,13 +28,13 @@ class Header:
         )
 
     def show(self, state: State) -> None:
-        choices = device_choices(state.cards)
-        mark(self.picker.widget, "gx-hidden", not state.cards)
-        if state.card is None:
+        choices = device_choices(state.gpus)
+        mark(self.picker.widget, "gx-hidden", not state.gpus)
+        if state.props is None:
             words = "Opening the device…" if state.busy else "No device"
             self.device.value, self.note.value = tag("span", "gx-chip", words), _provenance(state)
             return
-        info = state.card.info
+        info = state.props.info
         current = _device_name(info)
         self.picker.show(current if current in dict(choices).values() else None, choices)
         self.note.value = _provenance(state) or join([info.note])
@@ -42,8 +42,8 @@ class Header:
             "span",
             f"gx-chip gx-{info.kind}",
             tag("b", "", "GPU" if info.kind == "cuda" else "CPU"),
-            tag("span", "gx-name", "" if state.cards else info.name, title=info.name),
-            tag("span", "gx-free", f"{units.size(state.card.free_bytes)} free"),
+            tag("span", "gx-name", "" if state.gpus else info.name, title=info.name),
+            tag("span", "gx-free", f"{units.size(state.props.free_bytes)} free"),
         )
 
 
@@ -57,10 +57,10 @@ def _provenance(state: State) -> Markup:
     return tag("span", "gx-provenance", flag, plain_text.provenance(result) or saved)
 
 
-def device_choices(cards: tuple[DeviceInfo, ...]) -> list[tuple[str, str]]:
+def device_choices(gpus: tuple[DeviceInfo, ...]) -> list[tuple[str, str]]:
     """Labels and device names. Cards are numbered when there are several, since they are often alike."""
-    labels = [f"{card.index}: {card.name}" if len(cards) > 1 else card.name for card in cards]
-    return [*zip(labels, map(_device_name, cards), strict=True), ("CPU", "cpu")]
+    labels = [f"{gpu.index}: {gpu.name}" if len(gpus) > 1 else gpu.name for gpu in gpus]
+    return [*zip(labels, map(_device_name, gpus), strict=True), ("CPU", "cpu")]
 
 
 def _device_name(info: DeviceInfo) -> str:

@@ -160,7 +160,7 @@ class HistoryPanel:
 
 
 def _leader(result: Result) -> tuple[str, str]:
-    method = metrics.leader(result)
+    method = metrics.primary_method(result)
     if method is None or method.time is None:
         return badge((method or result.methods[0]).status), ""
     flag = "" if method.status == "ok" else badge(method.status)

@@ -59,8 +59,8 @@ class OwnPanel:
         self._lay_out(list(slots.values()))
         culprit = _culprit(state, slots, self.operands.touched)
         for name, slot in slots.items():
-            refusal = state.failure.message if state.failure and slot is culprit else ""
-            self.views[slot].show(name, name in optional, _remarks(state, name), refusal)
+            rejection = state.failure.message if state.failure and slot is culprit else ""
+            self.views[slot].show(name, name in optional, _remarks(state, name), rejection)
         self._show_switch(state)
 
     def close(self) -> None:
@@ -96,7 +96,7 @@ class OwnPanel:
 def _culprit(state: State, slots: dict[str, Slot], touched: Slot | None) -> Slot | None:
     """The slot beside which a refusal belongs: the one that it names, or the newest of those whose shape it gives."""
     failure = state.failure
-    if not (failure and failure.kind == "refused" and state.operands):
+    if not (failure and failure.kind == "rejected" and state.operands):
         return None
     if failure.parameter in slots:
         return slots[failure.parameter]

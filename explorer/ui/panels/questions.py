@@ -34,15 +34,15 @@ class Gallery:
 
     def show(self, state: State) -> None:
         asked = state.inquiry.question if state.inquiry else None
-        device = state.card.info if state.card else None
-        wanted = (asked, device and device.kind, bool(state.cards), self._recorded)
+        device = state.props.info if state.props else None
+        wanted = (asked, device and device.kind, bool(state.gpus), self._recorded)
         if wanted == self._shown:
             return
         self._shown = wanted
         gallery = questions.gallery()
         words = asked.text if asked else f"Choose one of {len(gallery)}…"
         opener = button(f"gx-opener {'' if asked else 'gx-muted'}", "", words, data_opens="1", aria_haspopup="dialog")
-        no_gpu = device is not None and not state.cards
+        no_gpu = device is not None and not state.gpus
         link = self.invitation("gx-link", "No GPU? See a recording") if no_gpu else ""
         here = "the CPU" if device and device.kind == "cpu" else "this GPU" if device else "this machine"
         offered = recording.load() if self._recorded else [question.name for question in gallery]
@@ -132,9 +132,9 @@ def _notes(inquiry: Inquiry) -> list[Markup]:
 
 def _leg(leg: Leg, position: int, inquiry: Inquiry) -> Markup:
     outcome = leg.outcome
-    leader = metrics.leader(outcome.result) if outcome.result and outcome.done else None
+    primary_method = metrics.primary_method(outcome.result) if outcome.result and outcome.done else None
     time = "not run" if outcome.done else "…"
-    if leader and leader.time:
-        time = f"{leader.title or leader.name}, {metrics.duration(leader.time)}"
+    if primary_method and primary_method.time:
+        time = f"{primary_method.title or primary_method.name}, {metrics.duration(primary_method.time)}"
     label = join([leg.label, tag("small", "", time)])
     return pill(f"run:{position}", position == inquiry.shown, label, disabled="" if outcome.telling else "disabled")

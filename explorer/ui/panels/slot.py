@@ -9,7 +9,7 @@ import ipywidgets
 from explorer.core import units
 from explorer.io.matrices import ReadOptions
 from explorer.io.matrices.options import SEPARATORS
-from explorer.report.plain_text import plain
+from explorer.report.plain_text import sanitize
 from explorer.ui.board import Board, button
 from explorer.ui.operands import Operands
 from explorer.ui.parts import Input, Markup, box, html, mark, meter, new, tag
@@ -40,16 +40,18 @@ class SlotView:
         self._intake = box("gx-intake", self.upload, self.source.widget)
         self.widget = box("gx-stack gx-slot", self.head, self._intake, self._picker, self.facts, self._options)
 
-    def show(self, name: str, optional: bool, remarks: list[str], refusal: str) -> None:
+    def show(self, name: str, optional: bool, remarks: list[str], rejection: str) -> None:
         slot, sources = self._slot, tuple(self._operands.sources)
-        now = (name, optional, remarks, refusal, sources, slot.choice, id(slot.value), slot.problem, slot.progress)
+        now = (name, optional, remarks, rejection, sources, slot.choice, id(slot.value), slot.problem, slot.progress)
         if now == self._shown:
             return
         self._shown, choice = now, slot.choice
         self.head.fill(*_head(name, optional, slot), actions={"empty": self._locked(self._empty)})
-        self.source.show(choice.source if choice else "", [("or choose…", ""), *((plain(s.name), s) for s in sources)])
+        self.source.show(
+            choice.source if choice else "", [("or choose…", ""), *((sanitize(s.name), s) for s in sources)]
+        )
         mark(self.source.widget, "gx-hidden", not sources)
-        names = [("choose one…", ""), *((plain(variable), variable) for variable in slot.variables)]
+        names = [("choose one…", ""), *((sanitize(variable), variable) for variable in slot.variables)]
         self.variable.show(choice.variable if choice and choice.variable in slot.variables else "", names)
         mark(self._picker, "gx-hidden", not slot.variables)
         if choice and (choice.options or "read option" in slot.problem):
@@ -57,11 +59,11 @@ class SlotView:
         self._show_options()
         offer = choice and choice.source is not self._unfolded and slot.progress is None and _is_text(choice.source)
         link = button("gx-link", "options", "Read options") if offer else ""
-        actions = {"options": self._locked(partial(self._unfold, name, optional, remarks, refusal))}
+        actions = {"options": self._locked(partial(self._unfold, name, optional, remarks, rejection))}
         actions["again"] = self._locked(partial(self._operands.amend, slot))
-        mends = self._operands.mends(refusal)
-        self.facts.fill(*_facts(slot, remarks, refusal, list(mends)), link, actions=actions | mends)
-        mark(self.widget, "gx-faulty", bool(slot.problem or refusal))
+        mends = self._operands.mends(rejection)
+        self.facts.fill(*_facts(slot, remarks, rejection, list(mends)), link, actions=actions | mends)
+        mark(self.widget, "gx-faulty", bool(slot.problem or rejection))
 
     def _show_options(self) -> None:
         choice = self._slot.choice
@@ -117,7 +119,7 @@ def _head(name: str, optional: bool, slot: Slot) -> list[Markup]:
     return [tag("b", "", name), about, *([empty] if slot.choice else [])]
 
 
-def _facts(slot: Slot, remarks: list[str], refusal: str, mends: list[str]) -> list[Markup]:
+def _facts(slot: Slot, remarks: list[str], rejection: str, mends: list[str]) -> list[Markup]:
     if slot.progress is not None:
         return [tag("p", "", "Reading…", role="status"), meter(slot.progress)]
     if slot.problem == CANCELLED:
@@ -126,6 +128,6 @@ def _facts(slot: Slot, remarks: list[str], refusal: str, mends: list[str]) -> li
         return [tag("p", "gx-refusal", slot.problem, role="alert")]
     if slot.value is None:
         return [tag("p", "", f"It holds {len(slot.variables):,} matrices. Choose one.")] if slot.variables else []
-    lines = [tag("p", "gx-caution" * note.startswith("Holds "), plain(note)) for note in (*slot.notes, *remarks)]
-    alert = [tag("p", "gx-refusal", refusal, role="alert")] if refusal else []
-    return [*alert, *(button("gx-link", mend, mend) for mend in mends), preview(slot.array), *lines]
+    lines = [tag("p", "gx-caution" * note.startswith("Holds "), sanitize(note)) for note in (*slot.notes, *remarks)]
+    alert = [tag("p", "gx-refusal", rejection, role="alert")] if rejection else []
+    return [*alert, *(button("gx-link", hint, hint) for hint in mends), preview(slot.array), *lines]

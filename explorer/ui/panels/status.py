@@ -11,7 +11,7 @@ from explorer.ui.session import LIVE_LIMIT_S, Session
 from explorer.ui.state import State
 
 _TITLES = {
-    "refused": "These settings cannot run",
+    "rejected": "These settings cannot run",
     "error": "The job failed",
     "memory": "Out of memory",
     "killed": "Worker lost",
@@ -55,7 +55,7 @@ class RunBar:
     def show(self, state: State) -> None:
         self.live.show(state.live)
         self.estimate.value = _estimate(state)
-        self.run.disabled = state.phase == "starting" or (state.card is not None and not _startable(state))
+        self.run.disabled = state.phase == "starting" or (state.props is not None and not _startable(state))
         doing = next((chore.doing for chore in self._chores if chore.doing), "")
         self.cancel.disabled = state.phase != "running" and not doing
         words = "Cancelled." if state is self._cancelled and not state.busy else _status(state)

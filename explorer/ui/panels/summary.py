@@ -30,7 +30,7 @@ class Summary(ResultPanel):
     def draw(self, outcome: Outcome, result: Result) -> bool:
         lead, stop, rest = metrics.headline(result).partition(". ")
         self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
-        method = metrics.leader(result)
+        method = metrics.primary_method(result)
         tiles = _tiles(result.device.kind == "cuda").items()
         self.tiles.value = join([_tile(label, make(result, method) if method else _NONE) for label, make in tiles])
         faults = [

@@ -26,8 +26,8 @@ _VACANT = (
 )
 
 
-class Card:
-    def __init__(self, click: Callable[["Card", dict[str, Any]], None]) -> None:
+class SweepChart:
+    def __init__(self, click: Callable[["SweepChart", dict[str, Any]], None]) -> None:
         self.plot = Plot(partial(click, self))
         self.title, self.caption = html("gx-title"), html("gx-caption")
         self.widget = box("gx-chart", box("gx-chart-head", self.title, self.caption), self.plot)
@@ -43,12 +43,12 @@ class SweepPanel:
     def __init__(self, session: Session, sweeper: Sweeper) -> None:
         self._session, self._sweeper = session, sweeper
         self._series: Series | None = None  # as it was drawn
-        self._picked, self._refusal, self._loaded, self._next_draw = "", "", "", 0.0
+        self._picked, self._rejection, self._loaded, self._next_draw = "", "", "", 0.0
         self.form = SweepForm(session, partial(self._act, lambda: None))
         self.bar = Board("gx-sweep-bar")
         self.heading, self.words, self.omissions = (Board(f"gx-sweep-{part}") for part in ("title", "words", "gaps"))
         self.picker = Input(new(ipywidgets.Dropdown, tooltip="View", _dom_classes=["gx-picker"]), self._on_pick)
-        self.cards: list[Card] = []
+        self.cards: list[SweepChart] = []
         self.findings = Board("gx-told")
         self._grid = box("gx-sweep-charts")
         self._vacant = html("gx-sweep-vacant", tag("p", "", _VACANT))
@@ -69,11 +69,11 @@ class SweepPanel:
 
     def _act(self, action: Callable[[], object]) -> None:
         with self._session.runner.lock:
-            self._refusal = self._loaded = ""
+            self._rejection = self._loaded = ""
             try:
                 action()
             except ExplorerError as error:
-                self._refusal = str(error)
+                self._rejection = str(error)
             self.show(self._session.state)
 
     def _start(self) -> None:
@@ -85,7 +85,7 @@ class SweepPanel:
         offers: list[tuple[str, str, Callable[[], None]]] = [("cancel", "Cancel", sweeper.cancel)]
         if sweeper.phase != "running":
             offers = [("resume", "Resume", sweeper.resume)] if sweeper.resumable else []
-            offers += [("repeat", "Run it here", sweeper.repeat)] if sweeper.phase == "stored" and state.card else []
+            offers += [("repeat", "Run it here", sweeper.repeat)] if sweeper.phase == "stored" and state.props else []
             offers += [("start", "Start sweep", self._start)]
         buttons = [
             button(
@@ -102,12 +102,12 @@ class SweepPanel:
         self.bar.fill(
             tag("div", "gx-sweep-line", words, *buttons),
             meter(round(sweeper.step.fraction, 2)) if running else "",
-            *(html_tables.banner("bad", message) for message in (failure, self._refusal) if message),
+            *(html_tables.banner("bad", message) for message in (failure, self._rejection) if message),
             actions={name: partial(self._act, action) for name, _, action in offers},
         )
 
     def _planned(self, state: State) -> tuple[Markup, bool]:
-        if state.card is None:
+        if state.props is None:
             return tag("p", "", "Waiting for the device."), False
         try:
             axes = self.form.axes()
@@ -145,7 +145,7 @@ class SweepPanel:
         self.picker.show(label, list(offered))
         mark(self.picker.widget, "gx-hidden", len(offered) < 2)
         view = offered[label]()
-        self.cards += [Card(self._on_click) for _ in view.charts[len(self.cards) :]]
+        self.cards += [SweepChart(self._on_click) for _ in view.charts[len(self.cards) :]]
         for card, chart in zip(self.cards, view.charts, strict=False):
             card.draw(chart)
         for place, card in enumerate(self.cards):
@@ -161,7 +161,7 @@ class SweepPanel:
             self._picked = label
             self._draw()
 
-    def _on_click(self, card: Card, click: dict[str, Any]) -> None:
+    def _on_click(self, card: SweepChart, click: dict[str, Any]) -> None:
         with self._session.runner.lock:
             index = clicked(card.plot.figure, click)
             if self._series and index is not None and index < len(self._series.results):

@@ -41,9 +41,9 @@ class AxisRow:
     def _propose(self, name: str, spacing: Spacing | None) -> None:
         state = self._session.state
         self.span = Span(name)
-        if name and state.card:
+        if name and state.props:
             others = defaults.held(state.experiment, state.arguments, state.params, [name])
-            self.span = defaults.propose(state.experiment, name, others, state.params.get(name), state.card, spacing)
+            self.span = defaults.propose(state.experiment, name, others, state.params.get(name), state.props, spacing)
         self.spacing.show(self.span.spacing)
         self.spacing.widget.disabled = not defaults.has_ranges(state.experiment, name)
         self._labels["step"].value = join(["Factor" if self.span.spacing == "geometric" else "Step"])
@@ -74,10 +74,10 @@ class SweepForm:
 
     def show(self, state: State) -> None:
         """Proposes values afresh for another experiment, device or operands."""
-        key = (state.experiment.name, state.card and state.card.info, tuple(state.operands))
+        key = (state.experiment.name, state.props and state.props.info, tuple(state.operands))
         if key == self._built:
             return
-        self._built, on_gpu = key, state.card is not None and state.card.info.kind == "cuda"
+        self._built, on_gpu = key, state.props is not None and state.props.info.kind == "cuda"
         titles = {"size": "size (all at once)"} | {field.name: field.label for field in state.experiment.fields}
         unfit = {"device", *(() if on_gpu else ("cache",)), *(("size",) if state.operands else ())}
         options = [(titles.get(name, name), name) for name in sweepable(state.experiment) if name not in unfit]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from explorer.analysis import metrics
 from explorer.core import units
-from explorer.core.records import Baseline, Error, MethodResult, Time
+from explorer.core.records import Baseline, ErrorMetrics, MethodResult, Time
 from explorer.core.result import Result
 from explorer.report.charts import GREY
 from explorer.ui.panels.base import ResultPanel
@@ -64,7 +64,7 @@ def _times(time: Time | None) -> list[str]:
     return [metrics.duration(time), f"{units.seconds(time.low_s)} to {units.seconds(time.high_s)}"]
 
 
-def _errors(error: Error | None) -> list[str]:
+def _errors(error: ErrorMetrics | None) -> list[str]:
     if error is None:
         return ["", "", ""]
     return [units.error(error.relative), units.error(error.max_abs), units.percent(error.coverage)]

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from explorer.analysis.series import Series
 from explorer.core.errors import ExplorerError, ParameterError, unknown
-from explorer.devices import Card
-from explorer.engine.planner import Plan, plan_on
+from explorer.devices import DeviceProperties
+from explorer.engine.planner import RunEstimate, plan_on
 from explorer.engine.request import CACHES
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import Field
@@ -61,14 +61,19 @@ def held(
 
 
 def propose(
-    experiment: Experiment[Any], name: str, others: Mapping[str, Any], now: Any, card: Card, spacing: Spacing | None
+    experiment: Experiment[Any],
+    name: str,
+    others: Mapping[str, Any],
+    now: Any,
+    props: DeviceProperties,
+    spacing: Spacing | None,
 ) -> Span:
     """Values for `name`, whose value is `now`. Sizes stop where a point would no longer fit, or be quick."""
     field = _field(experiment, name)
     if field is None and name != "size":
-        return Span(name, listed=", ".join(CACHES if name == "cache" else ("cpu", f"cuda:{card.info.index or 0}")))
+        return Span(name, listed=", ".join(CACHES if name == "cache" else ("cpu", f"cuda:{props.info.index or 0}")))
     if field and not has_ranges(experiment, name):
-        choices = [c for c in field.choices if _plan(experiment, {**others, name: c}, card)]
+        choices = [c for c in field.choices if _plan(experiment, {**others, name: c}, props)]
         return Span(
             name, listed=", ".join(map(str, choices or (("false", "true") if field.kind == "flag" else ("0", "-1"))))
         )
@@ -79,7 +84,7 @@ def propose(
         low = now if isinstance(now, int) and now else int(spacing == "geometric" or field.default is None)
         ends = (str(low), str(16 * low), "2") if spacing == "geometric" else (str(low), str(low + 7), "1")
         return Span(name, spacing or "linear", *ends, f"{low}, {low + 1}, {low + 2}")
-    return _sizes(experiment, name, others, len(now) if isinstance(now, tuple) else 0, card, spacing or "geometric")
+    return _sizes(experiment, name, others, len(now) if isinstance(now, tuple) else 0, props, spacing or "geometric")
 
 
 def repeating(series: Series) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
@@ -94,7 +99,12 @@ def repeating(series: Series) -> tuple[str, dict[str, Any], dict[str, list[Any]]
 
 
 def _sizes(
-    experiment: Experiment[Any], name: str, others: Mapping[str, Any], rank: int, card: Card, spacing: Spacing
+    experiment: Experiment[Any],
+    name: str,
+    others: Mapping[str, Any],
+    rank: int,
+    props: DeviceProperties,
+    spacing: Spacing,
 ) -> Span:
     def text(size: int) -> str:
         return plain_text.setting([size] * rank if rank else size)
@@ -102,7 +112,7 @@ def _sizes(
     field = _field(experiment, name)
     fields = [field] if field else [f for f in experiment.fields if f.kind in ("size", "shape")]
     end, largest = 2, min(f.largest for f in fields)
-    while 2 * end <= largest and _is_quick(_plan(experiment, {**others, name: text(2 * end)}, card)):
+    while 2 * end <= largest and _is_quick(_plan(experiment, {**others, name: text(2 * end)}, props)):
         end *= 2
     start = 1 if field and field.kind == "count" else max(1, min(16, end // 16))
     factor = 4 if end > start << 10 else 2
@@ -112,16 +122,16 @@ def _sizes(
     return Span(name, spacing, text(start), text(end), str(factor), listed)
 
 
-def _plan(experiment: Experiment[Any], arguments: Mapping[str, Any], card: Card) -> Plan | None:
+def _plan(experiment: Experiment[Any], arguments: Mapping[str, Any], props: DeviceProperties) -> RunEstimate | None:
     """None for a job that is refused, or does not fit."""
     try:
-        plan = plan_on(card, experiment.name, arguments)
+        plan = plan_on(props, experiment.name, arguments)
     except ExplorerError:
         return None
     return plan if plan.fits else None
 
 
-def _is_quick(plan: Plan | None) -> bool:
+def _is_quick(plan: RunEstimate | None) -> bool:
     return plan is not None and plan.seconds <= _POINT_S and plan.operand_bytes + plan.output_bytes <= _POINT_BYTES
 
 

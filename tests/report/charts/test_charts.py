@@ -7,7 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
-from explorer.core.downsample import ErrorMap, Frame, picture
+from explorer.core.downsample import DisplayAxes, ErrorMap, thumbnail
 from explorer.core.records import Baseline, DeviceInfo, Limit, MethodResult, Time, Transfers
 from explorer.core.result import Result
 from explorer.report import charts
@@ -38,7 +38,7 @@ def unpacked(array):
 
 
 def drawn(array, axes, look="matrix", page=0):
-    return valid(charts.output_chart(picture(np, array, Frame(array.shape, axes, look)), page, "#123456"))
+    return valid(charts.output_chart(thumbnail(np, array, DisplayAxes(array.shape, axes, look)), page, "#123456"))
 
 
 def labels(figure):
@@ -133,7 +133,7 @@ def test_a_spectrum_is_in_decibels_with_a_floor():
 
 
 def test_the_error_map_shows_one_bad_cell_and_what_was_compared():
-    frame = Frame((256, 256), (0, 1))
+    frame = DisplayAxes((256, 256), (0, 1))
     worst, by_numpy = np.full(frame.cells, 1e-7), np.zeros(frame.cells, bool)
     worst[3, 4], worst[9, 9], worst[100:] = 2.0, np.inf, np.nan
     by_numpy[0], by_numpy[:, -1] = True, True
@@ -147,7 +147,7 @@ def test_the_error_map_shows_one_bad_cell_and_what_was_compared():
 @pytest.mark.parametrize("shape", [(40,), (5, 5)])
 @pytest.mark.parametrize(("value", "words"), [(0.0, "No error"), (np.nan, "Nothing was compared")])
 def test_a_flat_error_map_says_why(shape, value, words):
-    frame = Frame(shape, tuple(range(len(shape))))
+    frame = DisplayAxes(shape, tuple(range(len(shape))))
     errors = ErrorMap(frame, np.full(frame.cells, value), np.full(frame.cells, value == 0))
     assert words in labels(valid(charts.error_chart(errors, "#123456")))[0]
 
@@ -155,7 +155,7 @@ def test_a_flat_error_map_says_why(shape, value, words):
 @pytest.mark.parametrize(("values", "title"), [(np.sin(np.linspace(0, 20, 50_000)), "value"), (None, "magnitude")])
 def test_a_long_curve_keeps_its_sign_unless_it_is_noise(values, title):
     values = RNG.normal(size=50_000) if values is None else values
-    frame = Frame(values.shape, (0,))
-    figure = charts.output_chart(picture(np, values, frame), 0, "#000")
+    frame = DisplayAxes(values.shape, (0,))
+    figure = charts.output_chart(thumbnail(np, values, frame), 0, "#000")
     assert figure["layout"]["yaxis"]["title"]["text"] == title
     assert (unpacked(figure["data"][0]["y"]).min() < -0.99) == (title == "value")

@@ -6,7 +6,7 @@ import math
 import plotly.graph_objects as go
 import pytest
 
-from explorer.core.records import DeviceInfo, Error, Limit, MethodResult, Time, Work
+from explorer.core.records import DeviceInfo, ErrorMetrics, Limit, MethodResult, Time, Work
 from explorer.core.result import Result
 from explorer.report import charts
 from explorer.report.charts import Palette
@@ -88,13 +88,13 @@ def test_figures_that_have_no_logarithm_give_no_chart(chart, fault):
 
 @pytest.mark.parametrize("chart", [charts.roofline_chart, charts.ceilings_chart, charts.digits_chart])
 def test_a_title_stays_text(chart):
-    error = Error(relative=1e-7, max_abs=1e-5, coverage=1, digits=7)
+    error = ErrorMetrics(relative=1e-7, max_abs=1e-5, coverage=1, digits=7)
     assert "<a" not in json.dumps(chart(result(title="<a href=x>", error=error), Palette()))
 
 
 @pytest.mark.parametrize(("relative", "digits", "words"), [(1e-7, 7, "error 1.0e-7"), (math.inf, 0, "error inf")])
 def test_accuracy_is_drawn_as_correct_digits(relative, digits, words):
-    error = Error(relative=relative, max_abs=relative, coverage=1, digits=digits)
+    error = ErrorMetrics(relative=relative, max_abs=relative, coverage=1, digits=digits)
     figure = charts.digits_chart(result(error=error), Palette())
     assert traces(figure)["mine"][0] == (digits,)
     assert figure["layout"]["annotations"][0]["text"] == words

@@ -28,7 +28,7 @@ extern "C" __global__ void evict(const uint4* buffer, long long count, unsigned*
     if (mix == 0x9e3779b9) *sink = mix;  // keeps the loads from being optimised away
 }
 
-// Spins for `span`, and reports the share of it that the card spent on another process.
+// Spins for `span`, and reports the share of it that the GPU spent on another process.
 extern "C" __global__ void watch(unsigned long long span, float* share) {
     const auto start = nanoseconds();
     unsigned long long last = start, lost = 0;

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Literal
 
-from explorer.experiments.common.method import Job, P
-from explorer.report.plain_text import plain, printable
+from explorer.experiments.common.method import P, Problem
+from explorer.report.plain_text import printable, sanitize
 
 Layout = Literal["row-major", "column-major"]
 LAYOUTS: tuple[Layout, ...] = ("row-major", "column-major")
 
 # From a job and the array module's alias, "np" or "cp", to statements that leave the answer in `out`.
-Statements = Callable[[Job[P], str], str]
+Statements = Callable[[Problem[P], str], str]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Snippet:
     def __str__(self) -> str:
         """Still a valid source file. The note comes last, since Python obeys a "coding:" in an opening comment."""
         mark = "#" if self.language == "python" else "//"
-        note = "".join(f"{mark} {line}\n" for line in textwrap.wrap(plain(self.note), 100))
+        note = "".join(f"{mark} {line}\n" for line in textwrap.wrap(sanitize(self.note), 100))
         return printable(f"{mark} ---- {self.title} ----\n{self.text}\n{note}")
 
 
@@ -37,5 +37,5 @@ class Code(Generic[P]):
 
     plain: Statements[P] | None = None
     methods: Mapping[str, Statements[P]] = field(default_factory=dict)  # those that have a natural form of their own
-    c: Callable[[Job[P], str, Layout], list[Snippet]] = lambda job, method, layout: []
-    operands: Callable[[Job[P], str], dict[str, str]] = lambda job, xp: {}  # where normal numbers will not do
+    c: Callable[[Problem[P], str, Layout], list[Snippet]] = lambda problem, method, layout: []
+    operands: Callable[[Problem[P], str], dict[str, str]] = lambda problem, xp: {}  # where normal numbers will not do

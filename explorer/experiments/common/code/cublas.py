@@ -51,7 +51,7 @@ class Writer:
     layout: Layout
     sizes: Mapping[str, int]
 
-    def gemm(self, a: Matrix, b: Matrix, out: str, form: Form = "") -> c.Call:
+    def gemm(self, a: Matrix, b: Matrix, out: str, form: Form = "") -> c.Plan:
         """Row-major, the product's transpose is what cuBLAS must form, so the factors change places."""
         _, letter, data_type = _TYPES[self.dtype]
         result = Matrix(out, a.rows, b.cols)
@@ -78,7 +78,7 @@ class Writer:
             return "gemv cannot conjugate without transposing, so this is gemm with one column."
         return ""
 
-    def gemv(self, a: Matrix, x: str, out: str) -> c.Call:
+    def gemv(self, a: Matrix, x: str, out: str) -> c.Plan:
         """gemv takes the sizes of the matrix as it lies in memory, where gemm takes those of op(A)."""
         if self.why_not_gemv(a):
             return self.gemm(a, Matrix(x, a.cols, "1"), out)
@@ -91,7 +91,7 @@ class Writer:
             f"&beta, {out}, 1",
         )
 
-    def rank_k(self, a: Matrix, out: str) -> c.Call:
+    def rank_k(self, a: Matrix, out: str) -> c.Plan:
         """The lower triangle of op(A)·op(A)ᴴ. Its α and β are real."""
         trans = "N" if (a.trans == "N") != self._by_rows else "C"
         fill = f"CUBLAS_FILL_MODE_{'UPPER' if self._by_rows else 'LOWER'}"
@@ -102,7 +102,7 @@ class Writer:
             f"&beta, {out}, {a.rows}",
         )
 
-    def scal(self, x: str, count: str) -> c.Call:
+    def scal(self, x: str, count: str) -> c.Plan:
         _, letter, data_type = _TYPES[self.dtype]
         if letter:
             return self._call(f"{letter}scal", f"handle, {count}, &alpha, {x}, 1")
@@ -113,7 +113,7 @@ class Writer:
         name: str,
         what: str,
         arrays: tuple[Sequence[str], Sequence[str]],
-        calls: Sequence[c.Call],
+        calls: Sequence[c.Plan],
         *,
         scalars: Mapping[str, complex] | None = None,
         notes: Sequence[str] = (),
@@ -131,7 +131,7 @@ class Writer:
         text = c.source(
             "cublas_v2.h",
             [*what.splitlines(), memory, "Make the handle once, with cublasCreate. Link with -lcublas."],
-            c.Call(f"cublasStatus_t {name}", c.packed(["cublasHandle_t handle", *parameters])),
+            c.Plan(f"cublasStatus_t {name}", c.packed(["cublasHandle_t handle", *parameters])),
             [*constants, *c.until_failure(calls, "cublasStatus_t")],
         )
         swapped = self._by_rows and "emm" in routine
@@ -157,8 +157,8 @@ class Writer:
     def _leading(self, x: Matrix) -> str:
         return x.stored[self._by_rows]
 
-    def _call(self, routine: str, *lines: str) -> c.Call:
-        return c.Call(f"cublas{routine}{'_64' * self._is_large}", list(filter(None, lines)))
+    def _call(self, routine: str, *lines: str) -> c.Plan:
+        return c.Plan(f"cublas{routine}{'_64' * self._is_large}", list(filter(None, lines)))
 
     def _scalars(self, values: Mapping[str, complex], routine: str) -> str:
         wide = PRECISIONS[self.dtype].accumulator

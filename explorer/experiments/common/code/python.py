@@ -7,7 +7,7 @@ import numpy as np
 
 from explorer.core.arrays import Shape, Spec
 from explorer.core.dtypes import BFLOAT16
-from explorer.experiments.common.method import Job
+from explorer.experiments.common.method import Problem
 
 
 def literal(value: object) -> str:
@@ -36,10 +36,10 @@ def op(name: str, shape: Shape, trans: str, is_complex: bool) -> str:
     return name + ".conj()" * (trans == "C" and is_complex) + (".T" if len(shape) == 2 else ".swapaxes(-1, -2)")
 
 
-def combined(job: Job[Any], xp: str, product: str, addend: str) -> str:
+def combined(problem: Problem[Any], xp: str, product: str, addend: str) -> str:
     """`product`, which is statements that set `out`, and then α and β. With α=0 the product is not formed."""
-    alpha, beta = job.params.alpha, job.params.beta
-    zeros = f"out = {xp}.zeros({job.output.shape}, a.dtype)  # alpha is 0"
+    alpha, beta = problem.params.alpha, problem.params.beta
+    zeros = f"out = {xp}.zeros({problem.output.shape}, a.dtype)  # alpha is 0"
     lines = [product if alpha else zeros]
     if alpha not in (0, 1):
         lines.append(f"out *= {literal(alpha)}")

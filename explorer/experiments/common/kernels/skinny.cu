@@ -99,7 +99,7 @@ template <class R> R published(const R* sum) { return __ldcg(sum); }
 template <class R> Complex<R> published(const Complex<R>* sum) { return {__ldcg(&sum->re), __ldcg(&sum->im)}; }
 
 extern "C" __global__ void __launch_bounds__(THREADS) skinny(
-    const T* left, const T* right, T* out, W* partial, unsigned* tickets, Sizes n, W alpha, W beta, int accumulate
+    const T* left, const T* right, T* out, W* partial, unsigned* block_counters, Sizes n, W alpha, W beta, int accumulate
 ) {
     constexpr int fixed[] = {FIXED};
     if (fixed[0]) n.left_d = fixed[0];
@@ -153,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) skinny(
             if (gridDim.y == 1) store(output, total);
             else shares[blockIdx.y * OUTPUTS + output] = total;
         });
-        if (gridDim.y > 1 && arrives_last(tickets + blockIdx.x))
+        if (gridDim.y > 1 && arrives_last(block_counters + blockIdx.x))
             add_in_teams(gridDim.y, [&](int output, int s) { return published(shares + s * OUTPUTS + output); }, store);
     }
 }
