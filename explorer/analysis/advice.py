@@ -64,8 +64,8 @@ def _alignment(case: _Case) -> Advice | None:
         changes |= {name: wanted} if wanted != now else {}
     sizes = ", ".join(f"{name}={units.shape(v) if isinstance(v, list) else v}" for name, v in changes.items())
     text = (
-        f"Rows of {odd[0]} {problem.output.dtype} values do not start on {_ALIGNMENT}-byte boundaries, which the fastest "
-        f"tensor-core kernels need. Keep your arrays padded with zeros to multiples of {step}."
+        f"Rows of {odd[0]} {problem.output.dtype} values do not start on {_ALIGNMENT}-byte boundaries, which the "
+        f"fastest tensor-core kernels need. Keep your arrays padded with zeros to multiples of {step}."
     )
     return Advice(kind="alignment", text=text, label=f"Try {sizes}{case.where}", changes=changes)
 

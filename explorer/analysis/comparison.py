@@ -14,7 +14,6 @@ from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
 from explorer.experiments import catalog
-from explorer.report import plain_text
 
 Verdict = Literal["faster", "slower", "tie", "unknown"]
 
@@ -186,7 +185,7 @@ def _pair(baseline: Result, other: Result) -> Pair:
 def _caveats(old: Result, new: Result, best: Judged) -> Iterator[str]:
     changed = [name for name in new.params if old.params.get(name, new.params[name]) != new.params[name]]
     if changed:
-        was, now = (plain_text.settings({name: r.params.get(name) for name in changed}) for r in (old, new))
+        was, now = (units.settings({name: r.params.get(name) for name in changed}) for r in (old, new))
         yield f"The settings differ: {now or 'defaults'} against {was or 'defaults'}."
     if _stacked(old) != _stacked(new):
         yield f"The number of matrices differs: {_stacked(new):,} against {_stacked(old):,}."

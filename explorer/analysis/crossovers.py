@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from explorer.analysis import metrics
 from explorer.analysis.grouping import Curve, curves, is_ordered, position, varying
+from explorer.core import units
 from explorer.core.result import Result
-from explorer.report import plain_text
 
 Kind = Literal["numpy", "transfers", "best"]  # against NumPy without and with transfers; among the methods
 
@@ -107,8 +107,8 @@ def _interpolate(before: Any, after: Any, share: float) -> float:
 
 
 def _between(x: str, before: Any, after: Any) -> str:
-    return f"between {x}={plain_text.setting(before)} and {plain_text.setting(after)}"
+    return f"between {x}={units.setting(before)} and {units.setting(after)}"
 
 
 def _throughout(x: str, first: Any, last: Any) -> str:
-    return f"at every point from {x}={plain_text.setting(first)} to {plain_text.setting(last)}"
+    return f"at every point from {x}={units.setting(first)} to {units.setting(last)}"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from explorer.core import units
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
-from explorer.report import plain_text
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def curves(results: Sequence[Result], x: str) -> list[Curve]:
         rest, device = {name: settings.get(name) for name in others}, device_key(result.device)
         key = (result.experiment, repr(rest), *device)
         groups.setdefault(key, {})[repr(settings[x])] = result
-        parts = (result.experiment * several, plain_text.settings(rest), devices[device] * (len(devices) > 1))
+        parts = (result.experiment * several, units.settings(rest), devices[device] * (len(devices) > 1))
         labels[key] = ", ".join(filter(None, parts))
     return [Curve(x, labels[key], _ordered(list(group.values()), x)) for key, group in groups.items()]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.analysis.grouping import coordinates, device_key, device_names, is_ordered, position, varying
+from explorer.core import units
 from explorer.core.result import Result
 from explorer.experiments import catalog
-from explorer.report import plain_text
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Series:
         return brief_settings(self.results[0], [*varying(self.results), *self.axes])
 
     def place(self, result: Result) -> str:
-        return plain_text.settings({axis: coordinates(result)[axis] for axis in self.axes})
+        return units.settings({axis: coordinates(result)[axis] for axis in self.axes})
 
 
 def series_of(results: Sequence[Result], planned: Mapping[str, Sequence[Any]]) -> Series:
@@ -65,7 +65,7 @@ def brief_settings(result: Result, besides: Sequence[str] = ()) -> str:
     defaults["cache"] = "cold" if result.device.kind == "cuda" else "warm"
     settings = {name: value for name, value in coordinates(result).items() if name not in besides}
     unusual = {name: value for name, value in settings.items() if name not in defaults or value != defaults[name]}
-    return plain_text.settings(dict(sorted(unusual.items(), key=lambda item: item[0] == "dtype")))
+    return units.settings(dict(sorted(unusual.items(), key=lambda item: item[0] == "dtype")))
 
 
 def point_names(results: Sequence[Result]) -> list[str]:
@@ -75,7 +75,7 @@ def point_names(results: Sequence[Result]) -> list[str]:
     labels = []
     for result in results:
         settings = coordinates(result)
-        words = plain_text.settings({name: value for name, value in settings.items() if name in names})
+        words = units.settings({name: value for name, value in settings.items() if name in names})
         device = devices[device_key(result.device)] * (len(devices) > 1)
         labels.append(", ".join(filter(None, [result.experiment * several, words, device])))
     return labels

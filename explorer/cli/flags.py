@@ -11,10 +11,10 @@ import click
 
 from explorer.cli.argv import repeat
 from explorer.core.errors import ParameterError
+from explorer.core.units import setting
 from explorer.engine.request import CACHES, CHECKS
 from explorer.experiments import Experiment, catalog, find
 from explorer.experiments.common.params import Field
-from explorer.report.plain_text import setting
 
 # Takes the experiment, `explorer.run`'s arguments and the command's own flags. Returns the exit status.
 Action = Callable[..., int]

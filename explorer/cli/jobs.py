@@ -64,7 +64,7 @@ def _run(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool, 
 
 def _require_room(target: Path, experiment: Experiment[Any], arguments: Mapping[str, Any]) -> None:
     if planner.plan(experiment.name, arguments).fits:  # otherwise the run's own refusal says more
-        output = parse(experiment.name, arguments).job.output
+        output = parse(experiment.name, arguments).problem.output
         writing.require_writable(target, output.size * writing.npy_dtype(output.dtype).itemsize)
 
 

@@ -11,6 +11,7 @@ from explorer.cli.flags import Flag, PerExperiment, json_flag
 from explorer.cli.jobs import exit_status, output_path
 from explorer.cli.sweep_rows import Rows
 from explorer.core.errors import ExplorerError
+from explorer.core.progress import Progress
 from explorer.core.result import Result
 from explorer.experiments import Experiment
 from explorer.io import csv_export, store, writing
@@ -38,7 +39,7 @@ def _sweep(
     results: list[Result] = []
     resumed, finished = 0, False
 
-    def observe(step: runner.Step) -> None:
+    def observe(step: Progress) -> None:
         nonlocal resumed
         resumed += step.resumed
         meter.update(f"{step.done}/{step.total}  {step.stage}", step.fraction)

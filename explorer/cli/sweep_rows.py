@@ -21,7 +21,7 @@ class Rows:
         self._points, self._name_cards = points, name_cards
         names = max(len(method.name) for method in experiment.methods)
         self._widths = {
-            name: max(len(name), *(len(plain_text.setting(point.place.point[name])) for point in points))
+            name: max(len(name), *(len(units.setting(point.place.point[name])) for point in points))
             for name in points[0].place.point
         }
         self._widths |= {"best": names, "time": 8, "throughput": 12, "error": 7}
@@ -33,7 +33,7 @@ class Rows:
         if not self._started:
             self._start(result)
         point = result.sweep.point if result.sweep else {}
-        cells = {name: plain_text.setting(value) for name, value in point.items()}
+        cells = {name: units.setting(value) for name, value in point.items()}
         method = metrics.primary_method(result)
         if method is None or was_skipped(result):
             first = result.methods[0]
@@ -62,7 +62,7 @@ class Rows:
         fixed = {name: value for name, value in plain_text.effective(result).items() if name not in varied}
         where = f" on {result.device.name}{' (CPU)' * (result.device.kind == 'cpu')}" * one_device
         count = len(self._points)
-        terminal.say(f"{result.experiment}{where}: {count:,} point{'s' * (count > 1)}\n{plain_text.settings(fixed)}\n")
+        terminal.say(f"{result.experiment}{where}: {count:,} point{'s' * (count > 1)}\n{units.settings(fixed)}\n")
         terminal.say(self._line({name: name for name in self._widths}))
 
     def _line(self, cells: dict[str, str]) -> str:

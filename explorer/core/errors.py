@@ -5,7 +5,19 @@ from difflib import SequenceMatcher, get_close_matches
 
 
 class ExplorerError(Exception):
-    """Input that was refused. The message names the cause and the mend."""
+    """The input was rejected. The message names the cause and the fix.
+
+    Attributes
+    ----------
+    code : str
+        The kind of error, such as ``"invalid_shape"``. Codes are the same in every release; messages may change.
+    """
+
+    code = "invalid_input"
+
+    def __init__(self, message: str = "", parameter: str = "") -> None:
+        super().__init__(message)
+        self.parameter = parameter  # the argument at fault, so that a form can show the message beside it
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of a traceback."""
@@ -13,27 +25,76 @@ class ExplorerError(Exception):
 
 
 class ParameterError(ExplorerError):
-    """One parameter is at fault, so that a form can put the message beside it."""
+    """One argument has a value that is not allowed."""
 
-    def __init__(self, message: str, parameter: str = "") -> None:
-        super().__init__(message)
-        self.parameter = parameter
+    code = "invalid_parameter"
+
+
+class UnknownNameError(ParameterError):
+    """There is no experiment, method, argument or question of that name."""
+
+    code = "unknown_name"
+
+
+class DtypeError(ParameterError):
+    """The dtype cannot hold the operands or the scalars, or is not available for this job."""
+
+    code = "invalid_dtype"
+
+
+class UnsupportedMethodError(ParameterError):
+    """None of the chosen methods can do this job on this device."""
+
+    code = "unsupported_method"
+
+
+class OperandError(ParameterError):
+    """An operand is missing, is not an array of numbers, or holds values that the job cannot take."""
+
+    code = "invalid_operand"
+
+
+class ShapeError(ExplorerError):
+    """The operands' shapes do not suit the experiment, or each other."""
+
+    code = "invalid_shape"
+
+
+class DeviceError(ExplorerError):
+    """The GPU that was asked for cannot be used."""
+
+    code = "device_unavailable"
 
 
 class InsufficientMemoryError(ExplorerError):
-    """The job needs more memory than there is."""
+    """The job needs more memory than is free."""
+
+    code = "out_of_memory"
+
+
+class ReadError(ExplorerError):
+    """A matrix file or a results file cannot be read."""
+
+    code = "unreadable_file"
+
+
+class WriteError(ExplorerError):
+    """A file cannot be written."""
+
+    code = "unwritable_file"
 
 
 class Cancelled(BaseException):
     """Raised by an observer to stop a run. Like KeyboardInterrupt, no method's failure handler catches it."""
 
 
-def unknown(what: str, name: object, known: Iterable[str]) -> ParameterError:
-    """The refusal of a name that is not among the known ones, with the nearest as guesses."""
+def unknown(what: str, name: object, known: Iterable[str], parameter: str = "") -> UnknownNameError:
+    """The error for a name that is not among the known ones. It suggests the most similar names."""
     choices = list(known)
     near = _nearest(str(name), choices) or _nearest(str(name).lower(), choices)
     guess = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-    return ParameterError(f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(choices)}.", str(name))
+    message = f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(choices)}."
+    return UnknownNameError(message, parameter or str(name))
 
 
 def _nearest(name: str, choices: list[str]) -> list[str]:

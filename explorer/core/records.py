@@ -7,6 +7,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 Status = Literal["ok", "imprecise", "overflow", "wrong", "unchecked", "skipped", "failed"]
+SkipCode = Literal[
+    "needs_gpu", "needs_cpu", "unsupported_dtype", "unsupported_shape", "out_of_memory", "watchdog", "too_slow",
+    "not_needed", "device_lost", "rejected", "not_reached",
+]  # fmt: skip
 
 
 class Record(BaseModel):
@@ -72,6 +76,8 @@ class MethodResult(Record):
     title: str = ""  # "Padded cuBLAS"
     status: Status
     reason: str = ""
+    skip_code: str = ""  # a SkipCode, if the status is "skipped"
+    arithmetic: str = ""  # the format in which it multiplies, such as "float32" or "tf32"; empty if unknown
     note: str = ""  # what the method did, where that depends on the job
     error: ErrorMetrics | None = None
     time: Time | None = None

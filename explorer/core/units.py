@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from explorer.core.errors import ParameterError
 
@@ -60,6 +61,18 @@ def percent(share: float) -> str:
 
 def shape(dims: Sequence[int]) -> str:
     return "×".join(f"{dim:,}" if dim >= 100_000 else str(dim) for dim in dims) or "scalar"
+
+
+def settings(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={setting(value)}" for name, value in params.items() if value is not None)
+
+
+def setting(value: Any) -> str:
+    if not isinstance(value, list):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    if len(value) == 2 and all(isinstance(part, float) for part in value):
+        return f"{complex(*value):g}"
+    return "x".join(map(str, value))
 
 
 def parse_size(value: object, parameter: str) -> int:

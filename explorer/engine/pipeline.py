@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
@@ -11,8 +10,9 @@ from typing import Any
 from explorer.analysis import advice, metrics, roofline
 from explorer.core import progress, units
 from explorer.core.arrays import Array, module_of, to_host
-from explorer.core.downsample import ErrorMap, Thumbnail, thumbnail
+from explorer.core.downsample import thumbnail
 from explorer.core.errors import InsufficientMemoryError
+from explorer.core.progress import Observer, Progress
 from explorer.core.records import Conditions, MethodResult, Work
 from explorer.core.result import Result, with_output
 from explorer.devices import Device, DeviceProperties, open_device
@@ -21,22 +21,6 @@ from explorer.engine.method_run import MethodRun, RunContext
 from explorer.engine.planner import Schedule, schedule
 from explorer.engine.request import Request, parse
 from explorer.experiments.common.method import Method
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A run so far. A picture or an error map comes once, in the snapshot where it is new."""
-
-    stage: str
-    fraction: float
-    result: Result | None = None  # None when only progress is reported
-    thumbnail: Thumbnail | None = None
-    error_maps: dict[str, ErrorMap] = field(default_factory=dict)
-    default_done: bool = False  # the default method is checked and timed
-    done: bool = False
-
-
-Observer = Callable[[Progress], None]
 
 
 def execute(
@@ -128,7 +112,7 @@ class _Run:
         self._remark()
         self._explain()
         if self._observe:
-            self._observe(Progress("Done", 1.0, self._result, default_done=True, done=True, **self._news))
+            self._observe(Progress("Done", 1.0, self._result, default_done=True, finished=True, **self._news))
         return with_output(self._result, self._output)
 
     def _update(self, **changes: Any) -> None:

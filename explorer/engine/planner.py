@@ -52,7 +52,7 @@ class RunEstimate(Record):
         size, running = units.size, [m.name for m in self.methods if not m.skip]
         lines = [
             f"{self.experiment} on {self.device.name}: {'fits' if self.fits else 'does not fit'}",
-            plain_text.settings(self.params),
+            units.settings(self.params),
             "",
             f"Work       {units.scaled(self.flops, 'FLOP')}",
             f"Arrays     {size(self.operand_bytes + self.output_bytes)}: "

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from explorer.analysis import metrics
+from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
 from explorer.report import plain_text
@@ -29,7 +30,7 @@ def to_csv(results: Sequence[Result]) -> bytes:
     writer.writerow(map(_cell, ["experiment", *names, *_MEASURED, *_CONTEXT]))
     for result, setting in zip(results, settings, strict=True):
         device, warnings = result.device, " ".join(result.warnings)
-        sources = " ".join(f"{x.name}={x.source} ({plain_text.setting(list(x.shape))})" for x in result.operands)
+        sources = " ".join(f"{x.name}={x.source} ({units.setting(list(x.shape))})" for x in result.operands)
         context = (device.name, device.kind, device.uuid, result.conditions.cache, sources, result.created, warnings)
         for method, status in _entries(result):
             row = [result.experiment, *map(setting.get, names), *_measured(result, method, status), *context]
@@ -69,4 +70,4 @@ def _cell(value: Any) -> object:
         return "" if value is None else str(value).lower()
     if isinstance(value, int | float):
         return value
-    return _FORMULA.sub("'", plain_text.sanitize(plain_text.setting(value)).replace("\n", " "))
+    return _FORMULA.sub("'", plain_text.sanitize(units.setting(value)).replace("\n", " "))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
+from explorer.core import progress
+from explorer.core.progress import Progress
 from explorer.core.records import Asked, MethodResult
 from explorer.core.result import Result
 from explorer.devices import open_device
 from explorer.engine import pipeline, planner
-from explorer.engine.pipeline import Progress
 from explorer.experiments import find as find_experiment
 from explorer.questions.answering import Answer, answer
 from explorer.questions.catalog import find
@@ -55,7 +56,7 @@ def _relay(observe: Observer, setup: Setup, position: int, snapshot: Progress) -
     observe(Step(position, runs, snapshot, setup.note))
 
 
-def _measure(run: Run, device: str, observe: pipeline.Observer | None, thumbnails: bool) -> Result:
+def _measure(run: Run, device: str, observe: progress.Observer | None, thumbnails: bool) -> Result:
     arguments = run.arguments | {"device": device}
     if run.may_not_fit and not (plan := planner.plan(run.experiment, arguments)).fits:
         return _rejected(plan)

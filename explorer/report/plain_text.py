@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -24,22 +24,10 @@ _STYLES = {"ok": "green", "wrong": "red", "failed": "red", "imprecise": "yellow"
 _STAND_INS = str.maketrans({"─": "-", "−": "-", "α": "alpha", "β": "beta"})
 
 
-def settings(params: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={setting(value)}" for name, value in params.items() if value is not None)
-
-
 def effective(result: Result) -> dict[str, Any]:
     """The parameters that shaped the job: `data` and `seed` do nothing to a user's own operands."""
     own = result.operands and all(operand.source != "generated" for operand in result.operands)
     return {name: value for name, value in result.params.items() if not (own and name in ("data", "seed"))}
-
-
-def setting(value: Any) -> str:
-    if not isinstance(value, list):
-        return f"{value:g}" if isinstance(value, float) else str(value)
-    if len(value) == 2 and all(isinstance(part, float) for part in value):
-        return f"{complex(*value):g}"
-    return "x".join(map(str, value))
 
 
 def sanitize(text: str) -> str:
@@ -165,7 +153,7 @@ def renderable(result: Result) -> RenderableType:
         table.add_row(*(Text(sanitize(cell), _STYLES.get(cell, "")) for cell in row))
     return Group(
         Text(sanitize(_title(result)), "bold"),
-        Text(sanitize(settings(effective(result))), "dim"),
+        Text(sanitize(units.settings(effective(result))), "dim"),
         Text(sanitize(f"\n{metrics.headline(result)}")),
         table,
         *(Text(sanitize(line)) for line in explanations(result)),
@@ -193,7 +181,7 @@ def as_html(result: Result) -> str:
     return (
         '<div class="tex2jax_ignore mathjax_ignore" '
         'style="border:1px solid #8884;border-radius:8px;padding:12px 16px;max-width:56em">'
-        f'<b>{escape(_title(result))}</b> <span style="opacity:.7">{escape(settings(effective(result)))}</span>'
+        f'<b>{escape(_title(result))}</b> <span style="opacity:.7">{escape(units.settings(effective(result)))}</span>'
         f'<p style="font-size:1.1em;margin:.6em 0">{escape(metrics.headline(result))}</p>'
         f'<table style="margin:0 0 .6em">{line("th", COLUMNS)}{"".join(line("td", r) for r in rows(result))}</table>'
         f'<div style="margin:0 0 .6em">{"<br>".join(map(escape, explanations(result)))}</div>'

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from explorer.core import units
 from explorer.core.arrays import to_host
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import SweepPoint
@@ -17,7 +18,6 @@ from explorer.engine.operand_files import read_files
 from explorer.engine.request import Request, UserArray, parse
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import parse_size
-from explorer.report import plain_text
 from explorer.sweeps.ranges import MOST_POINTS, is_list, parse_values
 
 _OPTIONS = ("device", "cache")  # the run options that a result records, and that can therefore be swept
@@ -35,7 +35,7 @@ class Point:
 
     @property
     def label(self) -> str:
-        return plain_text.settings(self.place.point)
+        return units.settings(self.place.point)
 
 
 def sweepable(experiment: Experiment[Any]) -> list[str]:

@@ -3,6 +3,7 @@
 import threading
 from datetime import UTC, datetime
 
+from explorer.core import progress
 from explorer.core.errors import InsufficientMemoryError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, MethodResult, Status
 from explorer.core.result import Result
@@ -18,7 +19,7 @@ def device_of(point: Point) -> Device:
     return open_device(point.arguments.get("device", "auto"))
 
 
-def measure(point: Point, observe: pipeline.Observer | None = None) -> Result:
+def measure(point: Point, observe: progress.Observer | None = None) -> Result:
     """A point that cannot run gives a result too, whose methods are skipped with the reason."""
     device = device_of(point).info
     if point.rejection:

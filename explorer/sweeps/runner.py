@@ -1,33 +1,17 @@
 """Runs a sweep's points, here or on an executor, saving each as it finishes and resuming from what is saved."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from pathlib import Path
 
 from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.progress import Observer, Progress
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
 from explorer.engine import planner
-from explorer.engine.pipeline import Progress
 from explorer.io import store, writing
 from explorer.sweeps import executors, measuring
 from explorer.sweeps.grid import Point
-
-
-@dataclass(frozen=True)
-class Step:
-    """A sweep so far."""
-
-    stage: str
-    fraction: float  # of the whole sweep
-    done: int
-    total: int
-    result: Result | None = None  # a point's result comes once, when it is finished and saved
-    resumed: bool = False  # that result was in the file already
-
-
-Observer = Callable[[Step], None]
 
 
 def execute(
@@ -112,7 +96,7 @@ class _Sweep:
         for point in points:
 
             def observe(now: Progress, label: str = point.label) -> None:
-                if not now.done:  # a Cancel at that moment would lose a finished point
+                if not now.finished:  # a Cancel at that moment would lose a finished point
                     self._report(f"{label}: {now.stage}" if label else now.stage, now.fraction)
 
             yield measuring.measure(point, observe)
@@ -124,10 +108,10 @@ class _Sweep:
 
     def _report(self, stage: str, within: float = 0.0) -> None:
         total = len(self._points)
-        self._observe(Step(stage, (self._done + within) / total, self._done, total))
+        self._observe(Progress(stage, (self._done + within) / total, done=self._done, total=total))
 
     def _finish(self, result: Result, resumed: bool = False) -> Result:
         self._done, total = self._done + 1, len(self._points)
         stage = "Done" if self._done == total else f"Finished {self._done} of {total}"
-        self._observe(Step(stage, self._done / total, self._done, total, result, resumed))
+        self._observe(Progress(stage, self._done / total, result, done=self._done, total=total, resumed=resumed))
         return result

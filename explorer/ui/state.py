@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from explorer.core.downsample import ErrorMap, Thumbnail
+from explorer.core.progress import Progress
 from explorer.core.records import Advice, DeviceInfo
 from explorer.core.result import Result
 from explorer.devices import DeviceProperties
-from explorer.engine.pipeline import Progress
 from explorer.engine.planner import RunEstimate
 from explorer.experiments import Experiment, find
 from explorer.questions import Answer, Question, Step
@@ -87,7 +87,7 @@ class Inquiry:
 
     def grown(self, step: Step) -> "Inquiry":
         legs = list(self.legs) or [Leg(label, name, Outcome.empty(name, given)) for label, name, given in step.runs]
-        outcome = replace(legs[step.run].outcome.grown(step.snapshot), done=step.snapshot.done)
+        outcome = replace(legs[step.run].outcome.grown(step.snapshot), done=step.snapshot.finished)
         legs[step.run] = replace(legs[step.run], outcome=outcome)
         return replace(self, legs=tuple(legs), note=step.note)
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from explorer.analysis.grouping import device_key
 from explorer.analysis.series import Series, series_of
+from explorer.core.progress import Progress
 from explorer.core.result import Result
 from explorer.experiments import find
-from explorer.sweeps.runner import Step
 from explorer.ui import permalink
 from explorer.ui.background import Background, Errand
 from explorer.ui.journal import Journal
@@ -38,7 +38,7 @@ class Sweeper:
         self._session, self._background, self._journal, self._scratch = session, background, journal, scratch
         self.progressed: Callable[[int], object] = lambda points: None  # those finished; 0 once it has ended
         self.phase: Phase = "none"
-        self.step = Step("Starting", 0.0, 0, 0)
+        self.step = Progress("Starting", 0.0, total=0)
         self.failure: Failure | None = None
         self.series: Series | None = None  # replaced whenever a point arrives
         self.source = ""  # where a stored sweep is from
@@ -110,7 +110,7 @@ class Sweeper:
         errand = Errand(errands.sweep, (held.experiment, arguments, self._new_file()), self._hear, "Sweeping")
         self._order = _Order(held, errand, tuple(name for name in axes if name != "device"))
         self._stored, self._points = beside, {}
-        self.phase, self.failure, self.step = "running", None, Step("Starting", 0.0, 0, 0)
+        self.phase, self.failure, self.step = "running", None, Progress("Starting", 0.0, total=0)
         self.series = self.series if beside else None
         self._background.add(errand)
 
@@ -125,21 +125,21 @@ class Sweeper:
             self.failure = event if isinstance(event, Failure) else None
             self.phase = "done" if isinstance(event, Done) else "failed" if self.failure else "cancelled"
             self._journal.version += 1
-        elif isinstance(event.value, Step):
+        elif isinstance(event.value, Progress):
             self._advance(event.value)
         elif self._order:
             self._axes = {name: [point[name] for point in event.value] for name in self._order.names}
-            self.step = Step(self.step.stage, self.step.fraction, len(self._points), len(event.value))
+            self.step = Progress(self.step.stage, self.step.fraction, done=len(self._points), total=len(event.value))
         self.progressed(self.step.done if self.phase == "running" else 0)
 
-    def _advance(self, step: Step) -> None:
+    def _advance(self, step: Progress) -> None:
         """After an interruption the worker counts its points again, and the page must not go backwards."""
         if step.result and step.result.sweep:
             self._points[repr(step.result.sweep.point)] = step.result
             self.series = series_of([*self._stored, *self._points.values()], self._axes)
             self._journal.version += len(self._points) <= _FOLLOWED
         done = len(self._points)
-        self.step = Step(step.stage, max(step.fraction, done / step.total), done, step.total)
+        self.step = Progress(step.stage, max(step.fraction, done / step.total), done=done, total=step.total)
 
 
 def view_stored(session: Session, result: Result) -> None:

@@ -25,7 +25,7 @@ def test_the_default_method_is_shown_first(device):
     assert [(m.name, m.status) for m in first.result.methods] == [(result.default, "ok")]
     assert first.result.methods[0].time is not None
     assert first.result.baseline is None
-    assert [s.done for s in seen] == [False] * (len(seen) - 1) + [True]
+    assert [s.finished for s in seen] == [False] * (len(seen) - 1) + [True]
     assert seen[-1].result.to_dict() == result.to_dict()
     assert all(0 <= snapshot.fraction <= 1 for snapshot in seen)
     (thumbnail,) = (snapshot.thumbnail for snapshot in seen if snapshot.thumbnail)

@@ -23,7 +23,6 @@ from explorer.core.records import (
     Work,
 )
 from explorer.core.result import Result
-from explorer.report import plain_text
 
 ERROR = ErrorMetrics(relative=2.1e-7, max_abs=4e-5, coverage=1, digits=6.7)
 HOSTILE = '<img src=x onerror="alert(1)">[red]$x$\x1b[2J\r\u202e[/]'
@@ -125,7 +124,7 @@ def test_json_is_strict_and_round_trips():
 
 def test_settings_read_as_they_are_typed():
     params = {"shape": [64, 32], "alpha": [0.5, -1.0], "beta": 2.0, "axes": None}
-    assert plain_text.settings(params) == "shape=64x32 alpha=0.5-1j beta=2"
+    assert units.settings(params) == "shape=64x32 alpha=0.5-1j beta=2"
 
 
 @pytest.mark.parametrize(

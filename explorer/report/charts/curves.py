@@ -12,7 +12,6 @@ from explorer.analysis.grouping import is_ordered, position
 from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
-from explorer.report import plain_text
 from explorer.report.charts import style
 from explorer.report.charts.measures import Measure, Reading
 from explorer.report.charts.style import ALARM, GREY, Figure, Part, axis, text
@@ -68,7 +67,7 @@ class Ruler:
             type="log" if self.log else "linear",
             range=[low - margin, high + margin],
             tickvals=list(map(self.place, ticks)),
-            ticktext=[text(plain_text.setting(value), 16) for value in ticks],
+            ticktext=[text(units.setting(value), 16) for value in ticks],
             showgrid=False,
         )
 
@@ -182,7 +181,7 @@ def _hover(line: Line, stop: Stop, reading: Reading, ruler: Ruler, measure: Meas
     about = "≈ " if stop.method.time and stop.method.time.estimate and measure.name != "error" else ""
     title = stop.method.title or stop.method.name
     rows = [
-        f"{ruler.name}={plain_text.setting(stop.value)}",
+        f"{ruler.name}={units.setting(stop.value)}",
         title * (title != line.title),
         f"{about}{value}" + (f" ({low} to {high})" if low != high else ""),
         stop.method.status * (stop.method.status != "ok"),

@@ -9,10 +9,10 @@ from explorer.analysis import metrics
 from explorer.analysis.crossovers import findings
 from explorer.analysis.grouping import Curve, coordinates, curves, device_key, device_names, varying
 from explorer.analysis.series import Series
+from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
 from explorer.experiments import catalog
-from explorer.report import plain_text
 from explorer.report.charts import measures
 from explorer.report.charts.curves import Line, Ruler, Stop, curves_chart, mark_findings, mark_missing
 from explorer.report.charts.measures import ERROR, LEAD, TIME, TOTAL_LEAD, Measure
@@ -158,7 +158,7 @@ def _grids(series: Series) -> dict[str, Grid]:
     cells: dict[str, dict[tuple[str, str], tuple[int, Result]]] = {}
     for index, result in enumerate(series.results):
         settings = coordinates(result)
-        rest = plain_text.settings({name: settings.get(name) for name in others})
+        rest = units.settings({name: settings.get(name) for name in others})
         label = ", ".join(filter(None, [rest, devices[device_key(result.device)] * (len(devices) > 1)]))
         cells.setdefault(label, {})[repr(settings[x]), repr(settings[y])] = (index, result)
     return {label: Grid({x: series.axes[x], y: series.axes[y]}, found) for label, found in cells.items()}

@@ -7,9 +7,9 @@ from typing import Any
 
 from explorer.analysis import metrics
 from explorer.analysis.comparison import judge
+from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
-from explorer.report import plain_text
 from explorer.report.charts import style
 from explorer.report.charts.measures import Measure
 from explorer.report.charts.style import Figure, Palette, Part, axis, text
@@ -87,7 +87,7 @@ def _heatmap(grid: Grid, cell: Callable[[Result, MethodResult], Cell]) -> Part:
         index, result = grid.cells.get((repr(column), repr(row)), (None, None))
         if result is None:
             return None, "", "", None
-        method, place = metrics.primary_method(result), text(plain_text.settings({x: column, y: row}), 60)
+        method, place = metrics.primary_method(result), text(units.settings({x: column, y: row}), 60)
         if method is None or method.time is None:
             return None, "✕", f"{place}<br>Not run: {text((method or result.methods[0]).reason, 70)}", index
         shade, words = cell(result, method)
@@ -118,7 +118,7 @@ def _figure(grid: Grid, trace: Part) -> Figure:
 
 def _axis(name: str, values: Sequence[Any]) -> Part:
     ticks = list(range(0, len(values), -(-len(values) // 12)))
-    words = [text(plain_text.setting(values[tick]), 16) for tick in ticks]
+    words = [text(units.setting(values[tick]), 16) for tick in ticks]
     ends = [-0.5, len(values) - 0.5]
     return axis(text(name, 40), type="linear", tickvals=ticks, ticktext=words, range=ends, showgrid=False)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from explorer.analysis.series import Series
+from explorer.core import units
 from explorer.core.errors import ExplorerError, ParameterError, unknown
 from explorer.devices import DeviceProperties
 from explorer.engine.planner import RunEstimate, plan_on
 from explorer.engine.request import CACHES
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import Field
-from explorer.report import plain_text
 from explorer.sweeps.grid import sweepable
 from explorer.sweeps.ranges import parse_values
 from explorer.ui.permalink import from_result
@@ -107,7 +107,7 @@ def _sizes(
     spacing: Spacing,
 ) -> Span:
     def text(size: int) -> str:
-        return plain_text.setting([size] * rank if rank else size)
+        return units.setting([size] * rank if rank else size)
 
     field = _field(experiment, name)
     fields = [field] if field else [f for f in experiment.fields if f.kind in ("size", "shape")]
