@@ -86,7 +86,7 @@ class _Run:
         self._stage, self._step, self._default_done = "", 0, False
         self._news: dict[str, Any] = {}
         self._output: Array = None
-        self._output_of = ""
+        self._output_of = self._running = ""
         problem, plan = planned.problem, planned.plan
         self._result = Result(
             experiment=plan.experiment,
@@ -123,13 +123,17 @@ class _Run:
 
     def _advance(self, within: float) -> None:
         if self._observe:
-            self._observe(Progress(self._stage, self._fraction(within), default_done=self._default_done))
+            self._observe(
+                Progress(self._stage, self._fraction(within), method=self._running, default_done=self._default_done)
+            )
 
     def _publish(self, stage: str) -> None:
         self._stage, news, self._news = stage, self._news, {}
         if self._observe:
             result = self._result if self._result.methods else None
-            self._observe(Progress(stage, self._fraction(0), result, default_done=self._default_done, **news))
+            self._observe(
+                Progress(stage, self._fraction(0), result, self._running, default_done=self._default_done, **news)
+            )
 
     def _place(self, timed: bool) -> RunContext:
         self._publish("Preparing the operands")
@@ -145,7 +149,7 @@ class _Run:
         if skip:
             skipped = MethodResult(name=method.name, title=method.title, status="skipped", reason=skip)
             return self._update(methods=(*earlier, skipped))
-        trial = MethodRun(arena, method, default)
+        trial, self._running = MethodRun(arena, method, default), method.name
         for stage in trial.steps(lambda output: self._look_at(trial, output, method is default)):
             if trial.result.error or trial.result.time:
                 self._update(methods=(*earlier, trial.result))
@@ -153,7 +157,7 @@ class _Run:
         self._keep_if_best(trial, earlier)
         methods = (*earlier, trial.result)
         self._update(methods=methods, best=_best(methods))
-        self._default_done = True
+        self._default_done, self._running = True, ""
         self._publish(self._stage)
         if trial.result.time or (arena.timed and method is default):
             self._note_conditions()
@@ -226,7 +230,7 @@ class _Run:
     def _remark(self) -> None:
         result, warnings = self._result, []
         if result.conditions.busy:
-            what = "card" if result.device.kind == "cuda" else "CPU"
+            what = "GPU" if result.device.kind == "cuda" else "CPU"
             warnings.append(f"The {what} was busy with another process, so these times may be too long.")
         if result.conditions.throttle:
             warnings.append(f"The GPU was throttled ({', '.join(result.conditions.throttle)}).")

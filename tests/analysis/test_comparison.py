@@ -99,9 +99,9 @@ def test_two_single_runs_are_compared_with_what_differs():
     ],
 )
 def test_a_link_gives_back_exactly_the_parameters(name, arguments):
-    params = parse(name, arguments).job.params
+    params = parse(name, arguments).problem.params
     restored = permalink.from_link("http://127.0.0.1/?" + permalink.to_query(find(name), dict(params), arguments))
-    assert parse(restored.experiment, restored.arguments).job.params == params
+    assert parse(restored.experiment, restored.arguments).problem.params == params
 
 
 @pytest.mark.parametrize("experiment", catalog().values(), ids=catalog())

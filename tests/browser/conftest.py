@@ -62,7 +62,7 @@ def _hear_interrupts():
 def _is_worker(process):
     try:
         return "explorer.worker" in process.cmdline()
-    except psutil.ErrorMetrics:
+    except psutil.Error:
         return False
 
 

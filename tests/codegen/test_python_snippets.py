@@ -89,7 +89,7 @@ def test_snippets_give_numpys_answer(name, arguments, device, monkeypatch):
     # CuPy reads that variable at its first float32 product and keeps the answer, so a snippet must not be first.
     square = open_device(device).xp.ones((8, 8), "float32")
     assert float((square @ square)[0, 0]) == 8
-    result, job = recorded(name, device, **arguments), parse(name, arguments).job
+    result, job = recorded(name, device, **arguments), parse(name, arguments).problem
     for method in runnable(name, device, **arguments):
         scripts = [snippet for snippet in snippets(result, method) if snippet.language == "python"]
         library = "CuPy" if device == "cuda" else "NumPy"

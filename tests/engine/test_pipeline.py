@@ -51,7 +51,7 @@ def test_an_unchecked_run_has_an_output_but_no_best(device):
 
 
 def test_a_slow_rival_does_a_part_and_is_labelled(device, monkeypatch):
-    monkeypatch.setattr(method_run, "_RIVAL_S", 0.01)
+    monkeypatch.setattr(method_run, "_SLOW_METHOD_S", 0.01)
     monkeypatch.setattr(method_run, "_PART_S", 0.002)
     result = explorer.run("gemm", size=3, batch=2000, device=device)
     loop = next(method for method in result.methods if method.name == "loop")
@@ -75,7 +75,7 @@ def test_memory_that_runs_out_after_the_race_loses_no_result(monkeypatch):
     def starve(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(pipeline.limits, "limit_of", starve)
+    monkeypatch.setattr(pipeline.peaks, "limit_of", starve)
     result = explorer.run("gemm", size=8, device="cpu")
     assert_all(result)
     assert result.limit is None
@@ -151,7 +151,7 @@ def test_results_hold_no_gpu_memory(name):
 
 
 def test_a_gpu_that_was_asked_for_is_never_replaced(monkeypatch):
-    monkeypatch.setattr(availability, "obstacle", lambda: "No driver.")
+    monkeypatch.setattr(availability, "unavailable_reason", lambda: "No driver.")
     with pytest.raises(explorer.ExplorerError, match="No driver"):
         explorer.run("gemm", device="cuda")
     device = explorer.run("gemm", size=4).device

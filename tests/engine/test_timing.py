@@ -141,7 +141,7 @@ def test_a_damaged_limit_is_measured_again(lab, tmp_path, damage):
 
 
 def test_no_limit_is_measured_without_room(lab):
-    assert peaks.limit_of(find("gemm").describe({}, {}), open_device("cpu"), room=1 << 20) is None
+    assert peaks.limit_of(find("gemm").describe({}, {}), open_device("cpu"), free_bytes=1 << 20) is None
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def noted(device, given, method="interpolated", **options):
         parse("expm_product", {**given, **options, "device": device, "method": method}),
         open_device(device),
     )
-    planned = schedule(request, where.query(), racing=False)
+    planned = schedule(request, where.query(), all_methods=False)
     with where.active(), where.nan_filled():
         call = request.experiment.prepare(planned.methods[0][0], planned.problem, where)
         output = call(*(where.to_device(given[name].astype(planned.problem.output.dtype)) for name in "abv"))

@@ -30,7 +30,7 @@ def test_the_shipped_recording_answers_every_question_at_full_size():
     for name, answer in shipped.items():
         assert answer.notes[0].startswith("This is a recording")
         for run, result in zip(questions.find(name).runs(1), answer.results, strict=True):
-            assert result.params == parse(run.experiment, run.arguments).job.params.model_dump(mode="json")
+            assert result.params == parse(run.experiment, run.arguments).problem.params.model_dump(mode="json")
             assert (result.device.kind, result.device.uuid) == ("cuda", "")
             assert {method.status for method in result.methods} <= {"ok", "skipped"}
             assert run.may_not_fit or result.limit.verdict

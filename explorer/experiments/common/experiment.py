@@ -135,7 +135,9 @@ class Experiment(ABC, Generic[P]):
                     culprit,
                 )
         problem = self.problem(p.replace(**implied), shapes)
-        return replace(problem, notes=(*_casts(problem, numbers, "dtype" in given), *problem.notes))
+        return replace(
+            problem, notes=(*_casts(problem, numbers, "dtype" in given), *problem.notes), inferred=tuple(implied)
+        )
 
     def resized(self, problem: Problem[P], operands: Sequence[Array]) -> Problem[P]:
         """The same job on a part of its operands."""

@@ -24,6 +24,7 @@ class Problem(Generic[P]):
     flops: float
     notes: tuple[str, ...] = ()
     budget: int = 1 << 62  # device memory that a method may take, its output included
+    inferred: tuple[str, ...] = ()  # the parameters whose values come from the shapes of the user's operands
 
     @property
     def precision(self) -> Precision:

@@ -55,7 +55,7 @@ def _zipped(source: Source) -> str:
     with zipfile.ZipFile(source.path) as archive:
         names = archive.namelist()
     if "xl/workbook.xml" in names:
-        return "workbook"
+        return "xlsx"
     if any(name.endswith(".npy") for name in names) or not names:
         return "numpy_files"
     if any(name.endswith(".pkl") for name in names):
@@ -69,7 +69,7 @@ def _textual(source: Source) -> str:
     _, lines = next(source.blocks(), (1, []))
     start = "\n".join(lines[:20])
     if re.match(r"\s*%+MatrixMarket", start, re.IGNORECASE):
-        return "market"
+        return "mtx"
     if re.search(r"^[#%] name: .*\n[#%] type: ", start, re.MULTILINE):
         return "octave"
     if source.path.name.lower().endswith((".mtx", ".mtx.gz")):
