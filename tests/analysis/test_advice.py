@@ -45,7 +45,7 @@ CPU = open_device("cpu").query()
 
 
 @pytest.mark.parametrize(
-    ("experiment", "card", "arguments", "changes"),
+    ("experiment", "props", "arguments", "changes"),
     [
         ("gemm", gpu(), {"size": 4095, "dtype": "float16"}, [{"m": 4096, "n": 4096, "k": 4096}]),
         ("gemm", gpu(), {"m": 1024, "n": 1024, "k": 1025, "dtype": "tf32"}, [{"k": 1028}]),

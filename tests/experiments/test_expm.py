@@ -327,7 +327,7 @@ def test_series_kernels_sanitized():
 def test_costs_follow_what_a_card_can_do():
     job = parse("expm_product", {"n": 2, "steps": 1000}).problem
     usual = Costs(job, gpu())
-    assert Costs(job, gpu(product_s=1.0)).product == 1 / gpu().processors
+    assert Costs(job, gpu(product_s=1.0)).product == 1 / gpu().sm_count
     assert usual.link < usual.product == Costs(job, gpu(capability=0)).link
     assert LOOP.seconds(job, gpu(host_arrays=True)) == LOOP.seconds(job, open_device("cpu").query())
     assert LOOP.seconds(job, gpu(host_arrays=True)) < LOOP.seconds(job, gpu())

@@ -86,7 +86,7 @@ def test_the_contents_decide_the_format_and_peek_agrees(tmp_path, name):
 def test_npy_needs_no_other_reader(tmp_path):
     np.save(tmp_path / "a.npy", A)
     code = (
-        "import sys; from explorer.files.matrices import read_matrix; before = set(sys.modules);"
+        "import sys; from explorer.io.matrices import read_matrix; before = set(sys.modules);"
         "read_matrix(sys.argv[1]);"
         "print(*(set(sys.modules) - before), *{'h5py', 'openpyxl', 'scipy.io'} & before)"
     )

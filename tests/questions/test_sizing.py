@@ -28,7 +28,7 @@ def test_a_large_card_gets_the_full_size(question):
 
 
 @every_question
-@pytest.mark.parametrize("card", [small_gpu(), gpu(free_bytes=600 << 20), open_device("cpu").query()], ids="abc")
+@pytest.mark.parametrize("props", [small_gpu(), gpu(free_bytes=600 << 20), open_device("cpu").query()], ids="abc")
 def test_a_small_device_gets_runs_that_fit_and_is_told(question, props):
     setup = questions.fit(question, props)
     full = [run for run in question.runs(1) if props.info.kind == "cuda" or not run.needs_gpu]
