@@ -11,9 +11,9 @@ Only `ask` touches a device: the rest needs no CUDA context.
 
 from explorer.questions import recording
 from explorer.questions.answering import Answer, answer
-from explorer.questions.asking import Step, ask
+from explorer.questions.asking import ask
 from explorer.questions.catalog import find, gallery
 from explorer.questions.model import Question, Run
 from explorer.questions.sizing import Setup, fit
 
-__all__ = ["Answer", "Question", "Run", "Setup", "Step", "answer", "ask", "find", "fit", "gallery", "recording"]
+__all__ = ["Answer", "Question", "Run", "Setup", "answer", "ask", "find", "fit", "gallery", "recording"]

@@ -269,12 +269,14 @@ class Session:
     def _inquire(self, inquiry: Inquiry) -> None:
         self._set(inquiry=Inquiry(inquiry.question, False, inquiry.back), failure=None)
         self._set(phase="running", stage="Starting", fraction=0.0)
-        self.runner.start(questions.ask, (inquiry.question.name, self.state.device, True), self._on_inquiry)
+        self.runner.start(jobs.ask, (inquiry.question.name, self.state.device), self._on_inquiry)
 
     def _on_inquiry(self, event: Event) -> None:
         inquiry = self.state.inquiry
         assert inquiry is not None
-        if isinstance(event, Update):
+        if isinstance(event, Update) and isinstance(event.value, tuple):
+            self._follow(inquiry.started(*event.value))
+        elif isinstance(event, Update):
             self._set(stage=event.value.stage, fraction=event.value.fraction)
             self._follow(inquiry.grown(event.value))
         elif isinstance(event, Done):

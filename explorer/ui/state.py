@@ -1,6 +1,6 @@
 """Everything that the page shows, as immutable values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from explorer.core.result import Result
 from explorer.devices import DeviceProperties
 from explorer.engine.planner import RunEstimate
 from explorer.experiments import Experiment, find
-from explorer.questions import Answer, Question, Step
+from explorer.questions import Answer, Question, Run
 from explorer.report.charts import Palette
 from explorer.worker import Failure
 
@@ -85,11 +85,15 @@ class Inquiry:
     note: str = ""  # how the sizes shrank
     answer: Answer | None = None
 
-    def grown(self, step: Step) -> "Inquiry":
-        legs = list(self.legs) or [Leg(label, name, Outcome.empty(name, given)) for label, name, given in step.runs]
-        outcome = replace(legs[step.run].outcome.grown(step.snapshot), done=step.snapshot.finished)
-        legs[step.run] = replace(legs[step.run], outcome=outcome)
-        return replace(self, legs=tuple(legs), note=step.note)
+    def started(self, runs: Sequence[Run], note: str) -> "Inquiry":
+        legs = [Leg(run.label, run.experiment, Outcome.empty(run.experiment, run.arguments)) for run in runs]
+        return replace(self, legs=tuple(legs), note=note)
+
+    def grown(self, event: Progress) -> "Inquiry":
+        legs = list(self.legs)
+        outcome = replace(legs[event.done].outcome.grown(event), done=event.finished)
+        legs[event.done] = replace(legs[event.done], outcome=outcome)
+        return replace(self, legs=tuple(legs))
 
     def answered(self, answer: Answer) -> "Inquiry":
         if self.recorded:

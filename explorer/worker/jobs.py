@@ -3,7 +3,7 @@
 The backend is imported inside them, so that a caller can start its worker before it loads NumPy.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from explorer.core.records import DeviceInfo
     from explorer.core.result import Result
     from explorer.devices import Device, DeviceProperties
+    from explorer.questions import Answer, Setup
 
 _opened: "dict[str, Device]" = {}
 
@@ -38,6 +39,16 @@ def run(
 
     device = _open(arguments.get("device", "auto"))
     return execute(experiment, arguments, observe, thumbnails=True, keep_output=keep_output), device.query()
+
+
+def ask(observe: Observer, name: str, device: str) -> "Answer":
+    """Runs a question. The first update holds its runs and the note on their sizes; the rest are Progress events."""
+    from explorer import questions
+
+    def announce(setup: "Setup") -> None:
+        observe(([replace(run, operands=None) for run in setup.runs], setup.note))  # lambdas cannot be pickled
+
+    return questions.ask(observe, name, device, thumbnails=True, on_setup=announce)
 
 
 def preload() -> None:

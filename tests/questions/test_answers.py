@@ -101,10 +101,10 @@ def test_progress_rises_through_the_runs_and_can_be_cancelled():
     questions.ask(steps.append, "blocks", "cpu", thumbnails=True)
     fractions = [step.fraction for step in steps]
     assert (fractions == sorted(fractions), fractions[-1]) == (True, 1)
-    assert [step.run for step in steps if step.snapshot.thumbnail] == [0, 1]
+    assert [(step.done, step.total) for step in steps if step.thumbnail] == [(0, 2), (1, 2)]
 
     def cancel(step):
-        if step.run == 1:
+        if step.done == 1:
             raise Cancelled
 
     with pytest.raises(Cancelled):
@@ -121,7 +121,7 @@ def test_the_worker_runs_a_question_with_its_picture():
         worker.close()
     assert "square wave" in event.value.text
     assert [operand.source for operand in event.value.results[0].operands] == ["array", "array"]
-    assert sum(step.snapshot.thumbnail is not None for step in steps) == 1
+    assert sum(step.thumbnail is not None for step in steps) == 1
 
 
 def test_numpys_own_error_comes_from_a_part_of_a_large_output():
