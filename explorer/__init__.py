@@ -133,9 +133,9 @@ def load(path: str | PathLike[str], /) -> list[Result]:
     """The Results in a file that a sweep, or the command's --json, wrote. A damaged line is left out with a warning."""
     import warnings
 
-    from explorer.io import store, writing
+    from explorer.io import output_files, paths, store
 
-    contents = store.read(writing.as_path(path))
+    contents = store.read(paths.as_path(path))
     if contents.warning:
         warnings.warn(contents.warning, stacklevel=2)
     return contents.results

@@ -19,8 +19,8 @@ import click
 
 import explorer
 from explorer.cli import main
-from explorer.cli.commands import root
-from explorer.cli.flags import PerExperiment
+from explorer.cli.flags import ExperimentGroup
+from explorer.cli.root import root
 from explorer.core.records import Status
 from explorer.engine.planner import RunEstimate
 from explorer.engine.request import CACHES, CHECKS, OPTIONS
@@ -66,7 +66,7 @@ def flags(command, path):
     if isinstance(command, click.Group):
         context = click.Context(command)
         # Each experiment's flags are the same under every command, so run's stand for all.
-        is_repeat = isinstance(command, PerExperiment) and command.name != "run"
+        is_repeat = isinstance(command, ExperimentGroup) and command.name != "run"
         for name in ["gemm"] if is_repeat else command.list_commands(context):
             yield from flags(command.get_command(context, name), f"{path} {name}")
 

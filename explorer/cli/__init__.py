@@ -35,7 +35,7 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
     # Imported here, so that a Ctrl-C or a broken package during the slow imports is handled like any other.
     import click
 
-    from explorer.cli.commands import root
+    from explorer.cli.root import root
 
     try:
         return int(root.main(arguments, "gpu-explorer", standalone_mode=False, windows_expand_args=False) or 0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 
-def repeat(flag: str, tokens: Iterable[str]) -> Iterator[str]:
+def repeat_flag(flag: str, tokens: Iterable[str]) -> Iterator[str]:
     """`--flag a b` as `--flag a --flag b`, since click has no option that takes any number of values."""
     previous, within = "", False
     for token in tokens:

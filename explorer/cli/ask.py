@@ -9,9 +9,9 @@ from rich.text import Text
 
 from explorer import questions
 from explorer.cli import terminal
-from explorer.cli.jobs import exit_status
+from explorer.cli.run import exit_status
 from explorer.core.errors import ExplorerError
-from explorer.io import store, writing
+from explorer.io import paths, store
 from explorer.report import plain_text
 
 
@@ -42,7 +42,7 @@ def ask(
             raise click.UsageError("Name the questions to record, or give --all.")
         return _list(as_json)
     chosen = [question.name for question in (questions.gallery() if every else map(questions.find, names))]
-    path = None if record is None else writing.as_path(record)
+    path = None if record is None else paths.as_path(record)
     if path and not all(result.recording for result in store.prepare(path)):
         raise ExplorerError(
             f"{path} holds results that are not a recording, and they would be lost. Choose another path."
@@ -51,7 +51,7 @@ def ask(
     for answer in map(questions.recording.replay, chosen) if replay else _measure(chosen, device or "auto"):
         answers.append(answer)
         if as_json:
-            terminal.say_json(answer.to_dict())
+            terminal.echo_json(answer.to_dict())
         else:
             _show(answer, details, first=len(answers) == 1)
     if path:
@@ -66,19 +66,19 @@ def _measure(names: Sequence[str], device: str) -> Iterator[questions.Answer]:
 
 
 def _ask(name: str, device: str) -> questions.Answer:
-    with terminal.Meter("Starting") as meter:
-        return questions.ask(lambda step: meter.update(f"{name}, {step.stage}", step.fraction), name, device)
+    with terminal.ProgressBar("Starting") as bar:
+        return questions.ask(lambda step: bar.update(f"{name}, {step.stage}", step.fraction), name, device)
 
 
 def _list(as_json: bool) -> int:
     gallery = questions.gallery()
     if as_json:
-        terminal.say_json({question.name: question.text for question in gallery})
+        terminal.echo_json({question.name: question.text for question in gallery})
         return 0
     width = max(len(question.name) for question in gallery)
     for topic, members in itertools.groupby(gallery, lambda question: question.topic):
-        terminal.say("\n".join([topic, *(f"  {q.name:{width}}  {q.text}" for q in members), ""]))
-    terminal.say(f"Ask one with `gpu-explorer ask {gallery[0].name}`. With no GPU, add --replay for an H100's answer.")
+        terminal.echo("\n".join([topic, *(f"  {q.name:{width}}  {q.text}" for q in members), ""]))
+    terminal.echo(f"Ask one with `gpu-explorer ask {gallery[0].name}`. With no GPU, add --replay for an H100's answer.")
     return 0
 
 

@@ -37,10 +37,10 @@ def installed(package: str) -> str | None:
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON, and nothing else.")
 def doctor(device: str, measure: bool, as_json: bool) -> int:
     """Check the driver, the libraries and the card."""
-    with terminal.Meter("Opening the device") as meter:
-        report = _examine(device, measure, meter)
+    with terminal.ProgressBar("Opening the device") as bar:
+        report = _diagnose(device, measure, bar)
     if as_json:
-        terminal.say_json(report)
+        terminal.echo_json(report)
     else:
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", no_wrap=True)
@@ -51,11 +51,11 @@ def doctor(device: str, measure: bool, as_json: bool) -> int:
     return 0 if all(test["ok"] for test in report["self_tests"]) else FAILED
 
 
-def _examine(name: str, measure: bool, meter: terminal.Meter) -> dict[str, Any]:
+def _diagnose(name: str, measure: bool, bar: terminal.ProgressBar) -> dict[str, Any]:
     device = open_device(name)
     if measure:
         peaks.forget()
-    meter.update("Running small jobs", 0.1)
+    bar.update("Running small jobs", 0.1)
     tests = [_self_test(experiment, name) for experiment in _SELF_TESTS]
     packages = {package: installed(package) for package in (*_DASHBOARD, "distributed")}
     return {
@@ -66,7 +66,7 @@ def _examine(name: str, measure: bool, meter: terminal.Meter) -> dict[str, Any]:
         "device": device.info.model_dump(mode="json"),
         "packages": packages,
         "self_tests": tests,
-        "limits": _limits(device, measure, meter) if all(test["ok"] for test in tests) else {},
+        "limits": _peaks(device, measure, bar) if all(test["ok"] for test in tests) else {},
         "cache": str(host.cache_folder()),
         "problems": list(_problems(packages)),
     }
@@ -77,24 +77,28 @@ def _self_test(experiment: str, device: str) -> dict[str, Any]:
         result = pipeline.execute(experiment, {"size": 64, "device": device}, keep_output=False)
     except ExplorerError as error:
         return {"experiment": experiment, "ok": False, "detail": str(error)}
-    faults = [f"{m.name}: {m.status}. {m.reason}" for m in result.methods if m.status not in ("ok", "skipped")]
+    failures = [f"{m.name}: {m.status}. {m.reason}" for m in result.methods if m.status not in ("ok", "skipped")]
     ran = ", ".join(method.name for method in result.methods if method.status == "ok")
-    detail = " ".join([*(faults or [f"ok ({ran})"]), *result.warnings])
-    return {"experiment": experiment, "ok": not faults and metrics.primary_method(result) is not None, "detail": detail}
+    detail = " ".join([*(failures or [f"ok ({ran})"]), *result.warnings])
+    return {
+        "experiment": experiment,
+        "ok": not failures and metrics.primary_method(result) is not None,
+        "detail": detail,
+    }
 
 
-def _limits(device: Device, measure: bool, meter: terminal.Meter) -> dict[str, Any]:
+def _peaks(device: Device, measure: bool, bar: terminal.ProgressBar) -> dict[str, Any]:
     """Without `measure`, only what earlier runs have measured."""
-    room = device.query().free_bytes // 2 if measure else 0
+    budget = device.query().free_bytes // 2 if measure else 0
     rates = {}
     with device.active():
         try:
-            bandwidth = peaks.bandwidth_of(device, room)
+            bandwidth = peaks.bandwidth_of(device, budget)
             for done, precision in enumerate(PRECISIONS.values()):
-                meter.update(f"Measuring {precision.name}", 0.2 + 0.8 * done / len(PRECISIONS))
-                if rate := peaks.rate_of(device, precision, room):
+                bar.update(f"Measuring {precision.name}", 0.2 + 0.8 * done / len(PRECISIONS))
+                if rate := peaks.rate_of(device, precision, budget):
                     rates[precision.name] = rate
-            return {"bytes_per_s": bandwidth, "flops_per_s": rates, "launch_s": peaks.launch_of(device, room)}
+            return {"bytes_per_s": bandwidth, "flops_per_s": rates, "launch_s": peaks.launch_of(device, budget)}
         finally:
             device.release()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from explorer.cli.argv import repeat
+from explorer.cli.argv import repeat_flag
 from explorer.core.errors import ParameterError
 from explorer.core.units import setting
 from explorer.engine.request import CACHES, CHECKS
@@ -22,7 +22,7 @@ Action = Callable[..., int]
 _METAVARS = {"scalar": "NUMBER", "shape": "NxN...", "axes": "AxA...", "flag": "true|false"}
 
 
-class Flag(click.Option):
+class SectionOption(click.Option):
     """An option that is listed under a heading."""
 
     def __init__(self, section: str, flag: str, help: str, *, name: str = "", **settings: Any) -> None:
@@ -30,22 +30,24 @@ class Flag(click.Option):
         self.section = section
 
 
-def json_flag(what: str) -> Flag:
-    return Flag("Output", "json", f"Print {what} as JSON, and nothing else.", name="as_json", is_flag=True)
+def json_flag(what: str) -> SectionOption:
+    return SectionOption("Output", "json", f"Print {what} as JSON, and nothing else.", name="as_json", is_flag=True)
 
 
-class PerExperiment(click.Group):
+class ExperimentGroup(click.Group):
     """A command whose first argument is an experiment."""
 
-    def __init__(self, name: str, help: str, action: Action, own: Sequence[Flag], epilog: str = "") -> None:
+    def __init__(
+        self, name: str, help: str, action: Action, command_flags: Sequence[SectionOption], epilog: str = ""
+    ) -> None:
         super().__init__(name, help=help, subcommand_metavar="EXPERIMENT [FLAGS]...", no_args_is_help=False)
-        self._action, self._own, self._notes = action, own, epilog
+        self._action, self._command_flags, self._notes = action, command_flags, epilog
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(catalog())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        return _ExperimentCommand(find(cmd_name.replace("-", "_")), self._action, self._own, self._notes)
+        return _ExperimentCommand(find(cmd_name.replace("-", "_")), self._action, self._command_flags, self._notes)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
@@ -60,23 +62,25 @@ class PerExperiment(click.Group):
 class _ExperimentCommand(click.Command):
     allow_extra_args = True  # to refuse them in words that name the flags
 
-    def __init__(self, experiment: Experiment[Any], action: Action, own: Sequence[Flag], epilog: str) -> None:
-        flags = [*_parameter_flags(experiment), *_operand_flags(experiment), *_option_flags(), *own]
+    def __init__(
+        self, experiment: Experiment[Any], action: Action, command_flags: Sequence[SectionOption], epilog: str
+    ) -> None:
+        flags = [*_parameter_flags(experiment), *_operand_flags(experiment), *_option_flags(), *command_flags]
         about = f"{experiment.title}: {experiment.formula}"
         super().__init__(experiment.name, params=list(flags), help=about, epilog=epilog, options_metavar="[FLAGS]")
-        self._experiment, self._action, self._own, self._flags = experiment, action, own, flags
+        self._experiment, self._action, self._command_flags, self._flags = experiment, action, command_flags, flags
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if self._experiment.variadic:
-            args = list(repeat(f"--{self._experiment.operand_names[0]}", args))
+            args = list(repeat_flag(f"--{self._experiment.operand_names[0]}", args))
         if extra := super().parse_args(ctx, args):
             raise click.UsageError(f"{extra[0]!r} needs a flag before it. {_usual_flags(self._experiment)}", ctx)
         return []
 
     def invoke(self, ctx: click.Context) -> int:
         values = dict(ctx.params)
-        own = {flag.name: values.pop(flag.name) for flag in self._own if flag.name}
-        return self._action(self._experiment, _arguments(values), **own)
+        command_flags = {flag.name: values.pop(flag.name) for flag in self._command_flags if flag.name}
+        return self._action(self._experiment, _arguments(values), **command_flags)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for section, flags in groupby(self._flags, lambda flag: flag.section):
@@ -92,38 +96,44 @@ def _usual_flags(experiment: Experiment[Any]) -> str:
     return f"Give your own operands as {files}, or the size of generated ones as --size N."
 
 
-def _parameter_flags(experiment: Experiment[Any]) -> Iterator[Flag]:
-    yield Flag("Parameters", "size", "Sets every dimension that has no flag of its own here.", metavar="N")
+def _parameter_flags(experiment: Experiment[Any]) -> Iterator[SectionOption]:
+    yield SectionOption("Parameters", "size", "Sets every dimension that has no flag of its own here.", metavar="N")
     yield from map(_parameter_flag, experiment.fields)
 
 
-def _parameter_flag(field: Field) -> Flag:
+def _parameter_flag(field: Field) -> SectionOption:
     metavar = "|".join(map(str, field.choices)) or _METAVARS.get(field.kind, "N")
     shown = list(field.default) if isinstance(field.default, tuple) else field.default
     default = "" if shown is None else f"  [default: {setting(shown)}]"
     bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if field.kind == "flag" else {}
-    return Flag("Parameters", field.name, field.help + default, metavar=metavar, **bare)
+    return SectionOption("Parameters", field.name, field.help + default, metavar=metavar, **bare)
 
 
-def _operand_flags(experiment: Experiment[Any]) -> Iterator[Flag]:
+def _operand_flags(experiment: Experiment[Any]) -> Iterator[SectionOption]:
     section = "Your own operands (otherwise they are generated)"
     for name in experiment.operand_names:
         if experiment.variadic:
-            yield Flag(section, name, "Two or more files, in order.", metavar="FILE...", multiple=True)
+            yield SectionOption(section, name, "Two or more files, in order.", metavar="FILE...", multiple=True)
         else:
             optional = " Optional." * (name in experiment.optional)
-            yield Flag(section, name, f"A file, or FILE:NAME for one of its variables.{optional}", metavar="FILE")
+            yield SectionOption(
+                section, name, f"A file, or FILE:NAME for one of its variables.{optional}", metavar="FILE"
+            )
     about = "How to read a table: separator, decimal, header, index or encoding. May be repeated."
-    yield Flag(section, "read", about, metavar="KEY=VALUE", multiple=True)
+    yield SectionOption(section, "read", about, metavar="KEY=VALUE", multiple=True)
 
 
-def _option_flags() -> Iterator[Flag]:
+def _option_flags() -> Iterator[SectionOption]:
     section = "How to run"
-    yield Flag(section, "device", "Where to run.  [default: auto]", metavar="auto|cpu|cuda|cuda:N")
-    yield Flag(section, "method", "Run only these methods.", metavar="NAME,...", multiple=True)
-    yield Flag(section, "check", "full compares every element with NumPy.  [default: auto]", metavar="|".join(CHECKS))
-    yield Flag(section, "cache", "The GPU's L2 cache at each sample.  [default: cold]", metavar="|".join(CACHES))
-    yield Flag(section, "memory_limit", "The most device memory to use, such as 4GiB.", metavar="SIZE")
+    yield SectionOption(section, "device", "Where to run.  [default: auto]", metavar="auto|cpu|cuda|cuda:N")
+    yield SectionOption(section, "method", "Run only these methods.", metavar="NAME,...", multiple=True)
+    yield SectionOption(
+        section, "check", "full compares every element with NumPy.  [default: auto]", metavar="|".join(CHECKS)
+    )
+    yield SectionOption(
+        section, "cache", "The GPU's L2 cache at each sample.  [default: cold]", metavar="|".join(CACHES)
+    )
+    yield SectionOption(section, "memory_limit", "The most device memory to use, such as 4GiB.", metavar="SIZE")
 
 
 def _arguments(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The `report` and `compare` commands, which read results files and need no GPU."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 from rich import box
@@ -13,7 +12,7 @@ from explorer.analysis.comparison import Source
 from explorer.cli import terminal
 from explorer.core.errors import ExplorerError
 from explorer.core.records import MethodResult
-from explorer.io import store, writing
+from explorer.io import output_files, paths, store
 from explorer.io.vetting import vetted
 from explorer.report.plain_text import sanitize
 
@@ -26,15 +25,15 @@ _COLOURS = {"faster": "green", "slower": "yellow"}
 def report(files: tuple[str, ...], out: str | None) -> None:
     """Write results as one HTML file that works offline. Several files are compared with the first."""
     sources = _read(files)
-    target = writing.as_path(files[0]).with_suffix(".html") if out is None else writing.as_path(out)
-    writing.require_writable(target)
-    if target.exists() and any(target.samefile(writing.as_path(file)) for file in files):
+    target = paths.as_path(files[0]).with_suffix(".html") if out is None else paths.as_path(out)
+    output_files.require_writable(target)
+    if target.exists() and any(target.samefile(paths.as_path(file)) for file in files):
         raise ExplorerError(f"{target} holds the results, which would be lost. Choose another path with --out.")
     if target.suffix.lower() not in (".html", ".htm"):
         raise ExplorerError(f"{target} would hold HTML. Name it {target.with_suffix('.html')}.")
     from explorer.report.html_report import report as render
 
-    with writing.replacing(target) as file:
+    with output_files.open_atomic(target) as file:
         file.write(render(sources).encode("utf-8", "replace"))
     terminal.warn(f"Wrote {target}.")
 
@@ -47,17 +46,17 @@ def compare(baseline: str, files: tuple[str, ...]) -> None:
     first, *others = _read([baseline, *files])
     for source in others:
         found = comparison.compare(first.results, source.results)
-        terminal.say(f"{source.name} ({source.devices}) against {first.name} ({first.devices})")
+        terminal.echo(f"{source.name} ({source.devices}) against {first.name} ({first.devices})")
         if found.pairs:
             terminal.show(_table(found))
-        terminal.say("\n".join([found.sentence, *found.caveats, ""]))
+        terminal.echo("\n".join([found.sentence, *found.caveats, ""]))
 
 
 def _read(files: Sequence[str]) -> list[Source]:
     """A source is named without its folder, which a report's readers need not see, unless two names are alike."""
-    paths: list[Path] = [writing.as_path(file) for file in files]
-    distinct, sources = len({path.name for path in paths}) == len(paths), []
-    for path in paths:
+    locations = [paths.as_path(file) for file in files]
+    distinct, sources = len({path.name for path in locations}) == len(locations), []
+    for path in locations:
         contents = vetted(store.read(path), str(path))
         if contents.warning:
             terminal.warn(f"Warning: {contents.warning}")

@@ -7,14 +7,14 @@ from typing import Any
 
 from explorer.analysis import crossovers
 from explorer.cli import terminal
-from explorer.cli.flags import Flag, PerExperiment, json_flag
-from explorer.cli.jobs import exit_status, output_path
-from explorer.cli.sweep_rows import Rows
+from explorer.cli.flags import ExperimentGroup, SectionOption, json_flag
+from explorer.cli.run import exit_status, output_path
+from explorer.cli.sweep_table import SweepTable
 from explorer.core.errors import ExplorerError
 from explorer.core.progress import Progress
 from explorer.core.result import Result
 from explorer.experiments import Experiment
-from explorer.io import csv_export, store, writing
+from explorer.io import csv_export, output_files, paths, store
 from explorer.sweeps import clusters, grid, runner
 
 _LISTS = """\b
@@ -42,42 +42,42 @@ def _sweep(
     def observe(step: Progress) -> None:
         nonlocal resumed
         resumed += step.resumed
-        meter.update(f"{step.done}/{step.total}  {step.stage}", step.fraction)
+        bar.update(f"{step.done}/{step.total}  {step.stage}", step.fraction)
 
     with ExitStack() as stack:
-        meter = stack.enter_context(terminal.Meter("Starting"))
+        bar = stack.enter_context(terminal.ProgressBar("Starting"))
         swept = grid.expand(experiment.name, arguments)
         if out is not None:  # refused before a cluster is started for nothing
-            store.prepare(writing.as_path(out))
-        client = stack.enter_context(_cluster(scheduler, all_gpus, meter))
+            store.prepare(paths.as_path(out))
+        client = stack.enter_context(_cluster(scheduler, all_gpus, bar))
         stream = stack.enter_context(closing(runner.execute(swept, observe, out=out, executor=client)))
-        rows = None if as_json else Rows(experiment, swept, name_cards=client is not None)
+        rows = None if as_json else SweepTable(experiment, swept, show_gpus=client is not None)
         try:
             for result in stream:
                 results.append(result)
                 if rows:
-                    with meter.hidden():
+                    with bar.hidden():
                         rows.add(result)
             finished = True
         finally:  # a sweep that was stopped still shows and exports what it has
-            with meter.hidden():
+            with bar.hidden():
                 try:
                     _conclude(results, rows)
                 finally:
                     _export(results, table)
                 if out is not None and results:
-                    terminal.warn(_whereabouts(out, finished, resumed, len(swept)))
+                    terminal.warn(_saved_message(out, finished, resumed, len(swept)))
     return exit_status(results)
 
 
-def _conclude(results: list[Result], rows: Rows | None) -> None:
+def _conclude(results: list[Result], rows: SweepTable | None) -> None:
     if rows:
         rows.finish(crossovers.sentences(results))
     else:
-        terminal.say_json([result.to_dict() for result in results])
+        terminal.echo_json([result.to_dict() for result in results])
 
 
-def _whereabouts(out: str, finished: bool, resumed: int, total: int) -> str:
+def _saved_message(out: str, finished: bool, resumed: int, total: int) -> str:
     if not finished:
         return f"The sweep stopped before all {total} points were saved. The same command resumes from {out}."
     return f"The results are in {out}" + (f"; {resumed} of {total} were there already." if resumed else ".")
@@ -92,35 +92,37 @@ def _for_all_gpus(arguments: dict[str, Any], scheduler: str | None) -> dict[str,
 
 
 @contextmanager
-def _cluster(scheduler: str | None, all_gpus: bool, meter: terminal.Meter) -> Iterator[Any]:
+def _cluster(scheduler: str | None, all_gpus: bool, bar: terminal.ProgressBar) -> Iterator[Any]:
     if scheduler is None and not all_gpus:
         yield None
         return
-    meter.update("Starting the workers" if scheduler is None else "Joining the cluster", 0.0)
-    with clusters.on_all_gpus() if scheduler is None else clusters.joined(scheduler) as client:
-        with meter.hidden():
-            for caution in clusters.cautions(client):
-                terminal.warn(caution)
+    bar.update("Starting the workers" if scheduler is None else "Joining the cluster", 0.0)
+    with clusters.on_all_gpus() if scheduler is None else clusters.connect(scheduler) as client:
+        with bar.hidden():
+            for warning in clusters.cluster_warnings(client):
+                terminal.warn(warning)
         yield client
 
 
 def _export(results: list[Result], table: Path | None) -> None:
     if table and results:
-        with writing.replacing(table) as file:
+        with output_files.open_atomic(table) as file:
             file.write(csv_export.to_csv(results))
         terminal.warn(f"Wrote {table}.")
 
 
-sweep = PerExperiment(
+sweep = ExperimentGroup(
     "sweep",
     "Run a job over lists and ranges of its parameters.",
     _sweep,
     [
         json_flag("the list of results"),
-        Flag("Output", "out", "Add each point to this file. Run again, the sweep resumes.", metavar="FILE.jsonl"),
-        Flag("Output", "csv", "Write a row for each method at each point.", metavar="FILE.csv"),
-        Flag("Several GPUs", "scheduler", "Run the points on this Dask cluster.", metavar="ADDRESS"),
-        Flag("Several GPUs", "all_gpus", "Run the points on all of this machine's cards.", is_flag=True),
+        SectionOption(
+            "Output", "out", "Add each point to this file. Run again, the sweep resumes.", metavar="FILE.jsonl"
+        ),
+        SectionOption("Output", "csv", "Write a row for each method at each point.", metavar="FILE.csv"),
+        SectionOption("Several GPUs", "scheduler", "Run the points on this Dask cluster.", metavar="ADDRESS"),
+        SectionOption("Several GPUs", "all_gpus", "Run the points on all of this machine's cards.", is_flag=True),
     ],
     _LISTS,
 )

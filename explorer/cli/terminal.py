@@ -20,7 +20,7 @@ def show(renderable: RenderableType) -> None:
     Console(width=width, markup=False, emoji=False, highlight=False).print(renderable)
 
 
-def say(text: str) -> None:
+def echo(text: str) -> None:
     print(sanitize(text), flush=True)
 
 
@@ -28,12 +28,12 @@ def warn(text: str) -> None:
     print(sanitize(text), file=sys.stderr, flush=True)
 
 
-def say_json(document: Any) -> None:
+def echo_json(document: Any) -> None:
     """Indented for a reader. Piped, it is one line, so that `>> results.jsonl` makes a results file."""
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, allow_nan=False), flush=True)
 
 
-class Meter:
+class ProgressBar:
     """Progress on standard error, once work has lasted: a bar on a terminal, otherwise a line now and then."""
 
     def __init__(self, stage: str) -> None:

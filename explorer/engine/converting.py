@@ -30,7 +30,7 @@ def as_array(name: str, value: Any) -> Array:
 
 def _pick_one(name: str, mapping: Mapping[Any, Any]) -> str:
     """For what numpy.load, scipy.io.loadmat and h5py.File return."""
-    from explorer.io.matrices.loaded import listed
+    from explorer.io.matrices.base import listed
 
     keys = [repr(key) for key in mapping if not str(key).startswith("__")]  # loadmat adds __header__ and the like
     if not keys:

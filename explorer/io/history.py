@@ -14,19 +14,19 @@ from pathlib import Path
 from typing import Literal
 
 from explorer.core.result import Result
-from explorer.io import store, writing
+from explorer.io import output_files, store
 from explorer.io.paths import data_folder
 from explorer.io.vetting import vetted
 
 Kind = Literal["run", "sweep", "file"]
 
-MOST: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # of each kind, besides those that are pinned
+MAX_ENTRIES: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # of each kind, besides those that are pinned
 _STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"\d{8}T\d{12}-[0-9a-f]{8}\.(run|sweep|file)\.jsonl")
 
 
 @dataclass(frozen=True, order=True)
-class Entry:
+class HistoryEntry:
     """A results file. Beside it, an empty `.pin` file pins it, and a `.name` file holds an opened file's name."""
 
     path: Path
@@ -58,14 +58,14 @@ class Entry:
 
     def write(self, results: Sequence[Result], name: str = "") -> None:
         if name:
-            with writing.replacing(self.path.with_suffix(".name")) as file:
+            with output_files.open_atomic(self.path.with_suffix(".name")) as file:
                 file.write(name.encode("utf-8", "replace"))
-        with writing.replacing(self.path) as file:
+        with output_files.open_atomic(self.path) as file:
             file.write(to_jsonl(results))
 
     def pin(self, pinned: bool) -> None:
         marker = self.path.with_suffix(".pin")
-        with writing.reporting_write_errors(marker):
+        with output_files.reporting_write_errors(marker):
             marker.touch() if pinned else marker.unlink(missing_ok=True)
 
     def remove(self) -> None:
@@ -78,20 +78,20 @@ class History:
     def __init__(self) -> None:
         self.folder = data_folder() / "history"
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[HistoryEntry]:
         """The newest first. Other files in the folder are never listed, and so never removed."""
-        return [Entry(self.folder / name) for name in self._names()]
+        return [HistoryEntry(self.folder / name) for name in self._names()]
 
-    def new(self, kind: Kind) -> Entry:
+    def new(self, kind: Kind) -> HistoryEntry:
         """An entry that is listed once it is written. Makes room for it by removing the oldest of its kind."""
-        with writing.reporting_write_errors(self.folder):
+        with output_files.reporting_write_errors(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-        writing.require_writable(self.folder / "new")
+        output_files.require_writable(self.folder / "new")
         alike = [name for name in self._names() if name.endswith(f".{kind}.jsonl")]
-        for old in (Entry(self.folder / name) for name in alike[MOST[kind] - 1 :]):
+        for old in (HistoryEntry(self.folder / name) for name in alike[MAX_ENTRIES[kind] - 1 :]):
             if not old.pinned:
                 old.remove()
-        return Entry(self.folder / f"{datetime.now(UTC):{_STAMP}}-{uuid.uuid4().hex[:8]}.{kind}.jsonl")
+        return HistoryEntry(self.folder / f"{datetime.now(UTC):{_STAMP}}-{uuid.uuid4().hex[:8]}.{kind}.jsonl")
 
     def _names(self) -> list[str]:
         with suppress(OSError):

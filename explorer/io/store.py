@@ -16,20 +16,20 @@ from pydantic import ValidationError
 from explorer.core import host
 from explorer.core.errors import ExplorerError
 from explorer.core.result import FORMAT, Result
-from explorer.io import writing
+from explorer.io import output_files
 
 _OPENING = '{"format"'  # how every line starts
 _OTHER_FORMATS = (".csv", ".npy", ".html", ".xlsx")
 
 
 @dataclass(frozen=True)
-class Contents:
+class StoredResults:
     results: list[Result]
     warning: str = ""  # names the lines that were damaged, and left out
     appendable: bool = True  # not so one JSON document, as `--json` prints, nor UTF-16
 
 
-def read(path: Path) -> Contents:
+def read(path: Path) -> StoredResults:
     try:
         with path.open("rb") as file:
             start = file.read(4096)  # a huge file of something else is rejected unread
@@ -39,7 +39,7 @@ def read(path: Path) -> Contents:
     return parse(content, str(path))
 
 
-def parse(content: bytes, name: str) -> Contents:
+def parse(content: bytes, name: str) -> StoredResults:
     """A damaged line costs only itself. Rejects a newer format, and a file that never held results."""
     encoding = "utf-16" if content.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"  # PowerShell's > writes UTF-16
     text = content.decode(encoding, "replace")
@@ -56,15 +56,17 @@ def parse(content: bytes, name: str) -> Contents:
     if found and not results and not is_torn:
         raise ExplorerError(f"{name} is not a results file. Those come from `sweep --out` and `run --json`.")
     damaged = [number for number, result in found if result is None]
-    return Contents(results, _warning(name, damaged, "line" if is_lines else "item"), is_lines and encoding != "utf-16")
+    return StoredResults(
+        results, _warning(name, damaged, "line" if is_lines else "item"), is_lines and encoding != "utf-16"
+    )
 
 
 def prepare(path: Path) -> list[Result]:
     """What the file holds so far. Rejects one that an append would fail on, or would spoil."""
-    writing.require_writable(path)
+    output_files.require_writable(path)
     if path.suffix.lower() in _OTHER_FORMATS:
         raise ExplorerError(f"{path} would hold JSON Lines. Name it {path.with_suffix('.jsonl')}.")
-    contents = read(path) if path.exists() else Contents([])
+    contents = read(path) if path.exists() else StoredResults([])
     if not contents.appendable:
         raise ExplorerError(f"{path} is not JSON Lines in UTF-8, so it cannot be added to. Choose another path.")
     return contents.results
@@ -74,7 +76,7 @@ def append(path: Path, result: Result) -> None:
     """Safe beside other processes that append, and on the disk when it returns."""
     line = json.dumps(result.to_dict(), separators=(",", ":"), allow_nan=False).encode() + b"\n"
     kept = "What it holds is safe, and the same sweep resumes from there. "
-    with writing.reporting_write_errors(path, kept), _locked(path), path.open("a+b", buffering=0) as file:
+    with output_files.reporting_write_errors(path, kept), _locked(path), path.open("a+b", buffering=0) as file:
         if file.seek(0, os.SEEK_END):
             file.seek(-1, os.SEEK_END)
             line = line if file.read(1) == b"\n" else b"\n" + line  # a torn line must not take this one with it

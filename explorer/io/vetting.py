@@ -5,12 +5,12 @@ from typing import Any
 
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
-from explorer.io.store import Contents
+from explorer.io.store import StoredResults
 
 _MOST = 1e30  # far beyond any measurement, and small enough that no ratio of two overflows
 
 
-def vetted(contents: Contents, name: str) -> Contents:
+def vetted(contents: StoredResults, name: str) -> StoredResults:
     """Only results that can be charted, compared and exported. Rejects a file that has none."""
     kept = [result for result in contents.results if is_sound(result)]
     dropped = len(contents.results) - len(kept)
@@ -18,7 +18,7 @@ def vetted(contents: Contents, name: str) -> Contents:
     warning = " ".join(filter(None, [contents.warning, words]))
     if not kept:
         raise ExplorerError(f"{name} holds no results. {warning}".strip())
-    return Contents(kept, warning, contents.appendable)
+    return StoredResults(kept, warning, contents.appendable)
 
 
 def is_sound(result: Result) -> bool:

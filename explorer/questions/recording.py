@@ -8,7 +8,7 @@ from typing import Any
 
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
-from explorer.io import store, writing
+from explorer.io import output_files, store
 from explorer.questions.answering import Answer, answer, is_whole
 from explorer.questions.catalog import find, gallery
 from explorer.report.plain_text import provenance as label
@@ -20,7 +20,7 @@ SHIPPED = Path(__file__).with_name("recording.jsonl")
 
 def write(path: Path, answers: Iterable[Answer]) -> None:
     """Replaces `path` with these answers' results, each marked as a recording. A failure leaves it as it was."""
-    with writing.replacing(path) as file, tempfile.TemporaryDirectory() as folder:
+    with output_files.open_atomic(path) as file, tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "draft.jsonl"
         draft.touch()
         for found in answers:

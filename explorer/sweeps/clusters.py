@@ -22,14 +22,14 @@ _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN
 
 
 @contextmanager
-def joined(address: str) -> Iterator[Any]:
+def connect(address: str) -> Iterator[Any]:
     """A Client of the scheduler at `address`, which is left running. Dask's own configuration applies."""
     _require("distributed")
     import distributed
 
     with _quiet():
         try:
-            asyncio.run(asyncio.wait_for(_greet(address), 10))
+            asyncio.run(asyncio.wait_for(_probe(address), 10))
         except Exception as error:  # a malformed address raises anything
             raise ExplorerError(
                 f"No Dask scheduler answered at {address!r} ({str(error).rstrip('.') or type(error).__name__}). "
@@ -39,7 +39,7 @@ def joined(address: str) -> Iterator[Any]:
             yield client
 
 
-async def _greet(address: str) -> None:
+async def _probe(address: str) -> None:
     """Asked first, because a Client that fails to connect holds up the exit and then prints a traceback."""
     import distributed
 
@@ -49,7 +49,7 @@ async def _greet(address: str) -> None:
             raise ValueError(f"that is a {kind.lower()}'s address")
 
 
-def cautions(client: Any) -> list[str]:
+def cluster_warnings(client: Any) -> list[str]:
     """What a user should know of a cluster before sweeping on it."""
     threads = client.nthreads()
     if not threads:
@@ -59,7 +59,7 @@ def cautions(client: Any) -> list[str]:
     return []
 
 
-def card_environments(count: int, environment: Mapping[str, str]) -> list[dict[str, str]]:
+def gpu_environments(count: int, environment: Mapping[str, str]) -> list[dict[str, str]]:
     """For each of the GPUs that this process sees, the variable that shows a worker only that one."""
     visible = environment.get("CUDA_VISIBLE_DEVICES")
     names = [name.strip() for name in visible.split(",")] if visible else map(str, range(count))
@@ -68,14 +68,14 @@ def card_environments(count: int, environment: Mapping[str, str]) -> list[dict[s
 
 @contextmanager
 def on_all_gpus() -> Iterator[Any]:
-    if obstacle := availability.unavailable_reason():
-        raise ExplorerError(f"--all-gpus needs a GPU. {obstacle}")
-    with started(card_environments(len(list_gpus()), os.environ)) as client:
+    if reason := availability.unavailable_reason():
+        raise ExplorerError(f"--all-gpus needs a GPU. {reason}")
+    with start(gpu_environments(len(list_gpus()), os.environ)) as client:
         yield client
 
 
 @contextmanager
-def started(environments: Sequence[Mapping[str, str]]) -> Iterator[Any]:
+def start(environments: Sequence[Mapping[str, str]]) -> Iterator[Any]:
     """A Client of a new cluster with a worker process for each environment, all stopped on the way out.
 
     A scheduler runs whatever it is sent, so it listens on the loopback address, with keys that only we hold.

@@ -17,14 +17,14 @@ from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
 from explorer.devices import open_device
-from explorer.sweeps import measuring
+from explorer.sweeps import run_point
 from explorer.sweeps.grid import Point
 
 T = TypeVar("T")
 Report = Callable[[str], None]
 
 _POLL_S = 0.2
-_KILLER = "This point killed its worker, even when run alone: a crash, or too little host memory."
+_CRASH_REASON = "This point killed its worker, even when run alone: a crash, or too little host memory."
 
 
 def as_executor(executor: Any) -> Executor:
@@ -37,7 +37,7 @@ def as_executor(executor: Any) -> Executor:
     return pool
 
 
-def survey(pool: Executor, device: str, report: Report) -> DeviceInfo:
+def query_device(pool: Executor, device: str, report: Report) -> DeviceInfo:
     """The device that one of the workers opens under this name."""
     future = _submit(pool, _describe, device)
     try:
@@ -47,16 +47,16 @@ def survey(pool: Executor, device: str, report: Report) -> DeviceInfo:
         future.cancel()
 
 
-def spread(
-    pool: Executor, points: Sequence[Point], report: Report, rescue: Callable[[Result], None]
+def run_points(
+    pool: Executor, points: Sequence[Point], report: Report, save: Callable[[Result], None]
 ) -> Generator[Result, None, None]:
     """Yields results as they finish. If it is stopped, `rescue` gets those that were finished but not yielded."""
     waiting, suspects = deque(points), deque[Point]()
     running: dict[Future[Result], Point] = {}
-    most = in_flight(max((point.user_bytes for point in points), default=0), host.free_memory())
+    limit = max_in_flight(max((point.user_bytes for point in points), default=0), host.free_memory())
     try:
         while waiting or running or suspects:
-            while waiting and len(running) < most:
+            while waiting and len(running) < limit:
                 running[_submit(pool, _measure, waiting[0])] = waiting[0]
                 waiting.popleft()
             # Dask blames every task that a dead worker held, so only a point that dies alone is guilty.
@@ -69,15 +69,15 @@ def spread(
                 if not _killed_its_worker(future):
                     yield _outcome(future)
                 elif alone:
-                    device = survey(pool, point.arguments.get("device", "auto"), report)
-                    yield measuring.not_run(point, _unidentified(device), "failed", _KILLER)
+                    device = query_device(pool, point.arguments.get("device", "auto"), report)
+                    yield run_point.not_run(point, _unidentified(device), "failed", _CRASH_REASON)
                 else:
                     suspects.append(point)
     finally:
-        _abandon(running, rescue)
+        _save_and_cancel(running, save)
 
 
-def in_flight(user_bytes: int, free_bytes: int) -> int:
+def max_in_flight(user_bytes: int, free_bytes: int) -> int:
     """How many points to submit at a time. Each carries a copy of the own operands, which a scheduler holds.
 
     Up to 128 within half a gigabyte; or up to 16, to keep a machine's GPUs at work, within a quarter of memory.
@@ -86,11 +86,11 @@ def in_flight(user_bytes: int, free_bytes: int) -> int:
     return max(1, min(128, (512 << 20) // each, free_bytes // 4 // each), min(16, free_bytes // 4 // each))
 
 
-def _abandon(futures: Iterable[Future[Result]], rescue: Callable[[Result], None]) -> None:
+def _save_and_cancel(futures: Iterable[Future[Result]], save: Callable[[Result], None]) -> None:
     finished = [future for future in futures if future.done() and not future.cancelled() and not future.exception()]
     with suppress(ExplorerError):  # a full disk is what stopped the sweep
         for future in finished:
-            rescue(future.result())
+            save(future.result())
     for future in futures:
         future.cancel()
 
@@ -150,9 +150,9 @@ def _describe(device: str, nonce: str) -> DeviceInfo:
 
 
 def _measure(point: Point, nonce: str) -> Result:
-    if not measuring.device_of(point).healthy() and _has_nanny():
+    if not run_point.device_of(point).healthy() and _has_nanny():
         os._exit(1)  # an earlier point poisoned the CUDA context: only a new process recovers, and Dask retries
-    return measuring.measure(point)
+    return run_point.measure(point)
 
 
 def _has_nanny() -> bool:

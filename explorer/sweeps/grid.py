@@ -18,7 +18,7 @@ from explorer.engine.operand_files import read_files
 from explorer.engine.request import Request, UserArray, parse
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import parse_size
-from explorer.sweeps.ranges import MOST_POINTS, is_list, parse_values
+from explorer.sweeps.ranges import MAX_POINTS, is_list, parse_values
 
 _OPTIONS = ("device", "cache")  # the run options that a result records, and that can therefore be swept
 _HASHED_AT_ONCE = 1 << 22
@@ -29,13 +29,18 @@ class Point:
     experiment: str
     arguments: dict[str, Any]  # for one run
     params: dict[str, Any]  # as its result will hold them
-    place: SweepPoint
+    record: SweepPoint
     rejection: str = ""  # why its values do not go together
     user_bytes: int = 0  # of the user's operands
 
     @property
+    def values(self) -> dict[str, Any]:
+        """The swept arguments, and their values at this point."""
+        return self.record.point
+
+    @property
     def label(self) -> str:
-        return units.settings(self.place.point)
+        return units.settings(self.values)
 
 
 def sweepable(experiment: Experiment[Any]) -> list[str]:
@@ -50,15 +55,15 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     experiment = find(name)
     given = {key: value for key, value in arguments.items() if value is not None}
     axes = {key: values for key in given if (values := _values(experiment, key, given[key]))}
-    if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:
-        raise ExplorerError(f"This sweep has {count:,} points, and the most is {MOST_POINTS:,}. Take larger steps.")
+    if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
+        raise ExplorerError(f"This sweep has {count:,} points, and the most is {MAX_POINTS:,}. Take larger steps.")
     fixed = {key: value for key, value in read_files(experiment, given).items() if key not in axes}
     choices = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     requests = [_request(name, fixed | choice) for choice in choices]
     _require_each_value_works(choices, requests)
     example = next(request for request in requests if isinstance(request, Request))
-    operands = {key: _digest(own) for key, own in example.user_arrays.items()}
-    user_bytes = sum(own.array.nbytes for own in example.user_arrays.values())
+    operands = {key: _digest(operand) for key, operand in example.user_arrays.items()}
+    user_bytes = sum(operand.array.nbytes for operand in example.user_arrays.values())
     sized = [f.name for f in experiment.fields if f.kind in ("size", "shape") and f.name not in given]
     points = []
     for choice, request in zip(choices, requests, strict=True):
@@ -68,9 +73,9 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
             params = _rejected_params(params, choice, sized)
         options = [sorted(valid.methods), sorted(valid.extra), valid.check, valid.cold, valid.memory_limit]
         key = hashlib.sha256(json.dumps([name, params, options, operands], sort_keys=True).encode()).hexdigest()
-        place = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20])
+        record = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20])
         rejection = "" if valid is request else str(request)
-        points.append(Point(name, fixed | choice, params, place, rejection, user_bytes))
+        points.append(Point(name, fixed | choice, params, record, rejection, user_bytes))
     return points
 
 
@@ -86,8 +91,8 @@ def _values(experiment: Experiment[Any], name: str, value: Any) -> list[Any]:
     is_series = isinstance(value, np.ndarray) and value.ndim == (2 if kind in ("shape", "axes") else 1)
     if not (is_series or isinstance(value, list | range)):
         return []
-    if not 1 <= len(value[: MOST_POINTS + 1]) <= MOST_POINTS:
-        raise ParameterError(f"{name} must list between 1 and {MOST_POINTS:,} values.", name)
+    if not 1 <= len(value[: MAX_POINTS + 1]) <= MAX_POINTS:
+        raise ParameterError(f"{name} must list between 1 and {MAX_POINTS:,} values.", name)
     values = [_canonical(experiment, name, item) for item in value]
     return list({repr(item): item for item in values}.values())
 
@@ -122,9 +127,9 @@ def _rejected_params(example: dict[str, Any], choice: Mapping[str, Any], sized: 
     return params
 
 
-def _digest(own: UserArray) -> str:
+def _digest(operand: UserArray) -> str:
     """Of the values, so that a changed file or array is never taken for the one that was swept before."""
-    array = own.array.reshape(1) if own.array.ndim == 0 else own.array
+    array = operand.array.reshape(1) if operand.array.ndim == 0 else operand.array
     digest = hashlib.sha256(f"{array.shape}{array.dtype}".encode())
     rows = max(1, _HASHED_AT_ONCE * len(array) // max(1, array.size))
     for start in range(0, len(array), rows):

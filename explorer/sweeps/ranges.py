@@ -8,7 +8,7 @@ from itertools import islice
 from explorer.core.errors import ParameterError
 from explorer.experiments.common.params import reject_thousands
 
-MOST_POINTS = 10_000
+MAX_POINTS = 10_000
 _NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[-+]?\d{1,3})?", re.IGNORECASE)
 _DASHED = re.compile(r"\d[\d.x×]{0,60}\s*(-|–|\.\.|…|to)\s*\d[\d.x×]{0,60}")  # 64-512, 64..512; not 1e-3 or 1-2j
 _FORMS = "A range is START:END:STEP, such as 100:200:10, or START:END:xFACTOR, such as 64:4096:x2."
@@ -36,8 +36,8 @@ def parse_values(text: str, name: str, *, whole: bool = True) -> list[str]:
             if _DASHED.fullmatch(item):
                 raise ValueError(f"a range takes colons. {_FORMS}")
             values += _expand(item, whole) if ":" in item else [item]
-            if len(values) > MOST_POINTS:
-                raise ValueError(f"it has over {MOST_POINTS:,} points. Take larger steps.")
+            if len(values) > MAX_POINTS:
+                raise ValueError(f"it has over {MAX_POINTS:,} points. Take larger steps.")
         except (ValueError, OverflowError) as error:
             raise ParameterError(f"{name} cannot sweep over {text!r}: {error}", name) from None
     return list(dict.fromkeys(values))
@@ -52,7 +52,7 @@ def _expand(item: str, whole: bool) -> list[str]:
         raise ValueError(_FORMS if len(rest) > 1 else f"{start} and {end} have different numbers of axes.")
     # A side that is the same at both ends stays as it is: 64x3:1024x3:x2.
     walks = {
-        axis: list(islice(_walk(first, last, _number(step[geometric:]), geometric), MOST_POINTS + 1))
+        axis: list(islice(_walk(first, last, _number(step[geometric:]), geometric), MAX_POINTS + 1))
         for axis, (first, last) in enumerate(zip(firsts, lasts, strict=True))
         if first != last
     }

@@ -9,8 +9,8 @@ from explorer.core.progress import Observer, Progress
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
 from explorer.engine import planner
-from explorer.io import store, writing
-from explorer.sweeps import executors, measuring
+from explorer.io import paths, store
+from explorer.sweeps import executors, run_point
 from explorer.sweeps.grid import Point
 
 
@@ -21,7 +21,7 @@ def execute(
 
     `observe` is called often, and may raise Cancelled to stop the sweep.
     """
-    path = None if out is None else writing.as_path(out)
+    path = None if out is None else paths.as_path(out)
     saved = [] if path is None else store.prepare(path)
     pool = None if executor is None else executors.as_executor(executor)
     if pool is None:
@@ -32,7 +32,7 @@ def execute(
 def _require_runnable(points: Sequence[Point]) -> None:
     """Rejects a device that is not there, and a method that can run at no point."""
     for point in points:
-        measuring.device_of(point)
+        run_point.device_of(point)
     rejections = []
     for point in (point for point in points if not point.rejection):
         try:
@@ -58,12 +58,12 @@ class _Sweep:
                 by_key.setdefault(result.sweep.key, []).append(result)
         left = []
         for point in self._points:
-            found = [r for r in by_key.get(point.place.key, ()) if self._is_same_device(point, r.device)]
-            if measured := [r for r in found if not measuring.was_skipped(r)]:
-                yield self._finish(measured[-1].replace(sweep=point.place), resumed=True)
+            found = [r for r in by_key.get(point.record.key, ()) if self._is_same_device(point, r.device)]
+            if measured := [r for r in found if not run_point.was_skipped(r)]:
+                yield self._finish(measured[-1].replace(sweep=point.record), resumed=True)
                 continue
             if found:  # it may fit now, and finding out costs nothing
-                self._known_skips.add(repr(point.place))
+                self._known_skips.add(repr(point.record))
             left.append(point)
         yield from self._measure(left)
 
@@ -71,15 +71,17 @@ class _Sweep:
         """Any GPU of the same model serves, unless one was named. On an executor, any of the same kind."""
         name = point.arguments.get("device", "auto")
         if self._pool is None:
-            now = measuring.device_of(point).info
+            now = run_point.device_of(point).info
             return (saved.kind, saved.name) == (now.kind, now.name) and (":" not in name or saved.index == now.index)
         if name not in self._devices:
-            self._devices[name] = executors.survey(self._pool, name, self._report)
+            self._devices[name] = executors.query_device(self._pool, name, self._report)
         return saved.kind == self._devices[name].kind and (":" not in name or saved.index == self._devices[name].index)
 
     def _measure(self, points: Sequence[Point]) -> Iterator[Result]:
         results = (
-            self._here(points) if self._pool is None else executors.spread(self._pool, points, self._report, self._save)
+            self._run_locally(points)
+            if self._pool is None
+            else executors.run_points(self._pool, points, self._report, self._save)
         )
         try:
             for result in results:
@@ -92,17 +94,17 @@ class _Sweep:
         finally:
             results.close()
 
-    def _here(self, points: Sequence[Point]) -> Generator[Result, None, None]:
+    def _run_locally(self, points: Sequence[Point]) -> Generator[Result, None, None]:
         for point in points:
 
             def observe(now: Progress, label: str = point.label) -> None:
                 if not now.finished:  # a Cancel at that moment would lose a finished point
                     self._report(f"{label}: {now.stage}" if label else now.stage, now.fraction)
 
-            yield measuring.measure(point, observe)
+            yield run_point.measure(point, observe)
 
     def _save(self, result: Result) -> None:
-        is_known = measuring.was_skipped(result) and repr(result.sweep) in self._known_skips
+        is_known = run_point.was_skipped(result) and repr(result.sweep) in self._known_skips
         if self._path and not is_known:
             store.append(self._path, result)
 

@@ -11,7 +11,7 @@ from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.engine.request import parse
-from explorer.io import csv_export, writing
+from explorer.io import csv_export, output_files
 from explorer.io.history import to_jsonl
 from explorer.ui.journal import Journal
 from explorer.ui.state import State
@@ -91,7 +91,7 @@ def output_job(state: State) -> tuple[dict[str, Any], str]:
     request = parse(result.experiment, arguments, header_only=True)
     if not request.user_arrays and any(operand.source != "generated" for operand in result.operands):
         raise ExplorerError("This question makes its own operands, and keeps no output.")
-    dtype = writing.npy_dtype(request.problem.output.dtype)
+    dtype = output_files.npy_dtype(request.problem.output.dtype)
     size = request.problem.output.size * dtype.itemsize
     if size > LARGEST_OUTPUT:
         raise ExplorerError(f"At {units.size(size)} it is too large for a browser. Use: gpu-explorer run … --save")

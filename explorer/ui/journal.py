@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from explorer.analysis.comparison import Source
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
-from explorer.io.history import Entry, History, Kind
+from explorer.io.history import History, HistoryEntry, Kind
 from explorer.ui.state import State
 
 DWELL_S = 1.5  # a result whose sliders moved on sooner than this was not the one that the user wanted
@@ -20,15 +20,15 @@ class Journal:
 
     def __init__(self) -> None:
         self.history = History()
-        self.latest: Entry | None = None  # this dashboard's own last run or sweep
-        self.baseline: Entry | None = None
+        self.latest: HistoryEntry | None = None  # this dashboard's own last run or sweep
+        self.baseline: HistoryEntry | None = None
         self.problem = ""
         self.version = 0  # changes with the history
         self._heard: object = None
-        self._last: tuple[Entry, Result] | None = None
+        self._last: tuple[HistoryEntry, Result] | None = None
         self._finished_at = 0.0
         self._dwelt_s: float | None = None
-        self._read: dict[Entry, tuple[int, list[Result]]] = {}
+        self._read: dict[HistoryEntry, tuple[int, list[Result]]] = {}
 
     def show(self, state: State) -> None:
         if self._dwelt_s is None and state.stale:
@@ -44,13 +44,13 @@ class Journal:
             else:
                 self.latest = self.add("run", news.results, news.question)
 
-    def add(self, kind: Kind, results: Sequence[Result], name: str = "") -> Entry:
+    def add(self, kind: Kind, results: Sequence[Result], name: str = "") -> HistoryEntry:
         entry = self.history.new(kind)
         entry.write(results, name)
         self.problem, self.version = "", self.version + 1
         return entry
 
-    def read(self, entry: Entry) -> list[Result]:
+    def read(self, entry: HistoryEntry) -> list[Result]:
         """Empty for an entry that is gone or damaged."""
         try:
             size = entry.path.stat().st_size
@@ -62,7 +62,7 @@ class Journal:
             return []
         return self._read[entry][1]
 
-    def compared(self) -> dict[Entry, Source]:
+    def compared(self) -> dict[HistoryEntry, Source]:
         """The pins and the latest run or sweep, with the baseline first: the oldest pin, unless another was chosen."""
         pinned = [entry for entry in reversed(self.history.entries()) if entry.pinned]
         chosen = [*pinned, *filter(None, [self.latest])] if pinned else []

@@ -12,7 +12,7 @@ from explorer.engine.operand_files import read_files
 from explorer.engine.request import flatten
 from explorer.experiments import find
 from explorer.io.matrices import AmbiguousVariable, Loaded
-from explorer.io.matrices.source import locate
+from explorer.io.matrices.input_file import locate
 from explorer.server.allowed_files import offered
 from explorer.ui.reader import Reader
 from explorer.ui.session import Session

@@ -9,7 +9,7 @@ import numpy as np
 from explorer.core.arrays import Array
 from explorer.engine.converting import as_array
 from explorer.io.matrices import Loaded
-from explorer.io.matrices.reading import not_finite
+from explorer.io.matrices.reader import not_finite
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 from explorer.core.errors import ExplorerError
 from explorer.engine import pipeline
-from explorer.io import writing
+from explorer.io import output_files
 from explorer.sweeps import grid, runner
 from explorer.worker import jobs
 from explorer.worker.messages import Observer
@@ -16,7 +16,7 @@ from explorer.worker.messages import Observer
 def sweep(observe: Observer, experiment: str, arguments: Mapping[str, Any], out: Path) -> None:
     """Observes each point's swept values, as one list, then the sweep's Steps. Resumes from `out`."""
     swept = grid.expand(experiment, arguments)
-    observe([point.place.point for point in swept])
+    observe([point.values for point in swept])
     for device in dict.fromkeys(point.arguments.get("device", "auto") for point in swept):
         jobs.survey(observe, device)
     with closing(runner.execute(swept, observe, out=out)) as results:
@@ -31,5 +31,5 @@ def save_output(observe: Observer, experiment: str, arguments: Mapping[str, Any]
     if result.output is None:
         method = result.methods[0]
         raise ExplorerError(f"There is no output to save: {method.name} is {method.status}. {method.reason}")
-    with writing.replacing(path) as file:
-        writing.write_npy(file, result.output)
+    with output_files.open_atomic(path) as file:
+        output_files.write_npy(file, result.output)

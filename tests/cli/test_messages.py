@@ -14,7 +14,7 @@ from explorer.analysis import roofline
 from explorer.cli import terminal
 from explorer.core.records import Limit
 from explorer.experiments import catalog
-from explorer.io import writing
+from explorer.io import output_files
 from explorer.report import plain_text
 
 
@@ -124,7 +124,7 @@ def test_a_ceiling_that_is_far_exceeded_is_doubted(share, doubted):
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG])
 def test_room_is_the_mend_only_for_a_full_disk(number):
-    with pytest.raises(explorer.ExplorerError) as rejection, writing.reporting_write_errors(Path("c.npy")):
+    with pytest.raises(explorer.ExplorerError) as rejection, output_files.reporting_write_errors(Path("c.npy")):
         raise OSError(number, "Cause")
     assert ("Make room" in str(rejection.value)) == (number in (errno.ENOSPC, errno.EDQUOT))
 
@@ -133,7 +133,7 @@ def test_standard_output_on_a_full_disk_is_no_fault_of_the_installation(command,
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(terminal, "say", full)
+    monkeypatch.setattr(terminal, "echo", full)
     outcome = command("plan gemm --device cpu")
     assert outcome.status == 2
     assert "disk is full" in outcome.err

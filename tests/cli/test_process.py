@@ -109,7 +109,7 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back_after_ctrl_c():
 
 
 def test_long_work_is_logged_to_standard_error_when_there_is_no_terminal(capsys):
-    with terminal.Meter("Starting") as meter:
+    with terminal.ProgressBar("Starting") as meter:
         meter.update("Timing [bold]", 0.5)
         for _ in range(300):
             time.sleep(0.1)

@@ -20,7 +20,7 @@ def add(kept, kind):
 
 
 def test_the_oldest_runs_make_room_but_no_pin_sweep_or_other_file_does(kept, monkeypatch):
-    monkeypatch.setitem(history.MOST, "run", 3)
+    monkeypatch.setitem(history.MAX_ENTRIES, "run", 3)
     sweep, pinned = add(kept, "sweep"), add(kept, "run")
     pinned.pin(True)
     (kept.folder / "mine.run.jsonl").touch()

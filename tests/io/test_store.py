@@ -79,7 +79,7 @@ def test_a_torn_line_costs_only_itself(file, result, kept):
 
 def test_two_processes_append_at_once(file):
     script = (
-        "import sys, pathlib; from explorer.files import store; path = pathlib.Path(sys.argv[1]); "
+        "import sys, pathlib; from explorer.io import store; path = pathlib.Path(sys.argv[1]); "
         "result = store.read(path).results[0].replace(notes=[sys.argv[2] * 70_000]); print(flush=True); input()\n"
         "for _ in range(40): store.append(path, result)"
     )

@@ -39,7 +39,7 @@ def client():
 
     # Dask gives up a worker that is slow to come back. Here it would give up every one, if our cluster let it.
     impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"})
-    with impatient, clusters.started([{"WORKER_NAME": "first"}, {"WORKER_NAME": "second"}]) as client:
+    with impatient, clusters.start([{"WORKER_NAME": "first"}, {"WORKER_NAME": "second"}]) as client:
         yield client
         pids = worker_pids(client)
     assert not any(psutil.pid_exists(pid) for pid in pids)
@@ -86,13 +86,13 @@ def test_a_pool_that_cancels_its_futures_ends_the_sweep():
     ("own_mb", "free_mb", "count"), [(0, 8000, 128), (8, 8000, 64), (200, 64_000, 16), (200, 4000, 5), (9000, 8000, 1)]
 )
 def test_large_operands_are_not_copied_for_every_point_at_once(own_mb, free_mb, count):
-    assert executors.in_flight(own_mb << 20, free_mb << 20) == count
+    assert executors.max_in_flight(own_mb << 20, free_mb << 20) == count
 
 
 @pytest.mark.filterwarnings("error:Sending large graph")
 def test_large_operands_reach_a_cluster_without_dasks_warning(client, monkeypatch):
     a, sizes_seen = np.ones((2000, 1000)), []
-    monkeypatch.setattr(executors, "in_flight", lambda user_bytes, free_bytes: sizes_seen.append(user_bytes) or 1)
+    monkeypatch.setattr(executors, "max_in_flight", lambda user_bytes, free_bytes: sizes_seen.append(user_bytes) or 1)
     results = explorer.sweep("scale", a=a, alpha=[2, 3], method="numpy", device="cpu", executor=client)
     assert [(r.params["alpha"], r.best) for r in results] == [(2, "numpy"), (3, "numpy")]
     assert sizes_seen == [a.nbytes]
@@ -132,7 +132,7 @@ def test_each_worker_is_a_process_with_one_thread_and_its_own_environment(client
 
 
 def test_a_client_without_the_keys_cannot_join(client):
-    with pytest.raises(explorer.ExplorerError, match="No Dask scheduler"), clusters.joined(client.scheduler.address):
+    with pytest.raises(explorer.ExplorerError, match="No Dask scheduler"), clusters.connect(client.scheduler.address):
         pass
 
 
@@ -221,7 +221,7 @@ def test_the_command_joins_a_cluster_started_as_the_manual_says(tmp_path, capsys
 )
 def test_each_worker_sees_one_of_the_visible_cards(visible, expected):
     environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
-    assert [e["CUDA_VISIBLE_DEVICES"] for e in clusters.card_environments(2, environment)] == expected
+    assert [e["CUDA_VISIBLE_DEVICES"] for e in clusters.gpu_environments(2, environment)] == expected
 
 
 def test_all_gpus_with_no_gpu_is_refused(capsys):
@@ -250,7 +250,7 @@ def test_a_worker_whose_card_faulted_is_replaced():
         return a @ b
 
     arguments = {"device": "cuda", "method": "mine", "extra": {"mine": mine}}
-    with clusters.started(clusters.card_environments(1, os.environ)) as client:
+    with clusters.start(clusters.gpu_environments(1, os.environ)) as client:
         (faulted,) = explorer.sweep("gemm", size=[32], executor=client, **arguments)
         (after,) = explorer.sweep("gemm", size=[64], executor=client, **arguments)
     assert [result.methods[-1].status for result in (faulted, after)] == ["failed", "ok"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from explorer import ExplorerError
-from explorer.sweeps.ranges import MOST_POINTS, parse_values
+from explorer.sweeps.ranges import MAX_POINTS, parse_values
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,6 @@ def test_a_linear_range_is_pythons_with_its_end(start, steps, step):
 @given(st.lists(st.text("019.e-x ", max_size=5), min_size=2, max_size=3).map(":".join))
 def test_any_text_gives_values_or_a_refusal(text):
     try:
-        assert 1 <= len(parse_values(text, "n")) <= MOST_POINTS
+        assert 1 <= len(parse_values(text, "n")) <= MAX_POINTS
     except ExplorerError as error:
         assert error.parameter == "n"  # noqa: PT017

@@ -13,7 +13,7 @@ QUICK = {"device": "cpu", "method": "blas"}
 
 
 def places(experiment="gemm", **arguments):
-    return [point.place.point for point in grid.expand(experiment, arguments)]
+    return [point.values for point in grid.expand(experiment, arguments)]
 
 
 def test_lists_cross_with_the_last_changing_fastest(device):

@@ -90,7 +90,7 @@ def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(
 
 
 def test_a_file_is_read_once_and_not_by_the_pages_process(ui, own, monkeypatch):
-    monkeypatch.setattr("explorer.io.matrices.reading._read", None)
+    monkeypatch.setattr("explorer.io.matrices.reader._read", None)
     give(ui, "a", "a.npy", npy(A))
     give(ui, "b", "b.npy", npy(B))
     for slot in "ab":

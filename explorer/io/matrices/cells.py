@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from explorer.io.matrices.loaded import Unreadable, quoted
+from explorer.io.matrices.base import Unreadable, quoted
 
-Kind = Literal["number", "name", "empty", "faulty"]
+CellKind = Literal["number", "name", "empty", "malformed"]
 
 _END_CELLS = 500
 _REAL = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed]?[-+]\d+|[ed]\d+)?|nan|inf(?:inity)?)"
@@ -27,7 +27,7 @@ _TYPOGRAPHIC = str.maketrans("−–－＋．", "---+.")
 _NAMED = {"NA": float("nan"), "true": 1.0, "false": 0.0}
 _DATE = re.compile(r"\d{1,4}([-/])\d{1,2}\1\d{1,4}|\d\d?\.\d\d?\.\d{4}\b|\d{4}-(?:\d\d$|Q\d)|\d\d?:\d\d")
 # Begins as a number does, or stands where one is missing: never taken for a name, and so never skipped.
-_FAULTY = re.compile(
+_MALFORMED = re.compile(
     rf"(?!\[\d*,\d*\]$)[-+−–(\[{{<>~=$€£¥\ufffd'.,\s]*\d|{_SPREADSHEET_ERROR}|\*+$|(?i:n/a|null|none|<na>|\?)$"
 )
 
@@ -90,16 +90,16 @@ def _unusual(cell: str, decimal: str) -> float | complex | None:
         return None
 
 
-def kind(cell: str) -> Kind:
+def kind(cell: str) -> CellKind:
     """What a cell is, before the decimal mark is known."""
     if not cell:
         return "empty"
     if cell not in ("i", "j") and (number(cell, ".") is not None or number(cell, ",") is not None):
         return "number"
-    return "faulty" if _FAULTY.match(cell) and not _DATE.match(cell) else "name"
+    return "malformed" if _MALFORMED.match(cell) and not _DATE.match(cell) else "name"
 
 
-def kinds(row: list[str]) -> list[Kind]:
+def kinds(row: list[str]) -> list[CellKind]:
     """Each cell's kind. The middle of a long row is taken to be like its ends; reading it checks that."""
     if len(row) <= 2 * _END_CELLS:
         return [kind(cell) for cell in row]
@@ -118,21 +118,21 @@ def decimal_mark(cells: Iterable[tuple[str, str]], usual: str) -> str | None:
 
     Where every marked cell reads both ways, as 1,234 does, its mark must be among the `usual` ones.
     """
-    doubtful = None
-    for place, cell in cells:
+    ambiguous = None
+    for location, cell in cells:
         if "," in cell or "." in cell:
             fits = [mark for mark in ".," if number(cell, mark) is not None]
             if len(fits) == 1:
                 return fits[0]
-            if fits and (doubtful is None or ("," in cell and "," not in doubtful[1])):
-                doubtful = place, cell
-    if doubtful is None:
+            if fits and (ambiguous is None or ("," in cell and "," not in ambiguous[1])):
+                ambiguous = location, cell
+    if ambiguous is None:
         return None
-    place, cell = doubtful
+    location, cell = ambiguous
     mark, other = ",." if "," in cell else ".,"
     if mark in usual:
         return mark
     raise Unreadable(
-        f"{quoted(cell)} in {place} can be a fraction or a number of thousands. Give the read option "
+        f"{quoted(cell)} in {location} can be a fraction or a number of thousands. Give the read option "
         f"decimal={mark!r} for a fraction, or decimal={other!r} for thousands."
     )

@@ -3,8 +3,8 @@
 import re
 import zipfile
 
-from explorer.io.matrices.loaded import Unreadable
-from explorer.io.matrices.source import Source
+from explorer.io.matrices.base import Unreadable
+from explorer.io.matrices.input_file import InputFile
 
 _PICKLE = "it is a Python pickle, which could run code and is never opened. Save the array with numpy.save."
 _ARCHIVE = "it is an archive. Unpack it first."
@@ -28,7 +28,7 @@ _BINARY = {
 }
 
 
-def identify(source: Source) -> str:
+def identify(source: InputFile) -> str:
     """The name of the module that reads this file. Each has `entries(source)`."""
     start, suffix = source.open().read(512), source.path.suffix.lower()
     if not start:
@@ -38,7 +38,7 @@ def identify(source: Source) -> str:
             raise Unreadable(reason)
     binary = next((module for mark, module in _BINARY.items() if re.match(mark, start, re.DOTALL)), None)
     zipped = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
-    if source.packed and (binary or zipped):
+    if source.gzipped and (binary or zipped):
         raise Unreadable("only text tables and Matrix Market are read through gzip. Unpack it first.")
     if zipped:
         return _zipped(source)
@@ -51,7 +51,7 @@ def identify(source: Source) -> str:
     return _textual(source)
 
 
-def _zipped(source: Source) -> str:
+def _zipped(source: InputFile) -> str:
     with zipfile.ZipFile(source.path) as archive:
         names = archive.namelist()
     if "xl/workbook.xml" in names:
@@ -65,7 +65,7 @@ def _zipped(source: Source) -> str:
     raise Unreadable(_ARCHIVE)
 
 
-def _textual(source: Source) -> str:
+def _textual(source: InputFile) -> str:
     _, lines = next(source.blocks(), (1, []))
     start = "\n".join(lines[:20])
     if re.match(r"\s*%+MatrixMarket", start, re.IGNORECASE):

@@ -9,18 +9,16 @@ import numpy as np
 import scipy.sparse
 
 from explorer.core.arrays import Array, Spec
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Entry, Unreadable, no_matrix
-from explorer.io.matrices.matlab_arrays import joined, variable
-from explorer.io.matrices.source import Source
-from explorer.io.matrices.sparse import dense
+from explorer.io.matrices.base import Unreadable, Variable, dense, no_matrix, require_memory
+from explorer.io.matrices.input_file import InputFile
+from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
 
 
-def entries(source: Source) -> Iterator[Entry]:
+def entries(source: InputFile) -> Iterator[Variable]:
     from_matlab = source.open().read(6) == b"MATLAB"
     file = source.enter_context(h5py.File(source.open(), "r"))
     for name, item in _walk(file, "", "." if from_matlab else "/", {file.id}):
-        yield _matlab(name, item) if from_matlab else _plain(name, item)
+        yield _matlab(name, item) if from_matlab else _generic(name, item)
 
 
 def _walk(group: Any, prefix: str, joiner: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
@@ -36,21 +34,21 @@ def _walk(group: Any, prefix: str, joiner: str, seen: set[Any]) -> Iterator[tupl
             yield from _walk(item, prefix + key + joiner, joiner, seen)
 
 
-def _plain(name: str, dataset: Any) -> Entry:
+def _generic(name: str, dataset: Any) -> Variable:
     if dataset.dtype.kind not in "biufc":
         return no_matrix(name, "text or records")
     if not dataset.size:
         return no_matrix(name, "empty")
-    return Entry(name, lambda notes: _values(dataset), Spec(dataset.shape, dataset.dtype.newbyteorder("=")))
+    return Variable(name, lambda notes: _values(dataset), Spec(dataset.shape, dataset.dtype.newbyteorder("=")))
 
 
-def _matlab(name: str, item: Any) -> Entry:
+def _matlab(name: str, item: Any) -> Variable:
     kind = item.attrs.get("MATLAB_class", "cell")
     kind = kind.decode("latin-1") if isinstance(kind, bytes) else str(kind)
     if "MATLAB_empty" in item.attrs:
         return no_matrix(name, "empty")
     if isinstance(item, h5py.Dataset):
-        return variable(name, kind, item.shape[::-1], bool(item.dtype.names), lambda notes: _values(item).T)
+        return matlab_variable(name, kind, item.shape[::-1], bool(item.dtype.names), lambda notes: _values(item).T)
     parts = dict(_walk(item, "", ".", set()))
     shape = (int(item.attrs["MATLAB_sparse"]), parts["jc"].size - 1)
 
@@ -61,7 +59,7 @@ def _matlab(name: str, item: Any) -> Entry:
         )
         return dense(scipy.sparse.csc_array((values, rows.astype(np.int64), starts.astype(np.int64)), shape), notes)
 
-    return variable(name, kind, shape, "data" in parts and bool(parts["data"].dtype.names), read)
+    return matlab_variable(name, kind, shape, "data" in parts and bool(parts["data"].dtype.names), read)
 
 
 def _values(dataset: Any) -> Array:
@@ -71,4 +69,4 @@ def _values(dataset: Any) -> Array:
         raise ValueError("its values are not stored as numbers")
     require_memory((dataset.size + math.prod(dataset.chunks or ())) * dataset.dtype.itemsize, "unpacking it")
     values = np.asarray(dataset[()])
-    return joined(values["real"], values["imag"]) if values.dtype.names else values
+    return to_complex(values["real"], values["imag"]) if values.dtype.names else values

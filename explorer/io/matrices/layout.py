@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from explorer.io.matrices import cells
-from explorer.io.matrices.cells import Kind
-from explorer.io.matrices.loaded import Unreadable, quoted
+from explorer.io.matrices.base import Unreadable, quoted
+from explorer.io.matrices.cells import CellKind
 from explorer.io.matrices.options import ReadOptions
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     number: int
     line: str
     cells: list[str]
@@ -26,15 +26,15 @@ class Row:
         return self.cells[column] if column < len(self.cells) else ""
 
     @cached_property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[CellKind]:
         return cells.kinds(self.cells)
 
-    def kind(self, column: int) -> Kind:
+    def kind(self, column: int) -> CellKind:
         return self.kinds[column] if column < len(self.cells) else "empty"
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     start: int  # the number of the first line of values
     width: int  # cells in a row, skipped ones included
     margin: int = 0  # empty columns on the left
@@ -47,7 +47,7 @@ class Layout:
         return {*range(self.margin + self.index), *self.text}
 
 
-def find_layout(rows: Sequence[Row], options: ReadOptions, unit: str, notes: list[str]) -> Layout:
+def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, notes: list[str]) -> TableLayout:
     """The layout of these rows, none of them empty. `unit` is "line" or "row", for messages."""
     first = _first_values(rows, options, unit)
     above, body = list(rows[:first]), list(rows[first:])
@@ -61,11 +61,11 @@ def find_layout(rows: Sequence[Row], options: ReadOptions, unit: str, notes: lis
     if margin + index + len(text) >= width:
         raise Unreadable("no column of numbers is left beside the row names. Check the read option index.")
     if options.index is None and not index and width - margin > 1:
-        _doubt_counter(body, margin, bool(above), notes)
-    return Layout(body[0].number, width, margin, index, text, bool(above))
+        _check_counting_column(body, margin, bool(above), notes)
+    return TableLayout(body[0].number, width, margin, index, text, bool(above))
 
 
-def _first_values(rows: Sequence[Row], options: ReadOptions, unit: str) -> int:
+def _first_values(rows: Sequence[TableRow], options: ReadOptions, unit: str) -> int:
     """The position of the first row that is no title, export detail or row of column names."""
     numeric = [at for at, row in enumerate(rows) if "number" in row.kinds and row.number > (options.header or 0)]
     if not numeric:
@@ -80,11 +80,11 @@ def _first_values(rows: Sequence[Row], options: ReadOptions, unit: str) -> int:
     return next(at for at, row in enumerate(rows) if at == last or not _is_heading(row, usual, rows[last]))
 
 
-def _outline(row: Row) -> tuple[int, int]:
+def _outline(row: TableRow) -> tuple[int, int]:
     return len(row.cells), row.kinds.index("number")
 
 
-def _is_heading(row: Row, usual: tuple[int, int], sample: Row) -> bool:
+def _is_heading(row: TableRow, usual: tuple[int, int], sample: TableRow) -> bool:
     width, first_number = usual
     opening = next(at for at, cell in enumerate(row.cells) if cell)
     if width == 1 and row.number > 1 and re.fullmatch(r"[^\W\d]+ -?\d+[.,]\d+", row.line):
@@ -106,18 +106,18 @@ def _is_heading(row: Row, usual: tuple[int, int], sample: Row) -> bool:
     return names > 1 and names >= row.kinds.count("number")
 
 
-def _counts(texts: Sequence[str], starts: Sequence[int] = (0, 1)) -> bool:
+def _is_counting(texts: Sequence[str], starts: Sequence[int] = (0, 1)) -> bool:
     """Whether these cells are written as 0, 1, 2… or 1, 2, 3…"""
     return bool(texts) and any(all(text == str(at) for at, text in enumerate(texts, start)) for start in starts)
 
 
-def _as_pandas_writes(rows: Sequence[Row], columns: range) -> bool:
+def _as_pandas_writes(rows: Sequence[TableRow], columns: range) -> bool:
     """Whether there are fractions, and no column mixes 1 with 1.5, as pandas writes 1.0."""
     forms = [{row.cell(column).lstrip("-").isdigit() for row in rows} for column in columns]
     return {False} in forms and all(len(form) == 1 for form in forms)
 
 
-def _is_numeric_header(body: list[Row], margin: int, headed: bool, unit: str, notes: list[str]) -> bool:
+def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: str, notes: list[str]) -> bool:
     """Whether the first row of numbers numbers the columns, as pandas and spreadsheets do."""
     top, *rest = body
     if not rest:
@@ -128,23 +128,23 @@ def _is_numeric_header(body: list[Row], margin: int, headed: bool, unit: str, no
         f"{unit} {top.number}, {quoted(top.line.strip())}, can be column names or values. Give the read "
         f"option header={top.number} to skip it, or header={top.number - 1} to keep it."
     )
-    if len(names) == width - 1 and _counts(names) and (named_rows or _counts(side)):
+    if len(names) == width - 1 and _is_counting(names) and (named_rows or _is_counting(side)):
         return True  # printed with no cell above the row names
     if len(names) != width:
         return False
     if not names[0]:
         after = [name for name in names if name]
-        counted_rows = len(after) == width - 1 and _counts(side) and (len(side) > 1 or _counts(after))
-        return named_rows or counted_rows or _counts(after, [0])
+        counted_rows = len(after) == width - 1 and _is_counting(side) and (len(side) > 1 or _is_counting(after))
+        return named_rows or counted_rows or _is_counting(after, [0])
     if top.kind(margin) == "name":
         if not named_rows:
-            return _counts(names[1:], [0]) and (width > 2 or _counts(side))
+            return _is_counting(names[1:], [0]) and (width > 2 or _is_counting(side))
         if _looks_like_labels(names[1:], rest, margin + 1) and not headed:
-            if _counts(names[1:], [0]) and width > 3:
+            if _is_counting(names[1:], [0]) and width > 3:
                 return True
             raise question
         return False
-    if headed or not _counts(names, [0]) or side[0] == str(width):
+    if headed or not _is_counting(names, [0]) or side[0] == str(width):
         return False
     from_pandas = _as_pandas_writes(rest, range(margin, margin + width))
     if from_pandas and width > 2:
@@ -155,14 +155,14 @@ def _is_numeric_header(body: list[Row], margin: int, headed: bool, unit: str, no
     return False
 
 
-def _looks_like_labels(names: list[str], rest: list[Row], column: int) -> bool:
+def _looks_like_labels(names: list[str], rest: list[TableRow], column: int) -> bool:
     """Whether a row is consecutive whole numbers, such as years, above rows of another sort."""
-    if len(names) < 2 or not re.fullmatch(r"\d{1,4}", names[0]) or not _counts(names, [int(names[0])]):
+    if len(names) < 2 or not re.fullmatch(r"\d{1,4}", names[0]) or not _is_counting(names, [int(names[0])]):
         return False
     return names[0] == "0" or len(names[0]) == 4 or not all(row.cell(column).isdigit() for row in rest)
 
 
-def _width(above: list[Row], body: list[Row]) -> int:
+def _width(above: list[TableRow], body: list[TableRow]) -> int:
     """The usual number of cells. A named column counts although it is empty, so that it is reported."""
     width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
     widest = max(len(row.cells) for row in body)
@@ -173,12 +173,12 @@ def _width(above: list[Row], body: list[Row]) -> int:
     return width
 
 
-def _is_text(body: Sequence[Row], column: int) -> bool:
+def _is_text(body: Sequence[TableRow], column: int) -> bool:
     kinds = Counter(row.kind(column) for row in body)
-    return not kinds["number"] and kinds["name"] > kinds["faulty"]
+    return not kinds["number"] and kinds["name"] > kinds["malformed"]
 
 
-def _text_columns(body: list[Row], first: int, width: int, headed: bool) -> tuple[int, ...]:
+def _text_columns(body: list[TableRow], first: int, width: int, headed: bool) -> tuple[int, ...]:
     if len(body) == 1 and not headed:  # a word among one row's numbers is more likely a typo than a column
         width = min(width, first + 1)
     top = body[0].kinds[first:width]
@@ -192,7 +192,7 @@ def _corner(names: list[str]) -> int:
     return next((at for at, name in enumerate(names) if name and not name.startswith("Unnamed: ")), 0)
 
 
-def _index_columns(above: list[Row], body: list[Row], margin: int, width: int) -> int:
+def _index_columns(above: list[TableRow], body: list[TableRow], margin: int, width: int) -> int:
     """Columns of row names that may look like numbers, as the header or the quotes show them."""
     headers = [row for row in above if len(row.cells) == width]
     if corner := min((_corner(row.cells[margin:]) for row in headers), default=0):
@@ -200,20 +200,20 @@ def _index_columns(above: list[Row], body: list[Row], margin: int, width: int) -
     side = [row.cell(margin) for row in body]
     short_header = bool(above) and len(above[-1].cells) == width - 1
     quoted_alone = width > 1 and all(re.fullmatch(r'"[^",.]*"[^"]+', row.line) for row in body)
-    if quoted_alone and (short_header or _counts(side)):
+    if quoted_alone and (short_header or _is_counting(side)):
         return 1  # R's write.table
-    if short_header and _counts(side):
+    if short_header and _is_counting(side):
         header = above[-1]
-        spaced_words = " ".join(header.cells) == header.line and not _counts(header.cells)
+        spaced_words = " ".join(header.cells) == header.line and not _is_counting(header.cells)
         return int(not spaced_words or header.cells[0] == "V1")  # otherwise it may be a title
-    if headers and _counts(side) and headers[-1].kind(margin) == "name":
-        return int(_counts(headers[-1].cells[margin + 1 :], [0]) or headers[-1].cells[margin] == "index")
+    if headers and _is_counting(side) and headers[-1].kind(margin) == "name":
+        return int(_is_counting(headers[-1].cells[margin + 1 :], [0]) or headers[-1].cells[margin] == "index")
     return 0
 
 
-def _doubt_counter(body: list[Row], margin: int, has_header: bool, notes: list[str]) -> None:
+def _check_counting_column(body: list[TableRow], margin: int, has_header: bool, notes: list[str]) -> None:
     side = [row.cell(margin) for row in body]
-    if len(side) < 3 or not _counts(side):
+    if len(side) < 3 or not _is_counting(side):
         return
     if not has_header and side[0] == "0" and _as_pandas_writes(body, range(margin + 1, len(body[0].cells))):
         raise Unreadable(

@@ -16,11 +16,9 @@ import scipy.io
 import scipy.sparse
 
 from explorer.core.arrays import Array
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Entry, no_matrix
-from explorer.io.matrices.matlab_arrays import joined, variable
-from explorer.io.matrices.source import Source
-from explorer.io.matrices.sparse import dense
+from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
+from explorer.io.matrices.input_file import InputFile
+from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
 
 Element: TypeAlias = tuple[int, memoryview]  # a type code and its bytes
 
@@ -39,7 +37,7 @@ _CLASSES = dict(
 )
 
 
-def entries(source: Source) -> Iterator[Entry]:
+def entries(source: InputFile) -> Iterator[Variable]:
     header = source.open().read(_HEADER_BYTES)
     if b"\0" in header[:4]:
         return _version_4(source)
@@ -48,12 +46,12 @@ def entries(source: Source) -> Iterator[Entry]:
     return _Version5(source, header).entries()
 
 
-def _version_4(source: Source) -> Iterator[Entry]:
+def _version_4(source: InputFile) -> Iterator[Variable]:
     require_memory(2 * source.size, "it")
     # From memory, so that a false size allocates nothing. Nothing in this version is compressed.
     for name, value in scipy.io.loadmat(io.BytesIO(source.open().read()), chars_as_strings=False).items():
         kind = "char" if value.dtype.kind == "U" else "double"
-        yield variable(name, kind, value.shape, value.dtype.kind == "c", partial(_as_array, value))
+        yield matlab_variable(name, kind, value.shape, value.dtype.kind == "c", partial(_as_array, value))
 
 
 def _as_array(value: Array, notes: list[str]) -> Array:
@@ -61,11 +59,11 @@ def _as_array(value: Array, notes: list[str]) -> Array:
 
 
 class _Version5:
-    def __init__(self, source: Source, header: bytes) -> None:
+    def __init__(self, source: InputFile, header: bytes) -> None:
         self.stream, self.size, self.header = source.open(), source.size, header
         self.order = "<" if header.endswith(b"IM") else ">"
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[Variable]:
         at = _HEADER_BYTES
         while at < self.size:
             self.stream.seek(at)
@@ -109,21 +107,21 @@ class _Version5:
     def _integers(self, data: memoryview) -> tuple[int, ...]:
         return struct.unpack(f"{self.order}{len(data) // 4}i", data)
 
-    def _variable(self, start: memoryview, whole: Callable[[], memoryview], name: str = "") -> Iterator[Entry]:
-        (_, flag_bytes), (_, size), (_, own_name) = islice(self._elements(start), 3)
+    def _variable(self, start: memoryview, whole: Callable[[], memoryview], name: str = "") -> Iterator[Variable]:
+        (_, flag_bytes), (_, size), (_, stored_name) = islice(self._elements(start), 3)
         flags = self._integers(flag_bytes)[0]
         kind = _CLASSES[flags & 0xFF]
         if kind == "opaque":  # has its name where others have their size
             yield no_matrix(name or str(size, "latin-1"), "an object")
             return
-        name, shape = name or str(own_name, "latin-1"), self._integers(size)
+        name, shape = name or str(stored_name, "latin-1"), self._integers(size)
         if kind == "struct" and shape == (1, 1):
             yield from self._fields(whole(), name)
         elif name:  # the one without a name is the workspace of objects
             kind = "logical" if flags & _LOGICAL else "double" if kind == "sparse" else kind
-            yield variable(name, kind, shape, bool(flags & _COMPLEX), lambda notes: self._decode(whole(), notes))
+            yield matlab_variable(name, kind, shape, bool(flags & _COMPLEX), lambda notes: self._decode(whole(), notes))
 
-    def _fields(self, data: memoryview, parent: str) -> Iterator[Entry]:
+    def _fields(self, data: memoryview, parent: str) -> Iterator[Variable]:
         elements = islice(self._elements(data), 3, None)
         (width,), names = self._integers(next(elements)[1]), next(elements)[1]
         for at, (_, field) in zip(range(0, len(names), width), elements, strict=True):
@@ -135,16 +133,16 @@ class _Version5:
 
     def _decode(self, data: memoryview, notes: list[str]) -> Array:
         (_, flag_bytes), (_, size), _, *parts = islice(self._elements(data), 8)
-        flags, room = self._integers(flag_bytes)
+        flags, nzmax = self._integers(flag_bytes)
         indices = 2 if _CLASSES[flags & 0xFF] == "sparse" else 0
         if len(parts) != indices + 1 + bool(flags & _COMPLEX) or any(code not in _NUMBERS for code, _ in parts):
             raise ValueError("its values are not stored as numbers")
         # Part by part, since SciPy rounds a complex double to single if its real part is stored as int32.
-        real_flags = memoryview(struct.pack(self.order + "ii", flags & ~_COMPLEX, room))
+        real_flags = memoryview(struct.pack(self.order + "ii", flags & ~_COMPLEX, nzmax))
         start = [(_UINT32, real_flags), (_INT32, size), (_INT8, memoryview(b"x")), *parts[:indices]]
         real, *imaginary = (self._by_scipy([*start, part]) for part in parts[indices:])
         array = _as_array(real, notes)
-        return joined(array, _as_array(imaginary[0], [])) if imaginary else array
+        return to_complex(array, _as_array(imaginary[0], [])) if imaginary else array
 
     def _by_scipy(self, elements: list[Element]) -> Array:
         pieces: list[bytes | memoryview] = []

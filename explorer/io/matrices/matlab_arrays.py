@@ -7,7 +7,7 @@ import numpy as np
 
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, Spec
-from explorer.io.matrices.loaded import Entry, no_matrix
+from explorer.io.matrices.base import Variable, no_matrix
 
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 DTYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {name: name for name in _INTEGERS}
@@ -20,14 +20,16 @@ def dtype_of(kind: str, is_complex: bool) -> np.dtype[Any]:
     return np.dtype(DTYPES[kind])
 
 
-def joined(real: Array, imaginary: Array) -> Array:
+def to_complex(real: Array, imaginary: Array) -> Array:
     """The complex array of two parts. `real + 1j * imaginary` would turn an infinity into NaN."""
     array = real.astype(np.complex64 if real.dtype.name == "float32" else np.complex128)
     array.imag = imaginary
     return array
 
 
-def variable(name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[list[str]], Array]) -> Entry:
+def matlab_variable(
+    name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[list[str]], Array]
+) -> Variable:
     """The entry for a variable of a MATLAB class. `read` gives it in MATLAB's order of axes."""
     if kind not in DTYPES:
         return no_matrix(name, _OTHERS.get(kind, "an object"))
@@ -45,4 +47,4 @@ def variable(name: str, kind: str, shape: Shape, is_complex: bool, read: Callabl
             )
         return np.moveaxis(array, (0, 1), (-2, -1))
 
-    return Entry(name, load, spec, copies=3)
+    return Variable(name, load, spec, copies=3)

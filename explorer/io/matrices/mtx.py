@@ -11,12 +11,11 @@ import numpy as np
 import scipy.sparse
 
 from explorer.core.arrays import Array, Spec
-from explorer.io.matrices.layout import Layout
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Entry, Unreadable, counted, quoted
-from explorer.io.matrices.matlab_arrays import joined
-from explorer.io.matrices.source import Source
-from explorer.io.matrices.table import Table
+from explorer.io.matrices.base import Unreadable, Variable, counted, quoted, require_memory
+from explorer.io.matrices.input_file import InputFile
+from explorer.io.matrices.layout import TableLayout
+from explorer.io.matrices.matlab_arrays import to_complex
+from explorer.io.matrices.table import TableReader
 
 # Each field's dtype, and the cells that one value takes.
 _FIELDS = {
@@ -36,7 +35,7 @@ _MIRRORS = {
 
 
 @dataclass(frozen=True)
-class _Header:
+class _MtxHeader:
     sparse: bool
     field: str
     symmetry: str
@@ -45,13 +44,13 @@ class _Header:
     end: int  # the number of its last line
 
 
-def entries(source: Source) -> Iterator[Entry]:
+def entries(source: InputFile) -> Iterator[Variable]:
     header = _header(source)
     spec = Spec(header.shape, np.dtype(_FIELDS[header.field][0]))
-    yield Entry("", lambda notes: _load(source, header, notes), spec)
+    yield Variable("", lambda notes: _load(source, header, notes), spec)
 
 
-def _header(source: Source) -> _Header:
+def _header(source: InputFile) -> _MtxHeader:
     lines = (pair for first, block in source.blocks() for pair in enumerate(block, first) if pair[1].strip())
     _, banner = next(lines)
     match banner.lower().split()[1:]:
@@ -69,14 +68,14 @@ def _header(source: Source) -> _Header:
         raise Unreadable(f"line {end} declares {rows}×{cols}, but a {symmetry} matrix is square.")
     triangle = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
     count = stored[0] if sparse else rows * cols if symmetry == "general" else triangle
-    return _Header(sparse, field, symmetry, (rows, cols), count, end)
+    return _MtxHeader(sparse, field, symmetry, (rows, cols), count, end)
 
 
-def _load(source: Source, header: _Header, notes: list[str]) -> Array:
+def _load(source: InputFile, header: _MtxHeader, notes: list[str]) -> Array:
     dtype, parts = _FIELDS[header.field]
     width = 2 * header.sparse + parts
     require_memory(8 * header.stored * (width + 4), f"its list of {header.stored:,} entries")
-    table = Table(Layout(header.end + 1, width), advice=False).read(source.blocks(), source.size)
+    table = TableReader(TableLayout(header.end + 1, width), suggest_options=False).read(source.blocks(), source.size)
     if len(table) != header.stored:
         raise Unreadable(
             f"line {header.end} declares {counted(header.stored, 'value')}, and {len(table):,} follow, "
@@ -84,14 +83,14 @@ def _load(source: Source, header: _Header, notes: list[str]) -> Array:
         )
     if table.dtype.kind == "c":
         raise Unreadable("its complex values should each be written as two plain numbers.")
-    values = joined(table[:, -2], table[:, -1]) if parts == 2 else table[:, -1] if parts else np.ones(len(table))
+    values = to_complex(table[:, -2], table[:, -1]) if parts == 2 else table[:, -1] if parts else np.ones(len(table))
     if np.dtype(dtype).kind in "iu" and (values.astype(dtype) != values).any():
         raise Unreadable("it declares integers, and holds other numbers. Change 'integer' to 'real' in line 1.")
     values = values.astype(dtype, copy=False)
     if not header.sparse and header.symmetry == "general":
         return values.reshape(header.shape, order="F")
     if header.sparse:
-        rows, cols = _places(table[:, :2], header)
+        rows, cols = _coordinates(table[:, :2], header)
         notes.append(f"Made dense from a sparse matrix of {counted(header.stored, 'stored value')}.")
     else:
         cols, rows = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
@@ -100,7 +99,7 @@ def _load(source: Source, header: _Header, notes: list[str]) -> Array:
     return _assemble(values, rows, cols, header, notes)
 
 
-def _places(pairs: Array, header: _Header) -> Array:
+def _coordinates(pairs: Array, header: _MtxHeader) -> Array:
     inside = ((pairs >= 1) & (pairs <= header.shape) & (pairs == pairs.round())).all(axis=1)
     if not inside.all():
         at = int(inside.argmin())
@@ -111,7 +110,7 @@ def _places(pairs: Array, header: _Header) -> Array:
     return pairs.T.astype(np.int64) - 1
 
 
-def _assemble(values: Array, rows: Array, cols: Array, header: _Header, notes: list[str]) -> Array:
+def _assemble(values: Array, rows: Array, cols: Array, header: _MtxHeader, notes: list[str]) -> Array:
     matrix = scipy.sparse.coo_array((values, (rows, cols)), shape=header.shape)
     matrix.sum_duplicates()
     if matrix.nnz < len(values):

@@ -9,9 +9,8 @@ from numpy.lib import format as npy
 
 from explorer.core import units
 from explorer.core.arrays import Array, Spec
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Entry, Unreadable, no_matrix
-from explorer.io.matrices.source import Source
+from explorer.io.matrices.base import Unreadable, Variable, dense, no_matrix, require_memory
+from explorer.io.matrices.input_file import InputFile
 
 _SPARSE_PARTS = {"format", "shape", "data"}
 _KINDS = {
@@ -24,7 +23,7 @@ _KINDS = {
 }
 
 
-def entries(source: Source) -> Iterator[Entry]:
+def entries(source: InputFile) -> Iterator[Variable]:
     if source.open().read(2) != b"PK":
         yield _entry("", source.open, source.size)
         return
@@ -38,7 +37,7 @@ def entries(source: Source) -> Iterator[Entry]:
         yield from found.values()
 
 
-def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Entry:
+def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Variable:
     with opener() as stream:
         version = npy.read_magic(stream)
         read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
@@ -60,15 +59,15 @@ def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Entry:
                 notes.append("More follows the first array, as after several calls of numpy.save; it was skipped.")
         return array
 
-    return Entry(name, load, spec)
+    return Variable(name, load, spec)
 
 
-def _sparse(source: Source, parts: dict[str, Entry]) -> Entry:
+def _sparse(source: InputFile, parts: dict[str, Variable]) -> Variable:
     import scipy.sparse
-
-    from explorer.io.matrices.sparse import dense
 
     shape, values = tuple(int(side) for side in parts["shape"].load([])[:64]), parts["data"]
     if values.spec is None:
-        return no_matrix("", values.instead)
-    return Entry("", lambda notes: dense(scipy.sparse.load_npz(source.open()), notes), Spec(shape, values.spec.dtype))
+        return no_matrix("", values.non_matrix)
+    return Variable(
+        "", lambda notes: dense(scipy.sparse.load_npz(source.open()), notes), Spec(shape, values.spec.dtype)
+    )

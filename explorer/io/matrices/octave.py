@@ -8,40 +8,39 @@ from functools import partial
 import numpy as np
 
 from explorer.core.arrays import Array, Shape
-from explorer.io.matrices.layout import Layout
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Entry, no_matrix
-from explorer.io.matrices.matlab_arrays import DTYPES, variable
-from explorer.io.matrices.source import Source
-from explorer.io.matrices.table import Table
+from explorer.io.matrices.base import Variable, no_matrix, require_memory
+from explorer.io.matrices.input_file import InputFile
+from explorer.io.matrices.layout import TableLayout
+from explorer.io.matrices.matlab_arrays import DTYPES, matlab_variable
+from explorer.io.matrices.table import TableReader
 
 _KEY = re.compile(r"[#%] (\w+): (.*)")
 _NUMERIC = re.compile(r"(global )?(sparse |float |u?int\d+ )?(complex |bool )?(diagonal )?(matrix|scalar)|bool")
 
 
 @dataclass
-class _Saved:
+class _OctaveVariable:
     keys: dict[str, str]
     first: int = 0  # the number of the first of `lines`
     lines: list[str] = field(default_factory=list)
 
 
-def entries(source: Source) -> Iterator[Entry]:
+def entries(source: InputFile) -> Iterator[Variable]:
     require_memory(4 * source.size, "it")
     for saved in _variables(source):
         name, kind = saved.keys["name"], saved.keys.get("type", "")
         if _NUMERIC.fullmatch(kind):
             shape = _shape(saved)
-            yield variable(name, _class(kind), shape, "complex" in kind, partial(_values, saved, shape))
+            yield matlab_variable(name, _class(kind), shape, "complex" in kind, partial(_values, saved, shape))
         elif kind.endswith("range"):
             yield _range(name, saved)
         else:
             yield no_matrix(name, "text" if "string" in kind else f"an Octave {kind}")
 
 
-def _variables(source: Source) -> list[_Saved]:
+def _variables(source: InputFile) -> list[_OctaveVariable]:
     """Every named thing, the fields of structs included. A name that comes again gets a number."""
-    found: list[_Saved] = []
+    found: list[_OctaveVariable] = []
     names: dict[str, int] = {}
     for first, lines in source.blocks():
         for number, line in enumerate(lines, first):
@@ -49,7 +48,7 @@ def _variables(source: Source) -> list[_Saved]:
             if key and key[1] == "name":
                 name = key[2].strip()
                 names[name] = names.get(name, 0) + 1
-                found.append(_Saved({"name": name if names[name] == 1 else f"{name}#{names[name]}"}))
+                found.append(_OctaveVariable({"name": name if names[name] == 1 else f"{name}#{names[name]}"}))
             elif found and key and not found[-1].lines:
                 found[-1].keys[key[1]] = key[2].strip()
             elif found:
@@ -65,7 +64,7 @@ def _class(kind: str) -> str:
     return "single" if "float" in words else next((word for word in words if word in DTYPES), "double")
 
 
-def _shape(saved: _Saved) -> Shape:
+def _shape(saved: _OctaveVariable) -> Shape:
     if "ndims" in saved.keys:
         return tuple(map(int, saved.lines[0].split()))
     if saved.keys["type"].endswith("matrix"):
@@ -73,11 +72,11 @@ def _shape(saved: _Saved) -> Shape:
     return 1, 1
 
 
-def _table(saved: _Saved, width: int, skip: int = 0) -> Array:
-    return Table(Layout(saved.first + skip, width), advice=False).read([(saved.first, saved.lines)])
+def _table(saved: _OctaveVariable, width: int, skip: int = 0) -> Array:
+    return TableReader(TableLayout(saved.first + skip, width), suggest_options=False).read([(saved.first, saved.lines)])
 
 
-def _values(saved: _Saved, shape: Shape, notes: list[str]) -> Array:
+def _values(saved: _OctaveVariable, shape: Shape, notes: list[str]) -> Array:
     kind = saved.keys["type"]
     if "ndims" in saved.keys:
         return _table(saved, 1, skip=1).reshape(shape, order="F")
@@ -95,8 +94,8 @@ def _values(saved: _Saved, shape: Shape, notes: list[str]) -> Array:
     return array
 
 
-def _range(name: str, saved: _Saved) -> Entry:
+def _range(name: str, saved: _OctaveVariable) -> Variable:
     base, limit, step = map(float, saved.lines[1].split()[:3])
     # The slack keeps the last point of 0:0.1:0.3, as Octave does.
     count = max(0, int(np.floor((limit - base) / step * (1 + 3 * np.finfo(float).eps))) + 1) if step else 0
-    return variable(name, "double", (1, count), False, lambda notes: base + step * np.arange(count))
+    return matlab_variable(name, "double", (1, count), False, lambda notes: base + step * np.arange(count))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from explorer.io.matrices import cells
-from explorer.io.matrices.loaded import Unreadable, quoted
+from explorer.io.matrices.base import Unreadable, quoted
 from explorer.io.matrices.options import ReadOptions
 
 _CANDIDATES = "\t;|, "  # in order of trust: a comma or a space is often part of a cell
@@ -41,7 +41,7 @@ def _fit(lines: Sequence[str], separator: str) -> tuple[int, bool, int]:
         unsplit = separator == " " and any(
             kind == "name" and _UNSPLIT.search(cell) for kind, cell in zip(kinds, row, strict=False)
         )
-        good += "number" in kinds and "faulty" not in kinds and not unsplit
+        good += "number" in kinds and "malformed" not in kinds and not unsplit
         several |= "number" in kinds and (len(row) > 1 or (separator != " " and line.endswith(separator)))
         numbers += kinds.count("number")
     return good, several, 0 if good else numbers

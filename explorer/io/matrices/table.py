@@ -12,25 +12,24 @@ import numpy as np
 
 from explorer.core.arrays import Array
 from explorer.io.matrices import cells
-from explorer.io.matrices.layout import Layout
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Unreadable, counted, quoted
-from explorer.io.matrices.source import Block
+from explorer.io.matrices.base import Unreadable, counted, quoted, require_memory
+from explorer.io.matrices.input_file import LineBlock
+from explorer.io.matrices.layout import TableLayout
 
 _FORTRAN_AND_MATLAB = str.maketrans("Ddi", "eej")
 _CHECK_BYTES = 1 << 23  # values read between looks at free memory
 
 
 @dataclass
-class Table:
+class TableReader:
     """The reader of one table's values, and what it has met in them."""
 
-    layout: Layout
+    layout: TableLayout
     separator: str = " "
     decimal: str | None = "."  # None until a cell shows it
     unit: str = "line"
     column_name: Callable[[int], str] = lambda column: str(column + 1)
-    advice: bool = True  # whether the read options apply, so that messages may name them
+    suggest_options: bool = True  # whether the read options apply, so that messages may name them
     empty: list[int] = field(default_factory=list)  # the first empty lines between rows
     empty_count: int = 0
     comments: int = 0
@@ -38,7 +37,7 @@ class Table:
     last_line: str = ""
     _gap: list[int] = field(default_factory=list)  # empty lines since the last row
 
-    def read(self, blocks: Iterable[Block], size: int = 0) -> Array:
+    def read(self, blocks: Iterable[LineBlock], size: int = 0) -> Array:
         """Rows × columns, float64 or complex128. `size` is the text's length, to foresee a lack of memory."""
         # A bytearray grows in place, where joining the blocks would double the peak memory.
         store, checked = bytearray(), 0
@@ -52,8 +51,8 @@ class Table:
             store += values.astype(dtype, copy=False).tobytes()
             if len(store) > checked + _CHECK_BYTES:
                 checked = len(store)
-                foreseen = size * values.nbytes / (sum(map(len, lines)) + len(lines))
-                require_memory(max(foreseen - checked, _CHECK_BYTES), "judging by its start, the rest")
+                expected = size * values.nbytes / (sum(map(len, lines)) + len(lines))
+                require_memory(max(expected - checked, _CHECK_BYTES), "judging by its start, the rest")
         return np.frombuffer(store, dtype).reshape(-1, self.layout.width - len(self.layout.skipped))
 
     def _block(self, first: int, lines: list[str]) -> Array:
@@ -152,9 +151,9 @@ class Table:
 
         def values() -> Iterator[tuple[str, str]]:
             for number, line in enumerate(lines, first):
-                place, skipped = f"{self.unit} {number}", self.layout.skipped
+                location, skipped = f"{self.unit} {number}", self.layout.skipped
                 row = [] if cells.is_comment(line) else cells.split(line, self.separator)
-                yield from ((place, cell) for at, cell in enumerate(row) if at not in skipped)
+                yield from ((location, cell) for at, cell in enumerate(row) if at not in skipped)
 
         # Where semicolons are used 1,234 is a fraction, and 1.234 beside plain integers may not be.
         if self.separator != ";":
@@ -168,13 +167,13 @@ class Table:
         if len(row) > width or (missing and not padded):
             raise Unreadable(
                 f"{self.unit} {number}, {quoted(line.strip())}, has {counted(len(row), 'cell')} where "
-                f"the table has {width}. Mend or delete that {self.unit}." + self._header_advice(number)
+                f"the table has {width}. Mend or delete that {self.unit}." + self._header_hint(number)
             )
         for column, cell in enumerate(row + [""] * (width - len(row))):
             if column in self.layout.skipped:
                 if not self._may_skip(column, cell):
                     raise Unreadable(
-                        f"{self._place(number, column)} holds {quoted(cell)}, but the column began "
+                        f"{self._location(number, column)} holds {quoted(cell)}, but the column began "
                         "without numbers. Mend it or, for row names, give the read option "
                         f"index={column + 1 - self.layout.margin}."
                     )
@@ -183,30 +182,35 @@ class Table:
                     self.grouped = cell
                 yield value
             else:
-                raise Unreadable(self._fault(number, column, cell))
+                raise Unreadable(self._cell_error(number, column, cell))
 
-    def _place(self, number: int, column: int) -> str:
+    def _location(self, number: int, column: int) -> str:
         return f"{self.unit} {number}, column {self.column_name(column)}"
 
-    def _fault(self, number: int, column: int, cell: str) -> str:
-        place, other = self._place(number, column), "." if self.decimal == "," else ","
+    def _cell_error(self, number: int, column: int, cell: str) -> str:
+        location, other = self._location(number, column), "." if self.decimal == "," else ","
         if not cell:
-            cause = f"{place} is empty. Put a number there, or NaN for a missing value."
-        elif self.advice and cells.number(cell, other) is not None:
+            cause = f"{location} is empty. Put a number there, or NaN for a missing value."
+        elif self.suggest_options and cells.number(cell, other) is not None:
             return (
-                f"{place} holds {quoted(cell)}, but the decimal mark is {self.decimal!r}. Use one mark "
+                f"{location} holds {quoted(cell)}, but the decimal mark is {self.decimal!r}. Use one mark "
                 f"throughout, or give the read option decimal={other!r}."
             )
         else:
-            cause = f"{place} holds {quoted(cell)}, which is not a number. Write it as a plain number, or as NaN."
-        if self.advice and cell and column == self.layout.margin + self.layout.index and self.layout.width > column + 1:
+            cause = f"{location} holds {quoted(cell)}, which is not a number. Write it as a plain number, or as NaN."
+        if (
+            self.suggest_options
+            and cell
+            and column == self.layout.margin + self.layout.index
+            and self.layout.width > column + 1
+        ):
             cause += f" If that column holds row names, give the read option index={self.layout.index + 1}."
         corner = not cell and column == self.layout.margin
         return cause + (
-            self._header_advice(number) if corner or not self.layout.headed or cells.kind(cell) == "name" else ""
+            self._header_hint(number) if corner or not self.layout.headed or cells.kind(cell) == "name" else ""
         )
 
-    def _header_advice(self, number: int) -> str:
-        if not self.advice or number != self.layout.start:
+    def _header_hint(self, number: int) -> str:
+        if not self.suggest_options or number != self.layout.start:
             return ""
         return f" If that {self.unit} is a title or names the columns, give the read option header={number}."

@@ -7,25 +7,25 @@ from itertools import chain
 
 from explorer.core.arrays import Array
 from explorer.io.matrices import cells
-from explorer.io.matrices.layout import Row, find_layout
-from explorer.io.matrices.loaded import Entry, Unreadable, counted, listed, quoted
+from explorer.io.matrices.base import Unreadable, Variable, counted, listed, quoted
+from explorer.io.matrices.input_file import InputFile, LineBlock
+from explorer.io.matrices.layout import TableRow, find_layout
 from explorer.io.matrices.options import SEPARATORS, ReadOptions
 from explorer.io.matrices.separators import find_separator
-from explorer.io.matrices.source import Block, Source
-from explorer.io.matrices.table import Table
+from explorer.io.matrices.table import TableReader
 
 # The layout is judged from this many lines, or from fewer if they are long.
-_SAMPLE_LINES, _SAMPLE_CHARS, _FEWEST_LINES = 200, 100_000, 5
-_MOST_BLANK_LINES = 1_000_000
+_SAMPLE_LINES, _SAMPLE_CHARS, _MIN_LINES = 200, 100_000, 5
+_MAX_BLANK_LINES = 1_000_000
 _TOTAL = re.compile(r"\W*((?:grand )?totals?|sum|mean|average)\b", re.IGNORECASE)
 
 
-def entries(source: Source) -> Iterator[Entry]:
-    yield Entry("", lambda notes: read_table(source.blocks(), source.options, notes, source.size))
+def entries(source: InputFile) -> Iterator[Variable]:
+    yield Variable("", lambda notes: read_table(source.blocks(), source.options, notes, source.size))
 
 
 def read_table(
-    blocks: Iterator[Block],
+    blocks: Iterator[LineBlock],
     options: ReadOptions,
     notes: list[str],
     size: int = 0,
@@ -38,13 +38,13 @@ def read_table(
     if not below:
         raise Unreadable("it holds no numbers" + (" below its header." if options.header else ". Save it again."))
     separator = find_separator(below, options, notes)
-    rows = [row for number, line in sample if (row := Row(number, line, cells.split(line, separator))).cells]
+    rows = [row for number, line in sample if (row := TableRow(number, line, cells.split(line, separator))).cells]
     layout = find_layout(rows, options, unit, notes)
     above = [row for row in rows if row.number < layout.start]
     if layout.width == 1:  # pandas writes a missing value of a single column as "", even the first
         missing = [at for at, line in below if line == '""' and (not above or at > above[-1].number)]
         layout = replace(layout, start=min([layout.start, *missing]))
-    table = Table(layout, separator, options.decimal, unit, column_name or (lambda column: str(column + 1)))
+    table = TableReader(layout, separator, options.decimal, unit, column_name or (lambda column: str(column + 1)))
     table.comments = sum(number < layout.start for number in comments)
     array = table.read(chain(seen, blocks), size)
     if layout.width - layout.margin == 1 and 0 < table.empty_count < len(array) - 1:
@@ -55,13 +55,15 @@ def read_table(
         )
     if separator != " " and rows[-1].line.rstrip(" ").endswith(separator):
         notes.append("Skipped the empty cells at the ends of the rows.")
-    notes[:0] = _understood(table, above, column_name is None)
+    notes[:0] = _notes(table, above, column_name is None)
     return array
 
 
-def _sample(blocks: Iterator[Block], options: ReadOptions) -> tuple[list[Block], list[tuple[int, str]], list[int]]:
+def _sample(
+    blocks: Iterator[LineBlock], options: ReadOptions
+) -> tuple[list[LineBlock], list[tuple[int, str]], list[int]]:
     """The blocks consumed, their first lines with content, and the numbers of the comments among those."""
-    seen: list[Block] = []
+    seen: list[LineBlock] = []
     sample: list[tuple[int, str]] = []
     comments: list[int] = []
     count = chars = 0
@@ -74,14 +76,14 @@ def _sample(blocks: Iterator[Block], options: ReadOptions) -> tuple[list[Block],
                 sample.append((number, line))
                 if number > (options.header or 0):
                     count, chars = count + 1, chars + len(line)
-            if count >= _SAMPLE_LINES or (count >= _FEWEST_LINES and chars > _SAMPLE_CHARS):
+            if count >= _SAMPLE_LINES or (count >= _MIN_LINES and chars > _SAMPLE_CHARS):
                 return seen, sample, comments
-        if block[0] > _MOST_BLANK_LINES + (options.header or 0):
+        if block[0] > _MAX_BLANK_LINES + (options.header or 0):
             break
     return seen, sample, comments
 
 
-def _understood(table: Table, above: list[Row], is_text: bool) -> Iterator[str]:
+def _notes(table: TableReader, above: list[TableRow], is_text: bool) -> Iterator[str]:
     layout, unit = table.layout, table.unit
     if is_text and layout.width > 1:
         names = {mark: f"{name}s" for name, mark in SEPARATORS.items()}

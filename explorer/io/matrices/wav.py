@@ -8,18 +8,17 @@ from scipy.io import wavfile
 
 from explorer.core import units
 from explorer.core.arrays import Array
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Entry, Unreadable, counted
-from explorer.io.matrices.source import Source
+from explorer.io.matrices.base import Unreadable, Variable, counted, require_memory
+from explorer.io.matrices.input_file import InputFile
 
 _UNKNOWN_LENGTH = 0x7FFF0000  # programs that write to a pipe declare at least this
 
 
-def entries(source: Source) -> Iterator[Entry]:
-    yield Entry("", lambda notes: _load(source, notes), signal_axes=(-1,))
+def entries(source: InputFile) -> Iterator[Variable]:
+    yield Variable("", lambda notes: _load(source, notes), signal_axes=(-1,))
 
 
-def _load(source: Source, notes: list[str]) -> Array:
+def _load(source: InputFile, notes: list[str]) -> Array:
     require_memory(4 * source.size, "the recording")
     contents = source.open().read()
     declared = int.from_bytes(contents[4:8], "big" if contents.startswith(b"RIFX") else "little")

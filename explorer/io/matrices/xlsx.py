@@ -13,34 +13,33 @@ from explorer.core import units
 from explorer.core.arrays import Array
 from explorer.core.progress import advance
 from explorer.io.matrices import cells
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Entry, Unreadable, no_matrix
-from explorer.io.matrices.source import Source
+from explorer.io.matrices.base import Unreadable, Variable, no_matrix, require_memory
+from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.text import read_table
 
 _LOOK_ROWS = 200  # rows with content in which a sheet must show a number
-_MOST_PACKING = 200  # a sheet of zeros packs about 15 times, since every cell spells its address
-_MOST_EMPTY_CELLS = 10_000_000
+_MAX_COMPRESSION = 200  # a sheet of zeros packs about 15 times, since every cell spells its address
+_MAX_EMPTY_CELLS = 10_000_000
 _LAST_ROW = 1_048_576
 
 
-def entries(source: Source) -> Iterator[Entry]:
+def entries(source: InputFile) -> Iterator[Variable]:
     with zipfile.ZipFile(source.path) as archive:
         unpacked = sum(info.file_size for info in archive.infolist())
     require_memory(2 * unpacked, "unpacking it")
-    if unpacked > max(_MOST_PACKING * source.size, 1 << 24):
+    if unpacked > max(_MAX_COMPRESSION * source.size, 1 << 24):
         raise Unreadable(
             f"it unpacks to {units.size(unpacked)}, far more than a real workbook of its size. Save it again."
         )
     for sheet in _open(source, formulas=True).worksheets:
         filled = islice(filter(None, _rows(sheet)), _LOOK_ROWS)
         if any(_is_numeric(value) for row in filled for value in row):
-            yield Entry(sheet.title, partial(_load, source, sheet))
+            yield Variable(sheet.title, partial(_load, source, sheet))
         else:
             yield no_matrix(sheet.title, "a sheet without numbers")
 
 
-def _open(source: Source, formulas: bool) -> Any:
+def _open(source: InputFile, formulas: bool) -> Any:
     book = openpyxl.load_workbook(source.open(), read_only=True, data_only=not formulas, keep_links=False)
     source.callback(book.close)
     return book
@@ -53,7 +52,7 @@ def _rows(sheet: Any) -> Iterator[list[Any]]:
     for number, stored in enumerate(sheet.iter_rows(values_only=True), 1):
         row = list(stored)
         empty += row.count(None)
-        if empty > _MOST_EMPTY_CELLS or number > _LAST_ROW:
+        if empty > _MAX_EMPTY_CELLS or number > _LAST_ROW:
             raise Unreadable(f"sheet {sheet.title!r} spans a vast, empty range. Copy the table to a new workbook.")
         while row and row[-1] is None:
             row.pop()
@@ -69,7 +68,7 @@ def _is_numeric(value: Any) -> bool:
     return spelt or isinstance(value, int | float) or _is_formula(value)
 
 
-def _load(source: Source, sheet: Any, notes: list[str]) -> Array:
+def _load(source: InputFile, sheet: Any, notes: list[str]) -> Array:
     declared, rows = sheet.max_row or 0, []
     for row in _rows(sheet):
         rows.append(row)

@@ -10,7 +10,7 @@ from explorer.analysis.series import split
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.io import store
-from explorer.io.history import Entry
+from explorer.io.history import HistoryEntry
 from explorer.io.vetting import vetted
 from explorer.report import html_tables
 from explorer.ui.board import Board, button, pill
@@ -31,8 +31,8 @@ class HistoryPanel:
     def __init__(self, session: Session, journal: Journal, sweeper: Sweeper, show_sweep: Callable[[], object]) -> None:
         self._session, self._journal, self._sweeper, self._show_sweep = session, journal, sweeper, show_sweep
         self._drawn, self._rows, self._remark = -1, PAGE, ""
-        self._unfolded: Entry | None = None
-        self._removed: tuple[Entry, Source, bool] | None = None
+        self._unfolded: HistoryEntry | None = None
+        self._removed: tuple[HistoryEntry, Source, bool] | None = None
         self._actions: dict[str, Callable[[], None]] = {}
         instead = "For a larger one, run: gpu-explorer report FILE.jsonl"
         self.upload = Upload("Open a results file…", self._open, accept=".jsonl,.json", instead=instead, limit=_LARGEST)
@@ -105,7 +105,7 @@ class HistoryPanel:
             parts.append(button("gx-link", more, f"Show more ({left:,} older)"))
         return join(parts)
 
-    def _entry(self, entry: Entry, pinned: bool) -> list[list[str]]:
+    def _entry(self, entry: HistoryEntry, pinned: bool) -> list[list[str]]:
         source = Source(entry.name, self._journal.read(entry))
         remove = self._offer(f"remove:{entry.key}", partial(self._remove, entry, source))
         bin_ = button("gx-remove", remove, "✕", title="Remove", aria_label="Remove")
@@ -120,7 +120,7 @@ class HistoryPanel:
         row = [pin, what, source.devices, *(_leader(single) if single else ("", "")), _when(entry.made), bin_]
         return [row, *(self._contents(entry, source) if entry == self._unfolded else ())]
 
-    def _contents(self, entry: Entry, source: Source) -> list[list[str]]:
+    def _contents(self, entry: HistoryEntry, source: Source) -> list[list[str]]:
         sweeps, singles = split(source.results)
         rows: list[list[str]] = []
         for place, series in enumerate(sweeps):
@@ -134,7 +134,7 @@ class HistoryPanel:
             rows.append(["", name, result.device.name, *_leader(result), "", ""])
         return rows
 
-    def _view(self, entry: Entry, source: Source) -> None:
+    def _view(self, entry: HistoryEntry, source: Source) -> None:
         sweeps, singles = split(source.results)
         if len(sweeps) + len(singles) > 1:
             self._unfolded = None if entry == self._unfolded else entry
@@ -147,7 +147,7 @@ class HistoryPanel:
         self._sweeper.open(split(source.results)[0][place], source.name or "a sweep from the history")
         self._show_sweep()
 
-    def _remove(self, entry: Entry, source: Source) -> None:
+    def _remove(self, entry: HistoryEntry, source: Source) -> None:
         self._removed = (entry, source, entry.pinned) if source.results else None
         entry.remove()
 

@@ -8,7 +8,7 @@ import anywidget
 import traitlets
 
 from explorer.core.errors import ExplorerError
-from explorer.io import writing
+from explorer.io import output_files
 from explorer.ui import exports, permalink
 from explorer.ui.background import Background, Errand
 from explorer.ui.board import button
@@ -111,8 +111,8 @@ class SharePanel:
         assert state.outcome.result is not None
         result = state.outcome.result
         if result.output is not None:
-            with writing.replacing(path) as file:
-                writing.write_npy(file, result.output)
+            with output_files.open_atomic(path) as file:
+                output_files.write_npy(file, result.output)
             return self._deliver(path, Done(None))
         self._background.cancel(self._computing)
         self.menus.notice = f"Computing the output with {arguments['method']}…"

@@ -11,11 +11,10 @@ import numpy as np
 from explorer.core import units
 from explorer.core.arrays import Array
 from explorer.core.errors import ExplorerError, InsufficientMemoryError, unknown
+from explorer.io.matrices.base import AmbiguousVariable, Loaded, Unreadable, Variable, counted, listed, require_memory
 from explorer.io.matrices.formats import identify
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import AmbiguousVariable, Entry, Loaded, Unreadable, counted, listed
+from explorer.io.matrices.input_file import InputFile, locate
 from explorer.io.matrices.options import ReadOptions
-from explorer.io.matrices.source import Source, locate
 
 
 def read_matrix(
@@ -36,10 +35,10 @@ def read_header(path: str | os.PathLike[str], options: ReadOptions | None = None
 def variables(path: str | os.PathLike[str]) -> list[str]:
     """The names of a file's matrices, or [] where its format holds one matrix without a name."""
     with _opened(path, None) as (_, entries, _):
-        return [entry.name for entry in entries if entry.name and not entry.instead]
+        return [entry.name for entry in entries if entry.name and not entry.non_matrix]
 
 
-def _read(path: str | os.PathLike[str], options: ReadOptions | None, stand_in: bool, variable: str | None) -> Loaded:
+def _read(path: str | os.PathLike[str], options: ReadOptions | None, header_only: bool, variable: str | None) -> Loaded:
     with _opened(path, options) as (file, entries, wanted):
         wanted = variable or wanted
         entry = _choose(file, entries, wanted)
@@ -47,8 +46,8 @@ def _read(path: str | os.PathLike[str], options: ReadOptions | None, stand_in: b
         notes: list[str] = []
         if wanted is None and len(entries) > 1:
             notes.append(f"Skipped what is not a matrix: {_others(entries)}.")
-        with _explained(name):
-            if stand_in and entry.spec:
+        with _naming_the_file(name):
+            if header_only and entry.spec:
                 array = np.broadcast_to(np.zeros((), entry.spec.dtype), entry.spec.shape)
             else:
                 array = _load(entry, notes)
@@ -57,20 +56,22 @@ def _read(path: str | os.PathLike[str], options: ReadOptions | None, stand_in: b
 
 
 @contextmanager
-def _opened(path: str | os.PathLike[str], options: ReadOptions | None) -> Iterator[tuple[str, list[Entry], str | None]]:
+def _opened(
+    path: str | os.PathLike[str], options: ReadOptions | None
+) -> Iterator[tuple[str, list[Variable], str | None]]:
     file, wanted = locate(path)
-    with _explained(file.name):
-        source = Source(file, options or ReadOptions())
+    with _naming_the_file(file.name):
+        source = InputFile(file, options or ReadOptions())
     with source:
-        with _explained(file.name):
-            source.measure()
+        with _naming_the_file(file.name):
+            source.estimate_size()
             # Imported on demand, since SciPy, h5py and openpyxl take longer to load than most files.
             entries = list(import_module(f"{__package__}.{identify(source)}").entries(source))
         yield file.name, entries, wanted
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _naming_the_file(name: str) -> Iterator[None]:
     """Names the file in a rejection. The libraries raise errors of every class on damaged files."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -93,7 +94,7 @@ def _explained(name: str) -> Iterator[None]:
         ) from error
 
 
-def _choose(file: str, entries: list[Entry], wanted: str | None) -> Entry:
+def _choose(file: str, entries: list[Variable], wanted: str | None) -> Variable:
     if len(entries) == 1 and not entries[0].name:
         if wanted is not None:
             raise ExplorerError(f"{file} holds one matrix and no variables. Leave out {':' + wanted!r}.")
@@ -101,7 +102,7 @@ def _choose(file: str, entries: list[Entry], wanted: str | None) -> Entry:
     for entry in entries:
         if entry.name == wanted:
             return entry
-    matrices = [entry for entry in entries if not entry.instead]
+    matrices = [entry for entry in entries if not entry.non_matrix]
     names = [entry.name for entry in matrices]
     if not matrices:
         only = f", only {_others(entries)}" if entries else ""
@@ -117,11 +118,11 @@ def _choose(file: str, entries: list[Entry], wanted: str | None) -> Entry:
     return matrices[0]
 
 
-def _others(entries: list[Entry]) -> str:
-    return listed([f"{entry.name} ({entry.instead})" for entry in entries if entry.instead])
+def _others(entries: list[Variable]) -> str:
+    return listed([f"{entry.name} ({entry.non_matrix})" for entry in entries if entry.non_matrix])
 
 
-def _load(entry: Entry, notes: list[str]) -> Array:
+def _load(entry: Variable, notes: list[str]) -> Array:
     if spec := entry.spec:
         require_memory(spec.nbytes * entry.copies, f"its dense {units.shape(spec.shape)} {spec.dtype} array")
     array = entry.load(notes)

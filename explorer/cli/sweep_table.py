@@ -11,22 +11,22 @@ from explorer.core.result import Result
 from explorer.experiments import Experiment
 from explorer.report import plain_text
 from explorer.sweeps.grid import Point
-from explorer.sweeps.measuring import was_skipped
+from explorer.sweeps.run_point import was_skipped
 
 
-class Rows:
+class SweepTable:
     """The columns' widths are fixed beforehand, so that no row waits for the next."""
 
-    def __init__(self, experiment: Experiment[Any], points: Sequence[Point], name_cards: bool) -> None:
-        self._points, self._name_cards = points, name_cards
+    def __init__(self, experiment: Experiment[Any], points: Sequence[Point], show_gpus: bool) -> None:
+        self._points, self._show_gpus = points, show_gpus
         names = max(len(method.name) for method in experiment.methods)
         self._widths = {
-            name: max(len(name), *(len(units.setting(point.place.point[name])) for point in points))
-            for name in points[0].place.point
+            name: max(len(name), *(len(units.setting(point.values[name])) for point in points))
+            for name in points[0].record.point
         }
         self._widths |= {"best": names, "time": 8, "throughput": 12, "error": 7}
-        self._last = {"runner-up": names + 7} | ({"ran on": 0} if name_cards else {})
-        self._remarks: dict[str, None] = {}
+        self._last = {"runner-up": names + 7} | ({"ran on": 0} if show_gpus else {})
+        self._notes: dict[str, None] = {}
         self._started = False
 
     def add(self, result: Result) -> None:
@@ -37,24 +37,24 @@ class Rows:
         method = metrics.primary_method(result)
         if method is None or was_skipped(result):
             first = result.methods[0]
-            return terminal.say("  ".join(filter(None, [self._line(cells), f"{first.status}: {first.reason}"])))
-        terminal.say(self._line(cells | _figures(result, method) | {"ran on": _card(result.device)}))
+            return terminal.echo("  ".join(filter(None, [self._line(cells), f"{first.status}: {first.reason}"])))
+        terminal.echo(self._line(cells | _figures(result, method) | {"ran on": _gpu_label(result.device)}))
         for other in result.methods:
             if other.status not in ("ok", "skipped", "unchecked"):
-                terminal.say(f"    {other.name}: {other.status}. {other.reason}")
-        remarks = [*(f"Warning: {warning}" for warning in result.warnings), result.device.note]
-        remarks += [f"Rows with no error were not checked. {method.reason}"] * (method.status == "unchecked")
-        self._remarks |= dict.fromkeys(filter(None, remarks))
+                terminal.echo(f"    {other.name}: {other.status}. {other.reason}")
+        notes = [*(f"Warning: {warning}" for warning in result.warnings), result.device.note]
+        notes += [f"Rows with no error were not checked. {method.reason}"] * (method.status == "unchecked")
+        self._notes |= dict.fromkeys(filter(None, notes))
 
     def finish(self, sentences: Sequence[str]) -> None:
-        for block in (sentences, list(self._remarks)):
+        for block in (sentences, list(self._notes)):
             if block:
-                terminal.say("\n" + "\n".join(block))
+                terminal.echo("\n" + "\n".join(block))
 
     def _start(self, result: Result) -> None:
         self._started = True
-        swept = self._points[0].place
-        one_device = not self._name_cards and "device" not in swept.point
+        swept = self._points[0].record
+        one_device = not self._show_gpus and "device" not in swept.point
         if result.device.kind == "cuda" or not one_device:
             self._widths |= {"vs NumPy": 8, "with transfers": 14}
         self._widths |= self._last
@@ -62,8 +62,8 @@ class Rows:
         fixed = {name: value for name, value in plain_text.effective(result).items() if name not in varied}
         where = f" on {result.device.name}{' (CPU)' * (result.device.kind == 'cpu')}" * one_device
         count = len(self._points)
-        terminal.say(f"{result.experiment}{where}: {count:,} point{'s' * (count > 1)}\n{units.settings(fixed)}\n")
-        terminal.say(self._line({name: name for name in self._widths}))
+        terminal.echo(f"{result.experiment}{where}: {count:,} point{'s' * (count > 1)}\n{units.settings(fixed)}\n")
+        terminal.echo(self._line({name: name for name in self._widths}))
 
     def _line(self, cells: dict[str, str]) -> str:
         return "  ".join(
@@ -75,7 +75,7 @@ class Rows:
 
 def _figures(result: Result, method: MethodResult) -> dict[str, str]:
     about = "~" if result.baseline and result.baseline.time.estimate else ""
-    alone, total = (about + units.times(lead) if lead else "" for lead in metrics.speedups(result, method))
+    alone, total = (about + units.times(speedup) if speedup else "" for speedup in metrics.speedups(result, method))
     return {
         "best": method.name,
         "time": units.seconds(method.time.median_s) if method.time else "",
@@ -97,5 +97,5 @@ def _runner_up(result: Result, method: MethodResult) -> str:
     return f"{second.name} {'~' * time.estimate}{units.times(time.median_s / method.time.median_s)}"
 
 
-def _card(device: DeviceInfo) -> str:
+def _gpu_label(device: DeviceInfo) -> str:
     return f"{device.name} {device.uuid[:12]}".strip()

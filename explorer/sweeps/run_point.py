@@ -12,7 +12,7 @@ from explorer.engine import pipeline
 from explorer.experiments import find
 from explorer.sweeps.grid import Point
 
-_turn = threading.RLock()  # the threads of a pool would spoil each other's timings
+_timing_lock = threading.RLock()  # the threads of a pool would spoil each other's timings
 
 
 def device_of(point: Point) -> Device:
@@ -25,11 +25,11 @@ def measure(point: Point, observe: progress.Observer | None = None) -> Result:
     if point.rejection:
         return not_run(point, device, "skipped", point.rejection)
     try:
-        with _turn:
+        with _timing_lock:
             result = pipeline.execute(point.experiment, point.arguments, observe, keep_output=False)
     except (InsufficientMemoryError, ParameterError) as error:
         return not_run(point, device, "skipped", str(error))
-    return result.replace(sweep=point.place)
+    return result.replace(sweep=point.record)
 
 
 def not_run(point: Point, device: DeviceInfo, status: Status, reason: str) -> Result:
@@ -46,7 +46,7 @@ def not_run(point: Point, device: DeviceInfo, status: Status, reason: str) -> Re
             for name in dict.fromkeys(names)
         ),
         conditions=Conditions(cache=point.arguments.get("cache", "cold") if device.kind == "cuda" else "warm"),
-        sweep=point.place,
+        sweep=point.record,
     )
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from explorer.core import host, units
 from explorer.core.arrays import Array, Spec
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import ExplorerError, InsufficientMemoryError
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Unreadable(ExplorerError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class Variable:
     """One thing in a file, listed before any of its values is read. A file's only matrix has no name."""
 
     name: str
@@ -39,14 +41,14 @@ class Entry:
     spec: Spec | None = None  # of what `load` returns, where the file declares it
     copies: float = 1  # the peak memory of `load`, in units of the array's size
     signal_axes: tuple[int, ...] | None = None
-    instead: str = ""  # what this is, if it is no matrix: "text", "empty"
+    non_matrix: str = ""  # what this is, if it is no matrix: "text", "empty"
 
 
-def no_matrix(name: str, instead: str) -> Entry:
+def no_matrix(name: str, non_matrix: str) -> Variable:
     def reject(notes: list[str]) -> Array:
-        raise Unreadable(f"it is {instead}, not a matrix of numbers.")
+        raise Unreadable(f"it is {non_matrix}, not a matrix of numbers.")
 
-    return Entry(name, reject, instead=instead)
+    return Variable(name, reject, non_matrix=non_matrix)
 
 
 def quoted(text: str) -> str:
@@ -54,10 +56,29 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:39] + "…")
 
 
-def listed(items: Sequence[object], most: int = 5) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + more
+def listed(items: Sequence[object], limit: int = 5) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + more
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def require_memory(nbytes: float, what: str, hint: str = "Save a smaller part of it.") -> None:
+    free = host.free_memory()
+    if nbytes > free:
+        raise InsufficientMemoryError(
+            f"{what} needs {units.size(nbytes)} of memory, and {units.size(free)} is free. {hint}"
+        )
+
+
+def dense(matrix: Any, notes: list[str]) -> Array:
+    """A SciPy sparse matrix as an array. The caller has checked that it fits."""
+    if hasattr(matrix, "check_format"):
+        # toarray trusts the indices, and would write outside the array if they were damaged.
+        matrix.check_format(full_check=True)
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise ValueError("the sparse index is out of order")
+    notes.append(f"Made dense from a sparse matrix of {counted(matrix.nnz, 'stored value')}.")
+    return matrix.toarray()

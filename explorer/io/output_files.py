@@ -19,12 +19,6 @@ from explorer.core.errors import ExplorerError
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def as_path(value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
-        raise ExplorerError(f"{value!r} is not a file's path.")
-    return Path(os.path.expanduser(value))  # noqa: PTH111 - Path's own raises on an unknown ~user
-
-
 @contextmanager
 def reporting_write_errors(path: Path, kept: str = "") -> Iterator[None]:
     try:
@@ -54,7 +48,7 @@ def require_writable(path: Path, nbytes: int = 0) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def open_atomic(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.part")

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from explorer.cli.argv import repeat
+from explorer.cli.argv import repeat_flag
 from explorer.server.allowed_files import offer
 
 _SETTINGS = {
@@ -34,7 +34,7 @@ class _Root(click.Group):
     """Loads the other commands, and NumPy with them, only when one is wanted: the two servers start without."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(repeat("--files", args)))
+        return super().parse_args(ctx, list(repeat_flag("--files", args)))
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         self._load()
@@ -53,9 +53,9 @@ class _Root(click.Group):
         return super().get_command(ctx, cmd_name)
 
     def _load(self) -> None:
-        from explorer.cli import ask, doctor, jobs, report, sweep
+        from explorer.cli import ask, doctor, report, run, sweep
 
-        for command in (ask.ask, jobs.run, jobs.plan, sweep.sweep, report.report, report.compare, doctor.doctor):
+        for command in (ask.ask, run.run, run.plan, sweep.sweep, report.report, report.compare, doctor.doctor):
             self.add_command(command)
 
 

@@ -13,11 +13,10 @@ from typing import IO, TypeAlias, cast
 
 from explorer.core.errors import ExplorerError
 from explorer.core.progress import advance
-from explorer.io.matrices.limits import require_memory
-from explorer.io.matrices.loaded import Unreadable
+from explorer.io.matrices.base import Unreadable, require_memory
 from explorer.io.matrices.options import ReadOptions
 
-Block: TypeAlias = tuple[int, list[str]]  # the first line's number, and the lines without their ends
+LineBlock: TypeAlias = tuple[int, list[str]]  # the first line's number, and the lines without their ends
 
 BLOCK_BYTES = 1 << 18
 _PROBE_BYTES = 1 << 24
@@ -49,7 +48,7 @@ def _hint(missing: str) -> str:
     )
 
 
-class Source(ExitStack):
+class InputFile(ExitStack):
     """An open file. Whatever a reader enters into it is closed with it."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
@@ -57,16 +56,16 @@ class Source(ExitStack):
         self.path, self.options = path, options
         self.size = path.stat().st_size  # an estimate, if the file is packed
         with path.open("rb") as file:
-            self.packed = file.read(2) == b"\x1f\x8b"
+            self.gzipped = file.read(2) == b"\x1f\x8b"
 
     def open(self) -> IO[bytes]:
         """The contents from their start."""
         file = self.enter_context(self.path.open("rb"))
-        return cast(IO[bytes], self.enter_context(gzip.GzipFile(fileobj=file))) if self.packed else file
+        return cast(IO[bytes], self.enter_context(gzip.GzipFile(fileobj=file))) if self.gzipped else file
 
-    def measure(self) -> None:
+    def estimate_size(self) -> None:
         """Estimates a packed file's size from its start, since gzip's own record wraps at 4 GiB."""
-        if not self.packed:
+        if not self.gzipped:
             return
         with self.path.open("rb") as file:
             start = file.read(BLOCK_BYTES)
@@ -76,7 +75,7 @@ class Source(ExitStack):
         self.size = self.size * made // max(used, 1)
         require_memory(self.size, "unpacked at the rate of its start, it", "Unpack it, and give that file.")
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[LineBlock]:
         """The text in runs of whole lines, whatever their ends."""
         number, done = 1, 0
         unfinished: list[str] = []
@@ -92,7 +91,7 @@ class Source(ExitStack):
             unfinished.append(rest)
             if len(unfinished) % 64 == 0:
                 # So long a line is taken to fill a packed file, so that a bomb is not unpacked first.
-                length = self.size if self.packed else BLOCK_BYTES * len(unfinished)
+                length = self.size if self.gzipped else BLOCK_BYTES * len(unfinished)
                 require_memory(16 * length, f"line {number}, which is very long,")
         if any(unfinished):
             yield number, ["".join(unfinished)]
