@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from importlib.resources import files
 from itertools import islice
 
+from markupsafe import Markup
+
 from explorer.analysis import metrics
 from explorer.analysis.comparison import Source, kept_apart
 from explorer.analysis.series import Series, point_names, split
@@ -15,7 +17,7 @@ from explorer.core import units
 from explorer.core.result import Result
 from explorer.report import charts, html_tables, plain_text
 from explorer.report.charts.sweep import Chart, View, palette_of, views
-from explorer.ui.parts import Markup, badge, join, static, tag
+from explorer.report.html import badge, join, static, tag
 
 _MOST_CHARTED = 20  # single runs; further ones are in the table only
 _MOST_VIEWS = 12

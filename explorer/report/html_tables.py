@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
+from markupsafe import Markup
+
 from explorer.analysis import metrics
 from explorer.analysis.comparison import Comparison, Judged, Source, compare
 from explorer.analysis.series import Series, absences, gaps
 from explorer.core.records import MethodResult
 from explorer.report import plain_text
 from explorer.report.charts.sweep import View, palette_of
-from explorer.ui.parts import Markup, badge, join, swatch, tag
+from explorer.report.html import badge, join, swatch, tag
 
 _OPEN_ROWS = 12  # a longer list is folded away
 _MOST_ROWS = 500

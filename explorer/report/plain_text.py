@@ -6,7 +6,6 @@ import io
 import re
 import sys
 from collections.abc import Iterable
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 from explorer.analysis import metrics
@@ -174,16 +173,15 @@ def as_text(result: Result) -> str:
 
 
 def as_html(result: Result) -> str:
-    def line(tag: str, cells: Iterable[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+    from explorer.report.html import render
 
-    # The two classes keep MathJax from reading users' text between dollar signs as TeX.
-    return (
-        '<div class="tex2jax_ignore mathjax_ignore" '
-        'style="border:1px solid #8884;border-radius:8px;padding:12px 16px;max-width:56em">'
-        f'<b>{escape(_title(result))}</b> <span style="opacity:.7">{escape(units.settings(effective(result)))}</span>'
-        f'<p style="font-size:1.1em;margin:.6em 0">{escape(metrics.headline(result))}</p>'
-        f'<table style="margin:0 0 .6em">{line("th", COLUMNS)}{"".join(line("td", r) for r in rows(result))}</table>'
-        f'<div style="margin:0 0 .6em">{"<br>".join(map(escape, explanations(result)))}</div>'
-        f'<div style="opacity:.7;font-size:.9em">{"<br>".join(map(escape, remarks(result)))}</div></div>'
+    return render(
+        "result.html",
+        title=_title(result),
+        settings=units.settings(effective(result)),
+        headline=metrics.headline(result),
+        columns=COLUMNS,
+        rows=rows(result),
+        explanations=explanations(result),
+        details=remarks(result),
     )

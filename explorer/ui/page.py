@@ -2,6 +2,7 @@
 
 import anywidget
 
+from explorer.report import html
 from explorer.ui.form import Form
 from explorer.ui.panels.advice import AdvicePanel
 from explorer.ui.panels.base import Panel
@@ -27,7 +28,12 @@ class Theme(anywidget.AnyWidget):  # type: ignore[misc]
 
     _esm = static("theme.js")
     _css = "\n".join(
-        map(static, ("layout.css", "controls.css", "results.css", "questions.css", "explaining.css", "own.css"))
+        [
+            html.static("layout.css"),
+            static("controls.css"),
+            html.static("results.css"),
+            *map(static, ("questions.css", "explaining.css", "own.css")),
+        ]
     )
 
 

@@ -2,33 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from html import escape
-from importlib.resources import files
 from typing import Any
 
 import ipywidgets
+from markupsafe import Markup as Markup
+
+from explorer.report import html as report_html
+from explorer.report.html import badge as badge
+from explorer.report.html import join as join
+from explorer.report.html import swatch as swatch
+from explorer.report.html import tag as tag
 
 Widget = Any  # ipywidgets has no type annotations
 
 _shared: dict[type, Widget] = {}
-
-
-class Markup(str):
-    """HTML that is safe to show. Any other string is escaped when it is put in a tag."""
-
-
-def tag(name: str, classes: str, *content: str, **attributes: str) -> Markup:
-    named = {"class": classes, **attributes}
-    opening = "".join(f' {key}="{escape(value)}"' for key, value in named.items() if value)
-    return Markup(f"<{name}{opening}>{join(content)}</{name}>")
-
-
-def join(content: Sequence[str]) -> Markup:
-    return Markup("".join(part if isinstance(part, Markup) else escape(part) for part in content))
-
-
-def swatch(colour: str) -> Markup:
-    return tag("span", "gx-swatch", style=f"background:{colour}")
 
 
 def cell(column: str, content: str) -> Markup:
@@ -36,16 +23,12 @@ def cell(column: str, content: str) -> Markup:
     return tag("td", "", content, **{"data-column": column})
 
 
-def badge(status: str) -> Markup:
-    return tag("span", f"gx-badge gx-is-{status}", status)
-
-
 def meter(share: float) -> Markup:
     return tag("div", "gx-meter", tag("i", "", style=f"width:{100 * min(max(share, 0.0), 1.0):.1f}%"))
 
 
 def static(name: str) -> str:
-    return (files("explorer.ui") / "static" / name).read_text(encoding="utf-8")
+    return report_html.static(name, "explorer.ui")
 
 
 def new(kind: type, *arguments: Any, **traits: Any) -> Widget:

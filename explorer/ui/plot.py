@@ -9,7 +9,7 @@ import anywidget
 import traitlets
 
 from explorer.report.charts import Figure
-from explorer.ui.parts import static
+from explorer.report.html import static
 
 
 class Plot(anywidget.AnyWidget):  # type: ignore[misc]

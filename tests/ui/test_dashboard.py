@@ -164,7 +164,7 @@ def test_a_bad_size_gets_a_message_and_the_last_result_stays(ui, text):
 
 def test_a_refusal_is_shown_beside_its_control(ui):
     enter(ui, "alpha", "two")
-    assert ui.session.state.failure.message in words(control(ui, "alpha").widget).replace("&#x27;", "'")
+    assert ui.session.state.failure.message in words(control(ui, "alpha").widget).replace("&#39;", "'")
     assert control(ui, "alpha").box.widget.value == "two"
 
 

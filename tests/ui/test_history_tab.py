@@ -189,7 +189,7 @@ def test_a_results_file_cannot_name_a_path_to_read(ui, journal, tmp_path):
     upload(tab.upload, "y.jsonl", history.to_jsonl(swept))
     tab.listing.press(f"open:{journal.history.entries()[0].key}")
     ui.page.tabs["Sweep"].bar.press("repeat")
-    assert "Unknown parameter &#x27;a&#x27;" in ui.page.tabs["Sweep"].bar.value
+    assert "Unknown parameter &#39;a&#39;" in ui.page.tabs["Sweep"].bar.value
 
 
 def test_a_history_that_cannot_be_written_stops_neither_runs_nor_sweeps(ui, journal, tmp_path):

@@ -182,7 +182,7 @@ def test_ranges_are_counted_as_they_are_typed_and_bad_ones_are_explained(ui, tab
             row.boxes[part].widget.value = text
         assert f"3 points: </b>size = {words}<" in tab.bar.value
     row.boxes["end"].widget.value = "<i>"
-    assert "&lt;i&gt;&#x27; is not a number" in tab.bar.value
+    assert "&lt;i&gt;&#39; is not a number" in tab.bar.value
     assert "disabled" in tab.bar.value
 
     choose(tab, ("dtype", "float32, float7"))

@@ -9,6 +9,7 @@ import traitlets
 
 from explorer.core.errors import ExplorerError
 from explorer.io import output_files
+from explorer.report import html
 from explorer.ui import exports, permalink
 from explorer.ui.background import Background, Errand
 from explorer.ui.board import button
@@ -24,7 +25,7 @@ class Menus(anywidget.AnyWidget):  # type: ignore[misc]
     """The browser makes the link from its own address and `query`, so the token never comes near it."""
 
     _esm = static("share.js")
-    _css = static("workbench.css")
+    _css = html.static("workbench.css")
     query = traitlets.Unicode().tag(sync=True)
     about = traitlets.Unicode().tag(sync=True)  # text beneath the link
     sheet = traitlets.Unicode().tag(sync=True)  # the Export menu, as HTML
