@@ -39,11 +39,11 @@ class Stopwatch:
         ui.session.subscribe(self.look)  # called after every panel has been brought up to date
 
     def look(self, state):
-        outcome = state.outcome
-        if self.shown.is_set() or state.stale or outcome is None or not outcome.settled:
+        run = state.run
+        if self.shown.is_set() or state.outdated or run is None or not run.default_done:
             return
-        if outcome.result.params["m"] == self.size:
-            self.shown_at, self.result = time.perf_counter(), outcome.result
+        if run.result.params["m"] == self.size:
+            self.shown_at, self.result = time.perf_counter(), run.result
             self.shown.set()
 
     def move(self, size):
@@ -168,8 +168,8 @@ def main():
     parser.add_argument("--page", type=int, metavar="RUNS")
     parser.add_argument("--cancel", type=int, metavar="REPEATS")
     options = parser.parse_args()
-    scratch = tempfile.TemporaryDirectory()
-    os.environ["GPU_EXPLORER_DATA"] = scratch.name  # these runs do not belong in the user's history
+    temp = tempfile.TemporaryDirectory()
+    os.environ["GPU_EXPLORER_DATA"] = temp.name  # these runs do not belong in the user's history
     if options.page:
         return report_page(options.page)
     if options.cancel:

@@ -60,7 +60,7 @@ def _document(title: str, body: Markup) -> str:
 
 
 def _section(*content: str) -> Markup:
-    return tag("section", "gx-card gx-section", *content)
+    return tag("section", "gx-panel gx-section", *content)
 
 
 def _charts(drawn: Sequence[Chart], findings: str = "") -> Markup:

@@ -26,15 +26,15 @@ class Dashboard:
         try:
             # Imported only now, so that the worker loads its libraries while this process loads its own.
             from explorer._error_hints import several_values
-            from explorer.ui.operands import read_once
+            from explorer.ui.inputs.model import read_once
             from explorer.ui.page import Page
-            from explorer.ui.session import Session
+            from explorer.ui.state.session import Session
 
             arguments, unpicked = read_once(experiment, arguments)
             with several_values(experiment, arguments):
                 self.session = Session(worker, experiment, arguments)
             self.page = Page(self.session)
-            self.page.own.take(unpicked, arguments.get("read") or {})
+            self.page.inputs.take(unpicked, arguments.get("read") or {})
         except BaseException:
             worker.close()
             raise
@@ -45,12 +45,12 @@ class Dashboard:
 
         It has an `output` once a run on operands of your own has finished.
         """
-        outcome = self.session.state.outcome
-        return outcome.result if outcome else None
+        run = self.session.state.run
+        return run.result if run else None
 
     def wait(self, timeout: float = 120.0) -> "Result | None":
         """Blocks until nothing is running, and returns `result`. Raises TimeoutError after `timeout` s."""
-        self.page.own.operands.reader.wait(timeout)
+        self.page.inputs.operands.reader.wait(timeout)
         self.session.wait(lambda state: not state.busy, timeout)
         return self.result
 

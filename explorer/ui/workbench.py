@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from explorer.ui.background import Background
-from explorer.ui.journal import Journal
-from explorer.ui.panels.base import Panel
-from explorer.ui.panels.share import SharePanel
-from explorer.ui.session import Session
-from explorer.ui.sweeper import Sweeper
-from explorer.ui.transfer import Scratch
+from explorer.ui.history.recorder import HistoryRecorder
+from explorer.ui.results.base import Panel
+from explorer.ui.share.panel import SharePanel
+from explorer.ui.state.session import Session
+from explorer.ui.state.task_queue import Background
+from explorer.ui.sweep.controller import SweepController
+from explorer.ui.widgets.file_transfer import TempFolder
 
 
 class Workbench:
@@ -16,22 +16,22 @@ class Workbench:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._scratch = Scratch()
-        self.journal = Journal()
-        session.subscribe(self.journal.show)
+        self._temp = TempFolder()
+        self.recorder = HistoryRecorder()
+        session.subscribe(self.recorder.show)
         self.background = Background(session)
-        self.sweeper = Sweeper(session, self.background, self.journal, self._scratch)
-        self.share = SharePanel(session, self.background, self.journal, self.sweeper, self._scratch)
+        self.controller = SweepController(session, self.background, self.recorder, self._temp)
+        self.share = SharePanel(session, self.background, self.recorder, self.controller, self._temp)
 
     def sweep_panel(self) -> Panel:
-        from explorer.ui.panels.sweep import SweepPanel
+        from explorer.ui.sweep.panel import SweepPanel
 
-        return SweepPanel(self._session, self.sweeper)
+        return SweepPanel(self._session, self.controller)
 
     def history_panel(self, show_sweep: Callable[[], object]) -> Panel:
-        from explorer.ui.panels.history import HistoryPanel
+        from explorer.ui.history.panel import HistoryPanel
 
-        return HistoryPanel(self._session, self.journal, self.sweeper, show_sweep)
+        return HistoryPanel(self._session, self.recorder, self.controller, show_sweep)
 
     def close(self) -> None:
-        self._scratch.close()
+        self._temp.close()

@@ -1,6 +1,6 @@
 """Backend jobs in a separate process, so that a page never freezes and any job can be stopped."""
 
 from explorer.worker.client import Task, Worker
-from explorer.worker.messages import Done, Event, Failure, Kept, Stopped, Update
+from explorer.worker.messages import Cached, Done, Event, Failure, Stopped, Update
 
-__all__ = ["Done", "Event", "Failure", "Kept", "Stopped", "Task", "Update", "Worker"]
+__all__ = ["Cached", "Done", "Event", "Failure", "Stopped", "Task", "Update", "Worker"]

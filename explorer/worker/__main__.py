@@ -13,15 +13,15 @@ from typing import IO, Any
 
 from explorer.core.errors import Cancelled, ExplorerError, InsufficientMemoryError
 from explorer.worker import failures, jobs
-from explorer.worker.messages import Done, Event, Failure, Request, Stopped, Update, read, unpack, write
+from explorer.worker.messages import Done, Event, Failure, Stopped, TaskMessage, Update, read, unpack, write
 
 _PR_SET_PDEATHSIG = 1
 
 
-class Server:
+class TaskServer:
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
-        self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[TaskMessage] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._kept: dict[str, Any] = {}
 
@@ -34,7 +34,7 @@ class Server:
             write(self._outgoing, "begun")
             ending = self._attempt(request)
             del request  # it may hold the user's arrays
-            write(self._outgoing, ending if jobs.healthy() else failures.POISONED)
+            write(self._outgoing, ending if jobs.healthy() else failures.CONTEXT_LOST)
 
     def _listen(self) -> None:
         try:
@@ -53,7 +53,7 @@ class Server:
             raise Cancelled
         write(self._outgoing, Update(value))
 
-    def _attempt(self, request: Request) -> Event:
+    def _attempt(self, request: TaskMessage) -> Event:
         try:
             function, arguments = self._load(request)
             return Done(function(self._observe, *arguments))
@@ -69,7 +69,7 @@ class Server:
             message = f"{type(error).__name__}: {error}"
             return Failure("error", message, details=traceback.format_exc())
 
-    def _load(self, request: Request) -> Any:
+    def _load(self, request: TaskMessage) -> Any:
         """The call, seeing the modules and the relative paths that its sender sees."""
         sys.path[:] = request.path
         with contextlib.suppress(OSError):
@@ -95,4 +95,4 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         # A call that holds the GIL would keep the listener from seeing the pipe close.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    Server(*_private_pipes()).serve()
+    TaskServer(*_private_pipes()).serve()

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from explorer.worker import failures
-from explorer.worker.messages import Done, Event, Failure, Request, Stopped, Update, pack
+from explorer.worker.messages import Done, Event, Failure, Stopped, TaskMessage, Update, pack
 from explorer.worker.process import Process
 
 CANCEL_GRACE_S = 1.0
 # Longer, because a new process must load the libraries and open the GPU again.
 SUPERSEDE_GRACE_S = 4.0
-PATIENCE_S = 120.0
+TIMEOUT_S = 120.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Task:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     listener: Callable[[Event], None]
-    patience_s: float = PATIENCE_S
+    timeout_s: float = TIMEOUT_S
 
 
 class Worker:
@@ -87,7 +87,7 @@ class Worker:
     def _next_step(self) -> Callable[[], None] | None:
         if self._running is None:
             return self._inbox.get()
-        left = min(self._stop_by, self._heard + self._running.patience_s) - time.monotonic()
+        left = min(self._stop_by, self._heard + self._running.timeout_s) - time.monotonic()
         try:
             return self._inbox.get(timeout=max(left, 0.0))
         except queue.Empty:
@@ -99,7 +99,7 @@ class Worker:
         if self._stop_by < math.inf:
             self._replace(Stopped(restarted=True))
         else:
-            self._replace(failures.hung(self._running.patience_s, self._process.last_output()))
+            self._replace(failures.hung(self._running.timeout_s, self._process.last_output()))
 
     def _supersede(self, job: Task | None, grace_s: float) -> None:
         if self._waiting:
@@ -131,7 +131,7 @@ class Worker:
         elif message == "begun":
             self._begun = True
         elif message == "ended":
-            self._bury(process)
+            self._on_exit(process)
         elif isinstance(message, Update):
             if self._running and self._stop_by == math.inf:
                 self._running.listener(message)
@@ -143,7 +143,7 @@ class Worker:
             late = isinstance(message, Done) and self._stop_by < math.inf
             self._finish(Stopped() if late else message)
 
-    def _bury(self, process: Process) -> None:
+    def _on_exit(self, process: Process) -> None:
         failure = failures.ended(process.kill(), process.last_output())
         if process.ready:
             # A process that was already dying never saw the job. Once only: receiving it may be what kills.
@@ -176,13 +176,13 @@ class Worker:
         return self._process
 
 
-def _request(job: Task, process: Process) -> Request:
+def _request(job: Task, process: Process) -> TaskMessage:
     call, kept = pack((job.function, job.arguments))
     values = {
         item.key: None if item.key in process.kept else pickle.dumps(item.value, pickle.HIGHEST_PROTOCOL)
         for item in kept
     }
-    request = Request(call, values, list(map(str, sys.path)), str(Path.cwd()))
+    request = TaskMessage(call, values, list(map(str, sys.path)), str(Path.cwd()))
     if values:  # the process drops the others
         process.kept = set(values)
     return request

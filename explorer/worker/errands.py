@@ -18,7 +18,7 @@ def sweep(observe: Observer, experiment: str, arguments: Mapping[str, Any], out:
     swept = grid.expand(experiment, arguments)
     observe([point.values for point in swept])
     for device in dict.fromkeys(point.arguments.get("device", "auto") for point in swept):
-        jobs.survey(observe, device)
+        jobs.query_device(observe, device)
     with closing(runner.execute(swept, observe, out=out)) as results:
         for _ in results:
             if not jobs.healthy():  # every later point would fail too; the worker reports it, and is replaced

@@ -7,8 +7,8 @@ from explorer.worker.messages import Failure
 
 _NEXT = "The next run uses a fresh worker."
 
-POISONED = Failure(
-    "poisoned",
+CONTEXT_LOST = Failure(
+    "context_lost",
     "A kernel faulted on the GPU, most likely by an illegal memory access, which leaves the CUDA context "
     f"unusable. Check the indexing of any kernel of your own. {_NEXT}",
 )

@@ -19,16 +19,16 @@ _opened: "dict[str, Device]" = {}
 
 
 @dataclass(frozen=True)
-class Survey:
+class DeviceQuery:
     props: "DeviceProperties"  # the device that was asked for
     gpus: "tuple[DeviceInfo, ...]"  # every GPU of the machine
 
 
-def survey(observe: Observer, device: str) -> Survey:
+def query_device(observe: Observer, device: str) -> DeviceQuery:
     """Opens a device, so that the next run finds it warm."""
     from explorer.devices import list_gpus
 
-    return Survey(_open(device).query(), tuple(list_gpus()))
+    return DeviceQuery(_open(device).query(), tuple(list_gpus()))
 
 
 def run(
@@ -52,6 +52,7 @@ def ask(observe: Observer, name: str, device: str) -> "Answer":
 
 
 def preload() -> None:
+    import_module("explorer.experiments")
     import_module("explorer.engine.pipeline")
 
 

@@ -10,7 +10,7 @@ from typing import IO, Any, Literal
 import cloudpickle
 
 Observer = Callable[[Any], None]
-Fault = Literal["rejected", "error", "memory", "killed", "crashed", "hung", "poisoned"]
+Fault = Literal["rejected", "error", "memory", "killed", "crashed", "hung", "context_lost"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Failure:
 
     @property
     def restarted(self) -> bool:
-        return self.kind in ("killed", "crashed", "hung", "poisoned")
+        return self.kind in ("killed", "crashed", "hung", "context_lost")
 
 
 # A job gives any number of Updates, then exactly one of the others.
@@ -49,7 +49,7 @@ Event = Update | Done | Stopped | Failure
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
+class Cached:
     """A large argument that crosses the pipe once. The job receives `value` in its place."""
 
     value: Any
@@ -57,7 +57,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Request:
+class TaskMessage:
     """A call to make. It is pickled apart, so that a call that cannot be loaded fails only its own job."""
 
     call: bytes
@@ -66,13 +66,13 @@ class Request:
     folder: str
 
 
-def pack(call: object) -> tuple[bytes, list[Kept]]:
+def pack(call: object) -> tuple[bytes, list[Cached]]:
     """Pickles `call`, notebook functions included, leaving out the Kept values that it finds."""
-    found: list[Kept] = []
+    found: list[Cached] = []
 
     class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: object) -> str | None:
-            if not isinstance(item, Kept):
+            if not isinstance(item, Cached):
                 return None
             found.append(item)
             return item.key

@@ -4,7 +4,7 @@ import pytest
 
 from explorer.questions import recording
 
-pytestmark = pytest.mark.browser
+pytestmark = pytest.set_class.browser
 
 
 def start(serve, page):
@@ -17,7 +17,7 @@ def start(serve, page):
 
 def choose(page, words):
     page.get_by_role("dialog").get_by_role("button", name=words).click()
-    page.locator(".gx-answer", has_text=words).locator(".gx-words").wait_for()
+    page.locator(".gx-answer", has_text=words).locator(".gx-answer-text").wait_for()
     assert not page.get_by_role("dialog").is_visible()
 
 
@@ -28,7 +28,7 @@ def lowest(page):
 
 def test_a_question_then_its_advice_roofline_and_code(serve, page):
     errors = start(serve, page)
-    page.locator(".gx-opener").click()
+    page.locator(".gx-gallery-button").click()
     choose(page, "a prime FFT length")
     assert lowest(page) <= 900
     shape = page.locator(".gx-field-shape input")
@@ -63,14 +63,14 @@ def test_a_question_then_its_advice_roofline_and_code(serve, page):
 
 def test_every_recorded_answer_is_labelled_and_fits_the_window(serve, page):
     errors = start(serve, page)
-    page.locator(".gx-opener").click()
+    page.locator(".gx-gallery-button").click()
     page.get_by_role("dialog").get_by_role("button", name="GPU recording").click()
     page.locator('[data-action="recording"][aria-pressed="true"]').wait_for()
     page.keyboard.press("Escape")
     for answer in recording.load().values():
-        page.locator(".gx-opener").click()
+        page.locator(".gx-gallery-button").click()
         choose(page, answer.question)
-        assert page.locator(".gx-words").text_content() == answer.text
+        assert page.locator(".gx-answer-text").text_content() == answer.text
         page.locator(".gx-provenance", has_text=recording.label(answer.results[0])).wait_for()
         assert lowest(page) <= 900, answer.name
 

@@ -43,7 +43,7 @@ def test_copying_the_notebooks_keeps_the_users_edits(tmp_path):
 
 def test_relative_folders_stay_where_the_command_was_started(tmp_path):
     names = ("GPU_EXPLORER_DATA", "GPU_EXPLORER_CACHE")
-    code = f"import os; from explorer.cli import serve; serve._prepare_jupyter(); print(*map(os.getenv, {names}))"
+    code = f"import os; from explorer.server import launch; launch._prepare_jupyter(); print(*map(os.getenv, {names}))"
     environment = {**os.environ, **dict.fromkeys(names, "mine"), "PYTHONPATH": str(launch.PACKAGE.parent)}
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
     assert printed.strip() == f"{tmp_path / 'mine'} {tmp_path / 'mine'}"

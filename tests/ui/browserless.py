@@ -1,6 +1,6 @@
 """Plays the browser's part in a transfer."""
 
-from explorer.ui.transfer import CHUNK
+from explorer.ui.widgets.file_transfer import CHUNK
 
 
 def listen(widget):

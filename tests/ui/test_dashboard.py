@@ -16,12 +16,12 @@ from explorer.core import units
 from explorer.core.records import DeviceInfo
 from explorer.engine import pipeline
 from explorer.experiments import catalog
-from explorer.ui import session
-from explorer.ui.controls import ladder
-from explorer.ui.panels.charts import SamplesPanel
-from explorer.ui.panels.header import Header, device_choices
-from explorer.ui.parts import walk
-from explorer.ui.state import Outcome
+from explorer.ui.layout.header import Header, device_choices
+from explorer.ui.results.charts import SamplesPanel
+from explorer.ui.settings.controls import slider_stops
+from explorer.ui.state import session
+from explorer.ui.state.model import RunState
+from explorer.ui.widgets.basic import walk
 
 
 def control(ui, name):
@@ -41,7 +41,7 @@ def words(widget):
 
 
 def dimmed(panel):
-    return "gx-stale" in panel.widget._dom_classes
+    return "gx-outdated" in panel.widget._dom_classes
 
 
 def start_stuck_run(ui):
@@ -49,7 +49,7 @@ def start_stuck_run(ui):
     ui.session.wait(lambda state: "stuck" in state.stage, 120)
 
 
-@pytest.mark.parametrize("experiment", catalog())
+@pytest.set_class.parametrize("experiment", catalog())
 def test_every_experiment_fills_every_panel(ui, device, experiment):
     ui.page.form.experiment.widget.value = experiment
     result = ui.wait()
@@ -82,7 +82,7 @@ def test_an_exact_size_is_not_rounded_to_the_slider(ui):
     assert sizes(ui.wait()) == [48] * 3
 
 
-@pytest.mark.parametrize("slip", ["0", "-4", "1,024", "8x8", "many"])
+@pytest.set_class.parametrize("slip", ["0", "-4", "1,024", "8x8", "many"])
 def test_a_refused_size_leaves_the_sizes_linked(ui, slip):
     enter(ui, "m", slip)
     assert ui.session.state.failure.parameter == "m"
@@ -97,16 +97,16 @@ def test_emptying_a_linked_size_returns_them_all_to_their_defaults(ui):
     assert ui.page.form.fields.square.widget.value
 
 
-@pytest.mark.parametrize("cache", ["cold", "warm"])
+@pytest.set_class.parametrize("cache", ["cold", "warm"])
 def test_a_run_names_one_cache_from_its_first_sample(device, cache):
     arguments = {"size": 32, "cache": cache, "device": device}
     snapshots = []
     final = pipeline.execute("gemm", arguments, snapshots.append)
-    outcome, panel, captions = Outcome.empty("gemm", arguments), SamplesPanel(), set()
+    run, panel, captions = RunState.empty("gemm", arguments), SamplesPanel(), set()
     for snapshot in snapshots:
-        outcome = outcome.grown(snapshot)
-        if outcome.result:
-            captions.add(panel.chart(outcome, outcome.result)[1].split(" · ")[1])
+        run = run.merged(snapshot)
+        if run.result:
+            captions.add(panel.chart(run, run.result)[1].split(" · ")[1])
     assert captions == {f"{final.conditions.cache} cache"}
 
 
@@ -136,8 +136,8 @@ def test_rapid_moves_end_on_the_last_and_no_stale_result_lands(ui):
     landed = []
 
     def watch(state):
-        if not state.stale and "m" in state.arguments:
-            landed.append(state.outcome.result.params["m"] == state.arguments["m"])
+        if not state.outdated and "m" in state.arguments:
+            landed.append(state.run.result.params["m"] == state.arguments["m"])
 
     ui.session.subscribe(watch)
     for size in [16, 20, 24, 28] * 50 + [40]:
@@ -148,7 +148,7 @@ def test_rapid_moves_end_on_the_last_and_no_stale_result_lands(ui):
     assert all(landed)
 
 
-@pytest.mark.parametrize("text", ["<img src=x>", "-4", "1.5", "1e999", "9" * 40])
+@pytest.set_class.parametrize("text", ["<img src=x>", "-4", "1.5", "1e999", "9" * 40])
 def test_a_bad_size_gets_a_message_and_the_last_result_stays(ui, text):
     before = ui.result
     enter(ui, "m", text)
@@ -175,7 +175,7 @@ def test_a_job_that_does_not_fit_is_never_started(ui):
     assert units.size(ui.session.state.plan.device_bytes) in ui.page.run_bar.estimate.value
 
 
-@pytest.mark.parametrize("why", ["slow", "not live"])
+@pytest.set_class.parametrize("why", ["slow", "not live"])
 def test_a_job_can_wait_for_run(ui, monkeypatch, why):
     if why == "slow":
         monkeypatch.setattr(session, "LIVE_LIMIT_S", 0.0)
@@ -229,7 +229,7 @@ def test_cancel_stops_a_job_that_does_not_listen(ui):
     assert ui.wait().params["m"] == 24
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.set_class.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_a_killed_worker_is_reported_and_the_next_run_works(ui):
     start_stuck_run(ui)
     os.kill(ui.session.runner.worker.pid, signal.SIGKILL)
@@ -265,7 +265,7 @@ def test_a_missing_card_is_an_error_on_the_page():
         ui.close()
 
 
-@pytest.mark.parametrize(("experiment", "arguments"), [("gem", {}), ("gemm", {"dtpye": "float16"})])
+@pytest.set_class.parametrize(("experiment", "arguments"), [("gem", {}), ("gemm", {"dtpye": "float16"})])
 def test_bad_arguments_are_refused_at_once_and_leave_no_worker(experiment, arguments):
     before = psutil.Process().children()
     with pytest.raises(explorer.ExplorerError, match="Did you mean"):
@@ -274,21 +274,21 @@ def test_bad_arguments_are_refused_at_once_and_leave_no_worker(experiment, argum
 
 
 def test_like_cards_are_told_apart_in_the_picker():
-    cards = tuple(DeviceInfo(kind="cuda", name="A100", index=index) for index in range(2))
-    assert device_choices(cards) == [("0: A100", "cuda:0"), ("1: A100", "cuda:1"), ("CPU", "cpu")]
+    charts = tuple(DeviceInfo(kind="cuda", name="A100", index=index) for index in range(2))
+    assert device_choices(charts) == [("0: A100", "cuda:0"), ("1: A100", "cuda:1"), ("CPU", "cpu")]
 
 
 def test_with_several_cards_the_header_offers_them_and_passes_on_the_choice(ui):
     chosen, state = [], ui.session.state
     header = Header(SimpleNamespace(use_device=chosen.append))
-    header.show(replace(state, cards=()))
+    header.show(replace(state, gpus=()))
     assert "gx-hidden" in header.picker.widget._dom_classes
-    header.show(replace(state, cards=tuple(DeviceInfo(kind="cuda", name="A100", index=i) for i in range(2))))
+    header.show(replace(state, gpus=tuple(DeviceInfo(kind="cuda", name="A100", index=i) for i in range(2))))
     assert ("gx-hidden" in header.picker.widget._dom_classes, chosen) == (False, [])
     header.picker.widget.label = "1: A100"
     assert chosen == ["cuda:1"]
 
 
 def test_the_slider_stops_at_round_sizes():
-    assert ladder(20) == (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
-    assert ladder(3000)[-6:] == (1280, 1536, 1792, 2048, 2560, 3000)
+    assert slider_stops(20) == (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
+    assert slider_stops(3000)[-6:] == (1280, 1536, 1792, 2048, 2560, 3000)

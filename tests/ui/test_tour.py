@@ -16,7 +16,7 @@ VERDICTS = ["128: ok", "140: wrong", "5: ok", "128: ok", "140: ok"]  # the first
 EPILOGUE = """
 assert {m.name: m.status for m in ui.wait().methods}["mine"] == "wrong"
 assert ui.page.charts["error"].picker.widget.value == "mine"
-worst = ui.session.state.outcome.error_maps["mine"].worst
+worst = ui.session.state.run.error_maps["mine"].worst
 ui.close()
 inner, edge = worst[: len(worst) * 8 // 10, : len(worst) * 8 // 10], np.concatenate([worst[-1], worst[:, -1]])
 assert np.median(edge) > 2 * np.median(inner) > 0.1
@@ -46,7 +46,7 @@ def test_the_tour_runs_in_a_jupyter_kernel(tmp_path, monkeypatch):
     assert all("text/html" in outputs[name][-1].data for name in ("run", "ask"))
 
 
-@pytest.mark.gpu
+@pytest.set_class.gpu
 def test_the_tour_runs_its_raw_kernels_in_plain_python(capsys):
     cells = json.loads(TOUR.read_text(encoding="utf-8"))["cells"]
     names = {"__name__": "__main__"}

@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 import pytest
 
-from explorer.worker import Done, Failure, Kept, Stopped, Task, Update, Worker, jobs
+from explorer.worker import Cached, Done, Failure, Stopped, Task, Update, Worker, jobs
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+posix = pytest.set_class.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def worker():
     worker.close()
 
 
-class Plan:
+class Submission:
     def __init__(self, worker, function, *arguments, **options):
         self.events = queue.SimpleQueue()
         self.updates = []
@@ -53,7 +53,7 @@ def deaf():
 
 
 def assert_next_job_works(worker):
-    assert Plan(worker, lambda observe, x: x + 1, 41).ending() == Done(42)
+    assert Submission(worker, lambda observe, x: x + 1, 41).ending() == Done(42)
 
 
 def gone(pid, timeout=20):
@@ -75,14 +75,14 @@ def test_updates_arrive_in_order_whatever_the_job_prints(worker):
             observe(step)
         return os.getpid()
 
-    call = Plan(worker, job, 5)
+    call = Submission(worker, job, 5)
     assert call.ending() == Done(worker.pid)
     assert call.updates == [0, 1, 2, 3, 4]
     assert worker.pid != os.getpid()
 
 
 def test_a_run_streams_snapshots_and_returns_its_result(worker, device):
-    call = Plan(worker, jobs.run, "gemm", {"size": 32, "device": device}, False)
+    call = Submission(worker, jobs.run, "gemm", {"size": 32, "device": device}, False)
     result, props = call.ending().value
     assert result.device.kind == props.info.kind == device
     assert result.best is not None
@@ -91,23 +91,23 @@ def test_a_run_streams_snapshots_and_returns_its_result(worker, device):
 
 
 def test_a_refusal_names_its_parameter(worker):
-    failure = Plan(worker, jobs.run, "gemm", {"m": -3, "device": "cpu"}, False).ending()
+    failure = Submission(worker, jobs.run, "gemm", {"m": -3, "device": "cpu"}, False).ending()
     assert (failure.kind, failure.parameter) == ("rejected", "m")
 
 
 def test_the_newest_job_wins(worker):
-    first = Plan(worker, polite())
+    first = Submission(worker, polite())
     assert first.next() == Update("working")
     pid = worker.pid
-    between = [Plan(worker, polite()) for _ in range(50)]
+    between = [Submission(worker, polite()) for _ in range(50)]
     assert_next_job_works(worker)
     assert {call.ending() for call in [first, *between]} == {Stopped()}
     assert worker.pid == pid
 
 
-@pytest.mark.parametrize(("job", "restarted"), [(polite, False), (deaf, True)])
+@pytest.set_class.parametrize(("job", "restarted"), [(polite, False), (deaf, True)])
 def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
-    call = Plan(worker, job())
+    call = Submission(worker, job())
     call.next()
     pid = worker.pid
     worker.cancel()
@@ -118,7 +118,7 @@ def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
 
 def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
     """The deadline that is set; benchmarks/latency.py measures the time that it takes."""
-    call, graces, supersede = Plan(worker, polite()), [], worker._supersede
+    call, graces, supersede = Submission(worker, polite()), [], worker._supersede
     call.next()
     monkeypatch.setattr(worker, "_supersede", lambda job, grace_s: (graces.append(grace_s), supersede(job, grace_s)))
     worker.cancel()
@@ -128,7 +128,7 @@ def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
 
 @posix
 def test_a_killed_worker_is_reported_and_replaced(worker):
-    call = Plan(worker, deaf())
+    call = Submission(worker, deaf())
     call.next()
     os.kill(worker.pid, signal.SIGKILL)
     assert call.ending().kind == "killed"
@@ -140,7 +140,7 @@ def test_a_job_sent_to_a_dying_worker_goes_to_the_next(worker):
     assert_next_job_works(worker)
     pid = worker.pid
     os.kill(pid, signal.SIGSTOP)
-    call = Plan(worker, lambda observe: 42)
+    call = Submission(worker, lambda observe: 42)
     time.sleep(0.3)  # until the job is in the pipe
     os.kill(pid, signal.SIGKILL)
     assert call.ending() == Done(42)
@@ -156,7 +156,7 @@ def test_a_worker_killed_while_idle_costs_no_job(worker):
 
 
 def test_a_crash_comes_with_the_last_output(worker):
-    failure = Plan(worker, lambda observe: (print("last words", flush=True), os._exit(7))).ending()
+    failure = Submission(worker, lambda observe: (print("last words", flush=True), os._exit(7))).ending()
     assert failure.kind == "crashed"
     assert "exit status 7" in failure.message
     assert "last words" in failure.details
@@ -164,7 +164,7 @@ def test_a_crash_comes_with_the_last_output(worker):
 
 
 def test_a_silent_job_is_reported_as_hung(worker):
-    assert Plan(worker, deaf(), patience_s=0.3).ending().kind == "hung"
+    assert Submission(worker, deaf(), timeout_s=0.3).ending().kind == "hung"
     assert_next_job_works(worker)
 
 
@@ -174,11 +174,11 @@ def test_running_out_of_memory_is_named(worker, device):
 
         open_device(name).xp.empty(1 << 58, "uint8")
 
-    assert Plan(worker, job, device).ending().kind == "memory"
+    assert Submission(worker, job, device).ending().kind == "memory"
     assert_next_job_works(worker)
 
 
-@pytest.mark.gpu
+@pytest.set_class.gpu
 def test_an_illegal_access_is_named_and_the_next_run_works(worker):
     def stray(a, b):
         import cupy
@@ -188,15 +188,18 @@ def test_an_illegal_access_is_named_and_the_next_run_works(worker):
         return a @ b
 
     arguments = {"size": 32, "device": "cuda"}
-    assert Plan(worker, jobs.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind == "poisoned"
-    result, _ = Plan(worker, jobs.run, "gemm", arguments, False).ending().value
+    assert (
+        Submission(worker, jobs.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind
+        == "context_lost"
+    )
+    result, _ = Submission(worker, jobs.run, "gemm", arguments, False).ending().value
     assert result.best is not None
 
 
 def test_an_exception_keeps_its_traceback_and_the_process(worker):
     assert_next_job_works(worker)
     pid = worker.pid
-    failure = Plan(worker, lambda observe: 1 / 0).ending()
+    failure = Submission(worker, lambda observe: 1 / 0).ending()
     assert failure.kind == "error"
     assert "ZeroDivisionError" in failure.message
     assert "Traceback" in failure.details
@@ -205,7 +208,7 @@ def test_an_exception_keeps_its_traceback_and_the_process(worker):
 
 def test_a_job_that_cannot_be_pickled_is_refused(worker):
     lock = threading.Lock()
-    failure = Plan(worker, lambda observe: lock).ending()
+    failure = Submission(worker, lambda observe: lock).ending()
     assert isinstance(failure, Failure)
     assert "explorer.run" in failure.message
     assert_next_job_works(worker)
@@ -216,15 +219,15 @@ def test_a_kept_value_is_sent_once_and_again_after_a_restart(worker):
         arrays["a"][0] += 1
         return int(arrays["a"][0])
 
-    kept = {"a": Kept(np.zeros(3))}
-    assert [Plan(worker, bump, kept).ending() for _ in range(2)] == [Done(1), Done(2)]
+    kept = {"a": Cached(np.zeros(3))}
+    assert [Submission(worker, bump, kept).ending() for _ in range(2)] == [Done(1), Done(2)]
     worker.restart()
-    assert Plan(worker, bump, kept).ending() == Done(1)
+    assert Submission(worker, bump, kept).ending() == Done(1)
 
 
 def test_closing_ends_the_job_and_the_process():
     worker = Worker()
-    call = Plan(worker, deaf())
+    call = Submission(worker, deaf())
     call.next()
     pid = worker.pid
     worker.close()
@@ -232,14 +235,14 @@ def test_closing_ends_the_job_and_the_process():
     assert not psutil.pid_exists(pid)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="calls the C library's sleep")
+@pytest.set_class.skipif(sys.platform != "linux", reason="calls the C library's sleep")
 def test_the_worker_dies_with_its_owner_even_while_it_holds_the_gil():
     script = """
 import ctypes, time
-from explorer.backend.worker import Job, Worker
+from explorer.worker import Task, Worker
 worker = Worker()
 job = lambda observe: (observe(0), ctypes.PyDLL(None).sleep(600))
-worker.submit(Job(job, (), lambda event: print(worker.pid, flush=True)))
+worker.submit(Task(job, (), lambda event: print(worker.pid, flush=True)))
 time.sleep(600)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as owner:

@@ -47,7 +47,7 @@ function themed(element) {
       yaxis: { title: { font } },
       legend: { font, itemwidth: 30 },
       annotationdefaults: { font: ink },
-      hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: ink },
+      hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line"), font: ink },
     },
     data: {
       bar: [{ error_x: { color: ink.color }, marker: { line: { width: 0 } } }],

@@ -14,7 +14,7 @@ from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import Field
 from explorer.sweeps.grid import sweepable
 from explorer.sweeps.ranges import parse_values
-from explorer.ui.permalink import from_result
+from explorer.ui.share.permalink import from_result
 
 Spacing = Literal["geometric", "linear", "list"]
 
@@ -23,7 +23,7 @@ _POINT_BYTES = 1 << 31  # and hold: transfers and NumPy, which the plan does not
 
 
 @dataclass(frozen=True)
-class Span:
+class ValueRange:
     """The values of one parameter, as they were typed."""
 
     name: str
@@ -67,23 +67,25 @@ def propose(
     now: Any,
     props: DeviceProperties,
     spacing: Spacing | None,
-) -> Span:
+) -> ValueRange:
     """Values for `name`, whose value is `now`. Sizes stop where a point would no longer fit, or be quick."""
     field = _field(experiment, name)
     if field is None and name != "size":
-        return Span(name, listed=", ".join(CACHES if name == "cache" else ("cpu", f"cuda:{props.info.index or 0}")))
+        return ValueRange(
+            name, listed=", ".join(CACHES if name == "cache" else ("cpu", f"cuda:{props.info.index or 0}"))
+        )
     if field and not has_ranges(experiment, name):
         choices = [c for c in field.choices if _plan(experiment, {**others, name: c}, props)]
-        return Span(
+        return ValueRange(
             name, listed=", ".join(map(str, choices or (("false", "true") if field.kind == "flag" else ("0", "-1"))))
         )
     if field and field.kind == "scalar":
         ends = ("0.25", "4", "2") if spacing == "geometric" else ("0", "2", "0.5")
-        return Span(name, spacing or "linear", *ends, "0, 0.5, 1")
+        return ValueRange(name, spacing or "linear", *ends, "0, 0.5, 1")
     if field and field.kind == "integer":
         low = now if isinstance(now, int) and now else int(spacing == "geometric" or field.default is None)
         ends = (str(low), str(16 * low), "2") if spacing == "geometric" else (str(low), str(low + 7), "1")
-        return Span(name, spacing or "linear", *ends, f"{low}, {low + 1}, {low + 2}")
+        return ValueRange(name, spacing or "linear", *ends, f"{low}, {low + 1}, {low + 2}")
     return _sizes(experiment, name, others, len(now) if isinstance(now, tuple) else 0, props, spacing or "geometric")
 
 
@@ -105,7 +107,7 @@ def _sizes(
     rank: int,
     props: DeviceProperties,
     spacing: Spacing,
-) -> Span:
+) -> ValueRange:
     def text(size: int) -> str:
         return units.setting([size] * rank if rank else size)
 
@@ -118,8 +120,8 @@ def _sizes(
     factor = 4 if end > start << 10 else 2
     listed = ", ".join(text(size) for size in (end // 4, end // 2, end) if size)
     if spacing == "linear":
-        return Span(name, spacing, text(max(1, end // 8)), text(end), str(max(1, end // 8)), listed)
-    return Span(name, spacing, text(start), text(end), str(factor), listed)
+        return ValueRange(name, spacing, text(max(1, end // 8)), text(end), str(max(1, end // 8)), listed)
+    return ValueRange(name, spacing, text(start), text(end), str(factor), listed)
 
 
 def _plan(experiment: Experiment[Any], arguments: Mapping[str, Any], props: DeviceProperties) -> RunEstimate | None:

@@ -1,0 +1,1 @@
+"""The History tab, and the recorder that saves each run."""

@@ -1,0 +1,1 @@
+"""The gallery of questions, and their answers."""

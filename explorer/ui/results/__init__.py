@@ -1,0 +1,1 @@
+"""The panels that show the result of one run."""

@@ -1,0 +1,98 @@
+"""The answer in one sentence, and its five main figures."""
+
+from collections.abc import Callable
+
+from explorer.analysis import metrics
+from explorer.core import units
+from explorer.core.records import MethodResult
+from explorer.core.result import Result
+from explorer.ui.results.base import ResultPanel
+from explorer.ui.state.model import RunState, State
+from explorer.ui.widgets.basic import Markup, badge, box, html, join, set_class, tag
+
+Tile = tuple[str, str]  # the figure, and the line beneath it
+
+_NONE: Tile = ("–", "")
+
+
+class Summary(ResultPanel):
+    def __init__(self) -> None:
+        self.headline = html("gx-headline", tag("span", "gx-muted", "The answer appears here after the first run."))
+        self.tiles = html("gx-tiles", *(_tile(label, _NONE) for label in _tiles(False)))
+        self.warnings = html("gx-warnings")
+        super().__init__(box("gx-stack gx-summary", self.headline, self.warnings, self.tiles))
+
+    def show(self, state: State) -> None:
+        super().show(state)
+        set_class(self.headline, "gx-hidden", state.inquiry is not None)  # the question's answer takes its place
+        set_class(self.warnings, "gx-hidden", state.inquiry is not None)
+
+    def draw(self, run: RunState, result: Result) -> bool:
+        lead, stop, rest = metrics.headline(result).partition(". ")
+        self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
+        method = metrics.primary_method(result)
+        tiles = _tiles(result.device.kind == "cuda").items()
+        self.tiles.value = join([_tile(label, make(result, method) if method else _NONE) for label, make in tiles])
+        faults = [
+            tag("div", "gx-banner gx-bad", tag("b", "", f"{other.title or other.name}: {other.status}. "), other.reason)
+            for other in result.methods
+            if other.status in ("wrong", "failed") and other is not method
+        ]
+        self.warnings.value = join([*faults, *(tag("div", "gx-banner gx-warn", w) for w in result.warnings)])
+        return True
+
+
+def _tiles(on_gpu: bool) -> dict[str, Callable[[Result, MethodResult], Tile]]:
+    """On the CPU, NumPy is one of the methods, and there is no baseline."""
+    third = {"Against NumPy": _numpy} if on_gpu else {"First call": _first_call}
+    return {"Time": _time, "Throughput": _rate, **third, "Relative error": _error, "Memory": _memory}
+
+
+def _tile(label: str, tile: Tile) -> Markup:
+    number, _, unit = tile[0].rpartition(" ") if " " in tile[0] else (tile[0], "", "")
+    value = tag("div", "gx-figure", number, tag("small", "", f" {unit}" if unit else ""))
+    return tag("div", "gx-tile gx-panel", tag("div", "gx-eyebrow", label), value, tag("div", "gx-foot", tile[1]))
+
+
+def _time(result: Result, method: MethodResult) -> Tile:
+    time = method.time
+    if time is None:
+        return _NONE
+    if time.estimate:
+        return f"≈ {units.seconds(time.median_s)}", "estimated from a part"
+    return units.seconds(time.median_s), f"{units.seconds(time.low_s)} to {units.seconds(time.high_s)}"
+
+
+def _rate(result: Result, method: MethodResult) -> Tile:
+    share = metrics.share_of_limit(result, method)
+    foot = "" if share is None else f"{units.percent(share)} of measured limit"
+    return metrics.throughput(result, method) or "–", foot
+
+
+def _numpy(result: Result, method: MethodResult) -> Tile:
+    alone, total = metrics.speedups(result, method)
+    if alone is None or result.baseline is None:
+        return _NONE
+    about = "≈" if result.baseline.time.estimate else ""
+    foot = f"NumPy takes {metrics.duration(result.baseline.time)}"
+    return f"{about}{units.times(alone)}", f"{about}{units.times(total)} with transfers" if total else foot
+
+
+def _first_call(result: Result, method: MethodResult) -> Tile:
+    if method.time is None or method.time.first_call_s is None:
+        return _NONE
+    return units.seconds(method.time.first_call_s), "with its set-up"
+
+
+def _error(result: Result, method: MethodResult) -> Tile:
+    if method.error is None:
+        return "–", badge(method.status)
+    error = method.error
+    digits = "exact" if error.relative == 0 else f"{error.digits:.1f} correct digits"
+    return units.error(error.relative), join([badge(method.status), " ", digits])
+
+
+def _memory(result: Result, method: MethodResult) -> Tile:
+    if result.work is None:
+        return _NONE
+    return units.size(result.work.memory_bytes), f"with the check; arrays {units.size(result.work.bytes)}"

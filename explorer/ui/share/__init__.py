@@ -1,0 +1,1 @@
+"""The Share and Export menus."""

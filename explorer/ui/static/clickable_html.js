@@ -1,0 +1,74 @@
+// Shows HTML from the kernel. What a button does is in its attributes:
+//   data-action  sent to the kernel       data-opens   opens the page's dialog
+//   data-closes  closes its dialog        data-copies  copies the board's <pre>
+//   data-scrolls  scrolls to the results
+
+async function copy(button, source) {
+  getSelection().selectAllChildren(source);
+  // There is no clipboard object on a page served over plain HTTP from another machine.
+  const copied = await (navigator.clipboard?.writeText(source.textContent) ?? Promise.reject()).then(
+    () => true,
+    () => document.execCommand("copy"),
+  );
+  if (copied) getSelection().removeAllRanges();
+  button.dataset.label ??= button.textContent;
+  button.textContent = copied ? "Copied" : "Press Ctrl+C";
+  setTimeout(() => (button.textContent = button.dataset.label), 1500);
+}
+
+function render({ model, el }) {
+  el.dataset.lmSuppressShortcuts = "true"; // JupyterLab would take Escape and Enter for its cells
+
+  function draw() {
+    const fresh = Object.assign(document.createElement("template"), { innerHTML: model.get("value") }).content;
+    const focused = el.contains(document.activeElement) && document.activeElement.dataset.action;
+    const [open, next] = [el.querySelector("dialog[open]"), fresh.querySelector("dialog")];
+    if (open && next) open.replaceChildren(...next.childNodes);
+    else el.replaceChildren(fresh);
+    if (focused) el.querySelector(`[data-action="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  }
+
+  function press({ target }) {
+    if (target.matches("dialog")) return target.close(); // its backdrop
+    const button = target.closest("button");
+    if (!button) return;
+    const [page, wish] = [el.closest(".gx"), button.dataset];
+    if (wish.action) model.send(wish.action);
+    if (wish.opens) page.querySelector(".gx-gallery dialog").showModal();
+    if (wish.closes) button.closest("dialog").close();
+    if (wish.copies) copy(button, el.querySelector("pre"));
+    if (wish.scrolls) {
+      const results = page.querySelector(".gx-main");
+      const { top } = results.getBoundingClientRect();
+      if (top < 0 || top > innerHeight / 2) results.scrollIntoView({ behavior: "smooth" });
+    }
+  }
+
+  // Drawing between a button's press and its release would lose the click.
+  let held = false;
+  let due = false;
+  const life = new AbortController();
+  const release = () =>
+    setTimeout(() => {
+      if (due) draw();
+      held = due = false;
+    });
+  el.addEventListener("pointerdown", () => (held = true));
+  for (const event of ["pointerup", "pointercancel"]) addEventListener(event, release, { signal: life.signal });
+  el.addEventListener("click", press);
+  model.on("change:value", () => (held ? (due = true) : draw()));
+
+  // anywidget drops the listener by which other widgets follow their classes.
+  let classes = [...el.classList].filter((name) => name.startsWith("gx-"));
+  function restyle() {
+    el.classList.remove(...classes);
+    classes = model.get("_dom_classes");
+    el.classList.add(...classes);
+  }
+  model.on("change:_dom_classes", restyle);
+  restyle();
+  draw();
+  return () => life.abort();
+}
+
+export default { render };

@@ -1,0 +1,1 @@
+"""General-purpose widgets, which know nothing about experiments or results."""
