@@ -4,7 +4,7 @@ import pytest
 
 from explorer.questions import recording
 
-pytestmark = pytest.set_class.browser
+pytestmark = pytest.mark.browser
 
 
 def start(serve, page):

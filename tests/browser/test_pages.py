@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-pytestmark = pytest.set_class.browser
+pytestmark = pytest.mark.browser
 
 
 def finished(page, shape):
@@ -85,7 +85,7 @@ def test_killing_the_server_leaves_no_worker_and_the_page_says_so(serve, page):
     page.locator("#gx-lost").wait_for()
 
 
-@pytest.set_class.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_stops_the_server_and_its_worker_quietly(serve):
     server = serve()
     assert server.link

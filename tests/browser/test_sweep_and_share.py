@@ -7,7 +7,7 @@ import explorer
 from explorer.io.history import to_jsonl
 from tests.hostile import H100, HOSTILE, poisoned
 
-pytestmark = pytest.set_class.browser
+pytestmark = pytest.mark.browser
 
 
 def shows(page, shape):

@@ -6,7 +6,7 @@ import pytest
 from explorer.core import units
 from explorer.ui.widgets.file_transfer import LIMIT
 
-pytestmark = pytest.set_class.browser
+pytestmark = pytest.mark.browser
 
 HOSTILE = "<img src=x onerror=window.ran=1>"
 

@@ -49,7 +49,7 @@ def start_stuck_run(ui):
     ui.session.wait(lambda state: "stuck" in state.stage, 120)
 
 
-@pytest.set_class.parametrize("experiment", catalog())
+@pytest.mark.parametrize("experiment", catalog())
 def test_every_experiment_fills_every_panel(ui, device, experiment):
     ui.page.form.experiment.widget.value = experiment
     result = ui.wait()
@@ -82,7 +82,7 @@ def test_an_exact_size_is_not_rounded_to_the_slider(ui):
     assert sizes(ui.wait()) == [48] * 3
 
 
-@pytest.set_class.parametrize("slip", ["0", "-4", "1,024", "8x8", "many"])
+@pytest.mark.parametrize("slip", ["0", "-4", "1,024", "8x8", "many"])
 def test_a_refused_size_leaves_the_sizes_linked(ui, slip):
     enter(ui, "m", slip)
     assert ui.session.state.failure.parameter == "m"
@@ -97,7 +97,7 @@ def test_emptying_a_linked_size_returns_them_all_to_their_defaults(ui):
     assert ui.page.form.fields.square.widget.value
 
 
-@pytest.set_class.parametrize("cache", ["cold", "warm"])
+@pytest.mark.parametrize("cache", ["cold", "warm"])
 def test_a_run_names_one_cache_from_its_first_sample(device, cache):
     arguments = {"size": 32, "cache": cache, "device": device}
     snapshots = []
@@ -148,7 +148,7 @@ def test_rapid_moves_end_on_the_last_and_no_stale_result_lands(ui):
     assert all(landed)
 
 
-@pytest.set_class.parametrize("text", ["<img src=x>", "-4", "1.5", "1e999", "9" * 40])
+@pytest.mark.parametrize("text", ["<img src=x>", "-4", "1.5", "1e999", "9" * 40])
 def test_a_bad_size_gets_a_message_and_the_last_result_stays(ui, text):
     before = ui.result
     enter(ui, "m", text)
@@ -175,7 +175,7 @@ def test_a_job_that_does_not_fit_is_never_started(ui):
     assert units.size(ui.session.state.plan.device_bytes) in ui.page.run_bar.estimate.value
 
 
-@pytest.set_class.parametrize("why", ["slow", "not live"])
+@pytest.mark.parametrize("why", ["slow", "not live"])
 def test_a_job_can_wait_for_run(ui, monkeypatch, why):
     if why == "slow":
         monkeypatch.setattr(session, "LIVE_LIMIT_S", 0.0)
@@ -229,7 +229,7 @@ def test_cancel_stops_a_job_that_does_not_listen(ui):
     assert ui.wait().params["m"] == 24
 
 
-@pytest.set_class.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_a_killed_worker_is_reported_and_the_next_run_works(ui):
     start_stuck_run(ui)
     os.kill(ui.session.runner.worker.pid, signal.SIGKILL)
@@ -265,7 +265,7 @@ def test_a_missing_card_is_an_error_on_the_page():
         ui.close()
 
 
-@pytest.set_class.parametrize(("experiment", "arguments"), [("gem", {}), ("gemm", {"dtpye": "float16"})])
+@pytest.mark.parametrize(("experiment", "arguments"), [("gem", {}), ("gemm", {"dtpye": "float16"})])
 def test_bad_arguments_are_refused_at_once_and_leave_no_worker(experiment, arguments):
     before = psutil.Process().children()
     with pytest.raises(explorer.ExplorerError, match="Did you mean"):

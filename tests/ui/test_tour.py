@@ -46,7 +46,7 @@ def test_the_tour_runs_in_a_jupyter_kernel(tmp_path, monkeypatch):
     assert all("text/html" in outputs[name][-1].data for name in ("run", "ask"))
 
 
-@pytest.set_class.gpu
+@pytest.mark.gpu
 def test_the_tour_runs_its_raw_kernels_in_plain_python(capsys):
     cells = json.loads(TOUR.read_text(encoding="utf-8"))["cells"]
     names = {"__name__": "__main__"}

@@ -14,7 +14,7 @@ import pytest
 
 from explorer.worker import Cached, Done, Failure, Stopped, Task, Update, Worker, jobs
 
-posix = pytest.set_class.skipif(os.name != "posix", reason="needs POSIX signals")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,7 @@ def test_the_newest_job_wins(worker):
     assert worker.pid == pid
 
 
-@pytest.set_class.parametrize(("job", "restarted"), [(polite, False), (deaf, True)])
+@pytest.mark.parametrize(("job", "restarted"), [(polite, False), (deaf, True)])
 def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
     call = Submission(worker, job())
     call.next()
@@ -178,7 +178,7 @@ def test_running_out_of_memory_is_named(worker, device):
     assert_next_job_works(worker)
 
 
-@pytest.set_class.gpu
+@pytest.mark.gpu
 def test_an_illegal_access_is_named_and_the_next_run_works(worker):
     def stray(a, b):
         import cupy
@@ -235,7 +235,7 @@ def test_closing_ends_the_job_and_the_process():
     assert not psutil.pid_exists(pid)
 
 
-@pytest.set_class.skipif(sys.platform != "linux", reason="calls the C library's sleep")
+@pytest.mark.skipif(sys.platform != "linux", reason="calls the C library's sleep")
 def test_the_worker_dies_with_its_owner_even_while_it_holds_the_gil():
     script = """
 import ctypes, time

@@ -136,7 +136,7 @@ def test_a_sweep_from_another_machine_is_run_here_and_its_curve_stays_apart(ui, 
     assert "Of 2 jobs in common" in ui.page.tabs.open("History").comparison.value
 
 
-@pytest.set_class.parametrize(
+@pytest.mark.parametrize(
     ("content", "words"),
     [(b"a,b\n1,2\n", "is not a results file"), (b'{"format": 2}', "Upgrade GPU Explorer"), (b"\n", "holds no results")],
 )
@@ -223,7 +223,7 @@ def test_the_run_is_exported_as_csv_and_jsonl(ui):
     assert json.loads(export(ui, "history.jsonl").splitlines()[-1]) == ui.result.to_dict()
 
 
-@pytest.set_class.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_output_is_the_librarys_for_the_same_settings(ui, device, dtype):
     ui.session.change(dtype=dtype, m=33, seed=5, data="integers")
     result = ui.wait()

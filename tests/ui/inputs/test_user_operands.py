@@ -178,8 +178,8 @@ def test_a_list_of_operands_grows_and_shrinks(ui, inputs):
     assert len(inputs.views) == 3
 
 
-@pytest.set_class.parametrize("device", ["cpu"], indirect=True)
-@pytest.set_class.parametrize("name", catalog())
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize("name", catalog())
 def test_every_experiment_runs_from_uploads_and_goes_back(ui, inputs, name):
     request = parse(name, {"size": 8})
     arrays = dict(
@@ -316,7 +316,7 @@ def test_server_files_are_offered_and_closing_leaves_nothing(tmp_path, monkeypat
     assert (tmp_path / "b.npy").exists()
 
 
-@pytest.set_class.parametrize("command", [[], ["lab"]])
+@pytest.mark.parametrize("command", [[], ["lab"]])
 def test_the_flag_takes_several_files_and_refuses_others(tmp_path, monkeypatch, capsys, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", dict(os.environ))
@@ -334,7 +334,7 @@ def test_the_flag_takes_several_files_and_refuses_others(tmp_path, monkeypatch, 
         assert words in capsys.readouterr().err
 
 
-@pytest.set_class.parametrize(
+@pytest.mark.parametrize(
     ("array", "cell"),
     [
         (np.array(2.5), "2.5"),

@@ -86,7 +86,7 @@ def test_a_refused_run_is_part_of_the_answer_and_no_fault(ui):
     assert 'side="outer"' in ui.page.tabs["Code"].snippet.text.replace("'", '"')
 
 
-@pytest.set_class.parametrize("action", ["ask:nothing", "run:7", "close", "", None, ["ask:beta"], {"a": 1}])
+@pytest.mark.parametrize("action", ["ask:nothing", "run:7", "close", "", None, ["ask:beta"], {"a": 1}])
 def test_a_press_that_is_not_on_offer_does_nothing(ui, action):
     before = ui.session.state
     for board in (ui.page.gallery.widget, ui.page.answer.widget):
@@ -121,7 +121,7 @@ def test_advice_for_earlier_settings_cannot_be_tried(ui):
     assert (ui.session.state.attempt, ui.session.state.busy) == (None, False)
 
 
-@pytest.set_class.gpu
+@pytest.mark.gpu
 def test_advice_can_move_the_job_to_the_cpu():
     ui = explorer.dashboard("scale", size=64, device="cuda")
     try:
@@ -134,7 +134,7 @@ def test_advice_can_move_the_job_to_the_cpu():
         ui.close()
 
 
-@pytest.set_class.parametrize(("experiment", "unit"), [("gemm", "FLOP/s"), ("permute", "B/s")])
+@pytest.mark.parametrize(("experiment", "unit"), [("gemm", "FLOP/s"), ("permute", "B/s")])
 def test_the_roofline_shows_the_verdict_the_methods_and_earlier_runs(ui, experiment, unit):
     panel = ui.page.tabs.open("Roofline")
     for size in (48, 96):
@@ -234,8 +234,8 @@ def test_a_saved_result_can_be_viewed_before_the_device_is_open():
         ui.close()
 
 
-@pytest.set_class.parametrize("device", ["cpu"])
-@pytest.set_class.parametrize("question", questions.gallery(), ids=lambda question: question.name)
+@pytest.mark.parametrize("device", ["cpu"])
+@pytest.mark.parametrize("question", questions.gallery(), ids=lambda question: question.name)
 def test_every_recorded_run_fills_the_panels_with_no_gpu(ui, question):
     ui.session.ask(question.name, recorded=True)
     for position, result in enumerate(recording.replay(question.name).results):

@@ -60,8 +60,8 @@ def race(ui, function):
     return ui.page.notice.widget.value
 
 
-@pytest.set_class.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.set_class.parametrize(("number", "words"), [(9, "was killed"), (11, "crashed (SIGSEGV)")])
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize(("number", "words"), [(9, "was killed"), (11, "crashed (SIGSEGV)")])
 def test_a_worker_that_dies(ui, history, number, words):
     assert words in race(ui, lambda a, b: os.kill(os.getpid(), number))
     assert words in ui.result.methods[1].reason
@@ -108,8 +108,8 @@ def test_a_method_that_runs_out_of_memory(ui, history, device):
     history()
 
 
-@pytest.set_class.gpu
-@pytest.set_class.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_gpu_memory_that_is_gone_by_the_time_the_job_starts(ui, history):
     def limit(observe, size):
         import cupy
@@ -131,8 +131,8 @@ def test_gpu_memory_that_is_gone_by_the_time_the_job_starts(ui, history):
     history()
 
 
-@pytest.set_class.gpu
-@pytest.set_class.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_an_illegal_memory_access(ui, history):
     def stray(a, b):
         import cupy
@@ -144,8 +144,8 @@ def test_an_illegal_memory_access(ui, history):
     history()
 
 
-@pytest.set_class.gpu
-@pytest.set_class.parametrize("ending", ["killed", "closed"])
+@pytest.mark.gpu
+@pytest.mark.parametrize("ending", ["killed", "closed"])
 def test_the_cards_memory_comes_back_when_the_page_ends(ending):
     import cupy
 

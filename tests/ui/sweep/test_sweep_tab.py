@@ -97,8 +97,8 @@ def test_two_parameters_give_a_heatmap_whose_cells_load(ui, tab):
     assert [t["name"] for t in plot.figure["data"] if "name" in t] == ["dtype=float32", "dtype=float64"]
 
 
-@pytest.set_class.gpu
-@pytest.set_class.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_the_cpu_and_a_gpu_keep_their_own_curves(ui, tab):
     choose(tab, ("size", "16, 32"), ("device", "cpu, cuda"))
     tab.bar.press("start")
@@ -121,7 +121,7 @@ def test_a_slider_interrupts_a_sweep_which_then_goes_on(ui, tab):
     assert {result.params["dtype"] for result in controller.series.results} == {"float32"}
 
 
-@pytest.set_class.parametrize("fault", ["cancel", "side bar", "kill"])
+@pytest.mark.parametrize("fault", ["cancel", "side bar", "kill"])
 def test_a_stopped_sweep_keeps_its_points_and_the_history_and_resumes(ui, tab, tmp_path, fault):
     recorder, run_bar = ui.page.workbench.recorder, ui.page.run_bar
     controller = start_stalling(ui, tab, tmp_path / "stall")
@@ -192,7 +192,7 @@ def test_ranges_are_counted_as_they_are_typed_and_bad_ones_are_explained(ui, tab
     assert "resume" not in tab.bar.actions
 
 
-@pytest.set_class.parametrize("experiment", catalog())
+@pytest.mark.parametrize("experiment", catalog())
 def test_every_proposal_is_a_sweep_that_can_run(ui, tab, experiment):
     ui.session.set_live(False)
     ui.session.load(experiment, {})

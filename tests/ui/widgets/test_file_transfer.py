@@ -22,7 +22,7 @@ def widget(files):
     widget.close()
 
 
-@pytest.set_class.parametrize("size", [1, file_transfer.CHUNK, 2 * file_transfer.CHUNK + 1])
+@pytest.mark.parametrize("size", [1, file_transfer.CHUNK, 2 * file_transfer.CHUNK + 1])
 def test_a_file_arrives_whole_in_a_private_folder_that_goes_with_the_widget(widget, files, size):
     content = os.urandom(size)
     upload(widget, "Weights.MTX.gz", content)
@@ -34,7 +34,7 @@ def test_a_file_arrives_whole_in_a_private_folder_that_goes_with_the_widget(widg
     assert not file.path.parent.exists()
 
 
-@pytest.set_class.parametrize("name", ["../../up.npy", "C:\\up\\x.npy", "<b>x</b>.npy", "a:b.npy", "x.n/py", "x.npy\n"])
+@pytest.mark.parametrize("name", ["../../up.npy", "C:\\up\\x.npy", "<b>x</b>.npy", "a:b.npy", "x.n/py", "x.npy\n"])
 def test_the_users_name_for_a_file_is_never_a_path(widget, files, name):
     upload(widget, "plain", b"1")
     upload(widget, name, b"2")
