@@ -8,8 +8,7 @@ from typing import Literal
 
 from explorer.analysis import metrics
 from explorer.analysis.crossovers import NOISE
-from explorer.analysis.grouping import device_key, device_names
-from explorer.analysis.series import brief_settings, split
+from explorer.analysis.grouping import device_key, device_names, short_settings, split
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
@@ -19,7 +18,7 @@ Verdict = Literal["faster", "slower", "tie", "unknown"]
 
 
 @dataclass(frozen=True)
-class Source:
+class ResultGroup:
     """Results that were made or opened together."""
 
     name: str  # a file's name, or a question; may be empty
@@ -33,7 +32,7 @@ class Source:
     @property
     def contents(self) -> str:
         if len(self.results) == 1:
-            return f"{self.results[0].experiment} {brief_settings(self.results[0])}"
+            return f"{self.results[0].experiment} {short_settings(self.results[0])}"
         sweeps, singles = split(self.results)
         if len(sweeps) == 1 and not singles:
             return f"{sweeps[0].title}, {len(self.results):,} points"
@@ -96,7 +95,7 @@ class Comparison:
         names = []
         for pair in self.pairs:
             devices = f" ({news[device_key(pair.other.device)]} against {olds[device_key(pair.baseline.device)]})"
-            names.append(f"{pair.other.experiment} {brief_settings(pair.other)}{devices * (len(olds) + len(news) > 2)}")
+            names.append(f"{pair.other.experiment} {short_settings(pair.other)}{devices * (len(olds) + len(news) > 2)}")
         return names
 
     @property
@@ -123,7 +122,7 @@ def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
     return Comparison(tuple(pairs), unmatched)
 
 
-def kept_apart(sources: Sequence[Source]) -> list[Result]:
+def kept_apart(sources: Sequence[ResultGroup]) -> list[Result]:
     """All the results. A GPU that is in several sources is named after each, so that no curve mixes them."""
     counts = Counter(
         device for source in sources for device in {device_key(result.device) for result in source.results}

@@ -1,17 +1,11 @@
 """A run against its device's measured ceilings: where it lies, and what limits it."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from explorer.analysis import metrics
+from explorer.analysis import launches, metrics
 from explorer.core import units
 from explorer.core.records import Limit, MethodResult, Work
-from explorer.report import launch_table
-
-if TYPE_CHECKING:
-    from explorer.core.result import Result
+from explorer.core.result import Result
 
 _NEAR = 0.6  # of the limit: above this, little is left to explain
 _STALE = 1.5  # a ceiling is kept for ever, so one that is beaten by this much deserves doubt
@@ -75,7 +69,7 @@ def _nearness(result: Result, limit: Limit, method: MethodResult) -> str:
 
 def _gap(result: Result, limit: Limit, method: MethodResult, seconds: float) -> str:
     """Only a cause that the run's own figures show."""
-    count, time = launch_table.launches(method), method.time
+    count, time = launches.count(method), method.time
     if time and time.with_transfers:
         return "Its time includes the copies to and from the host."
     if time and not time.estimate and max(count, 1) * limit.launch_s > seconds / 3:

@@ -47,7 +47,7 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
 
 
 def _stop(message: str, status: int) -> int:
-    from explorer.report.plain_text import sanitize
+    from explorer.core.text import sanitize
 
     print(sanitize(message), file=sys.stderr)
     return status

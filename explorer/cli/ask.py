@@ -11,6 +11,7 @@ from explorer import questions
 from explorer.cli import terminal
 from explorer.cli.run import exit_status
 from explorer.core.errors import ExplorerError
+from explorer.core.text import sanitize
 from explorer.io import paths, store
 from explorer.report import plain_text
 
@@ -83,7 +84,6 @@ def _list(as_json: bool) -> int:
 
 
 def _show(answer: questions.Answer, details: bool, first: bool) -> None:
-    sanitize = plain_text.sanitize
     lines = [Text(sanitize(answer.question), "bold"), Text(sanitize(answer.text))]
     terminal.show(Group(*[Text()] * (not first), *lines, *(Text(sanitize(note), "dim") for note in answer.notes)))
     for result in answer.results if details else ():

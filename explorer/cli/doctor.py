@@ -15,10 +15,10 @@ from explorer.cli import FAILED, terminal
 from explorer.core import host, units
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
+from explorer.core.text import sanitize
 from explorer.devices import Device, list_gpus, open_device
 from explorer.devices.cuda import availability, nvml
 from explorer.engine import peaks, pipeline
-from explorer.report.plain_text import sanitize
 
 _DASHBOARD = ("voila", "jupyterlab", "ipywidgets", "plotly", "anywidget")
 _SELF_TESTS = ("gemm", "fft")  # one for each of the device's libraries

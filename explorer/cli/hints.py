@@ -10,8 +10,8 @@ from typing import Any
 
 from explorer.cli import terminal
 from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.text import sanitize
 from explorer.experiments import Experiment
-from explorer.report.plain_text import sanitize
 from explorer.sweeps import grid
 from explorer.sweeps.ranges import is_list
 

@@ -8,13 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from explorer.analysis import comparison, metrics
-from explorer.analysis.comparison import Source
+from explorer.analysis.comparison import ResultGroup
 from explorer.cli import terminal
 from explorer.core.errors import ExplorerError
 from explorer.core.records import MethodResult
+from explorer.core.text import sanitize
 from explorer.io import output_files, paths, store
 from explorer.io.vetting import vetted
-from explorer.report.plain_text import sanitize
 
 _COLOURS = {"faster": "green", "slower": "yellow"}
 
@@ -52,7 +52,7 @@ def compare(baseline: str, files: tuple[str, ...]) -> None:
         terminal.echo("\n".join([found.sentence, *found.caveats, ""]))
 
 
-def _read(files: Sequence[str]) -> list[Source]:
+def _read(files: Sequence[str]) -> list[ResultGroup]:
     """A source is named without its folder, which a report's readers need not see, unless two names are alike."""
     locations = [paths.as_path(file) for file in files]
     distinct, sources = len({path.name for path in locations}) == len(locations), []
@@ -60,7 +60,7 @@ def _read(files: Sequence[str]) -> list[Source]:
         contents = vetted(store.read(path), str(path))
         if contents.warning:
             terminal.warn(f"Warning: {contents.warning}")
-        sources.append(Source(path.name if distinct else str(path), contents.results))
+        sources.append(ResultGroup(path.name if distinct else str(path), contents.results))
     return sources
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from explorer.report.plain_text import sanitize
+from explorer.core.text import sanitize
 
 _PIPED_WIDTH = 120
 

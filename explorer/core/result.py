@@ -20,7 +20,6 @@ from explorer.core.records import (
     Transfers,
     Work,
 )
-from explorer.report import plain_text
 
 FORMAT: Literal[1] = 1
 
@@ -69,12 +68,16 @@ class Result(Record):
         return document
 
     def __repr__(self) -> str:
-        return plain_text.as_text(self)
+        from explorer.report.plain_text import as_text
+
+        return as_text(self)
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return plain_text.as_html(self)
+        from explorer.report.html_tables import notebook_html
+
+        return notebook_html(self)
 
 
 def with_output(result: Result, output: Array) -> Result:

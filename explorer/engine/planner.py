@@ -7,6 +7,7 @@ from typing import Any
 from explorer.core import units
 from explorer.core.errors import InsufficientMemoryError, ParameterError
 from explorer.core.records import DeviceInfo, Record
+from explorer.core.text import printable, sanitize
 from explorer.devices import DeviceProperties, open_device
 from explorer.engine import user_methods
 from explorer.engine.memory import Memory
@@ -66,7 +67,7 @@ class RunEstimate(Record):
             lines.append(f"Methods    {', '.join(f'{n} (default)' if n == self.default else n for n in running)}")
             lines += plain_text.skips((m.name, m.skip) for m in self.methods if m.skip)
         lines += [*self.notes, *filter(None, [self.reason, self.device.note])]
-        return plain_text.printable(plain_text.sanitize("\n".join(lines)))
+        return printable(sanitize("\n".join(lines)))
 
     __str__ = __repr__
 

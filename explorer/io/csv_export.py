@@ -10,7 +10,7 @@ from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
-from explorer.report import plain_text
+from explorer.core.text import sanitize
 
 _TIME = ("median_s", "low_s", "high_s", "estimate")
 _ERROR = {"relative_error": "relative", "max_abs_error": "max_abs", "coverage": "coverage"}
@@ -70,4 +70,4 @@ def _cell(value: Any) -> object:
         return "" if value is None else str(value).lower()
     if isinstance(value, int | float):
         return value
-    return _FORMULA.sub("'", plain_text.sanitize(units.setting(value)).replace("\n", " "))
+    return _FORMULA.sub("'", sanitize(units.setting(value)).replace("\n", " "))

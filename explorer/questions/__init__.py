@@ -10,7 +10,7 @@ Only `ask` touches a device: the rest needs no CUDA context.
 """
 
 from explorer.questions import recording
-from explorer.questions.answering import Answer, answer
+from explorer.questions.answers import Answer, answer
 from explorer.questions.asking import ask
 from explorer.questions.catalog import find, gallery
 from explorer.questions.model import Question, Run

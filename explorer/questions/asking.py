@@ -11,7 +11,7 @@ from explorer.core.result import Result
 from explorer.devices import open_device
 from explorer.engine import pipeline, planner
 from explorer.experiments import find as find_experiment
-from explorer.questions.answering import Answer, answer
+from explorer.questions.answers import Answer, answer
 from explorer.questions.catalog import find
 from explorer.questions.model import Run
 from explorer.questions.sizing import Setup, fit

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from explorer.core import units
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.wording import against, from_python, launches, library, nearness, race, sizes, timed
+from explorer.questions.text import against, from_python, launch_count, library, nearness, race, sizes, timed
 
 _TOPIC, _LIBRARY = "Small products and chains", ("cublas", "blas")
 _BATCHED = (*_LIBRARY, "pointer_array", "small")
@@ -90,7 +90,7 @@ def _chain_words(large: Result, small: Result) -> Iterator[str]:
     fused, gemms = timed(small, "fused"), timed(small, "cheapest")
     job = f"{small.params['batch']:,} chains of three {units.shape(small.params['dims'][:2])} matrices"
     if fused and gemms:
-        how = "in one launch" if launches(fused) == 1 else "in one call"
+        how = "in one launch" if launch_count(fused) == 1 else "in one call"
         yield (
             f"For {job}, the fused kernel does it {how}: {fused.takes}, against {gemms.takes} for two batched gemms "
             f"({fused.pace(gemms)})."

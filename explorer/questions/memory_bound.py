@@ -10,7 +10,7 @@ from explorer.core import units
 from explorer.core.arrays import Array
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.wording import library, nearness, race, sizes, timed
+from explorer.questions.text import library, nearness, race, sizes, timed
 
 _TOPIC = "Tall matrices, sums and rearranging"
 _HARMONICS = 32

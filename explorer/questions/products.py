@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from explorer.analysis import metrics
+from explorer.analysis import launches, metrics
 from explorer.core import units
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.wording import against, kernel_name, library, nearness, sizes, timed
-from explorer.report import launch_table
+from explorer.questions.text import against, kernel_name, library, nearness, sizes, timed
 
 _TOPIC, _LIBRARY = "Large products", ("cublas", "blas")
 
@@ -99,16 +98,16 @@ def _mapping_words(result: Result) -> Iterator[str]:
         f"In float32, {sizes(result, 'm', 'n', 'k')} is {units.scaled(result.work.flops, 'FLOP')} on "
         f"{units.size(result.work.bytes)} of arrays, and takes {entry.takes}: {entry.rate}."
     )
-    if main := launch_table.widest(entry.method):
+    if main := launches.main_kernel(entry.method):
         each = result.params["m"] * result.params["n"] / math.prod(main.grid)
         yield (
-            f"cuBLAS launches {launch_table.short_name(main)} as {launch_table.extent(main.grid)} blocks of "
+            f"cuBLAS launches {launches.short_name(main)} as {launches.extent(main.grid)} blocks of "
             f"{math.prod(main.block)} threads: a block for every {each:,.0f} elements of the result. A thread has "
             f"{main.registers} registers, and a block {units.size(main.shared_bytes or 0)} of shared memory."
         )
-        yield launch_table.filling(main, result.device.processors)
+        yield launches.occupancy(main, result.device.processors)
     else:
-        yield launch_table.describe(result, entry.method)
+        yield launches.describe(result, entry.method)
     yield nearness(result)
 
 

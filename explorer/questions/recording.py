@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from explorer.analysis.metrics import provenance as label
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.io import output_files, store
-from explorer.questions.answering import Answer, answer, is_whole
+from explorer.questions.answers import Answer, answer, is_whole
 from explorer.questions.catalog import find, gallery
-from explorer.report.plain_text import provenance as label
 
 __all__ = ["SHIPPED", "label", "load", "replay", "write"]
 

@@ -7,7 +7,7 @@ from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.wording import against, launches, listed, race, ranking, sizes, timed
+from explorer.questions.text import against, launch_count, listed, race, ranking, sizes, timed
 
 _TOPIC, _LIBRARY = "FFTs and exponentials", ("cufft", "scipy")
 
@@ -26,8 +26,8 @@ def _prime_words(prime: Result, power: Result) -> Iterator[str]:
         f"The prime length {sizes(prime, 'shape')} takes {slow.takes}, which is {against(slow, quick)} the "
         f"{quick.takes} of {sizes(power, 'shape')}, a power of two."
     )
-    if launches(slow) and launches(quick):
-        yield f"The launches number {launches(slow)} for the prime, and {launches(quick)} for the power of two."
+    if launch_count(slow) and launch_count(quick):
+        yield f"The launches number {launch_count(slow)} for the prime, and {launch_count(quick)} for the power of two."
     if slow.seconds > 1.2 * quick.seconds:
         yield (
             "A prime length cannot be split into shorter transforms, so it is computed as a convolution, by longer "
@@ -43,7 +43,7 @@ def _filter_runs(divisor: int) -> list[Run]:
 def _filter_words(result: Result) -> Iterator[str]:
     yield "No transpose is needed: a plan with strides transforms the columns where they lie."
     yield race(result, f"For {sizes(result, 'shape')}, with a multiplication between each FFT and its inverse")
-    if counts := [f"{launches(entry)} for {entry.title}" for entry in ranking(result) if launches(entry)]:
+    if counts := [f"{launch_count(entry)} for {entry.title}" for entry in ranking(result) if launch_count(entry)]:
         yield f"The launches number {listed(counts)}."
 
 

@@ -11,12 +11,13 @@ from itertools import islice
 from markupsafe import Markup
 
 from explorer.analysis import metrics
-from explorer.analysis.comparison import Source, kept_apart
-from explorer.analysis.series import Series, point_names, split
+from explorer.analysis.comparison import ResultGroup, kept_apart
+from explorer.analysis.grouping import SweepSeries, point_names, split
 from explorer.core import units
 from explorer.core.result import Result
 from explorer.report import charts, html_tables, plain_text
 from explorer.report.charts.sweep import Chart, View, palette_of, views
+from explorer.report.headline import headline
 from explorer.report.html import badge, join, static, tag
 
 _MOST_CHARTED = 20  # single runs; further ones are in the table only
@@ -24,7 +25,7 @@ _MOST_VIEWS = 12
 _STYLES = ("layout.css", "results.css", "workbench.css", "report.css")
 
 
-def report(sources: Sequence[Source]) -> str:
+def report(sources: Sequence[ResultGroup]) -> str:
     """With several sources, each is compared with the first."""
     results = [result for source in sources for result in source.results]
     sweeps, singles = split(kept_apart(sources))
@@ -72,12 +73,12 @@ def _charts(drawn: Sequence[Chart], findings: str = "") -> Markup:
     return tag("div", "gx-sweep-charts", tag("div", "gx-told", findings), *map(card, drawn))
 
 
-def _comparison(sources: Sequence[Source]) -> Markup:
+def _comparison(sources: Sequence[ResultGroup]) -> Markup:
     about = tag("p", "gx-small", f"The baseline is {sources[0].title}, on {sources[0].devices}.")
     return _section(tag("div", "", tag("h2", "", "Comparison"), about), html_tables.comparisons(sources))
 
 
-def _sweep(series: Series) -> Markup:
+def _sweep(series: SweepSeries) -> Markup:
     def drawn(view: View) -> Markup:
         return join([html_tables.legend(view), _charts(view.charts, html_tables.findings(view))])
 
@@ -107,7 +108,7 @@ def _overview(results: Sequence[Result]) -> Markup:
 
     on_gpu = any(result.baseline for result in results)
     alike = len({result.experiment for result in results}) == 1
-    sources = [Source("", [result]) for result in results]
+    sources = [ResultGroup("", [result]) for result in results]
     names = point_names(results) if alike else [f"{source.title}, {source.devices}" for source in sources]
     names = [name or source.title for name, source in zip(names, sources, strict=True)]
     columns = ["Job", "Best method", "Time", "Throughput", "Error", *["Against NumPy", "With transfers"] * on_gpu]
@@ -115,7 +116,7 @@ def _overview(results: Sequence[Result]) -> Markup:
 
 
 def _run(result: Result) -> Markup:
-    source, palette = Source("", [result]), palette_of(result.experiment)
+    source, palette = ResultGroup("", [result]), palette_of(result.experiment)
     drawn = [
         Chart("Methods side by side", "shorter is faster", charts.methods_chart(result, palette)),
         Chart("Timed calls", f"{result.conditions.cache} cache", charts.samples_chart(result, palette)),
@@ -124,13 +125,13 @@ def _run(result: Result) -> Markup:
     rows = [(name, badge(status), *rest) for name, status, *rest in plain_text.rows(result)]
     return _section(
         tag("div", "", tag("h2", "", source.title), tag("p", "gx-small", " · ".join(filter(None, facts)))),
-        *(html_tables.banner("warn", words) for words in [plain_text.provenance(result)] if words),
-        tag("p", "gx-lede", metrics.headline(result)) if rows else "",
+        *(html_tables.banner("warn", words) for words in [metrics.provenance(result)] if words),
+        tag("p", "gx-lede", headline(result)) if rows else "",
         _charts(drawn) if drawn[0].figure else "",
         html_tables.table("gx-figures", [column.capitalize() for column in plain_text.COLUMNS], rows) if rows else "",
         *(tag("p", "", line) for line in plain_text.explanations(result)),
         html_tables.fold(
-            "Details", *(tag("p", "gx-small", line) for line in plain_text.remarks(result)), opened=not rows
+            "Details", *(tag("p", "gx-small", line) for line in plain_text.details(result)), opened=not rows
         ),
     )
 

@@ -4,14 +4,18 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
-from explorer.analysis import metrics
-from explorer.analysis.comparison import Comparison, Judged, Source, compare
-from explorer.analysis.series import Series, absences, gaps
-from explorer.core.records import MethodResult
+from explorer.analysis import launches, metrics
+from explorer.analysis.comparison import Comparison, Judged, ResultGroup, compare
+from explorer.analysis.grouping import SweepSeries, absences, gaps
+from explorer.core import units
+from explorer.core.records import Kernel, MethodResult
+from explorer.core.result import Result
 from explorer.report import plain_text
 from explorer.report.charts.sweep import View, palette_of
-from explorer.report.html import badge, join, swatch, tag
+from explorer.report.headline import headline
+from explorer.report.html import badge, join, render, swatch, tag
 
+KERNEL_COLUMNS = ("kernel", "launches", "grid", "block", "registers", "shared memory", "blocks per SM", "waves")
 _OPEN_ROWS = 12  # a longer list is folded away
 _MOST_ROWS = 500
 
@@ -30,8 +34,29 @@ def banner(tone: str, *words: str) -> Markup:
     return tag("div", f"gx-banner gx-{tone}", *words, role="alert")
 
 
-def about_sweep(series: Series) -> Markup:
-    facts = [series.fixed, Source("", series.results).devices]
+def notebook_html(result: Result) -> Markup:
+    """How a notebook shows a result."""
+    return render("result.html", result=result, text=plain_text, headline=headline(result))
+
+
+def kernel_row(kernel: Kernel) -> tuple[str, ...]:
+    """A table's cells, under KERNEL_COLUMNS."""
+    if not kernel.grid:
+        return (kernel.name, f"{kernel.count:,}", *[""] * (len(KERNEL_COLUMNS) - 2))
+    return (
+        kernel.name,
+        f"{kernel.count:,}",
+        launches.extent(kernel.grid),
+        launches.extent(kernel.block),
+        str(kernel.registers),
+        units.size(kernel.shared_bytes or 0),
+        str(kernel.blocks_per_processor or ""),
+        units.figure(kernel.waves) if kernel.waves else "",
+    )
+
+
+def about_sweep(series: SweepSeries) -> Markup:
+    facts = [series.fixed, ResultGroup("", series.results).devices]
     return join([tag("h3", "gx-heading", series.title), tag("p", "gx-small", " · ".join(filter(None, facts)))])
 
 
@@ -57,9 +82,9 @@ def findings(view: View) -> Markup:
     return tag("ul", "gx-findings", *items) if items else Markup()
 
 
-def omissions(series: Series) -> Markup:
+def omissions(series: SweepSeries) -> Markup:
     """Warnings, the points that did not run or went wrong, and the holes in the methods' curves."""
-    told = [plain_text.provenance(result) for result in series.results[:1]]
+    told = [metrics.provenance(result) for result in series.results[:1]]
     warnings = dict.fromkeys(filter(None, [*told, *(w for result in series.results for w in result.warnings)]))
     parts = [banner("warn", warning) for warning in list(warnings)[:5]]
     if missed := gaps(series):
@@ -71,12 +96,12 @@ def omissions(series: Series) -> Markup:
     return join(parts)
 
 
-def comparisons(sources: Sequence[Source]) -> Markup:
+def comparisons(sources: Sequence[ResultGroup]) -> Markup:
     """Each source against the first."""
     return join([_against(source, compare(sources[0].results, source.results)) for source in sources[1:]])
 
 
-def _against(source: Source, found: Comparison) -> Markup:
+def _against(source: ResultGroup, found: Comparison) -> Markup:
     single = found.pairs[0] if len(found.pairs) == 1 else None
     name = tag("div", "", tag("b", "", source.title), tag("span", "gx-small", source.devices))
     outcome = _verdict(single.best) if single and single.best.verdict != "unknown" else ""

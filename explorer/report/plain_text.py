@@ -4,44 +4,29 @@ from __future__ import annotations
 
 import io
 import re
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis import metrics
+from explorer.analysis import launches, metrics
 from explorer.core import units
 from explorer.core.records import ErrorMetrics, MethodResult, Time
-from explorer.report import launch_table
+from explorer.core.result import Result
+from explorer.core.text import printable, sanitize
+from explorer.report.headline import headline
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from explorer.core.result import Result
+    from explorer.engine.planner import RunEstimate
 
 COLUMNS = ("method", "status", "time", "spread", "throughput", "of limit", "error", "max abs", "digits")
 _STYLES = {"ok": "green", "wrong": "red", "failed": "red", "imprecise": "yellow", "overflow": "yellow"}
-_STAND_INS = str.maketrans({"─": "-", "−": "-", "α": "alpha", "β": "beta"})
 
 
 def effective(result: Result) -> dict[str, Any]:
     """The parameters that shaped the job: `data` and `seed` do nothing to a user's own operands."""
     own = result.operands and all(operand.source != "generated" for operand in result.operands)
     return {name: value for name, value in result.params.items() if not (own and name in ("data", "seed"))}
-
-
-def sanitize(text: str) -> str:
-    """Users' text without the control characters that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def printable(text: str) -> str:
-    """Text that `print` can write. Redirected on Windows, standard output has a code page that lacks α and rules."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    try:
-        text.encode(encoding)
-    except UnicodeEncodeError:
-        return text.translate(_STAND_INS).encode(encoding, "replace").decode(encoding)
-    return text
 
 
 def rows(result: Result) -> list[tuple[str, ...]]:
@@ -85,9 +70,9 @@ def skips(methods: Iterable[tuple[str, str]]) -> list[str]:
     ]
 
 
-def remarks(result: Result) -> list[str]:
+def details(result: Result) -> list[str]:
     """Everything else that a reader should know, a line each."""
-    lines = [*filter(None, [provenance(result)]), *(f"Warning: {warning}" for warning in result.warnings)]
+    lines = [*filter(None, [metrics.provenance(result)]), *(f"Warning: {warning}" for warning in result.warnings)]
     ran = [method for method in result.methods if method.status != "skipped"]
     lines += [f"{m.name}: {text}" for m in ran for text in (m.reason, m.note) if text]
     for operand in result.operands:
@@ -105,19 +90,12 @@ def remarks(result: Result) -> list[str]:
     return lines + skips((m.name, m.reason) for m in result.methods if m.status == "skipped")
 
 
-def provenance(result: Result) -> str:
-    """The label of a recorded result; empty for any other."""
-    if not result.recording:
-        return ""
-    return f"This is a recording, made on {result.created[:10]} on {result.device.name}. Nothing was measured here."
-
-
 def explanations(result: Result) -> list[str]:
     """What limits the job, what the leading method launched, and the advice: a line each."""
     method = metrics.primary_method(result)
     lines = [result.limit.verdict if result.limit else ""]
     if method and (method.kernels or method.kernels_note):
-        lines.append(launch_table.describe(result, method))
+        lines.append(launches.describe(result, method))
     return [*filter(None, lines), *(f"Advice: {advice.text} {advice.label}." for advice in result.advice)]
 
 
@@ -151,17 +129,21 @@ def renderable(result: Result) -> RenderableType:
     for row in rows(result):
         table.add_row(*(Text(sanitize(cell), _STYLES.get(cell, "")) for cell in row))
     return Group(
-        Text(sanitize(_title(result)), "bold"),
-        Text(sanitize(units.settings(effective(result))), "dim"),
-        Text(sanitize(f"\n{metrics.headline(result)}")),
+        Text(sanitize(title(result)), "bold"),
+        Text(sanitize(settings(result)), "dim"),
+        Text(sanitize(f"\n{headline(result)}")),
         table,
         *(Text(sanitize(line)) for line in explanations(result)),
-        *(Text(sanitize(line), "dim") for line in remarks(result)),
+        *(Text(sanitize(line), "dim") for line in details(result)),
     )
 
 
-def _title(result: Result) -> str:
+def title(result: Result) -> str:
     return f"{result.experiment} on {result.device.name}{' (CPU)' if result.device.kind == 'cpu' else ''}"
+
+
+def settings(result: Result) -> str:
+    return units.settings(effective(result))
 
 
 def as_text(result: Result) -> str:
@@ -172,16 +154,23 @@ def as_text(result: Result) -> str:
     return printable("\n".join(line.rstrip() for line in page.getvalue().splitlines()))
 
 
-def as_html(result: Result) -> str:
-    from explorer.report.html import render
-
-    return render(
-        "result.html",
-        title=_title(result),
-        settings=units.settings(effective(result)),
-        headline=metrics.headline(result),
-        columns=COLUMNS,
-        rows=rows(result),
-        explanations=explanations(result),
-        details=remarks(result),
-    )
+def estimate_as_text(estimate: RunEstimate) -> str:
+    """What `explorer.plan` prints: the work, the memory needed and free, and the methods that would run."""
+    size, device = units.size, estimate.device
+    lines = [
+        f"{estimate.experiment} on {device.name}: {'fits' if estimate.fits else 'does not fit'}",
+        units.settings(estimate.params),
+        "",
+        f"Work       {units.scaled(estimate.flops, 'FLOP')}",
+        f"Arrays     {size(estimate.operand_bytes + estimate.output_bytes)}: "
+        f"operands {size(estimate.operand_bytes)}, output {size(estimate.output_bytes)}",
+        f"Besides    workspace {size(estimate.workspace_bytes)}, checking {size(estimate.reference_bytes)}",
+    ]
+    if device.kind == "cuda":
+        lines.append(f"On the GPU {size(estimate.device_bytes)} of {size(estimate.device_free_bytes)} free")
+    lines.append(f"On host    {size(estimate.host_bytes)} of {size(estimate.host_free_bytes)} free")
+    if estimate.fits:
+        running = [m.name + " (default)" * (m.name == estimate.default) for m in estimate.methods if not m.skip]
+        lines += [f"Methods    {', '.join(running)}", *skips((m.name, m.skip) for m in estimate.methods if m.skip)]
+    lines += [*estimate.notes, *filter(None, [estimate.reason, device.note])]
+    return printable(sanitize("\n".join(lines)))

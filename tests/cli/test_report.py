@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import explorer
-from explorer.analysis.comparison import Source
-from explorer.analysis.series import split
+from explorer.analysis.comparison import ResultGroup
+from explorer.analysis.grouping import split
 from explorer.core.records import Time
 from explorer.io import csv_export, store
 from explorer.io.history import to_jsonl
@@ -67,7 +67,7 @@ def test_two_cards_of_one_model_are_compared_and_never_share_a_curve(command):
 
 
 def test_two_files_from_one_card_keep_a_curve_each():
-    page = html_report.report([Source("before", H100), Source("after", H100)])
+    page = html_report.report([ResultGroup("before", H100), ResultGroup("after", H100)])
     names = [trace["name"] for trace in figures(page)[0]["data"] if "name" in trace]
     assert names == [f"{H100[0].device.name} ({name})" for name in ("before", "after")]
 
@@ -110,7 +110,7 @@ def test_hostile_text_stays_text_in_the_report_and_the_csv(tmp_path):
     np.savez(tmp_path / "m.npz", **{variable: np.ones((2, 2))})
     own = explorer.run("sums", a=f"{tmp_path / 'm.npz'}:{variable}", device="cpu")
     results = [own, *map(poisoned, H100), poisoned(H100[0].replace(sweep=None))]
-    page = html_report.report([Source(HOSTILE, results), Source(HOSTILE, results[::-1])])
+    page = html_report.report([ResultGroup(HOSTILE, results), ResultGroup(HOSTILE, results[::-1])])
     require_only_text(page, scripts=2)
     assert f"m.npz:{variable}" in unescape(body(page))
     assert HOSTILE in unescape(page[: page.index("</title>")])
@@ -148,6 +148,6 @@ def test_no_edit_of_a_file_breaks_the_report(path, value, alone):
         return
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(html_report, "_document", lambda title, content: content)  # without 5 MB of plotly.js
-        require_only_text(html_report.report([Source("a", H100[1:2]), Source("b", results)]))
-        require_only_text(html_report.report([Source("b", results)]))
+        require_only_text(html_report.report([ResultGroup("a", H100[1:2]), ResultGroup("b", results)]))
+        require_only_text(html_report.report([ResultGroup("b", results)]))
     assert csv_export.to_csv(results).count(b"\n") > len(results)

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import explorer
+from explorer.analysis import launches
 from explorer.core.arrays import to_host
 from explorer.core.records import Kernel, MethodResult
 from explorer.devices import open_device
 from explorer.engine import pipeline
-from explorer.report import launch_table
+from explorer.report import html_tables
 
 gpu = pytest.mark.gpu
 
@@ -42,30 +43,30 @@ def run(experiment, **arguments):
 )
 def test_waves_in_words(blocks, resident, words):
     kernel = Kernel(name="k", grid=(blocks, 1, 1), block=(256, 1, 1), blocks_per_processor=resident)
-    assert words in launch_table.filling(kernel, 132)
+    assert words in launches.occupancy(kernel, 132)
 
 
 def test_rows_have_a_cell_for_each_column():
     launch = Kernel(
         name="k", count=1200, grid=(24, 120, 1), block=(256, 1, 1), registers=254, shared_bytes=67584, waves=21.82
     )
-    assert launch_table.row(launch) == ("k", "1,200", "24×120", "256", "254", "67.6 kB", "", "21.8")
+    assert html_tables.kernel_row(launch) == ("k", "1,200", "24×120", "256", "254", "67.6 kB", "", "21.8")
     assert (
-        len(launch_table.row(launch))
-        == len(launch_table.row(Kernel(name="memset", kind="fill")))
-        == len(launch_table.COLUMNS)
+        len(html_tables.kernel_row(launch))
+        == len(html_tables.kernel_row(Kernel(name="memset", kind="fill")))
+        == len(html_tables.KERNEL_COLUMNS)
     )
 
 
 def test_the_cpu_has_no_kernels_and_says_so():
     result = explorer.run("gemm", size=8, device="cpu", method="blas")
     assert result.to_dict()["methods"][0]["kernels"] == []
-    assert "only on a GPU" in launch_table.describe(result, result.methods[0])
+    assert "only on a GPU" in launches.describe(result, result.methods[0])
 
 
 def test_a_missing_list_is_explained():
     result = explorer.Result(experiment="gemm", params={}, device={"kind": "cuda", "name": "A card"})
-    assert launch_table.describe(result, MethodResult(name="x", status="ok", kernels_note="It waits.")) == "It waits."
+    assert launches.describe(result, MethodResult(name="x", status="ok", kernels_note="It waits.")) == "It waits."
 
 
 @gpu
@@ -86,14 +87,14 @@ def test_plain_cupy_is_listed_and_left_as_it_was(batch):
     before = cublas.gemmEx, cublas.gemmStridedBatchedEx
     found = run("gemm", size=256, batch=batch, method=["cublas", "cupy"])
     assert found["cupy"].kernels_note == ""
-    assert "gemm" in launch_table.widest(found["cupy"]).name.lower()
+    assert "gemm" in launches.main_kernel(found["cupy"]).name.lower()
     assert (cublas.gemmEx, cublas.gemmStridedBatchedEx) == before
 
 
 @gpu
 def test_repeated_launches_are_counted():
     loop = run("gemm", size=4, batch=300, method="loop")["loop"]
-    assert launch_table.launches(loop) == 300
+    assert launches.count(loop) == 300
     assert len(loop.kernels) <= 2
 
 
@@ -134,7 +135,7 @@ def test_a_call_that_reads_a_value_back_sees_the_true_one():
 @gpu
 def test_a_method_that_synchronises_is_listed():
     method = run("expm_product", n=24, steps=64, method="taylor", check="none")["taylor"]
-    assert launch_table.launches(method) > 6
+    assert launches.count(method) > 6
     assert "captured" not in method.kernels_note
 
 

@@ -23,6 +23,7 @@ from explorer.core.records import (
     Work,
 )
 from explorer.core.result import Result
+from explorer.report.headline import headline
 
 ERROR = ErrorMetrics(relative=2.1e-7, max_abs=4e-5, coverage=1, digits=6.7)
 HOSTILE = '<img src=x onerror="alert(1)">[red]$x$\x1b[2J\r\u202e[/]'
@@ -64,7 +65,7 @@ def against_numpy(seconds, upload_s):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_headline(found, words):
-    assert words in metrics.headline(found)
+    assert words in headline(found)
     assert repr(found)
 
 
@@ -79,15 +80,15 @@ def test_the_headline(found, words):
 )
 def test_a_float32_error_is_not_credited_to_tf32(kind, capability, words):
     device = DeviceInfo(kind=kind, name="A device", capability=capability)
-    assert words in metrics.headline(result(method("one", 1e-3)).replace(params={"dtype": "tf32"}, device=device))
+    assert words in headline(result(method("one", 1e-3)).replace(params={"dtype": "tf32"}, device=device))
 
 
 def test_a_slower_estimate_is_a_rival_and_a_faster_one_is_not_beaten():
     def estimated(seconds):
         return MethodResult(name="two", status="ok", time=Time.of([seconds], estimate=True))
 
-    assert "about 3× as fast as two" in metrics.headline(result(method("one", 1e-3), estimated(3e-3)))
-    assert "fastest" not in metrics.headline(result(method("one", 1e-3), estimated(5e-4)))
+    assert "about 3× as fast as two" in headline(result(method("one", 1e-3), estimated(3e-3)))
+    assert "fastest" not in headline(result(method("one", 1e-3), estimated(5e-4)))
 
 
 def test_no_method_is_said_to_beat_the_limit():

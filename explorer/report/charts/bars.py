@@ -10,13 +10,13 @@ OFF_SCALE = 15  # times the yardstick; one longer bar would flatten all the othe
 
 
 @dataclass(frozen=True)
-class Scale:
+class TimeScale:
     end_s: float  # where the longest bar ends
     unit: str
     unit_s: float
 
     @classmethod
-    def of(cls, times: Sequence[float], yardstick_s: float, reach_s: float = 0.0) -> "Scale":
+    def of(cls, times: Sequence[float], yardstick_s: float, reach_s: float = 0.0) -> "TimeScale":
         """Holds `reach_s`, and each of the `times` that is not off the scale."""
         shown = max(time for time in times if time <= OFF_SCALE * yardstick_s)
         end = max(reach_s, shown * (1.3 if shown < max(times) else 1.0))
@@ -42,7 +42,7 @@ class Scale:
         }
 
 
-def bar_figure(traces: Sequence[Part], names: Sequence[str], scale: Scale, title: str, **layout: Any) -> Figure:
+def bar_figure(traces: Sequence[Part], names: Sequence[str], scale: TimeScale, title: str, **layout: Any) -> Figure:
     x = axis(f"{title} ({scale.unit})", range=[0, 1.3 * scale.end_s / scale.unit_s], nticks=6)
     return rows_figure(traces, names, x, **layout)
 

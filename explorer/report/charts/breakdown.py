@@ -3,7 +3,7 @@
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
-from explorer.report.charts.bars import Scale, bar_figure
+from explorer.report.charts.bars import TimeScale, bar_figure
 from explorer.report.charts.style import GREY, Figure, Palette, Part
 
 # Muted, so that none is taken for a method's colour. In the order in which they happen.
@@ -23,7 +23,7 @@ def breakdown_chart(result: Result, method: MethodResult, palette: Palette) -> F
     rows = _rows(result, method.time)
     totals = {name: sum(parts.values()) for name, parts in rows.items()}
     yardstick = max(total for name, total in totals.items() if name not in ("First call", "NumPy"))
-    scale = Scale.of(list(totals.values()), yardstick)
+    scale = TimeScale.of(list(totals.values()), yardstick)
     estimates = {
         "With transfers": result.transfers and result.transfers.estimate,
         "NumPy": result.baseline and result.baseline.time.estimate,
@@ -55,7 +55,7 @@ def _rows(result: Result, time: Time) -> dict[str, dict[str, float]]:
     return rows
 
 
-def _part(name: str, colour: str, rows: list[dict[str, float]], scale: Scale) -> Part:
+def _part(name: str, colour: str, rows: list[dict[str, float]], scale: TimeScale) -> Part:
     # A row that is off the scale shrinks as a whole, so that its parts keep their proportions.
     totals = [sum(parts.values()) for parts in rows]
     lengths = [parts.get(name, 0) / total * scale.length(total) for parts, total in zip(rows, totals, strict=True)]

@@ -9,7 +9,7 @@ from explorer.core import units
 from explorer.core.records import Limit, Time, Work
 from explorer.core.result import Result
 from explorer.report.charts import style
-from explorer.report.charts.bars import Scale, bar_figure
+from explorer.report.charts.bars import TimeScale, bar_figure
 from explorer.report.charts.style import GREY, Figure, Palette, Part, axis, text
 
 _ROOF, _SLACK = "#5f7391", "rgba(138,147,160,0.4)"
@@ -94,7 +94,7 @@ def ceilings_chart(result: Result, palette: Palette) -> Figure | None:
         (method.title or method.name, method.time.median_s, palette[method.name], metrics.duration(method.time))
     )
     longest = max(seconds for _, seconds, *_ in rows)
-    scale = Scale.of([longest], longest)
+    scale = TimeScale.of([longest], longest)
     bars = {
         "type": "bar",
         "orientation": "h",

@@ -7,8 +7,7 @@ from typing import Any
 
 from explorer.analysis import metrics
 from explorer.analysis.crossovers import findings
-from explorer.analysis.grouping import Curve, coordinates, curves, device_key, device_names, varying
-from explorer.analysis.series import Series
+from explorer.analysis.grouping import Curve, SweepSeries, coordinates, curves, device_key, device_names, varying
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
@@ -46,7 +45,7 @@ def palette_of(experiment: str) -> Palette:
     return Palette(method.name for method in getattr(catalog().get(experiment), "methods", ()))
 
 
-def views(series: Series) -> dict[str, Callable[[], View]]:
+def views(series: SweepSeries) -> dict[str, Callable[[], View]]:
     """By label, the one to show first at the front. Points from different cards never share a line or a map."""
     found = curves(series.results, series.x)
     offered: dict[str, Callable[[], View]] = {}
@@ -73,13 +72,13 @@ def clicked(figure: Figure | None, click: Mapping[str, Any]) -> int | None:
     return found if type(found) is int else None
 
 
-def _stops(series: Series, curve: Curve, pick: Callable[[Result], MethodResult | None]) -> tuple[Stop, ...]:
+def _stops(series: SweepSeries, curve: Curve, pick: Callable[[Result], MethodResult | None]) -> tuple[Stop, ...]:
     index = {id(result): place for place, result in enumerate(series.results)}
     pairs = zip(curve.values, curve.results, strict=True)
     return tuple(Stop(value, index[id(result)], result, pick(result)) for value, result in pairs)
 
 
-def _methods(series: Series, curve: Curve) -> View:
+def _methods(series: SweepSeries, curve: Curve) -> View:
     palette, ruler = palette_of(curve.results[0].experiment), Ruler(series.x, series.axes[series.x])
     titles = {m.name: m.title or m.name for result in curve.results for m in result.methods if m.time}
     lines = [
@@ -100,7 +99,7 @@ def _methods(series: Series, curve: Curve) -> View:
     return View(charts, _legend(lines), (*numbered, *(("", f.text) for f in told if f.at is None)))
 
 
-def _leaders(series: Series, found: Sequence[Curve]) -> View:
+def _leaders(series: SweepSeries, found: Sequence[Curve]) -> View:
     count = len(_CURVE_COLOURS)
     lines = [
         Line(
@@ -115,7 +114,7 @@ def _leaders(series: Series, found: Sequence[Curve]) -> View:
     return View(charts, _legend(lines), _changes(found))
 
 
-def _curve_charts(series: Series, lines: Sequence[Line], ruler: Ruler, what: str) -> tuple[Chart, ...]:
+def _curve_charts(series: SweepSeries, lines: Sequence[Line], ruler: Ruler, what: str) -> tuple[Chart, ...]:
     def chart(measure: Measure, caption: str, **details: Any) -> Chart:
         return Chart(measure.title, caption, curves_chart(lines, ruler, measure), **details)
 
@@ -131,7 +130,7 @@ def _curve_charts(series: Series, lines: Sequence[Line], ruler: Ruler, what: str
     )
 
 
-def _maps(series: Series, grid: Grid, found: Sequence[Curve]) -> View:
+def _maps(series: SweepSeries, grid: Grid, found: Sequence[Curve]) -> View:
     results = [result for _, result in grid.cells.values()]
     palette, about = palette_of(results[0].experiment), "of the best method at each point"
     charts = [
@@ -152,7 +151,7 @@ def _maps(series: Series, grid: Grid, found: Sequence[Curve]) -> View:
     )
 
 
-def _grids(series: Series) -> dict[str, Grid]:
+def _grids(series: SweepSeries) -> dict[str, Grid]:
     x, y, *_ = series.axes
     devices, others = device_names(series.results), [name for name in varying(series.results) if name not in (x, y)]
     cells: dict[str, dict[tuple[str, str], tuple[int, Result]]] = {}

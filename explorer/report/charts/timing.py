@@ -6,7 +6,7 @@ from explorer.core import units
 from explorer.core.records import Time
 from explorer.core.result import Result
 from explorer.report.charts import style
-from explorer.report.charts.bars import OFF_SCALE, Scale, bar_figure
+from explorer.report.charts.bars import OFF_SCALE, TimeScale, bar_figure
 from explorer.report.charts.style import Figure, Palette, Part, axis, text
 
 MOST_SAMPLES = 400  # drawn for each method
@@ -81,7 +81,7 @@ def methods_chart(result: Result, palette: Palette) -> Figure | None:
     times = [entry.time for entry in entries]
     whisker = max(time.high_s for time in times if time.median_s <= OFF_SCALE * yardstick)
     # A stall must not flatten the bars: a spread that is cut short is given in words.
-    scale = Scale.of([time.median_s for time in times], yardstick, min(whisker, 3 * yardstick))
+    scale = TimeScale.of([time.median_s for time in times], yardstick, min(whisker, 3 * yardstick))
     roomy = len(entries) <= ROOMY_ROWS
     labels = [
         scale.label(
@@ -96,12 +96,12 @@ def methods_chart(result: Result, palette: Palette) -> Figure | None:
     return chart
 
 
-def _overrun(time: Time, scale: Scale, roomy: bool) -> str:
+def _overrun(time: Time, scale: TimeScale, roomy: bool) -> str:
     cut = time.median_s <= scale.end_s < time.high_s / 1.1
     return f"{'<br>up ' if roomy else ' '}to {units.seconds(time.high_s)}" if cut else ""
 
 
-def _bar(row: int, entry: _Entry, scale: Scale) -> Part:
+def _bar(row: int, entry: _Entry, scale: TimeScale) -> Part:
     time = entry.time
     low, median, high = (scale.length(value) for value in (time.low_s, time.median_s, time.high_s))
     spread = f"{units.seconds(time.low_s)} to {units.seconds(time.high_s)}"
@@ -129,7 +129,7 @@ def _bar(row: int, entry: _Entry, scale: Scale) -> Part:
     }
 
 
-def _mark_limit(chart: Figure, floor_s: float, scale: Scale) -> None:
+def _mark_limit(chart: Figure, floor_s: float, scale: TimeScale) -> None:
     x, layout = scale.length(floor_s), chart["layout"]
     line = {"color": style.GREY, "width": 1.2, "dash": "dot"}
     layout["shapes"] = [{"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": line}]

@@ -5,8 +5,8 @@ from datetime import datetime
 from functools import partial
 
 from explorer.analysis import metrics
-from explorer.analysis.comparison import Source
-from explorer.analysis.series import split
+from explorer.analysis.comparison import ResultGroup
+from explorer.analysis.grouping import split
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.io import store
@@ -34,7 +34,7 @@ class HistoryPanel:
         self._session, self._recorder, self._controller, self._show_sweep = session, recorder, controller, show_sweep
         self._drawn, self._rows, self._remark = -1, PAGE, ""
         self._unfolded: HistoryEntry | None = None
-        self._removed: tuple[HistoryEntry, Source, bool] | None = None
+        self._removed: tuple[HistoryEntry, ResultGroup, bool] | None = None
         self._actions: dict[str, Callable[[], None]] = {}
         instead = "For a larger one, run: gpu-explorer report FILE.jsonl"
         self.upload = Upload("Open a results file…", self._open, accept=".jsonl,.json", instead=instead, limit=_LARGEST)
@@ -110,7 +110,7 @@ class HistoryPanel:
         return join(parts)
 
     def _entry(self, entry: HistoryEntry, pinned: bool) -> list[list[str]]:
-        source = Source(entry.name, self._recorder.read(entry))
+        source = ResultGroup(entry.name, self._recorder.read(entry))
         remove = self._offer(f"remove:{entry.key}", partial(self._remove, entry, source))
         bin_ = button("gx-remove", remove, "✕", title="Remove", aria_label="Remove")
         if not source.results:
@@ -124,21 +124,26 @@ class HistoryPanel:
         row = [pin, what, source.devices, *(_leader(single) if single else ("", "")), _when(entry.made), bin_]
         return [row, *(self._contents(entry, source) if entry == self._unfolded else ())]
 
-    def _contents(self, entry: HistoryEntry, source: Source) -> list[list[str]]:
+    def _contents(self, entry: HistoryEntry, source: ResultGroup) -> list[list[str]]:
         sweeps, singles = split(source.results)
         rows: list[list[str]] = []
         for place, series in enumerate(sweeps):
             opens = self._offer(f"sweep:{entry.key}:{place}", partial(self._view_sweep, source, place))
             rows.append(
-                ["", button("gx-entry gx-inner", opens, series.title), Source("", series.results).devices, *[""] * 4]
+                [
+                    "",
+                    button("gx-entry gx-inner", opens, series.title),
+                    ResultGroup("", series.results).devices,
+                    *[""] * 4,
+                ]
             )
         for place, result in enumerate(singles[:200]):
             opens = self._offer(f"run:{entry.key}:{place}", partial(view_stored, self._session, result))
-            name = button("gx-entry gx-inner", opens, Source("", [result]).title, data_scrolls="yes")
+            name = button("gx-entry gx-inner", opens, ResultGroup("", [result]).title, data_scrolls="yes")
             rows.append(["", name, result.device.name, *_leader(result), "", ""])
         return rows
 
-    def _view(self, entry: HistoryEntry, source: Source) -> None:
+    def _view(self, entry: HistoryEntry, source: ResultGroup) -> None:
         sweeps, singles = split(source.results)
         if len(sweeps) + len(singles) > 1:
             self._unfolded = None if entry == self._unfolded else entry
@@ -147,11 +152,11 @@ class HistoryPanel:
         else:
             view_stored(self._session, singles[0])
 
-    def _view_sweep(self, source: Source, place: int) -> None:
+    def _view_sweep(self, source: ResultGroup, place: int) -> None:
         self._controller.open(split(source.results)[0][place], source.name or "a sweep from the history")
         self._show_sweep()
 
-    def _remove(self, entry: HistoryEntry, source: Source) -> None:
+    def _remove(self, entry: HistoryEntry, source: ResultGroup) -> None:
         self._removed = (entry, source, entry.pinned) if source.results else None
         entry.remove()
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from explorer.analysis.comparison import Source
+from explorer.analysis.comparison import ResultGroup
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.io.history import History, HistoryEntry, Kind
@@ -62,12 +62,12 @@ class HistoryRecorder:
             return []
         return self._read[entry][1]
 
-    def compared(self) -> dict[HistoryEntry, Source]:
+    def compared(self) -> dict[HistoryEntry, ResultGroup]:
         """The pins and the latest run or sweep, with the baseline first: the oldest pin, unless another was chosen."""
         pinned = [entry for entry in reversed(self.history.entries()) if entry.pinned]
         chosen = [*pinned, *filter(None, [self.latest])] if pinned else []
         chosen.sort(key=lambda entry: entry != self.baseline)
-        return {entry: Source(entry.name, results) for entry in chosen if (results := self.read(entry))}
+        return {entry: ResultGroup(entry.name, results) for entry in chosen if (results := self.read(entry))}
 
     @contextmanager
     def noting_problems(self) -> Iterator[None]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from threading import RLock
 
+from explorer.core.text import sanitize
 from explorer.io.matrices import Loaded
-from explorer.report.plain_text import sanitize
 from explorer.ui.inputs.slots import InputChoice, OperandInput
 from explorer.ui.state.task_runner import TaskRunner
 from explorer.worker import Done, Event, Failure, Update, Worker, reading

@@ -7,9 +7,9 @@ from typing import Any
 import ipywidgets
 
 from explorer.core import units
+from explorer.core.text import sanitize
 from explorer.io.matrices import ReadOptions
 from explorer.io.matrices.options import SEPARATORS
-from explorer.report.plain_text import sanitize
 from explorer.ui.inputs.file_loader import CANCELLED
 from explorer.ui.inputs.model import UserInputs
 from explorer.ui.inputs.preview import preview

@@ -2,9 +2,9 @@
 
 import ipywidgets
 
+from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import DeviceInfo
-from explorer.report import plain_text
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
 from explorer.ui.widgets.basic import Input, Markup, Widget, box, html, join, new, set_class, tag
@@ -54,7 +54,7 @@ def _provenance(state: State) -> Markup:
         return Markup()
     stored = f"Measured on {result.created[:10]} on {result.device.name}."
     flag = tag("b", "", "Recording" if result.recording else "Saved run")
-    return tag("span", "gx-provenance", flag, plain_text.provenance(result) or stored)
+    return tag("span", "gx-provenance", flag, metrics.provenance(result) or stored)
 
 
 def device_choices(gpus: tuple[DeviceInfo, ...]) -> list[tuple[str, str]]:

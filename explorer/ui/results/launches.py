@@ -3,10 +3,10 @@
 import math
 from functools import partial
 
-from explorer.analysis import metrics
+from explorer.analysis import launches, metrics
 from explorer.core.records import Kernel, MethodResult
 from explorer.core.result import Result
-from explorer.report import launch_table
+from explorer.report import html_tables
 from explorer.ui.questions.panel import Gallery
 from explorer.ui.results.base import ResultPanel
 from explorer.ui.state.model import RunState
@@ -41,7 +41,9 @@ class KernelsPanel(ResultPanel):
             return True
         listed = [m for m in result.methods if m.kernels or m.kernels_note or (run.done and m.time)]
         if listed:
-            head = tag("thead", "", tag("tr", "", *(tag("th", "", _capital(name)) for name in launch_table.COLUMNS)))
+            head = tag(
+                "thead", "", tag("tr", "", *(tag("th", "", _capital(name)) for name in html_tables.KERNEL_COLUMNS))
+            )
             bodies = [_method(result, m, run.palette[m.name], m.name in self._unfolded) for m in listed]
             folds = {f"fold:{method.name}": partial(self._fold, method.name) for method in listed}
             about = tag("p", "gx-about", _ABOUT.format(result.device.processors))
@@ -61,7 +63,7 @@ def _capital(words: str) -> str:
 
 
 def _method(result: Result, method: MethodResult, colour: str, unfolded: bool) -> Markup:
-    span = str(len(launch_table.COLUMNS))
+    span = str(len(html_tables.KERNEL_COLUMNS))
     time = tag("span", "gx-muted", metrics.duration(method.time) if method.time else "")
     title = tag("tr", "gx-method-row", tag("th", "", swatch(colour), method.title or method.name, time, colspan=span))
     rows = [_row(result, kernel, colour) for kernel in method.kernels[: None if unfolded else _MOST_ROWS]]
@@ -72,18 +74,18 @@ def _method(result: Result, method: MethodResult, colour: str, unfolded: bool) -
 
 
 def _row(result: Result, kernel: Kernel, colour: str) -> Markup:
-    name, *figures, waves = launch_table.row(kernel)
-    filling = launch_table.filling(kernel, result.device.processors)
+    name, *figures, waves = html_tables.kernel_row(kernel)
+    filling = launches.occupancy(kernel, result.device.processors)
     figures.append(tag("span", "", waves, _waves(kernel, colour), title=filling) if waves else "")
-    cells = map(cell, launch_table.COLUMNS[1:], figures)
+    cells = map(cell, html_tables.KERNEL_COLUMNS[1:], figures)
     return tag("tr", "", tag("td", "", tag("code", "", name, title=name)), *cells)
 
 
 def _remark(result: Result, method: MethodResult) -> str:
     if not method.kernels:
-        return launch_table.describe(result, method)
+        return launches.describe(result, method)
     grids = [kernel for kernel in method.kernels if kernel.grid]
-    filling = launch_table.filling(grids[0], result.device.processors) if len(grids) == 1 else ""
+    filling = launches.occupancy(grids[0], result.device.processors) if len(grids) == 1 else ""
     return f"{filling} {method.kernels_note}".strip()
 
 

@@ -6,6 +6,7 @@ from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
+from explorer.report.headline import headline
 from explorer.ui.results.base import ResultPanel
 from explorer.ui.state.model import RunState, State
 from explorer.ui.widgets.basic import Markup, badge, box, html, join, set_class, tag
@@ -28,7 +29,7 @@ class Summary(ResultPanel):
         set_class(self.warnings, "gx-hidden", state.inquiry is not None)
 
     def draw(self, run: RunState, result: Result) -> bool:
-        lead, stop, rest = metrics.headline(result).partition(". ")
+        lead, stop, rest = headline(result).partition(". ")
         self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
         method = metrics.primary_method(result)
         tiles = _tiles(result.device.kind == "cuda").items()

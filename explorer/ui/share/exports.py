@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from explorer.analysis import metrics
-from explorer.analysis.comparison import Source
+from explorer.analysis.comparison import ResultGroup
 from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
@@ -24,21 +24,21 @@ LARGEST_OUTPUT = 1_000_000_000  # bytes; a browser holds a download in memory
 class ResultSet:
     title: str
     about: str
-    gather: Callable[[], Sequence[Source]]
+    gather: Callable[[], Sequence[ResultGroup]]
 
 
-def _flat(sources: Sequence[Source]) -> list[Result]:
+def _flat(sources: Sequence[ResultGroup]) -> list[Result]:
     return [result for source in sources for result in source.results]
 
 
-def _report(sources: Sequence[Source]) -> bytes:
+def _report(sources: Sequence[ResultGroup]) -> bytes:
     from explorer.report.html_report import report
 
     return report(sources).encode("utf-8", "replace")
 
 
 # By suffix: the label, and the writer.
-FORMATS: dict[str, tuple[str, Callable[[Sequence[Source]], bytes]]] = {
+FORMATS: dict[str, tuple[str, Callable[[Sequence[ResultGroup]], bytes]]] = {
     "html": ("Report", _report),
     "csv": ("CSV", lambda sources: csv_export.to_csv(_flat(sources))),
     "jsonl": ("JSONL", lambda sources: to_jsonl(_flat(sources))),
@@ -49,21 +49,21 @@ def scopes(state: State, controller: SweepController, recorder: HistoryRecorder)
     """The sets of results that there are to save now."""
     found: dict[str, ResultSet] = {}
 
-    def offer(name: str, title: str, *sources: Source, about: str = "") -> None:
+    def offer(name: str, title: str, *sources: ResultGroup, about: str = "") -> None:
         found[name] = ResultSet(title, about or sources[0].title, lambda: sources)
 
     if state.run and state.run.result:
-        offer("run", "This run", Source("", [state.run.result]))
+        offer("run", "This run", ResultGroup("", [state.run.result]))
     if state.inquiry and (answer := state.inquiry.answer):
-        offer("question", "This question", Source(answer.question, answer.results, answer.text))
+        offer("question", "This question", ResultGroup(answer.question, answer.results, answer.text))
     if controller.series:
-        offer("sweep", "The sweep", Source("", controller.series.results))
+        offer("sweep", "The sweep", ResultGroup("", controller.series.results))
     if len(compared := list(recorder.compared().values())) > 1:
         offer("comparison", "The comparison", *compared, about=f"{len(compared) - 1} against {compared[0].title}")
     if entries := recorder.history.entries()[::-1]:
         about = f"{len(entries):,} entr{'ies' if len(entries) > 1 else 'y'}"
         found["history"] = ResultSet(
-            "The whole history", about, lambda: [Source("History", [r for e in entries for r in recorder.read(e)])]
+            "The whole history", about, lambda: [ResultGroup("History", [r for e in entries for r in recorder.read(e)])]
         )
     return found
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from explorer.analysis.grouping import device_key
-from explorer.analysis.series import Series, series_of
+from explorer.analysis.grouping import SweepSeries, device_key, series_of
 from explorer.core.progress import Progress
 from explorer.core.result import Result
 from explorer.experiments import find
@@ -40,7 +39,7 @@ class SweepController:
         self.phase: Phase = "none"
         self.step = Progress("Starting", 0.0, total=0)
         self.failure: Failure | None = None
-        self.series: Series | None = None  # replaced whenever a point arrives
+        self.series: SweepSeries | None = None  # replaced whenever a point arrives
         self.source = ""  # where a stored sweep is from
         self._order: _Order | None = None
         self._stored: Sequence[Result] = ()
@@ -83,7 +82,7 @@ class SweepController:
         with self._session.runner.lock:
             self._background.cancel(self._order.errand if self._order else None)
 
-    def open(self, series: Series, source: str) -> None:
+    def open(self, series: SweepSeries, source: str) -> None:
         with self._session.runner.lock:
             self.cancel()
             self.phase, self.series, self.source, self.failure = "stored", series, source, None

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from explorer.analysis.series import Series
+from explorer.analysis.grouping import SweepSeries
 from explorer.core import units
 from explorer.core.errors import ExplorerError, ParameterError, unknown
 from explorer.devices import DeviceProperties
@@ -89,7 +89,7 @@ def propose(
     return _sizes(experiment, name, others, len(now) if isinstance(now, tuple) else 0, props, spacing or "geometric")
 
 
-def repeating(series: Series) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
+def repeating(series: SweepSeries) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
     """The experiment, the held arguments and the axes with which a stored sweep runs again."""
     first = series.results[0]
     settings = from_result(first)

@@ -8,7 +8,7 @@ from typing import Any
 
 import ipywidgets
 
-from explorer.analysis.series import Series
+from explorer.analysis.grouping import SweepSeries
 from explorer.core.errors import ExplorerError
 from explorer.report import html_tables
 from explorer.report.charts.sweep import Chart, clicked, views
@@ -42,7 +42,7 @@ class SweepChart:
 class SweepPanel:
     def __init__(self, session: Session, controller: SweepController) -> None:
         self._session, self._controller = session, controller
-        self._series: Series | None = None  # as it was drawn
+        self._series: SweepSeries | None = None  # as it was drawn
         self._picked, self._rejection, self._loaded, self._next_draw = "", "", "", 0.0
         self.form = SweepForm(session, partial(self._act, lambda: None))
         self.bar = ClickableHtml("gx-sweep-bar")
@@ -171,6 +171,6 @@ class SweepPanel:
             if self._series and index is not None and index < len(self._series.results):
                 self._act(partial(self._load, self._series, index))
 
-    def _load(self, series: Series, index: int) -> None:
+    def _load(self, series: SweepSeries, index: int) -> None:
         self._controller.load(series.results[index])
         self._loaded = series.place(series.results[index])

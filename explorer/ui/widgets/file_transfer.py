@@ -18,7 +18,7 @@ import traitlets
 
 from explorer.core import units
 from explorer.core.errors import ExplorerError
-from explorer.report import plain_text
+from explorer.core.text import sanitize
 from explorer.ui.widgets.basic import static
 
 CHUNK = 2 << 20
@@ -102,7 +102,7 @@ class Upload(anywidget.AnyWidget):  # type: ignore[misc]
     def _begin(self, content: dict[str, Any]) -> None:
         self._drop()
         self._ticket, self._offset, self.message = content.get("ticket"), 0, ""
-        name, size = plain_text.sanitize(str(content.get("name"))[-200:]), content.get("size")
+        name, size = sanitize(str(content.get("name"))[-200:]), content.get("size")
         if type(size) is not int or size > self.limit:
             raise ExplorerError(f"{name} is too large. {self.too_large}")
         if size <= 0:

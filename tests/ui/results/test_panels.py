@@ -10,7 +10,7 @@ import explorer
 from explorer import questions
 from explorer.analysis import advice
 from explorer.questions import recording
-from explorer.report import launch_table
+from explorer.report import html_tables
 from explorer.ui.questions.panel import Gallery
 
 
@@ -152,7 +152,7 @@ def test_kernels_are_listed_on_a_gpu_and_explained_on_a_cpu(ui, device):
     shown = text(ui.page.tabs["Kernels"].widget)
     launched = [kernel for method in ui.result.methods for kernel in method.kernels[:6]]
     assert bool(launched) == (device == "cuda") == ("ran on the CPU" not in shown)
-    assert all("".join(launch_table.row(kernel)) in shown for kernel in launched)
+    assert all("".join(html_tables.kernel_row(kernel)) in shown for kernel in launched)
 
 
 def test_the_code_follows_the_method_the_file_and_the_settings(ui):
@@ -249,5 +249,5 @@ def test_every_recorded_run_fills_the_panels_with_no_gpu(ui, question):
             assert bool(go.Figure(panel.plot.figure).data) == any(method.time for method in result.methods)
         for method in (method for method in result.methods if method.kernels):
             listing.press(f"fold:{method.name}")
-            assert all("".join(launch_table.row(kernel)) in text(listing) for kernel in method.kernels)
+            assert all("".join(html_tables.kernel_row(kernel)) in text(listing) for kernel in method.kernels)
             listing.press(f"fold:{method.name}")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Literal
 
+from explorer.core.text import printable, sanitize
 from explorer.experiments.common.method import P, Problem
-from explorer.report.plain_text import printable, sanitize
 
 Layout = Literal["row-major", "column-major"]
 LAYOUTS: tuple[Layout, ...] = ("row-major", "column-major")

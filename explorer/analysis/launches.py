@@ -1,17 +1,10 @@
 """A method's launches in words: how many there are, and how they fill the card."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from explorer.core import units
 from explorer.core.records import Kernel, MethodResult
-
-if TYPE_CHECKING:
-    from explorer.core.result import Result
-
-COLUMNS = ("kernel", "launches", "grid", "block", "registers", "shared memory", "blocks per SM", "waves")
+from explorer.core.result import Result
 
 
 def extent(dims: tuple[int, ...]) -> str:
@@ -25,27 +18,11 @@ def short_name(kernel: Kernel, most: int = 80) -> str:
     return kernel.name if len(kernel.name) <= most else f"{kernel.name[: most - 1]}…"
 
 
-def row(kernel: Kernel) -> tuple[str, ...]:
-    """A table's cells, under COLUMNS."""
-    if not kernel.grid:
-        return (kernel.name, f"{kernel.count:,}", *[""] * (len(COLUMNS) - 2))
-    return (
-        kernel.name,
-        f"{kernel.count:,}",
-        extent(kernel.grid),
-        extent(kernel.block),
-        str(kernel.registers),
-        units.size(kernel.shared_bytes or 0),
-        str(kernel.blocks_per_processor or ""),
-        units.figure(kernel.waves) if kernel.waves else "",
-    )
-
-
-def launches(method: MethodResult) -> int:
+def count(method: MethodResult) -> int:
     return sum(kernel.count for kernel in method.kernels)
 
 
-def widest(method: MethodResult) -> Kernel | None:
+def main_kernel(method: MethodResult) -> Kernel | None:
     """A guess at the main kernel, since none is timed alone."""
     return max((kernel for kernel in method.kernels if kernel.grid), key=_weight, default=None)
 
@@ -55,7 +32,7 @@ def _weight(kernel: Kernel) -> float:
     return kernel.count * min(1.0, kernel.waves or 1.0) * (kernel.registers or 0)
 
 
-def filling(kernel: Kernel, processors: int) -> str:
+def occupancy(kernel: Kernel, processors: int) -> str:
     """How one launch fills a card with that many multiprocessors. Empty for a copy or a fill."""
     blocks, resident = math.prod(kernel.grid), kernel.blocks_per_processor
     if not kernel.grid or not resident or not processors:
@@ -85,7 +62,7 @@ def describe(result: Result, method: MethodResult) -> str:
     ]
     listed = " and ".join(parts)
     if len(shown) < len(method.kernels):
-        listed = f"{launches(method):,} times, among them {listed}"
+        listed = f"{count(method):,} times, among them {listed}"
     grids = [kernel for kernel in method.kernels if kernel.grid]
-    alone = filling(grids[0], result.device.processors) if len(grids) == 1 else ""
+    alone = occupancy(grids[0], result.device.processors) if len(grids) == 1 else ""
     return " ".join(filter(None, [f"{method.title or method.name} launches {listed}.", alone, method.kernels_note]))

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
+from explorer.analysis import metrics
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Record
 from explorer.core.result import Result
+from explorer.core.text import printable, sanitize
 from explorer.experiments import find as find_experiment
 from explorer.questions.catalog import find
 from explorer.questions.model import Question
-from explorer.questions.wording import beside_numpy, listed
-from explorer.report import plain_text
+from explorer.questions.text import beside_numpy, listed
 
 
 class Answer(Record):
@@ -29,9 +30,7 @@ class Answer(Record):
 
     def __repr__(self) -> str:
         paragraphs = (self.question, self.text, *self.notes)
-        return plain_text.printable(
-            plain_text.sanitize("\n\n".join(textwrap.fill(paragraph, 100) for paragraph in paragraphs))
-        )
+        return printable(sanitize("\n\n".join(textwrap.fill(paragraph, 100) for paragraph in paragraphs)))
 
     __str__ = __repr__
 
@@ -52,7 +51,7 @@ def answer(results: Sequence[Result]) -> Answer:
     question = find(place.name)
     text = " ".join(filter(None, question.words(*results))) or "No method gave a time that can be trusted."
     numpy = next(filter(None, map(beside_numpy, results)), "")
-    notes = (plain_text.provenance(results[0]), numpy, place.note, *_caveats(results))
+    notes = (metrics.provenance(results[0]), numpy, place.note, *_caveats(results))
     return Answer(
         name=question.name,
         question=question.text,

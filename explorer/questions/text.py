@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from explorer.analysis import metrics
+from explorer.analysis import launches, metrics
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
-from explorer.report import launch_table
 
 _THINGS = ("kernel", "matrix", "plan", "batch", "Loop", "calls")  # titles that end so need an article
 
@@ -154,14 +153,14 @@ def from_python(loop: Timed | None, batched: Timed | None) -> str:
     )
 
 
-def launches(entry: Timed | None) -> int:
+def launch_count(entry: Timed | None) -> int:
     """0 where they are not known in full."""
-    return launch_table.launches(entry.method) if entry and not entry.method.kernels_note else 0
+    return launches.count(entry.method) if entry and not entry.method.kernels_note else 0
 
 
 def kernel_name(entry: Timed | None) -> str:
-    main = launch_table.widest(entry.method) if entry else None
-    return launch_table.short_name(main) if main else ""
+    main = launches.main_kernel(entry.method) if entry else None
+    return launches.short_name(main) if main else ""
 
 
 def sizes(result: Result, *names: str) -> str:
