@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
     from os import PathLike
 
+    from explorer.codegen.snippet import Snippet
     from explorer.core.result import Result
     from explorer.engine.planner import RunEstimate
-    from explorer.experiments.common.code import Snippet
     from explorer.questions import Answer
     from explorer.ui import Dashboard
 
@@ -68,7 +68,7 @@ def code(result: Result, /, method: str | None = None) -> list[Snippet]:
 
     Each has a `title`, a `language`, a `text` and a `note`, and prints as a whole. It needs no GPU.
     """
-    from explorer.codegen import snippets
+    from explorer.codegen.generate import snippets
 
     return snippets(result, method)
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.accuracy import fft_reference
 from explorer.analysis import metrics
-from explorer.core import units
+from explorer.core import fft_lengths, units
 from explorer.core.arrays import round_up
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.records import Advice, MethodResult, Time
@@ -71,18 +70,18 @@ def _alignment(case: _Case) -> Advice | None:
 
 
 def _fft_length(case: _Case) -> Advice | None:
-    awkward = {axis: n for axis, n in case.experiment.fft_lengths(case.problem).items() if not fft_reference.is_fast(n)}
+    awkward = {axis: n for axis, n in case.experiment.fft_lengths(case.problem).items() if not fft_lengths.is_fast(n)}
     if not awkward or (case.result.limit and case.time.median_s < 2 * case.result.limit.launch_s):
         return None
     shape = [
-        fft_reference.next_fast(awkward[i]) if i in awkward else n for i, n in enumerate(case.result.params["shape"])
+        fft_lengths.next_fast(awkward[i]) if i in awkward else n for i, n in enumerate(case.result.params["shape"])
     ]
     changes: dict[str, Any] = {"shape": shape}
     if case.result.params.get("length"):
         lengths = case.experiment.fft_lengths(case.problem)
-        changes = {"shape": [fft_reference.next_fast(lengths[i]) if i in lengths else n for i, n in enumerate(shape)]}
+        changes = {"shape": [fft_lengths.next_fast(lengths[i]) if i in lengths else n for i, n in enumerate(shape)]}
         changes["length"] = None
-    factor = max(max(fft_reference.prime_factors(n)) for n in awkward.values())
+    factor = max(max(fft_lengths.prime_factors(n)) for n in awkward.values())
     text = (
         f"An FFT is usually slower at a length with a prime factor as large as {factor}. Padding with zeros to "
         f"{units.shape(changes['shape'])} avoids that, but samples the spectrum at other frequencies."

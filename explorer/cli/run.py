@@ -8,7 +8,7 @@ from explorer.analysis import metrics
 from explorer.cli import FAILED, terminal
 from explorer.cli.flags import ExperimentGroup, SectionOption, json_flag
 from explorer.cli.hints import suggesting_sweep
-from explorer.codegen import snippets
+from explorer.codegen.generate import snippets
 from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result

@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from explorer.codegen import python
+from explorer.codegen.snippet import Code, Snippet
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Operand
 from explorer.experiments import Experiment
-from explorer.experiments.common.code import Snippet, python
 from explorer.experiments.common.method import Method, Problem
 
 _IMPORTS = {"cp.": "import cupy as cp", "ml_dtypes.": "import ml_dtypes", "np.": "import numpy as np"}
@@ -16,8 +17,9 @@ _TF32 = 'import os\n\nos.environ["CUPY_TF32"] = "1"  # read once, at the first f
 
 
 @dataclass(frozen=True)
-class Writer:
+class ScriptWriter:
     experiment: Experiment[Any]
+    code: Code[Any]
     problem: Problem[Any]
     method: Method[Any]
     on_gpu: bool
@@ -40,7 +42,7 @@ class Writer:
         return Snippet("Python, through compute", "python", text, " ".join(filter(None, notes)))
 
     def plain(self) -> list[Snippet]:
-        code, library = self.experiment.code, "CuPy" if self.on_gpu else "NumPy"
+        code, library = self.code, "CuPy" if self.on_gpu else "NumPy"
         write = code.methods.get(self.method.name, code.plain)
         if write is None:
             return []
@@ -98,7 +100,7 @@ class Writer:
         return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
     def _operands(self) -> dict[str, str]:
-        special = self.experiment.code.operands(self.problem, self._home)
+        special = self.code.operands(self.problem, self._home)
         return {
             name: special.get(name) or python.normal(spec, self._home) for name, spec in self.problem.inputs.items()
         }

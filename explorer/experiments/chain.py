@@ -18,13 +18,10 @@ from explorer.core.errors import ExplorerError, ParameterError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, small_products
 from explorer.experiments.common.blas_common import leading_part
-from explorer.experiments.common.code import Code, Layout, Snippet, c, cublas
-from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
 from explorer.experiments.common.params import Count, Dims, Dtype, Params, batch_param, dtype_param, param
 
-_MOST_IN_C = 16  # matrices, each of which is an argument
 _MOST_SEARCHED = 128  # finding the cheapest order takes time that grows as the cube of the chain's length
 
 
@@ -92,7 +89,7 @@ def _search(orders: list[Order]) -> Order:
     return best[0, len(orders)]
 
 
-def _shapes(problem: ChainProblem) -> tuple[Shape, ...]:
+def shapes_of(problem: ChainProblem) -> tuple[Shape, ...]:
     return tuple(spec.shape for spec in problem.inputs.values())
 
 
@@ -116,7 +113,7 @@ def _workspace(order: Order, problem: ChainProblem) -> int:
 
 
 def _seconds(order: Order, problem: ChainProblem, props: DeviceProperties) -> float:
-    return problem.predicted_s(props) * order.terms / max(1, cheapest(_shapes(problem)).terms)
+    return problem.predicted_s(props) * order.terms / max(1, cheapest(shapes_of(problem)).terms)
 
 
 def _ordered(name: str, title: str, about: str, choose: Any) -> Method[ChainParams]:
@@ -124,9 +121,9 @@ def _ordered(name: str, title: str, about: str, choose: Any) -> Method[ChainPara
         name,
         title,
         about,
-        lambda problem, device: _in_order(choose(_shapes(problem)), problem, device),
-        workspace=lambda problem: _workspace(choose(_shapes(problem)), problem),
-        seconds=lambda problem, props: _seconds(choose(_shapes(problem)), problem, props),
+        lambda problem, device: _in_order(choose(shapes_of(problem)), problem, device),
+        workspace=lambda problem: _workspace(choose(shapes_of(problem)), problem),
+        seconds=lambda problem, props: _seconds(choose(shapes_of(problem)), problem, props),
     )
 
 
@@ -137,36 +134,6 @@ def _fused(problem: ChainProblem, device: Device) -> Plan:
 
 def _expression(xp: Module, problem: ChainProblem) -> Function:
     return lambda *matrices: functools.reduce(operator.matmul, matrices)
-
-
-def _plain(problem: ChainProblem, xp: str) -> str:
-    return "out = matrices[0]\nfor matrix in matrices[1:]:\n    out = out @ matrix"
-
-
-def _in_steps(problem: ChainProblem, xp: str) -> str:
-    steps = (f"p[{i}] = p[{i}] @ p.pop({j})" for i, j, _ in cheapest(_shapes(problem)).steps)
-    return "\n".join(["p = dict(enumerate(matrices))  # the products so far", *steps, "out = p[0]"])
-
-
-def _c(problem: ChainProblem, method: str, layout: Layout) -> list[Snippet]:
-    p, shapes = problem.params, _shapes(problem)
-    if len(shapes) > _MOST_IN_C or any(math.prod(shape[:-2]) != p.batch for shape in shapes):
-        return []
-    order = (cheapest if method in ("cheapest", "fused") else left_to_right)(shapes)
-    writer = cublas.Writer(p.dtype, layout, {f"d{i}": d for i, d in enumerate(p.dims)} | cublas.batch_size(p.batch))
-    inputs = [Matrix(string.ascii_lowercase[i], f"d{i}", f"d{i + 1}") for i in range(len(shapes))]
-    products, outputs, calls = dict(enumerate(inputs)), [], []
-    form = cublas.batch_forms(p.batch, p.batch)[0]
-    for number, (i, j, _) in enumerate(order.steps, 1):
-        left, right = products[i], products.pop(j)
-        products[i] = Matrix("out" if number == len(order.steps) else f"t{number}", left.rows, right.cols)
-        calls.append(writer.gemm(left, right, products[i].name, form))
-        outputs.append(products[i])
-    sizes = ",\n".join(c.packed([x.size for x in (*inputs, *outputs)]))
-    what = f"out = {order.words.lower().replace('·', ' * ')}, with {layout} matrices:\n{sizes}."
-    arrays = [x.name for x in inputs], [x.name for x in outputs]
-    notes = [cublas.FORM_NOTES[form], "gemm's output must not alias an input, so each product has a buffer of its own."]
-    return [writer.snippet("chain", what, arrays, calls, notes=notes)]
 
 
 _LEFT_TO_RIGHT = _ordered("left_to_right", "Left to right", "One gemm after another, as A @ B @ C does.", left_to_right)
@@ -202,7 +169,6 @@ class Chain(SampledExperiment[ChainParams]):
         ),
     )
     expression = staticmethod(_expression)
-    code = Code(_plain, {"cheapest": _in_steps, "left_to_right": _plain}, _c)
 
     def infer(self, p: ChainParams, user_shapes: Shapes) -> dict[str, Any]:
         for name, shape in user_shapes.items():

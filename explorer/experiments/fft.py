@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 
 from explorer.accuracy import fft_reference
 from explorer.accuracy.sampling import Reference
-from explorer.core import units
+from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Module, Shape, Spec, round_to_half
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import PRECISIONS
@@ -18,7 +18,6 @@ from explorer.core.errors import ExplorerError, ParameterError
 from explorer.devices import Device
 from explorer.devices.protocol import Transform
 from explorer.experiments.common.blas_common import batch_axes, leading_part
-from explorer.experiments.common.code import Code, Layout, Snippet, cufft, python
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Plan, Problem, array_api_methods, library_methods
@@ -78,7 +77,7 @@ def _axes(p: FftParams, ndim: int) -> Shape:
     return axes
 
 
-def _with_length(shape: Shape, axis: int, length: int) -> Shape:
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
@@ -109,47 +108,8 @@ def _plain_cupy(problem: FftProblem, device: Device) -> Plan:
 
 def _workspace(problem: FftProblem) -> int:
     """A copy of the input, and a work area: an awkward length is transformed at about twice its size."""
-    awkward = not all(map(fft_reference.is_fast, transform_of(problem).lengths))
+    awkward = not all(map(fft_lengths.is_fast, transform_of(problem).lengths))
     return max(problem.input_bytes, problem.output.nbytes) * (10 if awkward else 3)
-
-
-def _plain(problem: FftProblem, xp: str, module: str = "", options: str = "") -> str:
-    p, t = problem.params, transform_of(problem)
-    module, options = module or xp, f"axes={t.axes}" + f', norm="{p.norm}"' * (p.norm != "backward") + options
-    x = f"x.astype({xp}.float32)" if problem.inputs["x"].dtype.itemsize == 2 else "x"
-    sized = f"s={t.lengths}, {options}" if "r" in p.kind else options
-    if t.inverse:
-        return f"# Your own work on the spectrum, x, goes here.\n\nout = {module}.fft.{p.kind}n(x, {sized})"
-    return (
-        f"out = {module}.fft.{p.kind}n({x}, {options})\n\n# Your own work on the spectrum, out, goes here.\n\n"
-        f"back = {module}.fft.i{p.kind}n(out, {sized})"
-    )
-
-
-def _with_scipy(problem: FftProblem, xp: str) -> str:
-    return f"import scipy.fft\n{_plain(problem, xp, 'scipy', ', workers=-1')}"
-
-
-def _c(problem: FftProblem, method: str, layout: Layout) -> list[Snippet]:
-    t, x = transform_of(problem), problem.inputs["x"].shape
-    if t.kind == "irfft":
-        x = _with_length(x, t.axes[-1], t.lengths[-1] // 2 + 1)
-    is_repeat = layout == "column-major" and len(x) == 1
-    return [] if is_repeat else cufft.transform(t, (x, problem.output.shape), problem.precision, layout)
-
-
-def _operands(problem: FftProblem, xp: str) -> dict[str, str]:
-    """Libraries agree on irfft only for the spectrum of a real signal."""
-    t, x = transform_of(problem), problem.inputs["x"]
-    if t.kind != "irfft":
-        return {}
-    terms, last = x.shape[t.axes[-1]], t.axes[-1]
-    spare = terms - (t.lengths[-1] // 2 + 1)
-    length = t.lengths[-1] if spare >= 0 else max(2 * terms - 1, 0)
-    signal = python.normal(Spec(_with_length(x.shape, last, length), problem.output.dtype), xp)
-    spectrum = f'{xp}.fft.rfftn({signal}, axes={t.axes}, norm="ortho")'
-    widths = [(0, spare * (axis == last)) for axis in range(len(x.shape))]
-    return {"x": f"{xp}.pad({spectrum}, {widths})" if spare > 0 else spectrum}
 
 
 _CUPY, _NUMPY = array_api_methods(_expression, _workspace)
@@ -172,7 +132,6 @@ class Fft(SampledExperiment[FftParams]):
         _NUMPY,
     )
     expression = staticmethod(_expression)
-    code = Code(_plain, {"cufft": _plain, "scipy": _with_scipy}, _c, _operands)
 
     def infer(self, p: FftParams, user_shapes: Shapes) -> dict[str, Any]:
         shape = user_shapes["x"]
@@ -182,7 +141,7 @@ class Fft(SampledExperiment[FftParams]):
             last = _axes(p.replace(shape=shape), len(shape))[-1]
             stated = p.shape[last] if "shape" in p.model_fields_set and len(p.shape) == len(shape) else 0
             natural = stated if stated // 2 + 1 == shape[last] else 2 * (shape[last] - 1)
-            shape = _with_length(shape, last, p.length or max(natural, 0))
+            shape = with_length(shape, last, p.length or max(natural, 0))
         return {"shape": shape, "batch": 1}
 
     def problem(self, p: FftParams, user_shapes: Shapes) -> FftProblem:
@@ -190,8 +149,8 @@ class Fft(SampledExperiment[FftParams]):
             raise ParameterError("length is only for kind='irfft'. Leave it out, or pad x yourself.", "length")
         signal = (*batch_axes(p.batch), *p.shape)
         axes, precision = _axes(p, len(signal)), PRECISIONS[p.dtype]
-        spectrum = _with_length(signal, axes[-1], signal[axes[-1]] // 2 + 1) if "r" in p.kind else signal
-        signal = _with_length(signal, axes[-1], p.length) if p.length else signal
+        spectrum = with_length(signal, axes[-1], signal[axes[-1]] // 2 + 1) if "r" in p.kind else signal
+        signal = with_length(signal, axes[-1], p.length) if p.length else signal
         lengths = [signal[axis] for axis in axes]
         _check_lengths(lengths, precision.is_half)
         real, complex_ = (np.dtype(char) for char in ("dD" if precision.is_double else "fF"))
@@ -206,7 +165,7 @@ class Fft(SampledExperiment[FftParams]):
                 Spec(signal, real if "r" in p.kind else complex_),
             )
         flops = (2.5 if "r" in p.kind else 5) * math.prod(signal) * math.log2(math.prod(lengths))
-        notes = tuple(fft_reference.awkward_note(n) for n in dict.fromkeys(lengths) if not fft_reference.is_fast(n))
+        notes = tuple(fft_lengths.slow_length_note(n) for n in dict.fromkeys(lengths) if not fft_lengths.is_fast(n))
         return Problem(p, {"x": replace(x, shape=user_shapes.get("x", x.shape))}, out, flops, notes)
 
     def describe(self, given: Any, user_shapes: Any) -> FftProblem:

@@ -14,8 +14,6 @@ from explorer.core.dtypes import PRECISIONS
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op
-from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
-from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
 from explorer.experiments.common.params import Caseless, Dtype, Params, Size, dtype_param, param
@@ -59,7 +57,7 @@ _LAUNCH_S = 2e-5  # of Python's time, for each matrix of a stack
 _TERM_S = 1.2e-8  # cuBLAS does a stack's small results side by side, but each one's terms in turn
 
 
-def _matrices(problem: GramProblem) -> int:
+def batch_size(problem: GramProblem) -> int:
     return math.prod(problem.output.shape[:-2])
 
 
@@ -75,7 +73,7 @@ def _each(problem: GramProblem, device: Device, write: Callable[[Array, Array], 
 
 
 def _each_seconds(problem: GramProblem, props: DeviceProperties) -> float:
-    return problem.predicted_s(props) + _LAUNCH_S * (_matrices(problem) - 1)
+    return problem.predicted_s(props) + _LAUNCH_S * (batch_size(problem) - 1)
 
 
 def _expression(xp: Module, problem: GramProblem) -> Function:
@@ -109,31 +107,14 @@ def _prefer_kernel(problem: GramProblem, props: DeviceProperties) -> bool:
     """Its arithmetic grows as the square of the columns, which cuBLAS does better, above all on tensor cores."""
     p = problem.params
     return (
-        p.order <= _KERNEL_PREFERRED_UP_TO.get(p.dtype, 8) and _LAUNCH_S * (_matrices(problem) - 1) <= _TERM_S * p.depth
+        p.order <= _KERNEL_PREFERRED_UP_TO.get(p.dtype, 8)
+        and _LAUNCH_S * (batch_size(problem) - 1) <= _TERM_S * p.depth
     )
 
 
 def _prefer_syrk(problem: GramProblem, props: DeviceProperties) -> bool:
     """It does half the arithmetic, which shows once the result has enough tiles to fill the GPU."""
     return problem.params.order >= 2048 and problem.params.depth >= 512
-
-
-def _plain(problem: GramProblem, xp: str) -> str:
-    adjoint = python.op("a", problem.output.shape, "C", problem.precision.is_complex)
-    return f"out = {adjoint} @ a" if problem.params.inner else f"out = a @ {adjoint}"
-
-
-def _c(problem: GramProblem, method: str, layout: Layout) -> list[Snippet]:
-    p, batch = problem.params, _matrices(problem)
-    writer = cublas.Writer(p.dtype, layout, {"rows": p.rows, "cols": p.cols} | cublas.batch_size(batch))
-    a, adjoint = Matrix("a", "rows", "cols"), Matrix("a", "cols", "rows", "C")
-    left, right = (adjoint, a) if p.inner else (a, adjoint)
-    what = f"out = {'a^H * a' if p.inner else 'a * a^H'}, both {layout}: {a.size}, out is {left.rows} x {left.rows}."
-    form = cublas.batch_forms(batch, batch)[0]
-    triangle = method == "syrk" and not problem.precision.uses_tensor_cores and not form
-    call = writer.rank_k(left, "out") if triangle else writer.gemm(left, right, "out", form)
-    notes = ["Only the lower triangle is written." * triangle, cublas.FORM_NOTES[form], cublas.no_aliasing("out", "a")]
-    return [writer.snippet("gram", what, ("a", ["out"]), [call], notes=notes)]
 
 
 class Gram(SampledExperiment[GramParams]):
@@ -153,7 +134,7 @@ class Gram(SampledExperiment[GramParams]):
             ),
             is_preferred=_prefer_syrk,
             seconds=lambda problem, props: (
-                _each_seconds(problem, props) + 1e-7 * problem.params.depth * _matrices(problem)
+                _each_seconds(problem, props) + 1e-7 * problem.params.depth * batch_size(problem)
             ),
         ),
         Method(
@@ -170,7 +151,6 @@ class Gram(SampledExperiment[GramParams]):
         *array_api_methods(_expression, blas_common.array_api_workspace, batches_above=2),
     )
     expression = staticmethod(_expression)
-    code = Code(_plain, c=_c)
 
     def infer(self, p: GramParams, user_shapes: Shapes) -> dict[str, Any]:
         blas_common.require_axes("a", user_shapes["a"], 2, hint="For a vector, pass a[:, None].")

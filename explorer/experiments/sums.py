@@ -14,8 +14,6 @@ from explorer.core.errors import ExplorerError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part
-from explorer.experiments.common.code import Code, Layout, Snippet, cublas
-from explorer.experiments.common.code.cublas import Matrix
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
 from explorer.experiments.common.params import Numbered, Params, Size, StoredDtype, Switch, dtype_param, param
@@ -85,31 +83,6 @@ def _ones_bytes(problem: SumsProblem) -> int:
     return (problem.params.m, problem.params.n)[problem.params.axis] * problem.output.dtype.itemsize
 
 
-def _plain(problem: SumsProblem, xp: str) -> str:
-    p = problem.params
-    terms = f"(a * weights{'' if p.axis else '[:, None]'})" if p.weighted else "a"
-    return f"out = {terms}.sum(axis={p.axis})"
-
-
-def _as_product(problem: SumsProblem, xp: str) -> str:
-    p = problem.params
-    ones = "" if p.weighted else f"weights = {xp}.ones(a.shape[{p.axis}], a.dtype)\n"
-    return f"{ones}out = {'a @ weights' if p.axis else 'weights @ a'}"
-
-
-def _c(problem: SumsProblem, method: str, layout: Layout) -> list[Snippet]:
-    p = problem.params
-    writer = cublas.Writer(p.dtype, layout, {"m": p.m, "n": p.n})
-    a = Matrix("a", "m", "n") if p.axis else Matrix("a", "n", "m", "T")
-    weights = f"{a.cols} {'entries' if p.weighted else 'ones'}"
-    what = f"out = the {a.rows} sums along axis {p.axis}, where {a.size} and {layout}, and weights holds {weights}."
-    call = (
-        writer.gemm(a, Matrix("weights", a.cols, "1"), "out") if method == "gemm" else writer.gemv(a, "weights", "out")
-    )
-    notes = [writer.why_not_gemv(a), cublas.no_aliasing("out", "a", "weights")]
-    return [writer.snippet("sums", what, (["a", "weights"], ["out"]), [call], notes=notes)]
-
-
 class Sums(SampledExperiment[SumsParams]):
     name, title, formula, menu_order = "sums", "Row or column sums", "A.sum(axis), optionally weighted", 6
     operand_names, optional, vectors = ("a", "weights"), ("weights",), ("weights",)
@@ -136,7 +109,6 @@ class Sums(SampledExperiment[SumsParams]):
         *array_api_methods(_expression, lambda problem: problem.input_bytes * problem.params.weighted),
     )
     expression = staticmethod(_expression)
-    code = Code(_plain, {"gemv": _as_product, "gemm": _as_product}, _c)
 
     def infer(self, p: SumsParams, user_shapes: Shapes) -> dict[str, Any]:
         a = user_shapes["a"]

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from explorer.accuracy import fft_reference
 from explorer.analysis import metrics
-from explorer.core import units
+from explorer.core import fft_lengths, units
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
 from explorer.questions.text import against, launch_count, listed, race, ranking, sizes, timed
@@ -14,7 +13,7 @@ _TOPIC, _LIBRARY = "FFTs and exponentials", ("cufft", "scipy")
 
 def _prime_runs(divisor: int) -> list[Run]:
     power = max(2**20 // divisor, 1024)
-    prime = next(n for n in range(power, 1, -1) if fft_reference.prime_factors(n) == [n])
+    prime = next(n for n in range(power, 1, -1) if fft_lengths.prime_factors(n) == [n])
     return [run(f"{n:,} points", "fft", shape=(n,), method=_LIBRARY) for n in (prime, power)]
 
 

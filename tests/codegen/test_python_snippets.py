@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from explorer.codegen import snippets
+from explorer.codegen.generate import snippets
 from explorer.core.arrays import to_host
 from explorer.devices import open_device
 from explorer.engine.request import parse

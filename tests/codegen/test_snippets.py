@@ -10,7 +10,7 @@ import pytest
 import explorer
 from explorer.cli import main
 from explorer.core.records import MethodResult
-from explorer.experiments import Experiment, catalog, find
+from explorer.experiments import catalog, find
 from tests.recorded import recorded
 
 AWKWARD = 'coding: utf-7 """ \' */ \\\nraise SystemExit\rraise SystemExit\u2028\x00\x1b[2J'
@@ -71,7 +71,7 @@ def test_the_place_for_ones_own_work_is_marked(name):
 
 
 def test_an_experiment_that_says_nothing_of_code_still_has_compute(monkeypatch):
-    monkeypatch.setattr(find("gram"), "code", Experiment.code)
+    monkeypatch.setattr("explorer.codegen.generate.find_spec", lambda module: None)
     (snippet,), names = explorer.code(recorded("gram", "cpu", rows=5, cols=2)), {}
     exec(snippet.text, names)
     np.testing.assert_allclose(names["out"], names["a"].T @ names["a"], rtol=1e-5)

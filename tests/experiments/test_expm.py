@@ -15,9 +15,9 @@ from explorer.engine.planner import schedule
 from explorer.engine.request import parse
 from explorer.experiments.expm_product import chebyshev
 from explorer.experiments.expm_product.batched_ops import stacks_of
-from explorer.experiments.expm_product.costs import Costs
 from explorer.experiments.expm_product.methods import LOOP
 from explorer.experiments.expm_product.pencil import survey
+from explorer.experiments.expm_product.problem import Costs
 from tests.gpu_specs import gpu
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from explorer.experiments.expm_product import checker
-from explorer.experiments.expm_product.truth import by_series
+from explorer.experiments.expm_product.reference import by_series
 from tests.experiments.test_expm_checking import FAULTS, coverage, product  # noqa: F401  (coverage is a fixture)
 from tests.experiments.test_expm_hard import HARD, case, error
 from tests.harness import checked, judge, statuses

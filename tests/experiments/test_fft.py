@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.accuracy import fft_reference
+from explorer.core import fft_lengths
 from explorer.core.arrays import round_to_half, to_host
 from explorer.devices import open_device
 from explorer.devices.protocol import Transform
@@ -138,8 +138,8 @@ def test_a_table_that_is_transformed_both_ways_says_so(shape, axes, said):
 
 
 def test_next_fast_length():
-    fast = [n for n in range(1, 1300) if fft_reference.is_fast(n)]
+    fast = [n for n in range(1, 1300) if fft_lengths.is_fast(n)]
     assert fast[8:13] == [9, 10, 12, 14, 15]
-    assert [fft_reference.next_fast(n) for n in range(1, 1200)] == [
+    assert [fft_lengths.next_fast(n) for n in range(1, 1200)] == [
         min(m for m in fast if m >= n) for n in range(1, 1200)
     ]

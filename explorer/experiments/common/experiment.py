@@ -13,7 +13,6 @@ from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import promote
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common.code import Code
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.method import Function, Method, P, Plan, Problem
 from explorer.experiments.common.params import Field, parse_size
@@ -35,7 +34,6 @@ class Experiment(ABC, Generic[P]):
     numpy_threads: ClassVar[int] = 0  # that the plain expression uses in NumPy; 0 for as many as BLAS does
     params: type[P]
     methods: tuple[Method[P], ...]
-    code: Code[P] = Code()  # how the job is written in plain Python and in C
 
     @abstractmethod
     def infer(self, p: P, user_shapes: Shapes) -> dict[str, Any]:

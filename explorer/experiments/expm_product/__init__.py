@@ -18,12 +18,10 @@ from explorer.experiments.common.experiment import Experiment, Shapes
 from explorer.experiments.common.method import Function, Method, Plan, Problem
 from explorer.experiments.expm_product.batched_ops import real_dtype, stacks_of
 from explorer.experiments.expm_product.checker import ProductChecker
-from explorer.experiments.expm_product.code import CODE
-from explorer.experiments.expm_product.costs import scipy_seconds
 from explorer.experiments.expm_product.fused import FUSED
 from explorer.experiments.expm_product.methods import BATCHED, BATCHED_TAYLOR, INTERPOLATED, LOOP
-from explorer.experiments.expm_product.params import ExpmParams, ExpmProblem
 from explorer.experiments.expm_product.pencil import norm_bounds
+from explorer.experiments.expm_product.problem import ExpmParams, ExpmProblem, scipy_seconds
 from explorer.experiments.expm_product.reference import ONE_THREAD, scipy_loop
 
 
@@ -31,7 +29,6 @@ class ExpmProduct(Experiment[ExpmParams]):
     name, title, formula, menu_order = "expm_product", "Product of exponentials", "expm(A+v₁B)·expm(A+v₂B)·…", 10
     operand_names, vectors = ("a", "b", "v"), ("v",)
     params = ExpmParams
-    code = CODE
     methods = (INTERPOLATED, FUSED, BATCHED, BATCHED_TAYLOR, LOOP)
 
     def infer(self, p: ExpmParams, user_shapes: Shapes) -> dict[str, Any]:

@@ -18,12 +18,10 @@ from explorer.core.records import Status
 from explorer.devices import DeviceProperties, open_device
 from explorer.experiments.common.method import Function
 from explorer.experiments.expm_product import reference
-from explorer.experiments.expm_product.costs import scipy_seconds
 from explorer.experiments.expm_product.cross_check import witnesses
-from explorer.experiments.expm_product.params import ExpmProblem
-from explorer.experiments.expm_product.reference import Traced
+from explorer.experiments.expm_product.problem import ExpmProblem, scipy_seconds
+from explorer.experiments.expm_product.reference import FEW_DIGITS, Traced, Truth, establish, gap
 from explorer.experiments.expm_product.tolerance import Limits, Tolerance
-from explorer.experiments.expm_product.truth import FEW_DIGITS, Truth, establish, gap
 
 _WHOLE_S, _STRETCHES_S = 1.5, 0.3  # of SciPy's time
 _ALL = slice(None)
@@ -41,7 +39,7 @@ class _Finding:
     error: Array  # absolute, for each element
 
     @property
-    def menu_order(self) -> tuple[int, float]:
+    def severity(self) -> tuple[int, float]:
         return _SEVERITY.index(self.status), self.relative
 
     def located(self, steps: slice) -> "_Finding":
@@ -52,7 +50,7 @@ class ProductChecker:
     def __init__(
         self, problem: ExpmProblem, operands: Sequence[Array], frame: DisplayAxes, props: DeviceProperties, full: bool
     ) -> None:
-        self._problem, self._operands, self._frame, self._card = problem, list(operands), frame, props
+        self._problem, self._operands, self._frame, self._props = problem, list(operands), frame, props
         self._a, self._b, self._v = map(to_host, operands)
         self._is_whole = full or problem.params.steps <= 2 or problem.params.steps * scipy_seconds(problem) <= _WHOLE_S
         self._useless = _USELESS_DOUBLE if problem.precision.is_double else _USELESS_SINGLE
@@ -78,7 +76,7 @@ class ProductChecker:
         """The worst finding on the whole product, the worst of all, the share that SciPy saw, and a note."""
         steps, (products, double) = len(self._v), self._witnesses
         within = max(truth.product.amplification for _, truth in self._stretches)
-        whole = max((self._compare(output, p, _ALL, within) for p in products.values()), key=lambda f: f.menu_order)
+        whole = max((self._compare(output, p, _ALL, within) for p in products.values()), key=lambda f: f.severity)
         note = (
             f"The whole product was cross-checked, in {'double' if double else 'single'} precision, against "
             f"{' and '.join(products)} multiplied in another order."
@@ -93,7 +91,7 @@ class ProductChecker:
         seen = sum(part.stop - part.start for part, _ in self._stretches)
         note = f"SciPy checked {seen:,} of {steps:,} steps, in {len(findings)} stretches of v. {note}"
         # A stretch may overflow where the whole does not, since other steps undo its growth.
-        finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.menu_order)
+        finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.severity)
         return whole, finding, seen / steps, note
 
     def _truth(self, steps: slice) -> Truth:
@@ -107,8 +105,8 @@ class ProductChecker:
     def _witnesses(self) -> tuple[dict[str, Truth], bool]:
         """They are in doubt as far as any stretch is, or as they differ in double precision."""
         on_host = module_of(self._operands[0]) is np
-        device = open_device("cpu" if on_host else f"cuda:{self._card.info.index}")
-        products, double = witnesses(self._problem, self._operands, device, self._card)
+        device = open_device("cpu" if on_host else f"cuda:{self._props.info.index}")
+        products, double = witnesses(self._problem, self._operands, device, self._props)
         first, *others = products.values()
         doubts = [truth.doubt for _, truth in self._stretches] + [gap(first, p, self._floor) for p in others if double]
         return {name: Truth(product, max(doubts)) for name, product in products.items()}, double

@@ -13,10 +13,9 @@ from explorer.core.dtypes import widest
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.expm_product import factors, reference
 from explorer.experiments.expm_product.batched_ops import stacks_of
-from explorer.experiments.expm_product.costs import Costs, budget_bytes
 from explorer.experiments.expm_product.exponentials import PADE
-from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.pencil import Pencil, survey
+from explorer.experiments.expm_product.problem import Costs, ExpmProblem, budget_bytes
 from explorer.experiments.expm_product.reference import Traced
 from explorer.experiments.expm_product.tree_reduce import Factors, paced
 

@@ -9,9 +9,9 @@ from explorer.core import units
 from explorer.core.arrays import Array, to_host
 from explorer.experiments.expm_product import chebyshev
 from explorer.experiments.expm_product.chebyshev import Series
-from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, budget_bytes
 from explorer.experiments.expm_product.exponentials import STACKS_HELD, TAYLOR, Family, choose, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
+from explorer.experiments.expm_product.problem import LAUNCH_S, Costs, budget_bytes
 from explorer.experiments.expm_product.tree_reduce import Factors
 
 _MOST_PIECES = 64
@@ -30,7 +30,7 @@ def direct(pencil: Pencil, family: Family, costs: Costs, memory: int) -> Factors
 
 def interpolated(pencil: Pencil, costs: Costs, *, in_pairs: bool = True) -> Factors:
     """Falls back to direct computation, with a note that says why."""
-    plan = _Plan(pencil, costs, direct(pencil, TAYLOR, costs, budget_bytes(costs.problem) // 2))
+    plan = _Interpolation(pencil, costs, direct(pencil, TAYLOR, costs, budget_bytes(costs.problem) // 2))
     pieces, reason = plan.pieces() if pencil.is_real else ([], "v is complex")
     if not pieces:
         fallback = direct(pencil, TAYLOR, costs, budget_bytes(costs.problem))
@@ -46,7 +46,7 @@ class _Piece:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Interpolation:
     """Half of the memory is for the series, and half for a chunk."""
 
     pencil: Pencil

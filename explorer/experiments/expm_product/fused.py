@@ -8,7 +8,7 @@ from explorer.core.arrays import Array, ceil_div
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product.batched_ops import real_dtype
-from explorer.experiments.expm_product.params import ExpmProblem
+from explorer.experiments.expm_product.problem import ExpmProblem
 from explorer.experiments.expm_product.tree_reduce import paced
 
 _SOURCE = Path(__file__).with_name("fused.cu")

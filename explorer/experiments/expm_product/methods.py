@@ -12,10 +12,16 @@ from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product import factors, tree_reduce
 from explorer.experiments.expm_product.batched_ops import MOST_INVERTED, stacks_of
-from explorer.experiments.expm_product.costs import LAUNCH_S, Costs, budget_bytes, scipy_seconds, workspace
 from explorer.experiments.expm_product.exponentials import PADE, STACKS_HELD, TAYLOR, Family, exponentials
-from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.pencil import Pencil, survey
+from explorer.experiments.expm_product.problem import (
+    LAUNCH_S,
+    Costs,
+    ExpmProblem,
+    budget_bytes,
+    scipy_seconds,
+    workspace,
+)
 from explorer.experiments.expm_product.reference import scipy_loop
 
 Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # the product, and a note on how it was reached

@@ -9,10 +9,9 @@ from explorer.core.arrays import Array
 from explorer.core.dtypes import widest
 from explorer.devices import open_device
 from explorer.experiments.expm_product.batched_ops import stacks_of
-from explorer.experiments.expm_product.costs import scipy_seconds
-from explorer.experiments.expm_product.params import ExpmProblem
 from explorer.experiments.expm_product.pencil import norm_bounds
-from explorer.experiments.expm_product.truth import DOUBLE, FEW_DIGITS, by_scipy, by_series
+from explorer.experiments.expm_product.problem import ExpmProblem, scipy_seconds
+from explorer.experiments.expm_product.reference import DOUBLE, FEW_DIGITS, by_scipy, by_series
 
 _BENIGN_NORM = 2.0  # below it, no matrix is hard
 _WORST = 100  # times the usual tolerance is more than rounding can explain

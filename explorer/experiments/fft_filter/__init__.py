@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from explorer.accuracy import fft_reference
 from explorer.accuracy.sampling import Reference
-from explorer.core import units
+from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Module, Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Problem, array_api_methods
+from explorer.experiments.common.params import Dims, FullDtype, Params, param
 from explorer.experiments.fft_filter import fused, library
-from explorer.experiments.fft_filter.code import CODE
-from explorer.experiments.fft_filter.params import FilterParams, FilterProblem
 from explorer.experiments.fft_filter.reference import Filtered
+
+
+class FilterParams(Params):
+    shape: Dims = param((512, 512), "Rows and columns of x. Any axes before them are a batch.", largest=16384)
+    dtype: FullDtype = param("float32", "Picks only the precision: single or double. The result is complex.")
+
+
+FilterProblem = Problem[FilterParams]
 
 
 def _expression(xp: Module, problem: FilterProblem) -> Function:
@@ -69,7 +75,6 @@ class FftFilter(SampledExperiment[FilterParams]):
         *array_api_methods(_expression, lambda problem: library.workspace(problem) + 2 * problem.output.nbytes),
     )
     expression = staticmethod(_expression)
-    code = CODE
 
     def infer(self, p: FilterParams, user_shapes: Shapes) -> dict[str, Any]:
         x = user_shapes["x"]
@@ -94,7 +99,7 @@ class FftFilter(SampledExperiment[FilterParams]):
         spec = partial(Spec, dtype=np.dtype("D" if PRECISIONS[p.dtype].is_double else "F"))
         flops = math.prod(p.shape) * (10 * math.log2(rows * cols) + 12)
         notes = tuple(
-            fft_reference.awkward_note(n) for n in dict.fromkeys((rows, cols)) if not fft_reference.is_fast(n)
+            fft_lengths.slow_length_note(n) for n in dict.fromkeys((rows, cols)) if not fft_lengths.is_fast(n)
         )
         return Problem(p, {"x": spec(p.shape), "hx": spec((cols,)), "hy": spec((rows,))}, spec(p.shape), flops, notes)
 
@@ -112,7 +117,7 @@ class FftFilter(SampledExperiment[FilterParams]):
         x, hx, hy = operands
         if (axis := blas_common.longest_batch_axis(x.shape, 2)) is not None:
             return [blas_common.leading_part(x, axis, share), hx, hy]
-        rows = min(len(hy), fft_reference.next_fast(math.ceil(len(hy) * share)))
+        rows = min(len(hy), fft_lengths.next_fast(math.ceil(len(hy) * share)))
         return [x[..., :rows, :], hx, hy[:rows]]
 
 

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from explorer.accuracy import fft_reference
-from explorer.core import units
+from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Shape, Spec, ceil_div, round_up
 from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import Transform
-from explorer.experiments.common.method import Function, Plan
+from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.fft_filter import library
-from explorer.experiments.fft_filter.params import FilterProblem
 from explorer.experiments.fft_filter.tiling import SECTOR, Tiling, tiling
 
 SOURCE = Path(__file__).with_name("fused.cu")
@@ -23,27 +22,27 @@ _LEAST_TO_CONVOLVE = 1 << 17  # elements; for fewer, preparing the padded filter
 AxisFilter = Callable[[Array, Array, Array], Array]  # (x, h, out) to out; their rows may be longer than the job's
 
 
-def _tilings(problem: FilterProblem, props: DeviceProperties) -> list[Tiling | None]:
+def _tilings(problem: Problem[Any], props: DeviceProperties) -> list[Tiling | None]:
     """For the rows, and for the columns."""
     return [tiling(problem.output.shape, axis, problem.output.dtype.itemsize, props) for axis in (-1, -2)]
 
 
-def skip(problem: FilterProblem, props: DeviceProperties) -> str:
+def skip(problem: Problem[Any], props: DeviceProperties) -> str:
     if any(_tilings(problem, props)):
         return ""
     return f"neither the rows nor the columns of {units.shape(problem.output.shape[-2:])} fit shared memory."
 
 
-def loses(problem: FilterProblem, props: DeviceProperties) -> bool:
+def loses(problem: Problem[Any], props: DeviceProperties) -> bool:
     """To one 2-D plan: on a small job that needs padding, and on columns that cuFFT would have to do alone."""
     (rows, cols), (along_rows, down_columns) = problem.output.shape[-2:], _tilings(problem, props)
     if down_columns is None:
-        return along_rows is None or fft_reference.is_fast(rows)
+        return along_rows is None or fft_lengths.is_fast(rows)
     padded = down_columns.length > rows or (along_rows is not None and along_rows.length > cols)
     return padded and problem.output.size < _LEAST_TO_CONVOLVE
 
 
-def workspace(problem: FilterProblem) -> int:
+def workspace(problem: Problem[Any]) -> int:
     """A packed copy of x and a padded one, and the library's share unless every GPU can do both axes."""
     out = problem.output
     if 3 * max(out.shape[-2:]) * out.dtype.itemsize > _SHARED_ON_ANY_GPU:
@@ -58,7 +57,7 @@ def _pitch(spec: Spec) -> int:
     return round_up(cols, SECTOR // spec.dtype.itemsize) if cols > 64 else cols
 
 
-def prepare(problem: FilterProblem, device: Device) -> Plan:
+def prepare(problem: Problem[Any], device: Device) -> Plan:
     props, notes = device.query(), []
     for name, n, tiles in zip(("rows", "columns"), problem.output.shape[::-1], _tilings(problem, props), strict=False):
         if tiles is None:
@@ -70,7 +69,7 @@ def prepare(problem: FilterProblem, device: Device) -> Plan:
     )
 
 
-def _both_axes(problem: FilterProblem, device: Device, props: DeviceProperties) -> Function:
+def _both_axes(problem: Problem[Any], device: Device, props: DeviceProperties) -> Function:
     spec, (row_tiles, column_tiles), empty = problem.output, _tilings(problem, props), device.empty
     if row_tiles is None or column_tiles is None:
         return _with_library(problem, device, -1 if row_tiles else -2, row_tiles or column_tiles)
@@ -89,7 +88,7 @@ def _both_axes(problem: FilterProblem, device: Device, props: DeviceProperties) 
     return rows_first if column_tiles.lines * spec.dtype.itemsize < SECTOR else columns_first
 
 
-def _with_library(problem: FilterProblem, device: Device, axis: int, tiles: Tiling | None) -> Function:
+def _with_library(problem: Problem[Any], device: Device, axis: int, tiles: Tiling | None) -> Function:
     """The kernel along `axis`, and the library along the other."""
     assert tiles is not None
     ours, theirs = _filtering(problem.output, device, axis, tiles), library.filtering(problem, device, (-3 - axis,))

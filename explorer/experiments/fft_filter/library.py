@@ -5,32 +5,32 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from explorer.accuracy import fft_reference
+from explorer.core import fft_lengths
 from explorer.core.arrays import Array, Shape, ceil_div
 from explorer.devices import Device
 from explorer.devices.protocol import Transform
 from explorer.experiments.common.blas_common import op_shape
-from explorer.experiments.common.method import Function, Plan
-from explorer.experiments.fft_filter.params import FilterProblem
+from explorer.experiments.common.method import Function, Plan, Problem
 
 MULTIPLY_SOURCE = Path(__file__).with_name("multiply.cu")
 _THREADS = 256
 
 
-def workspace(problem: FilterProblem) -> int:
+def workspace(problem: Problem[Any]) -> int:
     """A packed x, its spectrum, and a work area: an awkward length is transformed at about twice its size."""
-    return problem.output.nbytes * (3 if all(map(fft_reference.is_fast, problem.output.shape[-2:])) else 10)
+    return problem.output.nbytes * (3 if all(map(fft_lengths.is_fast, problem.output.shape[-2:])) else 10)
 
 
-def strided(problem: FilterProblem, device: Device) -> Plan:
+def strided(problem: Problem[Any], device: Device) -> Plan:
     """The filters act on different axes, so they commute, and one 2-D transform serves both."""
     return Plan(either_order(problem, device, lambda problem: filtering(problem, device, (-2, -1))))
 
 
-def either_order(problem: FilterProblem, device: Device, prepare: Callable[[FilterProblem], Function]) -> Function:
+def either_order(problem: Problem[Any], device: Device, prepare: Callable[[Problem[Any]], Function]) -> Function:
     """Serves any operands by functions that need dense ones. A column-major x is filtered as its transpose."""
     dense, by_rows = device.xp.ascontiguousarray, prepare(problem)
 
@@ -46,7 +46,7 @@ def either_order(problem: FilterProblem, device: Device, prepare: Callable[[Filt
     return run
 
 
-def filtering(problem: FilterProblem, device: Device, axes: Shape) -> Function:
+def filtering(problem: Problem[Any], device: Device, axes: Shape) -> Function:
     """Filters a dense x along `axes`, which are among −2 and −1. The other axis's filter is left out."""
     shape, transform = problem.output.shape, device.fft.transform
     lengths, places = tuple(shape[axis] for axis in axes), tuple(len(shape) + axis for axis in axes)
@@ -67,7 +67,7 @@ def _multiply_on_host(axes: Shape) -> Function:
     return multiply
 
 
-def _multiply_on_gpu(problem: FilterProblem, device: Device, axes: Shape, factor: float) -> Function:
+def _multiply_on_gpu(problem: Problem[Any], device: Device, axes: Shape, factor: float) -> Function:
     """One pass over the spectrum, for the filters and the normalisation together."""
     out = problem.output
     each = 32 // out.dtype.itemsize
@@ -83,7 +83,7 @@ def _multiply_on_gpu(problem: FilterProblem, device: Device, axes: Shape, factor
     return multiply
 
 
-def transposed(problem: FilterProblem, device: Device) -> Plan:
+def transposed(problem: Problem[Any], device: Device) -> Plan:
     along_x, along_y = filtering(problem, device, (-1,)), filtering(_turned(problem), device, (-1,))
     dense = device.xp.ascontiguousarray
 
@@ -95,6 +95,6 @@ def transposed(problem: FilterProblem, device: Device) -> Plan:
     return Plan(run)
 
 
-def _turned(problem: FilterProblem) -> FilterProblem:
+def _turned(problem: Problem[Any]) -> Problem[Any]:
     """The job with its output's rows and columns swapped."""
     return replace(problem, output=replace(problem.output, shape=op_shape(problem.output.shape, "T")))

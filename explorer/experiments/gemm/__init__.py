@@ -17,7 +17,6 @@ from explorer.experiments.common.blas_common import leading_part, op, op_shape, 
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods
 from explorer.experiments.gemm import cublas, kernels, padded, streaming
-from explorer.experiments.gemm.code import CODE
 from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
 
@@ -44,7 +43,6 @@ class Gemm(SampledExperiment[GemmParams]):
         streaming.STREAMING,
     )
     expression = staticmethod(_expression)
-    code = CODE
 
     def infer(self, p: GemmParams, user_shapes: Shapes) -> dict[str, Any]:
         for name in "ab":

@@ -18,9 +18,17 @@ from explorer.experiments.common import blas_common
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Problem, array_api_methods
+from explorer.experiments.common.params import Params, Size, StoredDtype, dtype_param, param
 from explorer.experiments.permute import kernel, order, product
-from explorer.experiments.permute.code import CODE
-from explorer.experiments.permute.params import PermuteParams, PermuteProblem
+
+
+class PermuteParams(Params):
+    m: Size = param(1024, "Rows of A.", largest=1 << 20)
+    n: Size = param(1024, "Columns of A: the length of the order.", largest=1 << 16)
+    dtype: StoredDtype = dtype_param()
+
+
+PermuteProblem = Problem[PermuteParams]
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,6 @@ class Permute(SampledExperiment[PermuteParams]):
         ),
     )
     expression = staticmethod(_expression)
-    code = CODE
 
     def infer(self, p: PermuteParams, user_shapes: Shapes) -> dict[str, Any]:
         a, given = user_shapes["a"], user_shapes["order"]

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div, round_up
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common.method import Function, Plan
-from explorer.experiments.permute.params import PermuteProblem
+from explorer.experiments.common.method import Function, Plan, Problem
 
 SOURCE = Path(__file__).with_name("permute.cu")
 _PACK = 16  # bytes in one load or store
@@ -20,11 +20,11 @@ _MOST_HELD = {2: 48, 4: 48, 8: 20}  # words of each size, in the 64 registers th
 _MOST_PIECES = 6  # each piece of an output row reads the whole row of a
 
 
-def index_type(problem: PermuteProblem) -> str:
+def index_type(problem: Problem[Any]) -> str:
     return "int" if problem.inputs["order"].dtype.itemsize == 4 else "int64"
 
 
-def prepare(problem: PermuteProblem, device: Device) -> Plan:
+def prepare(problem: Problem[Any], device: Device) -> Plan:
     shape, size, props = problem.output.shape, problem.output.dtype.itemsize, device.query()
     n = shape[-1]
     m = problem.output.size // n
@@ -53,7 +53,7 @@ def prepare(problem: PermuteProblem, device: Device) -> Plan:
 
 
 def _launching(
-    problem: PermuteProblem, device: Device, launch: Callable[..., None], sizes: tuple[int, int, int], *numbers: object
+    problem: Problem[Any], device: Device, launch: Callable[..., None], sizes: tuple[int, int, int], *numbers: object
 ) -> Function:
     """`sizes` are the blocks, the threads in each, and its bytes of shared memory."""
     shape, dtype, (blocks, threads, shared) = problem.output.shape, problem.output.dtype, sizes
@@ -66,7 +66,7 @@ def _launching(
     return run
 
 
-def _through_shared(problem: PermuteProblem, device: Device, down: int, across: int, rows: int) -> Function:
+def _through_shared(problem: Problem[Any], device: Device, down: int, across: int, rows: int) -> Function:
     n, size = problem.output.shape[-1], problem.output.dtype.itemsize
     m, band = problem.output.size // n, rows * n * size
     launch = device.kernel(SOURCE, "through_shared", BYTES=size, INDEX="int", EVEN=n * size % _PACK == 0)
@@ -76,7 +76,7 @@ def _through_shared(problem: PermuteProblem, device: Device, down: int, across: 
 
 
 def _through_windows(
-    problem: PermuteProblem, device: Device, down: int, pieces: int, props: DeviceProperties
+    problem: Problem[Any], device: Device, down: int, pieces: int, props: DeviceProperties
 ) -> Function:
     n, size = problem.output.shape[-1], problem.output.dtype.itemsize
     window = ceil_div(n, ceil_div(n, (props.shared_bytes - _PACK) // size))
@@ -87,18 +87,18 @@ def _through_windows(
     return _launching(problem, device, launch, sizes, *map(np.int32, (n, pieces, window)), np.int64(down))
 
 
-def _gathering(problem: PermuteProblem, device: Device, word: int, by_columns: bool, *line: int) -> Function:
+def _gathering(problem: Problem[Any], device: Device, word: int, by_columns: bool, *line: int) -> Function:
     """`line` is a line's length, and a's strides between lines and along one, all in words of `word` bytes."""
     launch = device.kernel(SOURCE, "gather", BYTES=word, INDEX=index_type(problem), BY_COLUMNS=by_columns)
     sizes = ceil_div(problem.output.nbytes, _PACK * _THREADS), _THREADS, 0
     return _launching(problem, device, launch, sizes, *map(np.int64, (problem.output.nbytes // word, *line)))
 
 
-def _by_rows(problem: PermuteProblem, device: Device, down: int, across: int) -> Function:
+def _by_rows(problem: Problem[Any], device: Device, down: int, across: int) -> Function:
     return _gathering(problem, device, problem.output.dtype.itemsize, False, problem.output.shape[-1], down, across)
 
 
-def _by_columns(problem: PermuteProblem, device: Device, down: int, across: int, aligned: bool) -> Function:
+def _by_columns(problem: Problem[Any], device: Device, down: int, across: int, aligned: bool) -> Function:
     """Gives a column-major output, as NumPy's indexing does. Aligned columns move as 16-byte words."""
     shape, size = problem.output.shape, problem.output.dtype.itemsize
     m, width = problem.output.size // shape[-1], _PACK // size

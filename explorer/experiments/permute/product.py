@@ -1,18 +1,19 @@
 """A permutation as a product: A·P, where P is the identity with its columns in the new order."""
 
+from typing import Any
+
 import numpy as np
 
 from explorer.core.arrays import Array, ceil_div
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common.method import Function, Plan
+from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.permute import kernel
-from explorer.experiments.permute.params import PermuteProblem
 
 _NOTE = "0·∞ and 0·NaN are NaN, so rows that hold such values are redone by indexing. −0 may become 0."
 
 
-def prepare(problem: PermuteProblem, device: Device) -> Plan:
-    xp, shape, dtype, n = device.xp, problem.output.shape, problem.output.dtype, problem.params.n
+def prepare(problem: Problem[Any], device: Device) -> Plan:
+    xp, shape, dtype, n = device.xp, problem.output.shape, problem.output.dtype, problem.output.shape[-1]
     hint = _redo_rows_on_host if xp is np else _redo_rows_on_gpu(problem, device)
 
     def run(a: Array, order: Array) -> Array:
@@ -25,15 +26,15 @@ def prepare(problem: PermuteProblem, device: Device) -> Plan:
     return Plan(run, note=_NOTE)
 
 
-def workspace(problem: PermuteProblem) -> int:
+def workspace(problem: Problem[Any]) -> int:
     """P, the mask that it is made from, and a packed copy of a. The CPU widens 16-bit values."""
-    return (problem.params.n**2 * (problem.output.dtype.itemsize + 1) + problem.output.nbytes) * (
+    return (problem.output.shape[-1] ** 2 * (problem.output.dtype.itemsize + 1) + problem.output.nbytes) * (
         4 if problem.precision.is_half else 1
     )
 
 
-def seconds(problem: PermuteProblem, props: DeviceProperties) -> float:
-    flops = problem.precision.flops_per_term * problem.output.size * problem.params.n
+def seconds(problem: Problem[Any], props: DeviceProperties) -> float:
+    flops = problem.precision.flops_per_term * problem.output.size * problem.output.shape[-1]
     return problem.predicted_s(props) + 1.5 * (
         flops / props.rate(problem.precision) + workspace(problem) / props.bytes_per_s
     )
@@ -45,7 +46,7 @@ def _redo_rows_on_host(a: Array, order: Array, out: Array) -> Array:
     return out
 
 
-def _redo_rows_on_gpu(problem: PermuteProblem, device: Device) -> Function:
+def _redo_rows_on_gpu(problem: Problem[Any], device: Device) -> Function:
     """A kernel, because finding the rows with CuPy would wait for the GPU."""
     dtype = problem.output.dtype
     launch = device.kernel(kernel.SOURCE, "redo_rows", BYTES=dtype.itemsize, INDEX=kernel.index_type(problem), T=dtype)

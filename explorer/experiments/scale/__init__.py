@@ -13,9 +13,18 @@ from explorer.devices import Device
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, library_methods
+from explorer.experiments.common.params import Params, Scalar, Size, StoredDtype, dtype_param, param
 from explorer.experiments.scale import kernel
-from explorer.experiments.scale.code import CODE
-from explorer.experiments.scale.params import ScaleParams, ScaleProblem
+
+
+class ScaleParams(Params):
+    m: Size = param(1024, "Rows of A.", largest=65536)
+    n: Size = param(1024, "Columns of A.", largest=65536)
+    alpha: Scalar = param(1.0, "Multiplies every element. With 0, A is not read.", label="α")
+    dtype: StoredDtype = dtype_param()
+
+
+ScaleProblem = Problem[ScaleParams]
 
 
 def _expression(xp: Module, problem: ScaleProblem) -> Function:
@@ -66,7 +75,6 @@ class Scale(SampledExperiment[ScaleParams]):
         ),
     )
     expression = staticmethod(_expression)
-    code = CODE
 
     def infer(self, p: ScaleParams, user_shapes: Shapes) -> dict[str, Any]:
         blas_common.require_axes("a", user_shapes["a"], 1)

@@ -2,25 +2,25 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div
 from explorer.devices import Device
-from explorer.experiments.common.method import Function, Plan
-from explorer.experiments.scale.params import ScaleProblem
+from explorer.experiments.common.method import Function, Plan, Problem
 
 SOURCE = Path(__file__).with_name("scale.cu")
 _PACK = 16  # bytes that one thread makes
 _THREADS = 256
 
 
-def prepare(problem: ScaleProblem, device: Device) -> Plan:
+def prepare(problem: Problem[Any], device: Device) -> Plan:
     launcher = lru_cache(maxsize=16)(lambda strides, aligned: _launcher(problem, device, strides, aligned))
     return Plan(lambda a: launcher(a.strides, a.data.ptr % _PACK == 0)(a))
 
 
-def _launcher(problem: ScaleProblem, device: Device, strides: Shape, aligned: bool) -> Function:
+def _launcher(problem: Problem[Any], device: Device, strides: Shape, aligned: bool) -> Function:
     shape, dtype, count = problem.output.shape, problem.output.dtype, problem.output.size
     axes = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]) if shape[axis] > 1 else 0)
     levels = _levels([(shape[axis], strides[axis] // dtype.itemsize) for axis in axes])
@@ -43,7 +43,7 @@ def _launcher(problem: ScaleProblem, device: Device, strides: Shape, aligned: bo
     return run
 
 
-def _after_copy(problem: ScaleProblem, device: Device) -> Function:
+def _after_copy(problem: Problem[Any], device: Device) -> Function:
     dense = prepare(problem, device).run
     return lambda a: dense(a.copy("C"))
 
@@ -59,7 +59,7 @@ def _levels(axes: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return levels
 
 
-def _alpha(problem: ScaleProblem) -> np.generic:
+def _alpha(problem: Problem[Any]) -> np.generic:
     """In the precision of the arithmetic, and real if it can be, which saves two thirds of the operations."""
     alpha, wide = problem.params.alpha, problem.precision.accumulator
     scalar: np.generic = (wide if isinstance(alpha, complex) else np.dtype(wide.char.lower())).type(alpha)

@@ -3,7 +3,8 @@
 from functools import lru_cache, partial
 
 from explorer.analysis import metrics
-from explorer.codegen import Snippet, snippets
+from explorer.codegen.generate import snippets
+from explorer.codegen.snippet import Snippet
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.ui.results.base import ResultPanel

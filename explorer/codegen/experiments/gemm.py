@@ -3,8 +3,9 @@
 import math
 from functools import partial
 
-from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
-from explorer.experiments.common.code.cublas import Matrix
+from explorer.codegen import cublas, python
+from explorer.codegen.cublas import Matrix
+from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.gemm import padded
 from explorer.experiments.gemm.params import GemmProblem
 
@@ -67,7 +68,7 @@ def _streaming(problem: GemmProblem, xp: str) -> str:
 def _c(problem: GemmProblem, method: str, layout: Layout) -> list[Snippet]:
     p = problem.params
     a, b = Matrix("a", "m", "k", p.trans_a), Matrix("b", "k", "n", p.trans_b)
-    writer = cublas.Writer(p.dtype, layout, {"m": p.m, "n": p.n, "k": p.k} | cublas.batch_size(p.batch))
+    writer = cublas.CublasWriter(p.dtype, layout, {"m": p.m, "n": p.n, "k": p.k} | cublas.batch_size(p.batch))
     what = f"c = alpha * op(a) * op(b) + beta * c, with {layout} matrices: {a.size}, {b.size}, c is m x n."
     forms = cublas.batch_forms(p.batch, *(math.prod(problem.inputs[name].shape[:-2]) for name in "ab"))
     return [

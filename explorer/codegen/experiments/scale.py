@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
-from explorer.experiments.scale.params import ScaleProblem
+from explorer.codegen import cublas, python
+from explorer.codegen.snippet import Code, Layout, Snippet
+from explorer.experiments.scale import ScaleProblem
 
 
 def _plain(problem: ScaleProblem, xp: str) -> str:
@@ -25,7 +26,7 @@ def _in_place(problem: ScaleProblem, xp: str) -> str:
 def _c(problem: ScaleProblem, method: str, layout: Layout) -> list[Snippet]:
     if layout != "row-major":
         return []
-    writer = cublas.Writer(problem.params.dtype, layout, {"count": problem.output.size})
+    writer = cublas.CublasWriter(problem.params.dtype, layout, {"count": problem.output.size})
     snippet = writer.snippet(
         "scale",
         "a = alpha * a, in place.",

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from explorer.experiments.common.code import Code, python
-from explorer.experiments.expm_product.params import ExpmProblem
+from explorer.codegen import python
+from explorer.codegen.snippet import Code
+from explorer.experiments.expm_product.problem import ExpmProblem
 
 _LOOP = """\
 from {scipy}.linalg import expm

@@ -5,10 +5,11 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from explorer.codegen import c
+from explorer.codegen.snippet import Layout, Snippet
 from explorer.core.arrays import Shape
 from explorer.core.dtypes import Precision
 from explorer.devices.protocol import Transform
-from explorer.experiments.common.code import Layout, Snippet, c
 
 _LETTERS = {"fft": "C2C", "ifft": "C2C", "rfft": "R2C", "irfft": "C2R"}
 _PLANS_NOTE = "Planning costs far more than transforming: in a real program, make each plan once and keep it."
@@ -69,7 +70,7 @@ def transform(t: Transform, shapes: tuple[Shape, Shape], precision: Precision, l
     text = c.source(
         "cufftXt.h" if general else "cufft.h",
         comment,
-        c.Plan("cufftResult transform", [f"{x} *x, {out} *out"]),
+        c.CCall("cufftResult transform", [f"{x} *x, {out} *out"]),
         [*body, "return status;"],
     )
     why = "These axes need more than one plan: a plan takes neighbouring axes, and halves only the fastest. "
@@ -92,7 +93,7 @@ def round_trip(shape: Shape, precision: Precision, layout: Layout) -> list[Snipp
             f"x and out have the shape {shape}, with {layout} matrices, in device memory.",
             "Link with -lcufft.",
         ],
-        c.Plan("cufftResult filter", [f"{element} *x, {element} *out, void (*work)({element} *spectrum)"]),
+        c.CCall("cufftResult filter", [f"{element} *x, {element} *out, void (*work)({element} *spectrum)"]),
         [
             "cufftHandle plan;\ncufftResult status;",
             *_plan(forward, precision),
@@ -160,7 +161,7 @@ def _layout(step: Pass, integer: str) -> tuple[str, str, str, int]:
 def _plan(step: Pass, precision: Precision) -> list[str]:
     arrays, given, made, batch = _layout(step, "int")
     last = f"CUFFT_{_letters(step, precision)}, /* batch */ {batch}"
-    call = c.Plan("cufftPlanMany", [f"&plan, {len(step.axes)}, n", given, made, last])
+    call = c.CCall("cufftPlanMany", [f"&plan, {len(step.axes)}, n", given, made, last])
     return [arrays, f"{call.after('status = ')};", "if (status) return status;"]
 
 
@@ -170,7 +171,7 @@ def _general_plan(step: Pass, precision: Precision) -> list[str]:
     bits = 16 if precision.is_half else 64 if precision.is_double else 32
     source, target, work = (f"CUDA_{letter}_{bits}F" for letter in f"{_LETTERS[step.kind][::2]}C")
     lines = [f"plan, {len(step.axes)}, n", f"{given}, {source}", f"{made}, {target}"]
-    call = c.Plan("cufftXtMakePlanMany", [*lines, f"/* batch */ {batch}, &work_bytes, {work}"])
+    call = c.CCall("cufftXtMakePlanMany", [*lines, f"/* batch */ {batch}, &work_bytes, {work}"])
     return [
         arrays,
         "size_t work_bytes;\nstatus = cufftCreate(&plan);\nif (status) return status;",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 LARGEST_INT = 2**31 - 1
 
 
-class Plan(NamedTuple):
+class CCall(NamedTuple):
     routine: str
     lines: Sequence[str]  # of arguments
 
@@ -29,14 +29,14 @@ def constants(c_type: str, values: Mapping[str, object]) -> str:
     return "\n".join(f"const {c_type} {line};" for line in lines)
 
 
-def until_failure(calls: Sequence[Plan], status_type: str) -> list[str]:
+def until_failure(calls: Sequence[CCall], status_type: str) -> list[str]:
     """Statements that return the first status that is not 0."""
     *earlier, last = calls
     checked = (f"{call.after('status = ')};\nif (status) return status;" for call in earlier)
     return [*[f"{status_type} status;"] * bool(earlier), *checked, f"{last.after('return ')};"]
 
 
-def source(header: str, comment: Iterable[str], signature: Plan, body: Iterable[str]) -> str:
+def source(header: str, comment: Iterable[str], signature: CCall, body: Iterable[str]) -> str:
     remarks = "".join(f"// {line}\n" for line in comment)
     statements = textwrap.indent("\n".join(body), "    ")
     return f"#include <{header}>\n\n{remarks}{signature.after()}\n{{\n{statements}\n}}\n"

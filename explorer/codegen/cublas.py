@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from explorer.codegen import c
+from explorer.codegen.snippet import Layout, Snippet
 from explorer.core.dtypes import PRECISIONS
-from explorer.experiments.common.code import Layout, Snippet, c
 
 Form = Literal["", "StridedBatched", "Batched"]
 
@@ -44,14 +45,14 @@ class Matrix(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Writer:
+class CublasWriter:
     """Writes calls, and then the function around them. `sizes` become its named constants."""
 
     dtype: str
     layout: Layout
     sizes: Mapping[str, int]
 
-    def gemm(self, a: Matrix, b: Matrix, out: str, form: Form = "") -> c.Plan:
+    def gemm(self, a: Matrix, b: Matrix, out: str, form: Form = "") -> c.CCall:
         """Row-major, the product's transpose is what cuBLAS must form, so the factors change places."""
         _, letter, data_type = _TYPES[self.dtype]
         result = Matrix(out, a.rows, b.cols)
@@ -78,7 +79,7 @@ class Writer:
             return "gemv cannot conjugate without transposing, so this is gemm with one column."
         return ""
 
-    def gemv(self, a: Matrix, x: str, out: str) -> c.Plan:
+    def gemv(self, a: Matrix, x: str, out: str) -> c.CCall:
         """gemv takes the sizes of the matrix as it lies in memory, where gemm takes those of op(A)."""
         if self.why_not_gemv(a):
             return self.gemm(a, Matrix(x, a.cols, "1"), out)
@@ -91,7 +92,7 @@ class Writer:
             f"&beta, {out}, 1",
         )
 
-    def rank_k(self, a: Matrix, out: str) -> c.Plan:
+    def rank_k(self, a: Matrix, out: str) -> c.CCall:
         """The lower triangle of op(A)·op(A)ᴴ. Its α and β are real."""
         trans = "N" if (a.trans == "N") != self._by_rows else "C"
         fill = f"CUBLAS_FILL_MODE_{'UPPER' if self._by_rows else 'LOWER'}"
@@ -102,7 +103,7 @@ class Writer:
             f"&beta, {out}, {a.rows}",
         )
 
-    def scal(self, x: str, count: str) -> c.Plan:
+    def scal(self, x: str, count: str) -> c.CCall:
         _, letter, data_type = _TYPES[self.dtype]
         if letter:
             return self._call(f"{letter}scal", f"handle, {count}, &alpha, {x}, 1")
@@ -113,7 +114,7 @@ class Writer:
         name: str,
         what: str,
         arrays: tuple[Sequence[str], Sequence[str]],
-        calls: Sequence[c.Plan],
+        calls: Sequence[c.CCall],
         *,
         scalars: Mapping[str, complex] | None = None,
         notes: Sequence[str] = (),
@@ -131,7 +132,7 @@ class Writer:
         text = c.source(
             "cublas_v2.h",
             [*what.splitlines(), memory, "Make the handle once, with cublasCreate. Link with -lcublas."],
-            c.Plan(f"cublasStatus_t {name}", c.packed(["cublasHandle_t handle", *parameters])),
+            c.CCall(f"cublasStatus_t {name}", c.packed(["cublasHandle_t handle", *parameters])),
             [*constants, *c.until_failure(calls, "cublasStatus_t")],
         )
         swapped = self._by_rows and "emm" in routine
@@ -157,8 +158,8 @@ class Writer:
     def _leading(self, x: Matrix) -> str:
         return x.stored[self._by_rows]
 
-    def _call(self, routine: str, *lines: str) -> c.Plan:
-        return c.Plan(f"cublas{routine}{'_64' * self._is_large}", list(filter(None, lines)))
+    def _call(self, routine: str, *lines: str) -> c.CCall:
+        return c.CCall(f"cublas{routine}{'_64' * self._is_large}", list(filter(None, lines)))
 
     def _scalars(self, values: Mapping[str, complex], routine: str) -> str:
         wide = PRECISIONS[self.dtype].accumulator

@@ -2,9 +2,10 @@
 
 import math
 
-from explorer.experiments.common.code import Code, Layout, Snippet, cublas, python
-from explorer.experiments.common.code.cublas import Matrix
-from explorer.experiments.gemv.params import GemvProblem
+from explorer.codegen import cublas, python
+from explorer.codegen.cublas import Matrix
+from explorer.codegen.snippet import Code, Layout, Snippet
+from explorer.experiments.gemv import GemvProblem
 
 
 def _plain(problem: GemvProblem, xp: str) -> str:
@@ -16,7 +17,9 @@ def _plain(problem: GemvProblem, xp: str) -> str:
 def _c(problem: GemvProblem, method: str, layout: Layout) -> list[Snippet]:
     p = problem.params
     a, x = Matrix("a", "m", "n", p.trans), Matrix("x", "n", "1")
-    writer = cublas.Writer(p.dtype.replace("tf", "float"), layout, {"m": p.m, "n": p.n} | cublas.batch_size(p.batch))
+    writer = cublas.CublasWriter(
+        p.dtype.replace("tf", "float"), layout, {"m": p.m, "n": p.n} | cublas.batch_size(p.batch)
+    )
     batches = math.prod(problem.inputs["a"].shape[:-2]), math.prod(problem.inputs["x"].shape[:-1])
     return [
         writer.snippet(

@@ -17,8 +17,34 @@ from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, library_methods
-from explorer.experiments.gemv.code import CODE
-from explorer.experiments.gemv.params import GemvParams, GemvProblem
+from explorer.experiments.common.params import (
+    Count,
+    Dtype,
+    Params,
+    Scalar,
+    Size,
+    Transpose,
+    batch_param,
+    dtype_param,
+    param,
+)
+
+
+class GemvParams(Params):
+    m: Size = param(1024, "Rows of op(A): the length of the result.", largest=32_000_000)
+    n: Size = param(1024, "Columns of op(A): the length of x.", largest=65536)
+    batch: Count = batch_param()
+    alpha: Scalar = param(1.0, "Multiplies the product.", label="α")
+    beta: Scalar = param(0.0, "Multiplies y, which is then added. With 0, y is not read.", label="β")
+    trans: Transpose = param("N", "A as it is (N), transposed (T) or conjugated too (C).", label="op(A)", advanced=True)
+    dtype: Dtype = dtype_param()
+
+    @property
+    def conjugate(self) -> bool:
+        return self.trans == "C" and self.dtype.startswith("complex")
+
+
+GemvProblem = Problem[GemvParams]
 
 
 def _expression(xp: Module, problem: GemvProblem) -> Function:
@@ -77,7 +103,6 @@ class Gemv(SampledExperiment[GemvParams]):
         _SKINNY,
     )
     expression = staticmethod(_expression)
-    code = CODE
 
     def infer(self, p: GemvParams, user_shapes: Shapes) -> dict[str, Any]:
         a, x = user_shapes["a"], user_shapes["x"]

@@ -1,7 +1,8 @@
 """fft_filter in plain Python and in C."""
 
-from explorer.experiments.common.code import Code, cufft
-from explorer.experiments.fft_filter.params import FilterParams
+from explorer.codegen import cufft
+from explorer.codegen.snippet import Code
+from explorer.experiments.fft_filter import FilterParams
 
 _PLAIN = """\
 spectrum = {xp}.fft.fft(x, axis=-1)

@@ -1,11 +1,22 @@
-"""Rough times and memory, from the GPU's specification. They choose between ways, and are never reported."""
+"""expm_product's parameters, and the rough cost model that chooses between its algorithms."""
 
 from dataclasses import dataclass
 
 from explorer.devices import DeviceProperties
+from explorer.experiments.common.method import Problem
+from explorer.experiments.common.params import FullDtype, Params, Size, dtype_param, param
 from explorer.experiments.expm_product.batched_ops import MOST_IN_RUNS
 from explorer.experiments.expm_product.exponentials import STACKS_HELD
-from explorer.experiments.expm_product.params import ExpmProblem
+
+
+class ExpmParams(Params):
+    n: Size = param(16, "Rows and columns of A and B.", largest=1024)
+    steps: Size = param(2000, "Factors in the product: the length of v.", largest=1_000_000)
+    dtype: FullDtype = dtype_param("float64")
+
+
+ExpmProblem = Problem[ExpmParams]
+
 
 LAUNCH_S = 2e-5  # of one call from Python, on either device
 _MOST_BYTES = 2 << 30  # larger chunks are no quicker

@@ -1,0 +1,34 @@
+"""sums in plain Python and in C."""
+
+from explorer.codegen import cublas
+from explorer.codegen.cublas import Matrix
+from explorer.codegen.snippet import Code, Layout, Snippet
+from explorer.experiments.sums import SumsProblem
+
+
+def _plain(problem: SumsProblem, xp: str) -> str:
+    p = problem.params
+    terms = f"(a * weights{'' if p.axis else '[:, None]'})" if p.weighted else "a"
+    return f"out = {terms}.sum(axis={p.axis})"
+
+
+def _as_product(problem: SumsProblem, xp: str) -> str:
+    p = problem.params
+    ones = "" if p.weighted else f"weights = {xp}.ones(a.shape[{p.axis}], a.dtype)\n"
+    return f"{ones}out = {'a @ weights' if p.axis else 'weights @ a'}"
+
+
+def _c(problem: SumsProblem, method: str, layout: Layout) -> list[Snippet]:
+    p = problem.params
+    writer = cublas.CublasWriter(p.dtype, layout, {"m": p.m, "n": p.n})
+    a = Matrix("a", "m", "n") if p.axis else Matrix("a", "n", "m", "T")
+    weights = f"{a.cols} {'entries' if p.weighted else 'ones'}"
+    what = f"out = the {a.rows} sums along axis {p.axis}, where {a.size} and {layout}, and weights holds {weights}."
+    call = (
+        writer.gemm(a, Matrix("weights", a.cols, "1"), "out") if method == "gemm" else writer.gemv(a, "weights", "out")
+    )
+    notes = [writer.why_not_gemv(a), cublas.no_aliasing("out", "a", "weights")]
+    return [writer.snippet("sums", what, (["a", "weights"], ["out"]), [call], notes=notes)]
+
+
+CODE = Code(_plain, {"gemv": _as_product, "gemm": _as_product}, _c)

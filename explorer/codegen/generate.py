@@ -1,0 +1,101 @@
+"""Generates the code for a Result's job. It needs only the Result, which may come from a file or another GPU."""
+
+import importlib
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from explorer import devices
+from explorer.analysis import metrics
+from explorer.codegen import scripts
+from explorer.codegen.snippet import LAYOUTS, Code, Snippet
+from explorer.core.arrays import Spec
+from explorer.core.errors import ExplorerError, unknown
+from explorer.core.result import Result
+from explorer.experiments import Experiment, find
+from explorer.experiments.common.method import Method, Problem
+
+_SHARED_HEADERS = Path(devices.__file__).parent / "cuda" / "kernels"
+
+
+_NOTES = {
+    ".cu": "It is compiled by NVRTC, with macros that suit the job and the GPU; its “compile:” lines give examples.",
+    ".cuh": "A header that the kernel includes.",
+}
+
+
+def snippets(result: Result, method: str | None = None) -> list[Snippet]:
+    """Python through `compute`, plain CuPy or NumPy, the C calls, and the method's kernels, in that order.
+
+    `method` is by default the best one, or failing that the default. No two snippets share a title.
+    """
+    if not isinstance(result, Result):
+        raise ExplorerError(f"code takes one Result, from run, sweep or load; got {type(result).__name__}.")
+    experiment = find(result.experiment)
+    problem, code = _problem(experiment, result), _code_of(experiment)
+    chosen, forced, remark = _choose(experiment, result, method)
+    on_gpu = (result.device.kind if chosen.needs == "any" else chosen.needs) == "cuda"
+    writer = scripts.ScriptWriter(experiment, code, problem, chosen, on_gpu, result.operands)
+    has_work = all(spec.size for spec in problem.inputs.values())
+    calls = [call for layout in LAYOUTS if has_work for call in code.c(problem, chosen.name, layout)]
+    return [
+        writer.through_compute(forced, remark),
+        *writer.plain(),
+        *calls,
+        *(_kernel_sources(chosen) if on_gpu else []),
+    ]
+
+
+def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
+    """A file may hold anything, so only what the experiment validates and names itself reaches the code."""
+    own = [operand for operand in result.operands if operand.source != "generated"]
+    names = experiment.operand_names
+    known = [f"{names[0]}[{i}]" for i in range(len(own))] if experiment.variadic else names
+    try:
+        for operand in own:
+            if operand.name not in known:
+                raise unknown("operand", operand.name, known)
+        shapes = {operand.name: operand for operand in own}
+        specs = {name: Spec(shapes[name].shape, np.dtype(shapes[name].dtype)) for name in known if name in shapes}
+        return experiment.describe(result.params, specs)
+    except (ExplorerError, TypeError, ValueError, SyntaxError) as error:
+        raise ExplorerError(f"This result is damaged, or from a newer version, so it has no code: {error}") from None
+
+
+def _choose(experiment: Experiment[Any], result: Result, name: str | None) -> tuple[Method[Any], bool, str]:
+    """The method to write about, whether `compute` can be told to use it, and what the run said against it."""
+    methods = {method.name: method for method in experiment.methods}
+    here = [method for method in experiment.methods if method.needs in ("any", result.device.kind)]
+    default = methods.get(result.default or "", here[0])
+    name = (result.best or default.name) if name is None else name
+    record = metrics.named(result, name)
+    if not isinstance(name, str) or name not in methods:
+        if record is None:
+            raise unknown("method", name, methods, "method")
+        return default, False, f"{name!r} is not one of {experiment.name}'s own methods, so this uses the default."
+    if record is None:
+        return methods[name], True, f"{name} did not run in this result."
+    if record.status == "skipped":
+        return methods[name], False, f"This uses the default method, since {name} was skipped: {record.reason}"
+    return methods[name], True, "" if record.status == "ok" else f"{name} was {record.status} here: {record.reason}"
+
+
+def _kernel_sources(method: Method[Any]) -> list[Snippet]:
+    """The source of the method's kernels, and the headers that they include."""
+    paths, found = list(method.sources), {}
+    while paths:
+        path = paths.pop(0)
+        text = path.read_text("utf-8")
+        found[path.name] = Snippet(path.name, "cuda", text, _NOTES[path.suffix])
+        for name in re.findall(r'^#include "(.+)"', text, re.MULTILINE):
+            paths.append(path.with_name(name) if path.with_name(name).exists() else _SHARED_HEADERS / name)
+    return list(found.values())
+
+
+def _code_of(experiment: Experiment[Any]) -> Code[Any]:
+    """An experiment without a module in codegen/experiments gets only the snippet that calls `compute`."""
+    module = f"explorer.codegen.experiments.{experiment.name}"
+    return importlib.import_module(module).CODE if find_spec(module) else Code()

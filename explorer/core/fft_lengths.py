@@ -1,0 +1,32 @@
+"""Which FFT lengths are fast: those whose prime factors are all small."""
+
+import math
+
+
+def prime_factors(n: int) -> list[int]:
+    """Factors above a million are not split further: they are all equally awkward."""
+    factors, divisor = [], 2
+    while divisor * divisor <= n and divisor < 10**6:
+        while n % divisor == 0:
+            factors.append(divisor)
+            n //= divisor
+        divisor += 1
+    return [*factors, n] if n > 1 else factors
+
+
+def is_fast(n: int) -> bool:
+    """cuFFT has direct kernels for lengths made of 2, 3, 5 and 7."""
+    return max(prime_factors(n), default=1) <= 7
+
+
+def next_fast(n: int) -> int:
+    odd = [1]
+    for prime in (3, 5, 7):
+        odd = [m * prime**e for m in odd for e in range(int(math.log(2 * n / m, prime)) + 1)]
+    return min(m << max(0, (-(-n // m) - 1).bit_length()) for m in odd)
+
+
+def slow_length_note(n: int) -> str:
+    factors = prime_factors(n)
+    made_of = "is prime" if len(factors) == 1 else f"is {'·'.join(map(str, factors))}"
+    return f"Length {n} {made_of}. Lengths made of 2, 3, 5 and 7 are fastest: the next is {next_fast(n)}."
