@@ -26,18 +26,56 @@ __all__ = ["ExplorerError", "Result", "ask", "code", "compute", "dashboard", "lo
 
 # A `*refused` only lets a value passed by position get a message that names its keyword.
 def run(experiment: str, /, *rejected: Never, **arguments: Any) -> Result:
-    """Gives every method the same operands, checks each against NumPy, and times it.
+    """Benchmark every method of an experiment on the same operands.
 
-    `arguments` are the experiment's parameters, your own operands (arrays or paths; otherwise they are
-    generated), and these options:
+    Each method's output is checked against NumPy in double precision, and then the method is timed.
 
-    - device: "auto", "cpu", "cuda" or "cuda:N".
-    - method: a name or a list of names, to run only those.
-    - extra: {"name": function}, to race your own functions of the operands.
-    - check: "auto", "full" to compare every element with NumPy, or "none".
-    - cache: "cold" or "warm", the state of the GPU's L2 cache for each sample.
-    - memory_limit: the most device memory to use, in bytes or as text such as "4GiB".
-    - read: options for the file readers.
+    Parameters
+    ----------
+    experiment : str
+        One of "gemm", "gemv", "fft", "gram", "chain", "sums", "permute", "scale", "fft_filter" and "expm_product".
+    **arguments
+        The experiment's parameters (such as `m`, `size` and `dtype`), its operands (such as `a` and `b`), and the
+        options below. Operands are arrays or file paths. If you give none, they are generated. An argument that is
+        None counts as not given. `gpu-explorer run EXPERIMENT --help` lists an experiment's parameters.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+        Where to run. "auto" uses the GPU if there is one; otherwise it uses the CPU, and the result says why.
+        The other values never fall back to the CPU.
+    method : str or list of str, optional
+        Run only these methods. By default, all of them run.
+    extra : dict of str to callable, optional
+        Your own functions to benchmark, as in `{"mine": fn}`. Each takes the operands and returns the output.
+    check : {"auto", "full", "none"}, default "auto"
+        How much of each output is compared with NumPy. "auto" samples large outputs, and "full" compares every
+        element.
+    cache : {"cold", "warm"}, default "cold"
+        The state of the GPU's L2 cache before each timed call.
+    memory_limit : int or str, optional
+        The most device memory that the job may use, in bytes or as text such as "4GiB". The default is all the
+        free memory.
+    read : dict, optional
+        How to read operands that are text tables or spreadsheets: `separator`, `decimal`, `header`, `index` and
+        `encoding`.
+
+    Returns
+    -------
+    Result
+        Each method's status, error and time, and the best method's output.
+
+    Raises
+    ------
+    ExplorerError
+        If an argument or operand is invalid, the device is unavailable, or the job does not fit in memory. A method
+        that raises an exception does not stop the run: its status is "failed".
+
+    Examples
+    --------
+    >>> import explorer
+    >>> result = explorer.run("gemm", m=64, n=32, k=16, extra={"mine": lambda a, b: a @ b})
+    >>> result.output.shape
+    (64, 32)
+    >>> {method.name: method.status for method in result.methods}["mine"]
+    'ok'
     """
     from explorer import _error_hints
     from explorer.engine import pipeline
@@ -49,10 +87,41 @@ def run(experiment: str, /, *rejected: Never, **arguments: Any) -> Result:
 
 
 def compute(experiment: str, /, *rejected: Never, **arguments: Any) -> Any:
-    """Only the answer, by the default method or by `method`, with no check and no timing.
+    """Compute an experiment's output from your arrays, without checking or timing it.
 
-    NumPy arrays give a NumPy array. Arrays on the GPU give a CuPy array, computed on the current stream.
-    No operand is changed.
+    The operands are never modified.
+
+    Parameters
+    ----------
+    experiment : str
+        The experiment's name, as for `run`.
+    **arguments
+        The operands, which are required, and the experiment's parameters. Sizes and the dtype come from the
+        operands.
+    method : str, optional
+        The one method to use. By default it is chosen from the shapes, the dtype and the device.
+    device, memory_limit, read : optional
+        As for `run`. Operands that are on a GPU select that GPU.
+
+    Returns
+    -------
+    numpy.ndarray or cupy.ndarray
+        A NumPy array if the operands are in host memory. If they are on the GPU, a CuPy array that is computed on
+        the current stream.
+
+    Raises
+    ------
+    ExplorerError
+        If an argument or operand is missing or invalid, the device is unavailable, or the job does not fit in
+        memory.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import explorer
+    >>> explorer.compute("gemm", a=np.ones((2, 3)), b=np.ones((3, 2)), alpha=0.5)
+    array([[1.5, 1.5],
+           [1.5, 1.5]])
     """
     import explorer.engine.compute as computing  # the quickest form of import, on a hot path
 
@@ -64,9 +133,36 @@ def compute(experiment: str, /, *rejected: Never, **arguments: Any) -> Any:
 
 
 def code(result: Result, /, method: str | None = None) -> list[Snippet]:
-    """Source files that do a Result's job by its best method, or by `method`: Python, C, and that method's kernels.
+    """Generate Python, C and CUDA source code that does the job of a result.
 
-    Each has a `title`, a `language`, a `text` and a `note`, and prints as a whole. It needs no GPU.
+    No GPU is needed, so the result may come from another machine.
+
+    Parameters
+    ----------
+    result : Result
+        A result from `run`, `sweep` or `load`.
+    method : str, optional
+        The method to generate code for. The default is the result's best method.
+
+    Returns
+    -------
+    list of Snippet
+        Each snippet is one source file, with the attributes `title`, `language` ("python", "c" or "cuda"), `text`
+        and `note`. `print(snippet)` shows the whole snippet.
+
+    Raises
+    ------
+    ExplorerError
+        If `method` is unknown, or `result` is not a valid Result.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> snippets = explorer.code(explorer.run("gemm", size=64))
+    >>> snippets[0].language
+    'python'
+    >>> any("cublasSgemm" in snippet.text for snippet in snippets)
+    True
     """
     from explorer.codegen.generate import snippets
 
@@ -74,7 +170,35 @@ def code(result: Result, /, method: str | None = None) -> list[Snippet]:
 
 
 def plan(experiment: str, /, *rejected: Never, **arguments: Any) -> RunEstimate:
-    """The memory, FLOPs and methods of what `run` would do. Allocates nothing; see `.fits` and `.to_dict()`."""
+    """Estimate the memory and arithmetic that `run` would need, without allocating anything.
+
+    Parameters
+    ----------
+    experiment : str
+        The experiment's name, as for `run`.
+    **arguments
+        The same parameters, operands and options as for `run`.
+
+    Returns
+    -------
+    RunEstimate
+        `fits` says whether the job fits in memory and, if it does not, `reason` says why. `flops`, `device_bytes`
+        and `host_bytes` are what the job needs. `methods` lists the methods, with the reason for each that would
+        be skipped. `to_dict()` returns all of this as JSON-compatible values.
+
+    Raises
+    ------
+    ExplorerError
+        If an argument or operand is invalid, or the device is unavailable. A job that does not fit is not an error.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> explorer.plan("gemm", size=100).flops
+    2000000.0
+    >>> explorer.plan("gram", rows=800_000, cols=3, side="outer").fits
+    False
+    """
     from explorer import _error_hints
     from explorer.engine import planner
 
@@ -92,13 +216,40 @@ def sweep(
     executor: Executor | None = None,
     **arguments: Any,
 ) -> Iterator[Result]:
-    """Yields a Result for each combination of the listed values. A point runs when the iteration reaches it.
+    """Call `run` for every combination of the listed parameter values.
 
-    `arguments` are `run`'s. A list, a range or text such as "64:4096:x2" sweeps; a tuple is one value; operands
-    never sweep. A point that does not fit gives a Result whose methods are skipped with the reason.
+    The arguments are validated immediately. Each combination, or point, runs when the iteration reaches it.
 
-    - out: a JSON Lines file, to which each point is added as it finishes. Points found there are not run again.
-    - executor: any concurrent.futures.Executor, or a Dask Client. Results then come in the order they finish.
+    Parameters
+    ----------
+    experiment : str
+        The experiment's name, as for `run`.
+    out : str or path-like, optional
+        A JSON Lines file to which each result is appended as it finishes. Points that are already in the file are
+        not run again.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Runs the points in parallel. Results then arrive in the order in which they finish.
+    **arguments
+        The same arguments as for `run`. A list, a range or text such as "64:4096:x2" gives the values to sweep
+        over. A tuple is one value, such as a shape. Operands are never swept.
+
+    Returns
+    -------
+    iterator of Result
+        One result for each point, without an `output`. If a point does not fit in memory, its methods have the
+        status "skipped".
+
+    Raises
+    ------
+    ExplorerError
+        If an argument is invalid at every point, there are too many points, or `out` cannot be used as a results
+        file.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> [result.sweep.point for result in explorer.sweep("gemm", size="16:64:x2")]
+    [{'size': 16}, {'size': 32}, {'size': 64}]
     """
     from explorer import _error_hints
     from explorer.sweeps import grid, runner
@@ -115,10 +266,36 @@ def ask() -> dict[str, str]: ...
 @overload
 def ask(question: str, /, *, device: str = "auto", replay: bool = False) -> Answer: ...
 def ask(question: str | None = None, /, *, device: str = "auto", replay: bool = False) -> Answer | dict[str, str]:
-    """Answers a question of the gallery by measuring; see `.text`, `.results` and `.to_dict()`.
+    """Answer a common performance question by running benchmarks, or list the questions.
 
-    With no question, gives each question's name and words. With `replay`, nothing runs: the answer is from the
-    H100 recording.
+    Parameters
+    ----------
+    question : str, optional
+        The name of a question, such as "prime". Omit it to list the questions.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+        Where to run the benchmarks, as for `run`.
+    replay : bool, default False
+        Run nothing, and answer from the results that were recorded on an H100.
+
+    Returns
+    -------
+    Answer or dict of str to str
+        An Answer has the attributes `text`, `notes` and `results` (a Result for each benchmark), and the method
+        `to_dict()`. With no question, the dict maps each question's name to its text.
+
+    Raises
+    ------
+    ExplorerError
+        If the question is unknown, the device is unavailable, or both `replay` and `device` are given.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> "prime" in explorer.ask()
+    True
+    >>> answer = explorer.ask("prime", replay=True)
+    >>> [result.params["shape"] for result in answer.results]
+    [[1048573], [1048576]]
     """
     from explorer import questions
 
@@ -130,7 +307,35 @@ def ask(question: str | None = None, /, *, device: str = "auto", replay: bool = 
 
 
 def load(path: str | PathLike[str], /) -> list[Result]:
-    """The Results in a file that a sweep, or the command's --json, wrote. A damaged line is left out with a warning."""
+    """Read the results in a file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file written by a sweep, by the command's `--json` flag, or by the dashboard.
+
+    Returns
+    -------
+    list of Result
+        The results in the order of the file, without an `output`.
+
+    Raises
+    ------
+    ExplorerError
+        If the file cannot be read, is not a results file, or is in a newer format.
+
+    Warns
+    -----
+    UserWarning
+        If a line is damaged. That line is left out.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> _ = list(explorer.sweep("gemm", size=[16, 32], out="results.jsonl"))
+    >>> [result.params["n"] for result in explorer.load("results.jsonl")]
+    [16, 32]
+    """
     import warnings
 
     from explorer.io import output_files, paths, store
@@ -142,7 +347,35 @@ def load(path: str | PathLike[str], /) -> list[Result]:
 
 
 def dashboard(experiment: str = "gemm", /, *rejected: Never, **arguments: Any) -> Dashboard:
-    """The dashboard as a notebook widget, starting from `run`'s arguments. Its `result` is the latest Result."""
+    """Create the dashboard as a notebook widget. To show it, make it the last expression of a cell.
+
+    Parameters
+    ----------
+    experiment : str, default "gemm"
+        The experiment to start with.
+    **arguments
+        The initial settings: the same arguments as for `run`, including your own arrays and functions.
+
+    Returns
+    -------
+    Dashboard
+        Its `result` attribute is the Result on screen, or None before the first. `wait(timeout=120)` blocks until
+        nothing is running and returns that result, or raises TimeoutError after `timeout` seconds. `close()` stops
+        the dashboard's worker process, which frees its GPU memory.
+
+    Raises
+    ------
+    ExplorerError
+        If an argument or operand is invalid.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> ui = explorer.dashboard("gemm", size=64)
+    >>> ui.wait().params["n"]
+    64
+    >>> ui.close()
+    """
     from explorer.ui import Dashboard
 
     if rejected:

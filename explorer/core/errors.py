@@ -5,12 +5,21 @@ from difflib import SequenceMatcher, get_close_matches
 
 
 class ExplorerError(Exception):
-    """The input was rejected. The message names the cause and the fix.
+    """Raised when input is rejected. The message names the cause and the fix.
 
     Attributes
     ----------
     code : str
-        The kind of error, such as ``"invalid_shape"``. Codes are the same in every release; messages may change.
+        The kind of error, such as "invalid_shape". Codes are the same in every release, but messages may change.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> try:
+    ...     explorer.run("no_such_experiment")
+    ... except explorer.ExplorerError as error:
+    ...     print(error.code)
+    unknown_name
     """
 
     code = "invalid_input"

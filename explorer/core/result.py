@@ -25,9 +25,36 @@ FORMAT: Literal[1] = 1
 
 
 class Result(Record):
-    """What a run found. Its attributes mirror the keys of the result JSON, as in `.best` and `.methods[0].time`.
+    """The outcome of benchmarking one job. It prints as a table.
 
-    Those are public, with `to_dict()`, `output` and the printed forms.
+    `run`, `sweep`, `ask` and `load` return results; you do not construct them. The attributes mirror the keys of the
+    result JSON at every level, and `to_dict()` returns that JSON as a dict. The most used attributes are below.
+
+    Attributes
+    ----------
+    experiment : str
+        The experiment's name.
+    params : dict
+        The value of every parameter of the job.
+    best : str or None
+        The name of the fastest method whose status is "ok".
+    default : str or None
+        The name of the method that `compute` uses for this job.
+    methods : tuple
+        An entry for each method, with its `name`, `status`, `reason`, `error` and `time`.
+    output : numpy.ndarray or None
+        The best method's output, or the default method's if no method is "ok". It is None if that output was wrong,
+        and for results from a sweep or a file.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> result = explorer.run("fft", shape=256)
+    >>> best = next(method for method in result.methods if method.name == result.best)
+    >>> best.status, best.error.relative < 1e-6
+    ('ok', True)
+    >>> result.to_dict()["params"]["shape"]
+    [256]
     """
 
     format: Literal[1] = FORMAT
