@@ -338,7 +338,7 @@ def load(path: str | PathLike[str], /) -> list[Result]:
     """
     import warnings
 
-    from explorer.io import output_files, paths, store
+    from explorer.io import paths, store
 
     contents = store.read(paths.as_path(path))
     if contents.warning:

@@ -1,4 +1,4 @@
-"""Mends for calls of the library whose values are right, but given in the wrong form."""
+"""Adds hints to the errors of library calls that pass valid values in the wrong form."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,21 +11,21 @@ from explorer.experiments import find
 
 
 def needs_keywords(function: str, name: str) -> ExplorerError:
-    """The refusal of operands or parameters that were passed by position."""
+    """The error for operands or parameters that were passed by position."""
     experiment = find(name)
     value = "[…, …]" if experiment.variadic else "…"
     operands = ", ".join(f"{key}={value}" for key in experiment.operand_names if key not in experiment.optional)
     generated = "" if function == "compute" else f", or {function}({name!r}, size=…) for generated operands"
     others = ", ".join([*experiment.optional, *(field.name for field in experiment.fields)])
     return ExplorerError(
-        f"{function} takes all but the experiment's name by keyword. "
+        f"{function} takes every argument after the experiment's name by keyword. "
         f"Write {function}({name!r}, {operands}){generated}. Other keywords: {others}."
     )
 
 
 @contextmanager
 def several_values(name: str, arguments: Mapping[str, Any], *, sweeping: bool = False) -> Iterator[None]:
-    """Adds how to sweep to the refusal of several values for one parameter, if a sweep would take them."""
+    """When several values for one parameter are rejected, says how to sweep over them, if a sweep would work."""
     try:
         yield
     except ParameterError as error:
@@ -36,10 +36,10 @@ def several_values(name: str, arguments: Mapping[str, Any], *, sweeping: bool = 
             hint = f"A tuple is one value. To sweep, use a list: {error.parameter}=[…]."
         else:
             hint = f"For several values, use explorer.sweep{', with a list' * isinstance(value, tuple)}."
-        raise ParameterError(f"{error} {hint}", error.parameter) from None
+        raise type(error)(f"{error} {hint}", error.parameter) from None
 
 
-def _would_sweep(name: str, arguments: Mapping[str, Any], culprit: str) -> bool:
+def _would_sweep(name: str, arguments: Mapping[str, Any], parameter: str) -> bool:
     from explorer.sweeps import grid, ranges
 
     experiment = find(name)
@@ -50,11 +50,11 @@ def _would_sweep(name: str, arguments: Mapping[str, Any], culprit: str) -> bool:
             return ":" in value if key in shapes else ranges.is_list(value)
         if not (isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim)):
             return False
-        return len(value[:2]) > 1 and (key not in shapes or np.iterable(value[0]))  # one shape is several numbers
+        return len(value[:2]) > 1 and (key not in shapes or np.iterable(value[0]))  # a flat list is one shape
 
     several = {k: v for k, v in arguments.items() if k in grid.sweepable(experiment) and is_several(k, v)}
     lists = {key: list(value) for key, value in several.items() if isinstance(value, tuple)}
     try:
-        return culprit in several and len(grid.expand(name, {**arguments, **lists})) > 1
+        return parameter in several and len(grid.expand(name, {**arguments, **lists})) > 1
     except ExplorerError:
         return False

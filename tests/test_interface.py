@@ -1,6 +1,6 @@
 """The public interface stays compatible: every line of interface.txt must stay true.
 
-An addition passes with a warning. Record it, so that it is protected too, with:
+An addition fails the test until it is recorded, so that it is protected too. Record it with:
 
     python tests/test_interface.py
 
@@ -11,7 +11,7 @@ import contextlib
 import inspect
 import io
 import json
-import warnings
+from functools import cache
 from pathlib import Path
 from typing import get_args
 
@@ -21,7 +21,7 @@ import explorer
 from explorer.cli import main
 from explorer.cli.flags import ExperimentGroup
 from explorer.cli.root import root
-from explorer.core.records import Status
+from explorer.core.records import SkipCode, Status
 from explorer.engine.planner import RunEstimate
 from explorer.engine.request import CACHES, CHECKS, OPTIONS
 from explorer.experiments import catalog
@@ -42,10 +42,18 @@ def library():
             yield f"library {name} requires ({', '.join(required)})"
             yield from (f"library {name} {p.kind.description} {p.replace(annotation=p.empty)}" for p in parameters)
     yield from (f"library Result.{name}" for name in ("output", "to_dict") if hasattr(explorer.Result, name))
+    yield from (f"library ExplorerError.{name}" for name in ("code",) if hasattr(explorer.ExplorerError, name))
     yield from (f"option {name}" for name in OPTIONS)
     yield from (f"option check={value}" for value in CHECKS)
     yield from (f"option cache={value}" for value in CACHES)
     yield from (f"option read.{name}" for name in ReadOptions.model_fields)
+
+
+def error_codes(error=explorer.ExplorerError):
+    yield f"error code {error.code}"
+    for subclass in error.__subclasses__():
+        if subclass.__module__.startswith("explorer."):
+            yield from error_codes(subclass)
 
 
 def experiments():
@@ -92,14 +100,16 @@ def documents():
             schema["$defs"]["Result"] = {"type": "object"}  # its keys are listed once, under result
         yield from keys(schema, name, schema["$defs"])
     yield from (f"json result.methods[].status = {status}" for status in get_args(Status))
+    yield from (f"json result.methods[].skip_code = {code}" for code in get_args(SkipCode))
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         main(["doctor", "--device", "cpu", "--json"])
     yield from (f"json doctor.{key}" for key in json.loads(printed.getvalue()))
     yield from (f"csv {column}" for column in csv_export.to_csv([]).decode("utf-8-sig").strip().split(","))
 
 
+@cache
 def interface():
-    return {*library(), *experiments(), *flags(root, "gpu-explorer"), *documents()}
+    return {*library(), *error_codes(), *experiments(), *flags(root, "gpu-explorer"), *documents()}
 
 
 def recorded():
@@ -107,10 +117,11 @@ def recorded():
 
 
 def test_nothing_public_was_removed_or_changed():
-    now = interface()
-    assert sorted(recorded() - now) == []
-    if added := now - recorded():
-        warnings.warn(f"{len(added)} additions are not recorded. Run: python tests/test_interface.py", stacklevel=1)
+    assert sorted(recorded() - interface()) == []
+
+
+def test_every_public_addition_is_recorded():
+    assert sorted(interface() - recorded()) == [], "Record the additions with: python tests/test_interface.py"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The `gpu-explorer` command."""
+"""The `gpu-explorer` command. `root.py` starts the dashboard and JupyterLab; every other command has its own file."""
 
 import errno
 import io
@@ -6,16 +6,16 @@ import os
 import sys
 from collections.abc import Sequence
 
+from explorer.cli.exit_codes import FAILED, INTERRUPTED, REJECTED
 from explorer.core.errors import ExplorerError
-
-FAILED, REJECTED, INTERRUPTED = 1, 2, 130
+from explorer.core.text import sanitize
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs the command and returns its exit status. Whatever goes wrong ends in a message, not a traceback."""
+    """Runs the command and returns its exit status. Any error is printed as a message, with no traceback."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # a legacy code page has no α
+            stream.reconfigure(errors="replace")  # a legacy code page cannot encode characters such as α
     try:
         return _dispatch(arguments)
     except KeyboardInterrupt:
@@ -23,8 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ExplorerError as error:
         return _stop(f"Error: {error}", REJECTED)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # as when standard output goes to a file
-            return _stop("Error: The output cannot be written, because its disk is full. Make room.", REJECTED)
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # standard output may be a file
+            return _stop("Error: The output cannot be written, because the disk is full. Free some space.", REJECTED)
         if os.environ.get("GPU_EXPLORER_DEBUG"):
             raise
         hint = "`gpu-explorer doctor` checks the installation, and GPU_EXPLORER_DEBUG=1 shows the traceback."
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: Sequence[str] | None) -> int:
-    # Imported here, so that a Ctrl-C or a broken package during the slow imports is handled like any other.
+    # Imported here, so that `main` also handles a Ctrl-C or a broken package during these slow imports.
     import click
 
     from explorer.cli.root import root
@@ -47,7 +47,5 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
 
 
 def _stop(message: str, status: int) -> int:
-    from explorer.core.text import sanitize
-
     print(sanitize(message), file=sys.stderr)
     return status

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 
 def repeat_flag(flag: str, tokens: Iterable[str]) -> Iterator[str]:
-    """`--flag a b` as `--flag a --flag b`, since click has no option that takes any number of values."""
+    """Turns `--flag a b` into `--flag a --flag b`, because a click option cannot take any number of values."""
     previous, within = "", False
     for token in tokens:
         if token.startswith("-"):

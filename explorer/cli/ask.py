@@ -1,7 +1,6 @@
-"""The `ask` command: the gallery of questions."""
+"""The `ask` command: answers the gallery's questions."""
 
 import itertools
-from collections.abc import Iterator, Sequence
 
 import click
 from rich.console import Group
@@ -9,8 +8,8 @@ from rich.text import Text
 
 from explorer import questions
 from explorer.cli import terminal
-from explorer.cli.run import exit_status
-from explorer.core.errors import ExplorerError
+from explorer.cli.exit_codes import exit_status
+from explorer.core.errors import WriteError
 from explorer.core.text import sanitize
 from explorer.io import paths, store
 from explorer.report import plain_text
@@ -20,10 +19,10 @@ from explorer.report import plain_text
 @click.argument("names", nargs=-1, metavar="[QUESTION]...")
 @click.option("--all", "every", is_flag=True, help="Ask every question.")
 @click.option("--device", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")
-@click.option("--replay", is_flag=True, help="Run nothing: answer from the H100 recording.")
-@click.option("--details", is_flag=True, help="Print each run's table too.")
+@click.option("--replay", is_flag=True, help="Answer from the H100 recording, without running anything.")
+@click.option("--details", is_flag=True, help="Also print each run's table.")
 @click.option("--json", "as_json", is_flag=True, help="Print each answer, with its results, as JSON.")
-@click.option("--record", metavar="FILE.jsonl", help="Write the results as a recording, in place of any earlier one.")
+@click.option("--record", metavar="FILE.jsonl", help="Save the results as a recording, replacing any earlier one.")
 def ask(
     names: tuple[str, ...],
     every: bool,
@@ -33,9 +32,9 @@ def ask(
     as_json: bool,
     record: str | None,
 ) -> int:
-    """Answer a common question by measuring. With no question, list them."""
+    """Answer a common question by running benchmarks. With no question, list the questions."""
     if replay and (device or record):
-        raise click.UsageError("--replay runs nothing, so it goes with neither --device nor --record.")
+        raise click.UsageError("--replay runs nothing, so it cannot be combined with --device or --record.")
     if every and names:
         raise click.UsageError("Name some questions, or give --all, but not both.")
     if not (names or every):
@@ -45,11 +44,10 @@ def ask(
     chosen = [question.name for question in (questions.gallery() if every else map(questions.find, names))]
     path = None if record is None else paths.as_path(record)
     if path and not all(result.recording for result in store.prepare(path)):
-        raise ExplorerError(
-            f"{path} holds results that are not a recording, and they would be lost. Choose another path."
-        )
+        raise WriteError(f"{path} holds results that are not a recording and would be lost. Choose another path.")
     answers = []
-    for answer in map(questions.recording.replay, chosen) if replay else _measure(chosen, device or "auto"):
+    for name in chosen if replay else dict.fromkeys(chosen):
+        answer = questions.recording.replay(name) if replay else _ask(name, device or "auto")
         answers.append(answer)
         if as_json:
             terminal.echo_json(answer.to_dict())
@@ -59,11 +57,6 @@ def ask(
         questions.recording.write(path, answers)
         terminal.warn(f"Recorded {len(answers)} question{'s' * (len(answers) > 1)} in {path}.")
     return exit_status(result for answer in answers for result in answer.results)
-
-
-def _measure(names: Sequence[str], device: str) -> Iterator[questions.Answer]:
-    for name in dict.fromkeys(names):
-        yield _ask(name, device)
 
 
 def _ask(name: str, device: str) -> questions.Answer:
@@ -79,7 +72,7 @@ def _list(as_json: bool) -> int:
     width = max(len(question.name) for question in gallery)
     for topic, members in itertools.groupby(gallery, lambda question: question.topic):
         terminal.echo("\n".join([topic, *(f"  {q.name:{width}}  {q.text}" for q in members), ""]))
-    terminal.echo(f"Ask one with `gpu-explorer ask {gallery[0].name}`. With no GPU, add --replay for an H100's answer.")
+    terminal.echo(f"Ask one with `gpu-explorer ask {gallery[0].name}`. With no GPU, add --replay for H100 results.")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The `doctor` command: what is installed, which card will be used, and the mend for what is missing."""
+"""The `doctor` command: reports what is installed and which device will be used, and suggests fixes."""
 
 import platform
 import tempfile
@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from explorer.analysis import metrics
-from explorer.cli import FAILED, terminal
+from explorer.cli import terminal
+from explorer.cli.exit_codes import FAILED
 from explorer.core import host, units
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import ExplorerError
@@ -21,7 +22,7 @@ from explorer.devices.cuda import availability, nvml
 from explorer.engine import peaks, pipeline
 
 _DASHBOARD = ("voila", "jupyterlab", "ipywidgets", "plotly", "anywidget")
-_SELF_TESTS = ("gemm", "fft")  # one for each of the device's libraries
+_SELF_TESTS = ("gemm", "fft")  # these use the BLAS library and the FFT library
 
 
 def installed(package: str) -> str | None:
@@ -32,11 +33,11 @@ def installed(package: str) -> str | None:
 
 
 @click.command()
-@click.option("--device", default="auto", metavar="auto|cpu|cuda|cuda:N", help="The device to try.  [default: auto]")
-@click.option("--measure", is_flag=True, help="Measure the device's bandwidth and FLOP/s again, for every dtype.")
+@click.option("--device", default="auto", metavar="auto|cpu|cuda|cuda:N", help="The device to test.  [default: auto]")
+@click.option("--measure", is_flag=True, help="Measure peak bandwidth, and peak FLOP/s for every dtype, again.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON, and nothing else.")
 def doctor(device: str, measure: bool, as_json: bool) -> int:
-    """Check the driver, the libraries and the card."""
+    """Check the driver, the libraries and the GPU, and suggest fixes."""
     with terminal.ProgressBar("Opening the device") as bar:
         report = _diagnose(device, measure, bar)
     if as_json:
@@ -46,7 +47,7 @@ def doctor(device: str, measure: bool, as_json: bool) -> int:
         table.add_column(style="bold", no_wrap=True)
         table.add_column(overflow="fold")
         for label, text in _lines(report):
-            table.add_row(label, Text(sanitize(text), "yellow" if label == "To mend" else ""))
+            table.add_row(label, Text(sanitize(text), "yellow" if label == "To fix" else ""))
         terminal.show(table)
     return 0 if all(test["ok"] for test in report["self_tests"]) else FAILED
 
@@ -88,7 +89,7 @@ def _self_test(experiment: str, device: str) -> dict[str, Any]:
 
 
 def _peaks(device: Device, measure: bool, bar: terminal.ProgressBar) -> dict[str, Any]:
-    """Without `measure`, only what earlier runs have measured."""
+    """The device's peak rates. Without `measure`, returns only those that earlier runs have cached."""
     budget = device.query().free_bytes // 2 if measure else 0
     rates = {}
     with device.active():
@@ -107,7 +108,7 @@ def _problems(packages: dict[str, str | None]) -> Iterator[str]:
     if unavailable_reason := availability.unavailable_reason():
         yield unavailable_reason
     cupies = sorted({name for found in distributions() if (name := found.name or "").lower().startswith("cupy")})
-    if len(wheels := [name for name in cupies if name != "cupy-core"]) > 1:  # conda splits its one CuPy in two
+    if len(wheels := [name for name in cupies if name != "cupy-core"]) > 1:  # conda's CuPy is two packages
         yield f"{' and '.join(wheels)} overwrite each other. Uninstall them all, then install one."
     if missing := [package for package in _DASHBOARD if packages[package] is None]:
         yield f"The dashboard needs more packages: pip install {' '.join(missing)}"
@@ -116,7 +117,7 @@ def _problems(packages: dict[str, str | None]) -> Iterator[str]:
         tempfile.TemporaryFile(dir=host.cache_folder()).close()
     except OSError as error:
         yield (
-            f"The cache cannot be written ({error.strerror}), so every run measures and compiles afresh. "
+            f"The cache cannot be written ({error.strerror}), so every run measures and compiles again. "
             "Set GPU_EXPLORER_CACHE to another folder."
         )
 
@@ -135,13 +136,13 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Libraries", listed(versions | {"driver": None})
     dask = packages.pop("distributed")
     yield "Dashboard", listed(packages) or "not installed"
-    yield "Clusters", f"distributed {dask}" if dask else "not installed; the dask extra adds them"
+    yield "Clusters", f"distributed {dask}" if dask else "not installed; they need the dask extra"
     yield from ((f"Test: {test['experiment']}", test["detail"]) for test in report["self_tests"])
     if measured := report["limits"]:
         if measured["bytes_per_s"]:
             yield "Bandwidth", units.scaled(measured["bytes_per_s"], "B/s")
         yield from ((name, units.scaled(rate, "FLOP/s")) for name, rate in measured["flops_per_s"].items())
         if measured["launch_s"]:
-            yield "Smallest call", units.seconds(measured["launch_s"])
+            yield "Launch latency", units.seconds(measured["launch_s"])
     yield "Cache", report["cache"]
-    yield from (("To mend", problem) for problem in report["problems"])
+    yield from (("To fix", problem) for problem in report["problems"])

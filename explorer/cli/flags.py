@@ -1,10 +1,11 @@
-"""A subcommand for each experiment, with flags made from its parameters, its operands and the run options.
+"""Builds a subcommand for each experiment, with flags for its parameters, its operands and the run options.
 
-Values stay text: the backend validates them, so the command and the library refuse the same things.
+Values are passed on as text and validated by the engine, so the command and the library reject the same input.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,42 +13,48 @@ import click
 from explorer.cli.argv import repeat_flag
 from explorer.core.errors import ParameterError
 from explorer.core.units import setting
-from explorer.engine.request import CACHES, CHECKS
+from explorer.engine.request import CACHES, CHECKS, flatten
 from explorer.experiments import Experiment, catalog, find
 from explorer.experiments.common.params import Field
+from explorer.io import output_files
 
-# Takes the experiment, `explorer.run`'s arguments and the command's own flags. Returns the exit status.
-Action = Callable[..., int]
+# Takes the experiment, `explorer.run`'s arguments and the command's other flags. Returns the exit status, if not 0.
+Action = Callable[..., int | None]
 
 _METAVARS = {"scalar": "NUMBER", "shape": "NxN...", "axes": "AxA...", "flag": "true|false"}
 
 
-class SectionOption(click.Option):
-    """An option that is listed under a heading."""
+class SectionFlag(click.Option):
+    """An option that the help lists under a section heading. Without a `metavar`, it takes no value."""
 
-    def __init__(self, section: str, flag: str, help: str, *, name: str = "", **settings: Any) -> None:
+    def __init__(self, section: str, flag: str, metavar: str, help: str, *, name: str = "", **settings: Any) -> None:
+        settings |= {"metavar": metavar} if metavar else {"is_flag": True}
         super().__init__([f"--{flag.replace('_', '-')}", name or flag], help=help, **settings)
         self.section = section
 
 
-def json_flag(what: str) -> SectionOption:
-    return SectionOption("Output", "json", f"Print {what} as JSON, and nothing else.", name="as_json", is_flag=True)
+def json_flag(what: str) -> SectionFlag:
+    return SectionFlag("Output", "json", "", f"Print {what} as JSON, and nothing else.", name="as_json")
+
+
+def output_path(text: str, suffix: str, experiment: Experiment[Any], arguments: Mapping[str, Any]) -> Path:
+    """Validates the value of an output flag, which must not name one of the job's operand files."""
+    operands = {f"the operand {name}": file for name, file in flatten(experiment, arguments).items()}
+    return output_files.checked_path(text, [suffix], operands)
 
 
 class ExperimentGroup(click.Group):
     """A command whose first argument is an experiment."""
 
-    def __init__(
-        self, name: str, help: str, action: Action, command_flags: Sequence[SectionOption], epilog: str = ""
-    ) -> None:
+    def __init__(self, name: str, help: str, action: Action, flags: Sequence[SectionFlag], epilog: str = "") -> None:
         super().__init__(name, help=help, subcommand_metavar="EXPERIMENT [FLAGS]...", no_args_is_help=False)
-        self._action, self._command_flags, self._notes = action, command_flags, epilog
+        self._action, self._command_flags, self._epilog = action, flags, epilog
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(catalog())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        return _ExperimentCommand(find(cmd_name.replace("-", "_")), self._action, self._command_flags, self._notes)
+        return _ExperimentCommand(find(cmd_name.replace("-", "_")), self._action, self._command_flags, self._epilog)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
@@ -60,15 +67,13 @@ class ExperimentGroup(click.Group):
 
 
 class _ExperimentCommand(click.Command):
-    allow_extra_args = True  # to refuse them in words that name the flags
+    allow_extra_args = True  # parse_args rejects them, with a message that names the right flags
 
-    def __init__(
-        self, experiment: Experiment[Any], action: Action, command_flags: Sequence[SectionOption], epilog: str
-    ) -> None:
-        flags = [*_parameter_flags(experiment), *_operand_flags(experiment), *_option_flags(), *command_flags]
+    def __init__(self, experiment: Experiment[Any], action: Action, flags: Sequence[SectionFlag], epilog: str) -> None:
+        self._flags = [*_parameter_flags(experiment), *_operand_flags(experiment), *_option_flags(), *flags]
         about = f"{experiment.title}: {experiment.formula}"
-        super().__init__(experiment.name, params=list(flags), help=about, epilog=epilog, options_metavar="[FLAGS]")
-        self._experiment, self._action, self._command_flags, self._flags = experiment, action, command_flags, flags
+        super().__init__(experiment.name, params=[*self._flags], help=about, epilog=epilog, options_metavar="[FLAGS]")
+        self._experiment, self._action, self._command_flags = experiment, action, flags
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if self._experiment.variadic:
@@ -77,7 +82,7 @@ class _ExperimentCommand(click.Command):
             raise click.UsageError(f"{extra[0]!r} needs a flag before it. {_usual_flags(self._experiment)}", ctx)
         return []
 
-    def invoke(self, ctx: click.Context) -> int:
+    def invoke(self, ctx: click.Context) -> int | None:
         values = dict(ctx.params)
         command_flags = {flag.name: values.pop(flag.name) for flag in self._command_flags if flag.name}
         return self._action(self._experiment, _arguments(values), **command_flags)
@@ -96,48 +101,42 @@ def _usual_flags(experiment: Experiment[Any]) -> str:
     return f"Give your own operands as {files}, or the size of generated ones as --size N."
 
 
-def _parameter_flags(experiment: Experiment[Any]) -> Iterator[SectionOption]:
-    yield SectionOption("Parameters", "size", "Sets every dimension that has no flag of its own here.", metavar="N")
+def _parameter_flags(experiment: Experiment[Any]) -> Iterator[SectionFlag]:
+    yield SectionFlag("Parameters", "size", "N", "Sets every dimension that no other flag sets.")
     yield from map(_parameter_flag, experiment.fields)
 
 
-def _parameter_flag(field: Field) -> SectionOption:
+def _parameter_flag(field: Field) -> SectionFlag:
     metavar = "|".join(map(str, field.choices)) or _METAVARS.get(field.kind, "N")
     shown = list(field.default) if isinstance(field.default, tuple) else field.default
     default = "" if shown is None else f"  [default: {setting(shown)}]"
     bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if field.kind == "flag" else {}
-    return SectionOption("Parameters", field.name, field.help + default, metavar=metavar, **bare)
+    return SectionFlag("Parameters", field.name, metavar, field.help + default, **bare)
 
 
-def _operand_flags(experiment: Experiment[Any]) -> Iterator[SectionOption]:
+def _operand_flags(experiment: Experiment[Any]) -> Iterator[SectionFlag]:
     section = "Your own operands (otherwise they are generated)"
     for name in experiment.operand_names:
         if experiment.variadic:
-            yield SectionOption(section, name, "Two or more files, in order.", metavar="FILE...", multiple=True)
+            yield SectionFlag(section, name, "FILE...", "Two or more files, in order.", multiple=True)
         else:
             optional = " Optional." * (name in experiment.optional)
-            yield SectionOption(
-                section, name, f"A file, or FILE:NAME for one of its variables.{optional}", metavar="FILE"
-            )
+            yield SectionFlag(section, name, "FILE", f"A file, or FILE:NAME for one variable in it.{optional}")
     about = "How to read a table: separator, decimal, header, index or encoding. May be repeated."
-    yield SectionOption(section, "read", about, metavar="KEY=VALUE", multiple=True)
+    yield SectionFlag(section, "read", "KEY=VALUE", about, multiple=True)
 
 
-def _option_flags() -> Iterator[SectionOption]:
+def _option_flags() -> Iterator[SectionFlag]:
     section = "How to run"
-    yield SectionOption(section, "device", "Where to run.  [default: auto]", metavar="auto|cpu|cuda|cuda:N")
-    yield SectionOption(section, "method", "Run only these methods.", metavar="NAME,...", multiple=True)
-    yield SectionOption(
-        section, "check", "full compares every element with NumPy.  [default: auto]", metavar="|".join(CHECKS)
-    )
-    yield SectionOption(
-        section, "cache", "The GPU's L2 cache at each sample.  [default: cold]", metavar="|".join(CACHES)
-    )
-    yield SectionOption(section, "memory_limit", "The most device memory to use, such as 4GiB.", metavar="SIZE")
+    yield SectionFlag(section, "device", "auto|cpu|cuda|cuda:N", "The device to run on.  [default: auto]")
+    yield SectionFlag(section, "method", "NAME,...", "Run only these methods.", multiple=True)
+    yield SectionFlag(section, "check", "|".join(CHECKS), "full compares every element with NumPy.  [default: auto]")
+    yield SectionFlag(section, "cache", "|".join(CACHES), "The L2 cache's state at each sample.  [default: cold]")
+    yield SectionFlag(section, "memory_limit", "SIZE", "The maximum device memory to use, such as 4GiB.")
 
 
 def _arguments(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that were given, in the order of the command line, as `explorer.run` takes them."""
+    """Converts the given flags to the arguments of `explorer.run`, in command-line order."""
     arguments = {name: value for name, value in values.items() if value not in (None, ())}
     if "method" in arguments:
         arguments["method"] = tuple(name.strip() for names in arguments["method"] for name in names.split(","))

@@ -1,4 +1,4 @@
-"""Points to `sweep` when `run` or `plan` is given a list or a range."""
+"""Suggests the `sweep` command when `run` or `plan` is given a list or a range."""
 
 import os
 import re
@@ -10,17 +10,16 @@ from typing import Any
 
 from explorer.cli import terminal
 from explorer.core.errors import ExplorerError, ParameterError
-from explorer.core.text import sanitize
 from explorer.experiments import Experiment
 from explorer.sweeps import grid
 from explorer.sweeps.ranges import is_list
 
-_SIDES = re.compile(r"[-\d,()\[\] ]+")  # one shape to run, as 64,32, but two points to a sweep
+_SIDES = re.compile(r"[-\d,()\[\] ]+")  # `run` reads 64,32 as one shape, but `sweep` reads it as two points
 
 
 @contextmanager
 def suggesting_sweep(experiment: Experiment[Any], arguments: Mapping[str, Any], as_json: bool) -> Iterator[None]:
-    """Adds the command to type to the refusal of a list, if that command would take it."""
+    """When a list is rejected, adds the equivalent `sweep` command to the error, if that command is valid."""
     shapes = [field.name for field in experiment.fields if field.kind in ("shape", "axes") and field.name in arguments]
     given = dict(arguments)
     for name in shapes:
@@ -29,14 +28,12 @@ def suggesting_sweep(experiment: Experiment[Any], arguments: Mapping[str, Any], 
     listed = [name for name in grid.sweepable(experiment) if is_list(given.get(name, ""))]
     for name in listed:
         if name in shapes and ":" not in given[name] and (hint := _hint(experiment, given, as_json)):
-            terminal.warn(
-                sanitize(f"Warning: --{name} {given[name]} is read as one value, with all those axes. {hint}")
-            )
+            terminal.warn(f"Warning: --{name} {given[name]} is read as a single shape with all those axes. {hint}")
     try:
         yield
     except ParameterError as error:
         if error.parameter in listed and (hint := _hint(experiment, given, as_json)):
-            raise ParameterError(f"{error} {hint}", error.parameter) from None
+            raise type(error)(f"{error} {hint}", error.parameter) from None
         raise
 
 

@@ -1,4 +1,4 @@
-"""The tree of commands."""
+"""The root command, which opens the dashboard, and the `lab` command."""
 
 import os
 
@@ -10,7 +10,7 @@ from explorer.server.allowed_files import offer
 _SETTINGS = {
     "help_option_names": ["-h", "--help"],
     "max_content_width": 110,
-    "token_normalize_func": lambda token: token.replace("_", "-"),  # --trans_a, as Python spells it
+    "token_normalize_func": lambda token: token.replace("_", "-"),  # accepts Python's spelling, --trans_a
 }
 
 _EXAMPLES = """\b
@@ -23,15 +23,17 @@ Examples:
   gpu-explorer sweep gemm --size 64:2048:x2 --out results.jsonl
   gpu-explorer report results.jsonl --out report.html
 
-Exit status: 0 fine, 1 a method was wrong or failed, 2 the input was refused, 130 cancelled."""
+Exit status: 0 fine, 1 a method was wrong or failed, 2 the input was rejected, 130 cancelled."""
 
-_PORT = click.option("--port", type=click.IntRange(0, 65535), metavar="P", help="The port, on this machine only.")
+_PORT = click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="P", help="The port to listen on, on localhost only."
+)
 _NO_BROWSER = click.option("--no-browser", is_flag=True, help="Print the link without opening it.")
-_FILES = click.option("--files", multiple=True, metavar="FILE...", help="Files here that the page offers as operands.")
+_FILES = click.option("--files", multiple=True, metavar="FILE...", help="Local files to offer as operands in the page.")
 
 
 class _Root(click.Group):
-    """Loads the other commands, and NumPy with them, only when one is wanted: the two servers start without."""
+    """Imports the other commands only when one is needed, so that the two servers start without loading NumPy."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, list(repeat_flag("--files", args)))
@@ -48,14 +50,14 @@ class _Root(click.Group):
         if cmd_name.replace("-", "_") in catalog():
             raise click.UsageError(f"{cmd_name} is an experiment. Try `gpu-explorer run {cmd_name}`.", ctx)
         self._load()
-        if cmd_name not in self.commands and os.path.isfile(cmd_name):  # noqa: PTH113 (Path's own raises on a long name)
+        if cmd_name not in self.commands and os.path.isfile(cmd_name):  # noqa: PTH113 (Path.is_file raises on a long name)
             raise click.UsageError(f"{cmd_name!r} is a file. To offer it in the dashboard, put --files before it.", ctx)
         return super().get_command(ctx, cmd_name)
 
     def _load(self) -> None:
-        from explorer.cli import ask, doctor, report, run, sweep
+        from explorer.cli import ask, compare, doctor, plan, report, run, sweep
 
-        for command in (ask.ask, run.run, run.plan, sweep.sweep, report.report, report.compare, doctor.doctor):
+        for command in (ask.ask, run.run, plan.plan, sweep.sweep, report.report, compare.compare, doctor.doctor):
             self.add_command(command)
 
 
@@ -74,7 +76,7 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
 @click.option("--version", is_flag=True, expose_value=False, callback=_show_version, help="Show the version and exit.")
 @click.pass_context
 def root(context: click.Context, /, port: int | None, no_browser: bool, files: tuple[str, ...]) -> None:
-    """Runs matrix and FFT jobs on your own GPU: checked against NumPy, timed, and explained.
+    """Runs matrix and FFT jobs on your GPU, checks them against NumPy, and explains their timings.
 
     With no command, opens the dashboard.
     """
@@ -84,7 +86,7 @@ def root(context: click.Context, /, port: int | None, no_browser: bool, files: t
         offer(files)
         serve_dashboard(port, not no_browser)
     elif port is not None or no_browser or files:
-        raise click.UsageError("--port, --no-browser and --files go with no command (the dashboard), or after `lab`.")
+        raise click.UsageError("--port, --no-browser and --files apply only to the dashboard, or after `lab`.")
 
 
 @root.command(context_settings={"allow_extra_args": True})

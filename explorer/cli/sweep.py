@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 from explorer.analysis import crossovers
 from explorer.cli import terminal
-from explorer.cli.flags import ExperimentGroup, SectionOption, json_flag
-from explorer.cli.run import exit_status, output_path
+from explorer.cli.exit_codes import exit_status
+from explorer.cli.flags import ExperimentGroup, SectionFlag, json_flag, output_path
 from explorer.cli.sweep_table import SweepTable
 from explorer.core.errors import ExplorerError
 from explorer.core.progress import Progress
@@ -18,10 +17,10 @@ from explorer.io import csv_export, output_files, paths, store
 from explorer.sweeps import clusters, grid, runner
 
 _LISTS = """\b
-Any parameter, --device and --cache take a list, and lists cross:
+Any parameter, --device and --cache take a list. Every combination is run:
   256,512,1024             commas separate points
-  2048x2048,4096x4096      x joins a shape
-  100:200:10  64:4096:x2   ranges, with their ends"""
+  2048x2048,4096x4096      x joins the axes of a shape
+  100:200:10  64:4096:x2   ranges, including both ends"""
 
 
 def _sweep(
@@ -33,9 +32,13 @@ def _sweep(
     scheduler: str | None,
     all_gpus: bool,
 ) -> int:
-    table = None if csv is None else output_path(csv, ".csv", experiment, arguments)
+    csv_path = None if csv is None else output_path(csv, ".csv", experiment, arguments)
     if all_gpus:
-        arguments = _for_all_gpus(arguments, scheduler)
+        if scheduler is not None:
+            raise ExplorerError("--all-gpus starts a cluster and --scheduler joins one. Give only one of them.")
+        if arguments.get("device", "cuda") not in ("auto", "cuda"):
+            raise ExplorerError("--all-gpus uses every GPU. Remove --device, or choose GPUs with CUDA_VISIBLE_DEVICES.")
+        arguments = arguments | {"device": "cuda"}
     results: list[Result] = []
     resumed, finished = 0, False
 
@@ -46,49 +49,39 @@ def _sweep(
 
     with ExitStack() as stack:
         bar = stack.enter_context(terminal.ProgressBar("Starting"))
-        swept = grid.expand(experiment.name, arguments)
-        if out is not None:  # refused before a cluster is started for nothing
+        points = grid.expand(experiment.name, arguments)
+        if out is not None:  # reject a bad path before starting a cluster
             store.prepare(paths.as_path(out))
         client = stack.enter_context(_cluster(scheduler, all_gpus, bar))
-        stream = stack.enter_context(closing(runner.execute(swept, observe, out=out, executor=client)))
-        rows = None if as_json else SweepTable(experiment, swept, show_gpus=client is not None)
+        stream = stack.enter_context(closing(runner.execute(points, observe, out=out, executor=client)))
+        table = None if as_json else SweepTable(experiment, points, show_gpus=client is not None)
         try:
             for result in stream:
                 results.append(result)
-                if rows:
+                if table:
                     with bar.hidden():
-                        rows.add(result)
+                        table.add(result)
             finished = True
         finally:  # a sweep that was stopped still shows and exports what it has
             with bar.hidden():
                 try:
-                    _conclude(results, rows)
+                    if table:
+                        table.finish(crossovers.sentences(results))
+                    else:
+                        terminal.echo_json([result.to_dict() for result in results])
                 finally:
-                    _export(results, table)
+                    if csv_path and results:
+                        output_files.write(csv_path, csv_export.to_csv(results))
+                        terminal.warn(f"Wrote {csv_path}.")
                 if out is not None and results:
-                    terminal.warn(_saved_message(out, finished, resumed, len(swept)))
+                    terminal.warn(_saved_message(out, finished, resumed, len(points)))
     return exit_status(results)
-
-
-def _conclude(results: list[Result], rows: SweepTable | None) -> None:
-    if rows:
-        rows.finish(crossovers.sentences(results))
-    else:
-        terminal.echo_json([result.to_dict() for result in results])
 
 
 def _saved_message(out: str, finished: bool, resumed: int, total: int) -> str:
     if not finished:
         return f"The sweep stopped before all {total} points were saved. The same command resumes from {out}."
     return f"The results are in {out}" + (f"; {resumed} of {total} were there already." if resumed else ".")
-
-
-def _for_all_gpus(arguments: dict[str, Any], scheduler: str | None) -> dict[str, Any]:
-    if scheduler is not None:
-        raise ExplorerError("--all-gpus starts a cluster and --scheduler joins one. Give only one of them.")
-    if arguments.get("device", "cuda") not in ("auto", "cuda"):
-        raise ExplorerError("--all-gpus uses every card. Leave out --device, or choose with CUDA_VISIBLE_DEVICES.")
-    return arguments | {"device": "cuda"}
 
 
 @contextmanager
@@ -104,25 +97,16 @@ def _cluster(scheduler: str | None, all_gpus: bool, bar: terminal.ProgressBar) -
         yield client
 
 
-def _export(results: list[Result], table: Path | None) -> None:
-    if table and results:
-        with output_files.open_atomic(table) as file:
-            file.write(csv_export.to_csv(results))
-        terminal.warn(f"Wrote {table}.")
-
-
 sweep = ExperimentGroup(
     "sweep",
     "Run a job over lists and ranges of its parameters.",
     _sweep,
     [
         json_flag("the list of results"),
-        SectionOption(
-            "Output", "out", "Add each point to this file. Run again, the sweep resumes.", metavar="FILE.jsonl"
-        ),
-        SectionOption("Output", "csv", "Write a row for each method at each point.", metavar="FILE.csv"),
-        SectionOption("Several GPUs", "scheduler", "Run the points on this Dask cluster.", metavar="ADDRESS"),
-        SectionOption("Several GPUs", "all_gpus", "Run the points on all of this machine's cards.", is_flag=True),
+        SectionFlag("Output", "out", "FILE.jsonl", "Append each point to this file. Rerun the command to resume."),
+        SectionFlag("Output", "csv", "FILE.csv", "Write a row for each method at each point."),
+        SectionFlag("Several GPUs", "scheduler", "ADDRESS", "Run the points on this Dask cluster."),
+        SectionFlag("Several GPUs", "all_gpus", "", "Run the points on all of this machine's GPUs."),
     ],
     _LISTS,
 )

@@ -6,23 +6,22 @@ from typing import Any
 from explorer.analysis import metrics
 from explorer.cli import terminal
 from explorer.core import units
-from explorer.core.records import DeviceInfo, MethodResult
+from explorer.core.records import MethodResult
 from explorer.core.result import Result
 from explorer.experiments import Experiment
 from explorer.report import plain_text
-from explorer.sweeps.grid import Point
-from explorer.sweeps.run_point import was_skipped
+from explorer.sweeps.grid import Point, was_skipped
 
 
 class SweepTable:
-    """The columns' widths are fixed beforehand, so that no row waits for the next."""
+    """Column widths are fixed in advance, so that each row can be printed as soon as its point finishes."""
 
     def __init__(self, experiment: Experiment[Any], points: Sequence[Point], show_gpus: bool) -> None:
         self._points, self._show_gpus = points, show_gpus
         names = max(len(method.name) for method in experiment.methods)
         self._widths = {
             name: max(len(name), *(len(units.setting(point.values[name])) for point in points))
-            for name in points[0].record.point
+            for name in points[0].values
         }
         self._widths |= {"best": names, "time": 8, "throughput": 12, "error": 7}
         self._last = {"runner-up": names + 7} | ({"ran on": 0} if show_gpus else {})
@@ -38,12 +37,13 @@ class SweepTable:
         if method is None or was_skipped(result):
             first = result.methods[0]
             return terminal.echo("  ".join(filter(None, [self._line(cells), f"{first.status}: {first.reason}"])))
-        terminal.echo(self._line(cells | _figures(result, method) | {"ran on": _gpu_label(result.device)}))
+        ran_on = f"{result.device.name} {result.device.uuid[:12]}"
+        terminal.echo(self._line(cells | _figures(result, method) | {"ran on": ran_on}))
         for other in result.methods:
             if other.status not in ("ok", "skipped", "unchecked"):
                 terminal.echo(f"    {other.name}: {other.status}. {other.reason}")
         notes = [*(f"Warning: {warning}" for warning in result.warnings), result.device.note]
-        notes += [f"Rows with no error were not checked. {method.reason}"] * (method.status == "unchecked")
+        notes += [f"Rows with an empty error column were not checked. {method.reason}"] * (method.status == "unchecked")
         self._notes |= dict.fromkeys(filter(None, notes))
 
     def finish(self, sentences: Sequence[str]) -> None:
@@ -95,7 +95,3 @@ def _runner_up(result: Result, method: MethodResult) -> str:
     if time.ties(method.time):
         return f"{second.name} (tie)"
     return f"{second.name} {'~' * time.estimate}{units.times(time.median_s / method.time.median_s)}"
-
-
-def _gpu_label(device: DeviceInfo) -> str:
-    return f"{device.name} {device.uuid[:12]}".strip()

@@ -1,4 +1,4 @@
-"""Where the command's words go: results to standard output, progress and remarks to standard error."""
+"""Prints results to standard output, and progress and warnings to standard error."""
 
 import json
 import sys
@@ -29,23 +29,19 @@ def warn(text: str) -> None:
 
 
 def echo_json(document: Any) -> None:
-    """Indented for a reader. Piped, it is one line, so that `>> results.jsonl` makes a results file."""
+    """Indents on a terminal. Otherwise prints one line, so that `>> results.jsonl` makes a results file."""
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, allow_nan=False), flush=True)
 
 
 class ProgressBar:
-    """Progress on standard error, once work has lasted: a bar on a terminal, otherwise a line now and then."""
+    """Shows the progress of slow work on standard error: a bar on a terminal, and otherwise an occasional line."""
 
     def __init__(self, stage: str) -> None:
         self._stage, self._fraction, self._logged = stage, 0.0, ""
         console = Console(stderr=True)
         self._live = sys.stderr.isatty() and not console.is_dumb_terminal
-        columns = (
-            BarColumn(24),
-            TaskProgressColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
+        label = TextColumn("{task.description}", markup=False)
+        columns = (BarColumn(24), TaskProgressColumn(), TimeElapsedColumn(), label)
         self._bar = Progress(
             *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
@@ -63,7 +59,7 @@ class ProgressBar:
             pass
 
     def update(self, stage: str, fraction: float) -> None:
-        """Only notes the state: it is called between timing samples, which drawing would disturb."""
+        """Records the state without drawing, because drawing between timing samples would disturb them."""
         self._stage, self._fraction = stage, fraction
 
     @contextmanager

@@ -97,12 +97,12 @@ class Cancelled(BaseException):
     """Raised by an observer to stop a run. Like KeyboardInterrupt, no method's failure handler catches it."""
 
 
-def unknown(what: str, name: object, known: Iterable[str], parameter: str = "") -> UnknownNameError:
-    """The error for a name that is not among the known ones. It suggests the most similar names."""
+def unknown(what: str, name: object, known: Iterable[str], parameter: str = "", hint: str = "") -> UnknownNameError:
+    """The error for a name that is not among the known ones. It gives `hint`, or else the most similar names."""
     choices = list(known)
     near = _nearest(str(name), choices) or _nearest(str(name).lower(), choices)
-    guess = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-    message = f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(choices)}."
+    hint = hint or (f"Did you mean {' or '.join(map(repr, near))}?" if near else "")
+    message = f"Unknown {what} {name!r}. {hint}".rstrip() + f" Choose from: {', '.join(choices)}."
     return UnknownNameError(message, parameter or str(name))
 
 

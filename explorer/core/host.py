@@ -1,11 +1,13 @@
-"""The host's memory and cores, within a container's limits, and its cache folder."""
+"""The host's memory and cores, within a container's limits; the cache folder; and atomic file writes."""
 
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 import psutil
@@ -18,7 +20,7 @@ _CGROUPS = (
 
 
 def free_memory() -> int:
-    """Bytes that this process can still take."""
+    """The bytes that this process can still allocate."""
     return min([int(psutil.virtual_memory().available), *cgroup_headroom()])
 
 
@@ -29,8 +31,8 @@ def cgroup_headroom(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path
     except OSError:
         return
     for controller, limit, usage, cache in _CGROUPS:
-        own = Path(groups.get(controller, "/").lstrip("/"))
-        for group in (own, *own.parents):
+        member_of = Path(groups.get(controller, "/").lstrip("/"))
+        for group in (member_of, *member_of.parents):
             folder = root / controller / group
             try:
                 stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
@@ -52,7 +54,7 @@ def blas_threads() -> int:
 
 
 class CoreWatch:
-    """Sees how much of this process's cores other processes have used since it was made."""
+    """Measures how heavily other processes have used this process's cores since the watch was created."""
 
     def __init__(self) -> None:
         self._start, self._others = time.perf_counter(), self._others_s()
@@ -63,24 +65,38 @@ class CoreWatch:
     @staticmethod
     def _others_s() -> float:
         times = psutil.cpu_times(percpu=True)
-        ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+        allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
         kinds = ("user", "nice", "system", "steal")
-        used = sum(float(getattr(core, kind, 0)) for i, core in enumerate(times) if i in ours for kind in kinds)
+        used = sum(float(getattr(core, kind, 0)) for i, core in enumerate(times) if i in allowed for kind in kinds)
         return used - time.process_time()
 
 
 def cache_folder() -> Path:
-    """Where compiled kernels and measured limits are kept. Anything in it can be deleted."""
+    """The folder for compiled kernels and measured peaks. Anything in it can be deleted."""
     return Path(os.environ.get("GPU_EXPLORER_CACHE") or platformdirs.user_cache_dir("gpu-explorer"))
 
 
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a temporary file that replaces `path` when the block ends without an error.
+
+    A symbolic link is followed, and an existing file keeps its permissions.
+    """
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def write_cache(path: Path, content: bytes) -> None:
-    """Writes a whole file or nothing. A cache that cannot be written only costs time."""
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
+    """Ignores write errors, because a missing cache entry only costs time."""
     with suppress(OSError):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(content)

@@ -10,6 +10,18 @@ from explorer.experiments.common.experiment import Experiment
 
 __all__ = ["Experiment", "catalog", "find"]
 
+# Hints for the names of NumPy, SciPy and PyTorch functions, for which a similar spelling would be a bad guess.
+_HINTS = {
+    "matmul dot mm bmm": "Use 'gemm' for a matrix product, or 'gemv' for a matrix times a vector.",
+    "matvec mv": "Use 'gemv' for a matrix times a vector.",
+    "multi_dot": "Use 'chain' for a product of several matrices.",
+    "einsum tensordot": "General contractions are not covered. For products, use 'gemm', 'gemv', 'gram' or 'chain'.",
+    "solve lstsq inv pinv det slogdet svd svdvals eig eigh eigvals eigvalsh qr lu cholesky schur": (
+        "GPU Explorer does not cover linear solvers, inverses, factorizations or eigenvalues."
+    ),
+    "sparse spmv spmm spgemm spsolve": "GPU Explorer does not cover sparse matrix operations.",
+}
+
 
 @cache
 def catalog() -> dict[str, Experiment[Any]]:
@@ -21,4 +33,6 @@ def catalog() -> dict[str, Experiment[Any]]:
 def find(name: object) -> Experiment[Any]:
     if isinstance(name, str) and name in catalog():
         return catalog()[name]
-    raise unknown("experiment", name, catalog())
+    function = str(name).lower().rpartition(".")[2]  # np.linalg.solve is solve
+    hint = next((hint for names, hint in _HINTS.items() if function in names.split()), "")
+    raise unknown("experiment", name, catalog(), hint=hint)

@@ -1,1 +1,1 @@
-"""Files: the readers of users' matrices, and the store of results."""
+"""File input and output: matrix readers, results files, the history and CSV export."""

@@ -17,12 +17,12 @@ _ERROR = {"relative_error": "relative", "max_abs_error": "max_abs", "coverage": 
 _FIGURES = ("flops_per_s", "bytes_per_s", "speedup", "speedup_with_transfers")
 _MEASURED = ("method", "best", "status", *_TIME, *_FIGURES, *_ERROR, "reason")
 _CONTEXT = ("device", "device_kind", "device_uuid", "cache", "operands", "created", "warnings")
-# Where a formula could start: at a cell's start, or after a semicolon, at which many locales split a line.
+# Where a formula could start: at a cell's start, or after a semicolon, which is the separator in many locales.
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@＝＋－＠])')
 
 
 def to_csv(results: Sequence[Result]) -> bytes:
-    """UTF-8 with the mark that Excel needs. No cell is one that a spreadsheet would run as a formula."""
+    """Returns UTF-8 with the byte order mark that Excel needs. Text that looks like a formula is escaped."""
     settings = [_settings(result) for result in results]
     names = list(dict.fromkeys(name for setting in settings for name in setting))
     page = io.StringIO()

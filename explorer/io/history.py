@@ -16,18 +16,20 @@ from typing import Literal
 from explorer.core.result import Result
 from explorer.io import output_files, store
 from explorer.io.paths import data_folder
-from explorer.io.vetting import vetted
 
 Kind = Literal["run", "sweep", "file"]
 
-MAX_ENTRIES: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # of each kind, besides those that are pinned
+MAX_ENTRIES: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # pinned entries are kept as well
 _STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"\d{8}T\d{12}-[0-9a-f]{8}\.(run|sweep|file)\.jsonl")
 
 
 @dataclass(frozen=True, order=True)
 class HistoryEntry:
-    """A results file. Beside it, an empty `.pin` file pins it, and a `.name` file holds an opened file's name."""
+    """One results file of the history.
+
+    An empty `.pin` file beside it marks the entry as pinned. A `.name` file holds the name of an opened file.
+    """
 
     path: Path
 
@@ -54,14 +56,12 @@ class HistoryEntry:
         return ""
 
     def read(self) -> list[Result]:
-        return vetted(store.read(self.path), self.name or self.path.name).results
+        return store.read(self.path, allow_empty=False).results
 
     def write(self, results: Sequence[Result], name: str = "") -> None:
         if name:
-            with output_files.open_atomic(self.path.with_suffix(".name")) as file:
-                file.write(name.encode("utf-8", "replace"))
-        with output_files.open_atomic(self.path) as file:
-            file.write(to_jsonl(results))
+            output_files.write(self.path.with_suffix(".name"), name.encode("utf-8", "replace"))
+        output_files.write(self.path, to_jsonl(results))
 
     def pin(self, pinned: bool) -> None:
         marker = self.path.with_suffix(".pin")
@@ -79,11 +79,11 @@ class History:
         self.folder = data_folder() / "history"
 
     def entries(self) -> list[HistoryEntry]:
-        """The newest first. Other files in the folder are never listed, and so never removed."""
+        """Lists the entries, newest first. Other files in the folder are never listed or removed."""
         return [HistoryEntry(self.folder / name) for name in self._names()]
 
     def new(self, kind: Kind) -> HistoryEntry:
-        """An entry that is listed once it is written. Makes room for it by removing the oldest of its kind."""
+        """Returns a new entry, which is listed once written. Removes the oldest entries of its kind over the limit."""
         with output_files.reporting_write_errors(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
         output_files.require_writable(self.folder / "new")
@@ -95,7 +95,7 @@ class History:
 
     def _names(self) -> list[str]:
         with suppress(OSError):
-            return sorted(filter(_NAME.fullmatch, os.listdir(self.folder)), reverse=True)  # noqa: PTH208 - quicker
+            return sorted(filter(_NAME.fullmatch, os.listdir(self.folder)), reverse=True)  # noqa: PTH208 (faster than Path.iterdir)
         return []
 
 

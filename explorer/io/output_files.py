@@ -1,70 +1,77 @@
-"""Writes a user's file whole or not at all, and tells beforehand whether that can work."""
+"""The user's output files: checks a path before any work is done, and explains write errors."""
 
 import errno
 import os
 import shutil
 import tempfile
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from explorer.core import units
+from explorer.core import host, units
 from explorer.core.dtypes import BFLOAT16
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import WriteError
+from explorer.io.paths import as_path
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_SPACE = "Free some space, or choose another path."
 
 
 @contextmanager
 def reporting_write_errors(path: Path, kept: str = "") -> Iterator[None]:
+    """Turns an OSError into a WriteError. `kept` is a sentence about the data that is still safe."""
     try:
         yield
     except OSError as error:
-        cause = error.strerror or str(error)
-        hint = "Make room, or choose" if error.errno in _FULL else "Choose"
-        raise ExplorerError(f"{path} cannot be written ({cause}). {kept}{hint} another path.") from None
+        hint = _NO_SPACE if error.errno in _FULL else "Choose another path."
+        raise WriteError(f"{path} cannot be written ({error.strerror or error}). {kept}{hint}") from None
 
 
 def require_writable(path: Path, nbytes: int = 0) -> None:
-    """Rejects, before any work is done, a path that could not take `nbytes`. Changes nothing."""
+    """Raises WriteError unless `nbytes` can be written to `path`. Changes no file."""
     with reporting_write_errors(path):
         folder = Path(os.path.realpath(path)).parent
         if not folder.is_dir():
-            raise ExplorerError(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
+            raise WriteError(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
         if path.exists() and not path.is_file():
-            raise ExplorerError(f"{path} is {'a folder' if path.is_dir() else 'not an ordinary file'}. Name a file.")
+            raise WriteError(f"{path} is {'a folder' if path.is_dir() else 'not an ordinary file'}. Name a file.")
         if path.exists():
             path.open("ab").close()
         tempfile.TemporaryFile(dir=folder).close()
         if nbytes > (free := shutil.disk_usage(folder).free):
-            raise ExplorerError(
-                f"{path} needs {units.size(nbytes)}, and its disk has {units.size(free)} free. "
-                "Make room, or choose another path."
+            raise WriteError(
+                f"{path} needs {units.size(nbytes)}, but its disk has {units.size(free)} free. {_NO_SPACE}"
             )
+
+
+def checked_path(name: object, suffixes: Sequence[str], inputs: Mapping[str, object]) -> Path:
+    """Returns a writable path that has one of `suffixes` and is none of the `inputs`, whose keys describe them."""
+    require_writable(path := as_path(name))
+    for description, source in inputs.items():
+        if path.exists() and as_path(source).exists() and path.samefile(as_path(source)):
+            raise WriteError(f"{path} is {description}, which would be lost. Choose another path.")
+    if path.suffix.lower() not in suffixes:
+        raise WriteError(f"{path} would hold {suffixes[0]} data. Name it {path.with_suffix(suffixes[0])}.")
+    return path
 
 
 @contextmanager
 def open_atomic(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    with reporting_write_errors(path):
-        try:
-            with draft.open("xb") as file:
-                yield file
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    """Opens a file that replaces `path` only once it is complete. A failure raises WriteError."""
+    with reporting_write_errors(path), host.atomic_write(path) as file:
+        yield file
+
+
+def write(path: Path, content: bytes) -> None:
+    with open_atomic(path) as file:
+        file.write(content)
 
 
 def npy_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """.npy has no bfloat16, and would store it as raw bytes. float32 holds each of its values exactly."""
+    """The dtype to save. .npy would store bfloat16 as raw bytes, so float32, which holds it exactly, is used."""
     return np.dtype(np.float32) if dtype == BFLOAT16 else dtype
 
 

@@ -1,1 +1,1 @@
-"""Sweeps: `ranges` reads lists of values, `points` crosses them, `running` runs them, `curves` reads the results."""
+"""Sweeps: `ranges` parses lists of values, `grid` combines them into points, and `runner` runs and saves them."""

@@ -1,4 +1,4 @@
-"""Dask clusters with one single-threaded worker for each GPU: joining one, or starting one on this machine."""
+"""Dask clusters with one single-threaded worker for each GPU: connects to one, or starts one on this machine."""
 
 import asyncio
 import logging
@@ -6,31 +6,31 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from explorer.core import host
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import DeviceError, ExplorerError
 from explorer.devices import list_gpus
 from explorer.devices.cuda import availability
 
 _LOOPBACK = "127.0.0.1"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# A terminal sends Ctrl-C to the workers too, but it is the parent's to handle.
+# A terminal sends Ctrl-C to the workers too, but only the parent should handle it.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
-    """A Client of the scheduler at `address`, which is left running. Dask's own configuration applies."""
+    """Yields a Client of the scheduler at `address`, which is left running. Dask's own configuration applies."""
     _require("distributed")
     import distributed
 
     with _quiet():
         try:
             asyncio.run(asyncio.wait_for(_probe(address), 10))
-        except Exception as error:  # a malformed address raises anything
+        except Exception as error:  # a malformed address can raise any class of error
             raise ExplorerError(
                 f"No Dask scheduler answered at {address!r} ({str(error).rstrip('.') or type(error).__name__}). "
                 "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
@@ -40,7 +40,7 @@ def connect(address: str) -> Iterator[Any]:
 
 
 async def _probe(address: str) -> None:
-    """Asked first, because a Client that fails to connect holds up the exit and then prints a traceback."""
+    """Tests the address, because a Client that fails to connect delays the exit and then prints a traceback."""
     import distributed
 
     keys = distributed.Security().get_connection_args("client")
@@ -50,46 +50,44 @@ async def _probe(address: str) -> None:
 
 
 def cluster_warnings(client: Any) -> list[str]:
-    """What a user should know of a cluster before sweeping on it."""
+    """Warnings to show before a sweep starts on this cluster."""
     threads = client.nthreads()
     if not threads:
         return ["The scheduler has no worker yet. Waiting for one; Ctrl-C stops."]
     if max(threads.values()) > 1:
-        return ["Some workers have several threads, where points only queue. Start them with --nthreads 1."]
+        return ["Some workers have several threads, but still run one point at a time. Start them with --nthreads 1."]
     return []
 
 
 def gpu_environments(count: int, environment: Mapping[str, str]) -> list[dict[str, str]]:
-    """For each of the GPUs that this process sees, the variable that shows a worker only that one."""
+    """For each GPU that this process sees, the environment in which a worker sees only that GPU."""
     visible = environment.get("CUDA_VISIBLE_DEVICES")
     names = [name.strip() for name in visible.split(",")] if visible else map(str, range(count))
     return [{"CUDA_VISIBLE_DEVICES": name} for name in names][:count]
 
 
-@contextmanager
-def on_all_gpus() -> Iterator[Any]:
+def on_all_gpus() -> AbstractContextManager[Any]:
     if reason := availability.unavailable_reason():
-        raise ExplorerError(f"--all-gpus needs a GPU. {reason}")
-    with start(gpu_environments(len(list_gpus()), os.environ)) as client:
-        yield client
+        raise DeviceError(f"--all-gpus needs a GPU. {reason}")
+    return start(gpu_environments(len(list_gpus()), os.environ))
 
 
 @contextmanager
 def start(environments: Sequence[Mapping[str, str]]) -> Iterator[Any]:
-    """A Client of a new cluster with a worker process for each environment, all stopped on the way out.
+    """Starts a cluster with a worker process for each environment, yields its Client, and stops it on exit.
 
-    A scheduler runs whatever it is sent, so it listens on the loopback address, with keys that only we hold.
+    A scheduler runs any code that it is sent, so it listens only on the loopback address, with temporary TLS keys.
     """
     _require("distributed", "cryptography")
     import dask
     import distributed
 
-    share = str(max(1, host.cores() // len(environments)))  # Dask would leave NumPy's baseline one thread
+    share = str(max(1, host.cores() // len(environments)))  # Dask's default gives the NumPy baseline one thread
     settings = {
         "distributed.nanny.pre-spawn-environ": dict.fromkeys(_THREAD_VARIABLES, share),
         "distributed.scheduler.allowed-failures": 1,
         "distributed.scheduler.worker-ttl": None,  # a long call that holds the GIL is not a dead worker
-        "distributed.deploy.lost-worker-timeout": "365 days",  # else a worker that restarts slowly is dropped for good
+        "distributed.deploy.lost-worker-timeout": "365 days",  # otherwise a worker that restarts slowly is dropped
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         "distributed.worker.profile.enabled": False,  # its sampling thread would disturb the timings
@@ -110,7 +108,10 @@ def start(environments: Sequence[Mapping[str, str]]) -> Iterator[Any]:
 
 @contextmanager
 def _ignoring_interrupts() -> Iterator[None]:
-    """Dask cannot clean up a half-started or half-closed cluster. Workers inherit this until their preload runs."""
+    """Ignores Ctrl-C, because Dask cannot clean up a cluster that is half started or half closed.
+
+    New workers inherit the setting, which protects them until their preload script runs.
+    """
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
@@ -126,7 +127,7 @@ def _require(*packages: str) -> None:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Dask logs tracebacks for a lost worker and for a cancelled task, which the sweep reports in its own words."""
+    """Turns off logging. Dask logs tracebacks for lost workers and cancelled tasks, which the sweep reports itself."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

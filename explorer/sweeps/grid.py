@@ -1,19 +1,24 @@
-"""From a sweep's arguments to its points, each checked before anything runs."""
+"""The points of a sweep: expands the arguments into validated points, each of which can then be run."""
 
 import hashlib
 import json
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from explorer.core import units
 from explorer.core.arrays import to_host
-from explorer.core.errors import ExplorerError, ParameterError
-from explorer.core.records import SweepPoint
+from explorer.core.errors import ExplorerError, InsufficientMemoryError, ParameterError
+from explorer.core.progress import Observer
+from explorer.core.records import Conditions, DeviceInfo, MethodResult, SkipCode, SweepPoint
+from explorer.core.result import Result
+from explorer.devices import open_device
+from explorer.engine import pipeline
 from explorer.engine.operand_files import read_files
 from explorer.engine.request import Request, UserArray, parse
 from explorer.experiments import Experiment, find
@@ -21,17 +26,20 @@ from explorer.experiments.common.params import parse_size
 from explorer.sweeps.ranges import MAX_POINTS, is_list, parse_values
 
 _OPTIONS = ("device", "cache")  # the run options that a result records, and that can therefore be swept
-_HASHED_AT_ONCE = 1 << 22
+_HASHED_AT_ONCE = 1 << 22  # elements
+_timing_lock = threading.RLock()  # points that ran in several threads at once would disturb each other's timings
 
 
 @dataclass(frozen=True)
 class Point:
+    """One combination of a sweep's values. It can be pickled, and run in another process."""
+
     experiment: str
-    arguments: dict[str, Any]  # for one run
-    params: dict[str, Any]  # as its result will hold them
-    record: SweepPoint
-    rejection: str = ""  # why its values do not go together
-    user_bytes: int = 0  # of the user's operands
+    arguments: dict[str, Any]  # the arguments of one run
+    params: dict[str, Any]  # the parameters, as its result records them
+    record: SweepPoint  # becomes the result's `sweep`
+    rejection: str = ""  # why this combination of values is invalid, if it is
+    user_bytes: int = 0  # the size of the user's operands
 
     @property
     def values(self) -> dict[str, Any]:
@@ -39,8 +47,42 @@ class Point:
         return self.record.point
 
     @property
-    def label(self) -> str:
-        return units.settings(self.values)
+    def device(self) -> str:
+        return str(self.arguments.get("device", "auto"))
+
+    def run(self, observe: Observer | None = None) -> Result:
+        """A point that cannot run also gives a result, in which every method is skipped with the reason."""
+        device = open_device(self.device).info
+        if self.rejection:
+            return self.not_run(device, self.rejection, "rejected")
+        try:
+            with _timing_lock:
+                result = pipeline.execute(self.experiment, self.arguments, observe, keep_output=False)
+        except InsufficientMemoryError as error:
+            return self.not_run(device, str(error), "out_of_memory")
+        except ParameterError as error:
+            return self.not_run(device, str(error), "rejected")
+        return result.replace(sweep=self.record)
+
+    def not_run(self, device: DeviceInfo, reason: str, skip_code: SkipCode | None = None) -> Result:
+        """A result without measurements. Its methods are skipped if there is a `skip_code`, and otherwise failed."""
+        titles = {m.name: m.title for m in find(self.experiment).methods if m.needs in ("any", device.kind)}
+        chosen = self.arguments.get("method")
+        names = [*([chosen] if isinstance(chosen, str) else chosen or titles), *self.arguments.get("extra", ())]
+        method = MethodResult(name="", status="skipped" if skip_code else "failed", skip_code=skip_code or "")
+        return Result(
+            experiment=self.experiment,
+            params=self.params,
+            device=device,
+            created=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            methods=tuple(method.replace(name=n, title=titles.get(n, n), reason=reason) for n in dict.fromkeys(names)),
+            conditions=Conditions(cache=self.arguments.get("cache", "cold") if device.kind == "cuda" else "warm"),
+            sweep=self.record,
+        )
+
+
+def was_skipped(result: Result) -> bool:
+    return all(method.status == "skipped" for method in result.methods)
 
 
 def sweepable(experiment: Experiment[Any]) -> list[str]:
@@ -48,15 +90,15 @@ def sweepable(experiment: Experiment[Any]) -> list[str]:
 
 
 def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
-    """Every combination of the swept values, the last argument changing fastest. Reads each file once.
+    """Returns every combination of the swept values, with the last argument changing fastest. Reads each file once.
 
-    A value that works in no combination rejects the sweep. A combination that is rejected stays, to be skipped.
+    Raises if a value is invalid in every combination. Other invalid combinations are kept, and later skipped.
     """
     experiment = find(name)
     given = {key: value for key, value in arguments.items() if value is not None}
     axes = {key: values for key in given if (values := _values(experiment, key, given[key]))}
     if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
-        raise ExplorerError(f"This sweep has {count:,} points, and the most is {MAX_POINTS:,}. Take larger steps.")
+        raise ExplorerError(f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. Take larger steps.")
     fixed = {key: value for key, value in read_files(experiment, given).items() if key not in axes}
     choices = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     requests = [_request(name, fixed | choice) for choice in choices]
@@ -71,6 +113,7 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
         params = valid.problem.params.model_dump(mode="json")
         if valid is not request:
             params = _rejected_params(params, choice, sized)
+        # Saved sweeps resume by this key, so what goes into it must never change.
         options = [sorted(valid.methods), sorted(valid.extra), valid.check, valid.cold, valid.memory_limit]
         key = hashlib.sha256(json.dumps([name, params, options, operands], sort_keys=True).encode()).hexdigest()
         record = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20])
@@ -80,11 +123,11 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
 
 
 def _values(experiment: Experiment[Any], name: str, value: Any) -> list[Any]:
-    """What an argument sweeps over, as JSON and without repeats. Empty for a single value."""
+    """The values that an argument sweeps over, as JSON and without repeats. Empty for a single value."""
     if name not in sweepable(experiment):
         return []
     kind = next((field.kind for field in experiment.fields if field.name == name), "")
-    if isinstance(value, str) and name == "device":  # the colon of cuda:1 is no range
+    if isinstance(value, str) and name == "device":  # the colon in cuda:1 does not mean a range
         value = [part.strip() for part in value.split(",")] if "," in value else value
     elif isinstance(value, str) and is_list(value):
         value = parse_values(value, name, whole=kind != "scalar")
@@ -128,7 +171,7 @@ def _rejected_params(example: dict[str, Any], choice: Mapping[str, Any], sized: 
 
 
 def _digest(operand: UserArray) -> str:
-    """Of the values, so that a changed file or array is never taken for the one that was swept before."""
+    """Hashes an operand's values, so that a sweep does not resume from results for a different file or array."""
     array = operand.array.reshape(1) if operand.array.ndim == 0 else operand.array
     digest = hashlib.sha256(f"{array.shape}{array.dtype}".encode())
     rows = max(1, _HASHED_AT_ONCE * len(array) // max(1, array.size))

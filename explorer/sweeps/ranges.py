@@ -1,4 +1,4 @@
-"""Lists and ranges as text: `256,512`, `100:200:10`, `64:4096:x2`, `64x64:1024x1024:x2`."""
+"""Parses lists and ranges: `256,512`, `100:200:10`, `64:4096:x2`, `64x64:1024x1024:x2`."""
 
 import re
 from collections.abc import Iterator
@@ -20,9 +20,9 @@ def is_list(text: str) -> bool:
 
 
 def parse_values(text: str, name: str, *, whole: bool = True) -> list[str]:
-    """Each value as the text that `run` takes. Commas separate values and ranges; a range includes its ends.
+    """Returns each value as text that `run` accepts. Commas separate values and ranges; a range includes its ends.
 
-    With `whole`, a geometric range is rounded to whole numbers, so that a factor such as x1.5 serves for sizes.
+    With `whole`, a geometric range is rounded to whole numbers, so that a factor such as x1.5 works for sizes.
     """
     try:
         reject_thousands(text)
@@ -50,7 +50,7 @@ def _expand(item: str, whole: bool) -> list[str]:
     firsts, lasts = ([_number(side) for side in re.split("[x×]", shape)] for shape in (start, end))
     if len(rest) > 1 or len(firsts) != len(lasts):
         raise ValueError(_FORMS if len(rest) > 1 else f"{start} and {end} have different numbers of axes.")
-    # A side that is the same at both ends stays as it is: 64x3:1024x3:x2.
+    # An axis that is the same at both ends stays fixed, as in 64x3:1024x3:x2.
     walks = {
         axis: list(islice(_walk(first, last, _number(step[geometric:]), geometric), MAX_POINTS + 1))
         for axis, (first, last) in enumerate(zip(firsts, lasts, strict=True))
@@ -58,7 +58,7 @@ def _expand(item: str, whole: bool) -> list[str]:
     }
     counts = {len(walk) for walk in walks.values()} or {1}
     if len(counts) > 1:
-        raise ValueError("its sides need different numbers of steps. List the shapes, with commas.")
+        raise ValueError("its axes need different numbers of steps. List the shapes, with commas.")
     return [
         "x".join(_text(walks[axis][i] if axis in walks else x, whole and geometric) for axis, x in enumerate(firsts))
         for i in range(counts.pop())
@@ -66,7 +66,7 @@ def _expand(item: str, whole: bool) -> list[str]:
 
 
 def _number(text: str) -> Fraction:
-    """Exact, so that 0:1:0.1 passes through 0.3 and ends on 1."""
+    """Parses a number exactly, so that 0:1:0.1 passes through 0.3 and ends on 1."""
     if not _NUMBER.fullmatch(text.strip()):
         raise ValueError(f"{text!r} is not a number. {_FORMS}")
     return Fraction(text)

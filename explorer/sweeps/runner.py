@@ -1,23 +1,27 @@
-"""Runs a sweep's points, here or on an executor, saving each as it finishes and resuming from what is saved."""
+"""Runs a sweep in this process or on an executor. Saves each point as it finishes, and resumes from saved points."""
 
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from explorer.core import units
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.progress import Observer, Progress
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
+from explorer.devices import open_device
 from explorer.engine import planner
 from explorer.io import paths, store
-from explorer.sweeps import executors, run_point
-from explorer.sweeps.grid import Point
+from explorer.sweeps import executors
+from explorer.sweeps.grid import Point, was_skipped
 
 
 def execute(
     points: Sequence[Point], observe: Observer | None = None, *, out: object = None, executor: object = None
 ) -> Generator[Result, None, None]:
-    """Rejects at once what cannot work, then yields each point's result: those found in `out` first.
+    """Validates the sweep at once, and returns a generator of results. Those already saved in `out` come first.
 
     `observe` is called often, and may raise Cancelled to stop the sweep.
     """
@@ -30,9 +34,9 @@ def execute(
 
 
 def _require_runnable(points: Sequence[Point]) -> None:
-    """Rejects a device that is not there, and a method that can run at no point."""
+    """Raises if a device is unavailable, or if the chosen methods cannot run at any point."""
     for point in points:
-        run_point.device_of(point)
+        open_device(point.device)
     rejections = []
     for point in (point for point in points if not point.rejection):
         try:
@@ -58,53 +62,44 @@ class _Sweep:
                 by_key.setdefault(result.sweep.key, []).append(result)
         left = []
         for point in self._points:
-            found = [r for r in by_key.get(point.record.key, ()) if self._is_same_device(point, r.device)]
-            if measured := [r for r in found if not run_point.was_skipped(r)]:
+            found = [r for r in by_key.get(point.record.key, ()) if self._is_same_device(point.device, r.device)]
+            if measured := [r for r in found if not was_skipped(r)]:
                 yield self._finish(measured[-1].replace(sweep=point.record), resumed=True)
                 continue
-            if found:  # it may fit now, and finding out costs nothing
+            if found:  # it was skipped before; try it again, but do not save a second skip
                 self._known_skips.add(repr(point.record))
             left.append(point)
         yield from self._measure(left)
 
-    def _is_same_device(self, point: Point, saved: DeviceInfo) -> bool:
-        """Any GPU of the same model serves, unless one was named. On an executor, any of the same kind."""
-        name = point.arguments.get("device", "auto")
-        if self._pool is None:
-            now = run_point.device_of(point).info
-            return (saved.kind, saved.name) == (now.kind, now.name) and (":" not in name or saved.index == now.index)
+    def _is_same_device(self, name: str, saved: DeviceInfo) -> bool:
+        """Any device of the same model matches, or on an executor any of the same kind, unless `name` has an index."""
         if name not in self._devices:
-            self._devices[name] = executors.query_device(self._pool, name, self._report)
-        return saved.kind == self._devices[name].kind and (":" not in name or saved.index == self._devices[name].index)
+            pool = self._pool
+            self._devices[name] = executors.query_device(pool, name, self._report) if pool else open_device(name).info
+        now = self._devices[name]
+        same_model = saved.kind == now.kind and (self._pool is not None or saved.name == now.name)
+        return same_model and (":" not in name or saved.index == now.index)
 
     def _measure(self, points: Sequence[Point]) -> Iterator[Result]:
-        results = (
-            self._run_locally(points)
-            if self._pool is None
-            else executors.run_points(self._pool, points, self._report, self._save)
-        )
-        try:
+        if self._pool is None:
+            results = (point.run(partial(self._report_run, point)) for point in points)
+        else:
+            results = executors.run_points(self._pool, points, self._report, self._save)
+        with closing(results):
             for result in results:
                 try:
                     self._save(result)
-                except ExplorerError:  # the disk is full: the caller still gets the point that it waited for
+                except ExplorerError:  # the disk is full, but the caller still gets the finished point
                     yield self._finish(result)
                     raise
                 yield self._finish(result)
-        finally:
-            results.close()
 
-    def _run_locally(self, points: Sequence[Point]) -> Generator[Result, None, None]:
-        for point in points:
-
-            def observe(now: Progress, label: str = point.label) -> None:
-                if not now.finished:  # a Cancel at that moment would lose a finished point
-                    self._report(f"{label}: {now.stage}" if label else now.stage, now.fraction)
-
-            yield run_point.measure(point, observe)
+    def _report_run(self, point: Point, now: Progress) -> None:
+        if not now.finished:  # cancelling at the last event would lose a finished point
+            self._report(": ".join(filter(None, [units.settings(point.values), now.stage])), now.fraction)
 
     def _save(self, result: Result) -> None:
-        is_known = run_point.was_skipped(result) and repr(result.sweep) in self._known_skips
+        is_known = was_skipped(result) and repr(result.sweep) in self._known_skips
         if self._path and not is_known:
             store.append(self._path, result)
 

@@ -1,6 +1,7 @@
 """The commands, run in this process."""
 
 import csv
+import re
 import shutil
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def test_bfloat16_is_saved_as_numbers(command, operands):
 def test_an_overflow_exits_0_and_is_saved_with_a_warning(command, operands):
     outcome = command(f"run gemm {operands} --dtype float16 --alpha 2000 --save out.npy")
     assert outcome.status == 0
-    assert "Warning: its status is overflow" in outcome.err
+    assert re.search("Warning: .*overflow", outcome.err)
     assert np.isinf(np.load("out.npy")).any()
 
 
@@ -120,12 +121,12 @@ def test_a_wrong_method_exits_1_and_overwrites_nothing(command, operands, monkey
         ("sweep gemm --n 4,8 --out absent/r.jsonl", "no folder"),
         ("sweep gemm --n 4,8 --csv r.jsonl", "Name it r.csv"),
         ("sweep gemm --n 4,8 --all-gpus --scheduler 127.0.0.1:1", "only one"),
-        ("sweep gemm --n 4,8 --all-gpus --device cpu", "every card"),
+        ("sweep gemm --n 4,8 --all-gpus --device cpu", "CUDA_VISIBLE_DEVICES"),
         ("--port 70000", "--port"),
         ("--no-browser doctor", "after `lab`"),
     ],
 )
-def test_refusals_exit_2_with_the_cause_and_change_nothing(command, operands, line, words):
+def test_rejections_exit_2_with_the_cause_and_change_nothing(command, operands, line, words):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     outcome = command(line)
     assert (outcome.status, outcome.out) == (2, "")
@@ -147,7 +148,7 @@ def test_a_files_name_stays_text(command, operands):
     assert "\x1b" not in command("run gemm --b b.npy --a", "\x1b[2J.npy").err
 
 
-def test_a_fault_of_ours_gives_no_traceback_unless_asked(command, monkeypatch):
+def test_an_internal_error_gives_no_traceback_unless_asked(command, monkeypatch):
     monkeypatch.setattr(host, "free_memory", lambda: 1 / 0)
     outcome = command("plan gemm --device cpu")
     assert (outcome.status, "ZeroDivisionError" in outcome.err) == (1, True)
@@ -176,7 +177,7 @@ def test_sweep_prints_rows_and_findings_and_resumes(command, device):
         assert {row["size"] for row in csv.DictReader(file)} == {"8", "16", "1000000"}
 
 
-def test_doctor_tries_the_device_and_gives_the_mend(command, device):
+def test_doctor_tries_the_device_and_gives_the_fix(command, device):
     outcome = command(f"doctor --device {device} --json")
     assert (outcome.status, outcome.json["device"]["kind"]) == (0, device)
     assert [test["ok"] for test in outcome.json["self_tests"]] == [True, True]
@@ -184,7 +185,7 @@ def test_doctor_tries_the_device_and_gives_the_mend(command, device):
     assert outcome.json["device"]["name"] in command(f"doctor --device {device}").out
 
 
-def test_doctor_measures_the_limits_again_only_when_asked(command, monkeypatch):
+def test_doctor_measures_the_peaks_again_only_when_asked(command, monkeypatch):
     monkeypatch.setenv("GPU_EXPLORER_CACHE", "cache")
     first, kept, again = (
         command(f"doctor --device cpu --json {flag}").json["limits"] for flag in ("", "", "--measure")

@@ -70,7 +70,7 @@ def test_commas_between_thousands_in_one_number(command, flags):
     assert (outcome.status, "no commas between thousands" in outcome.err) == (2, True)
 
 
-def test_what_may_be_one_number_or_two_gets_both_mends(command):
+def test_what_may_be_one_number_or_two_gets_both_fixes(command):
     message = command("plan gemm --size 128,256").err
     assert "between thousands" in message
     assert "gpu-explorer sweep gemm --size 128,256" in message
@@ -149,3 +149,26 @@ def test_compute_offers_only_the_options_that_it_takes():
         return set(rejection(function, "gemm", a=A, b=A, out=A).partition("Choose from: ")[2].rstrip(".").split(", "))
 
     assert offered(explorer.run) - offered(explorer.compute) == {"extra", "check", "cache"}
+
+
+@pytest.mark.parametrize("name", ["matmul", "dot", "mm", "np.matmul", "MatMul"])
+def test_a_function_name_for_a_matrix_product_points_to_gemm(command, name):
+    outcome = command(f"run {name}")
+    assert (outcome.status, "'gemm'" in outcome.err) == (2, True)
+    for function in (explorer.run, explorer.compute, explorer.plan, explorer.sweep):
+        with pytest.raises(explorer.ExplorerError, match="'gemm'") as caught:
+            function(name, a=A, b=A)
+        assert caught.value.code == "unknown_name"
+
+
+@pytest.mark.parametrize(
+    ("name", "suggested"),
+    [
+        ("einsum", {"gemm", "gemv", "gram", "chain"}),
+        *((name, set()) for name in ("solve", "svd", "eigh", "inv", "spmv")),
+    ],
+)
+def test_what_is_not_covered_gets_no_guess_by_spelling(command, name, suggested):
+    outcome = command(f"run {name}")
+    assert (outcome.status, "not cover" in outcome.err) == (2, True)
+    assert {known for known in catalog() if repr(known) in outcome.err} == suggested

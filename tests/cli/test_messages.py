@@ -1,4 +1,4 @@
-"""What a newcomer reads is true, agrees with itself, and points to a mend that works."""
+"""What a newcomer reads is true, agrees with itself, and points to a fix that works."""
 
 import errno
 import math
@@ -115,7 +115,7 @@ def test_several_skipped_methods_share_a_sentence():
 
 
 @pytest.mark.parametrize(("share", "doubted"), [(0.9, False), (1.2, False), (3, True)])
-def test_a_ceiling_that_is_far_exceeded_is_doubted(share, doubted):
+def test_a_peak_that_is_far_exceeded_is_doubted(share, doubted):
     result = explorer.run("gemm", size=8, method="numpy", device="cpu")
     floor_s = share * ran(result)[0].time.median_s
     limit = Limit(bytes_per_s=1e9, flops_per_s=1e9, launch_s=1e-9, floor_s=floor_s, bound="arithmetic")
@@ -123,10 +123,11 @@ def test_a_ceiling_that_is_far_exceeded_is_doubted(share, doubted):
 
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG])
-def test_room_is_the_mend_only_for_a_full_disk(number):
+def test_freeing_space_is_suggested_only_for_a_full_disk(number):
     with pytest.raises(explorer.ExplorerError) as rejection, output_files.reporting_write_errors(Path("c.npy")):
         raise OSError(number, "Cause")
-    assert ("Make room" in str(rejection.value)) == (number in (errno.ENOSPC, errno.EDQUOT))
+    assert rejection.value.code == "unwritable_file"
+    assert ("space" in str(rejection.value)) == (number in (errno.ENOSPC, errno.EDQUOT))
 
 
 def test_standard_output_on_a_full_disk_is_no_fault_of_the_installation(command, monkeypatch):
@@ -159,7 +160,7 @@ def test_doctor_finds_a_cache_that_cannot_be_written(command, monkeypatch):
         ("fft --shape 4x4:8x8:x2", "shape", [[4, 4], [8, 8]]),
     ],
 )
-def test_a_list_is_refused_with_a_sweep_that_runs_it(command, verb, line, name, values):
+def test_a_list_is_rejected_with_a_sweep_that_runs_it(command, verb, line, name, values):
     Path("my table.csv").write_text("1,5;2,5\n3,5;4,5\n")
     outcome = command(verb, *shlex.split(line), "--device", "cpu", "--json")
     program, *words = shlex.split(outcome.err.splitlines()[-1])

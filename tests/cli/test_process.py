@@ -36,8 +36,8 @@ def test_run_needs_none_of_the_dashboards_packages():
 
 
 @pytest.mark.parametrize("address", ["nonsense://", "tcp://127.0.0.1:{port}"])
-def test_a_scheduler_that_is_not_there_is_refused_with_no_traceback(address):
-    pytest.importorskip("distributed")
+def test_a_scheduler_that_is_not_there_is_rejected_with_no_traceback(address):
+    pytest.importorskip("distributed", reason="The dask extra is not installed.")
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         process = start(f"sweep gemm --n 4,8 --scheduler {address.format(port=unheard.getsockname()[1])}")
@@ -71,10 +71,12 @@ def test_ctrl_c_or_a_kill_loses_no_finished_point(command, name):
 @posix
 def test_a_full_disk_loses_no_finished_point(command):
     assert command(f"{SWEEP} 1:2").status == 0
-    room = Path("r.jsonl").stat().st_size + 100
-    process = start(f"{SWEEP} 1:4", f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))")
+    size_limit = Path("r.jsonl").stat().st_size + 100
+    process = start(
+        f"{SWEEP} 1:4", f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size_limit}, {size_limit}))"
+    )
     out, err = process.communicate(timeout=120)
-    assert (process.returncode, Path("r.jsonl").stat().st_size) == (2, room)
+    assert (process.returncode, Path("r.jsonl").stat().st_size) == (2, size_limit)
     assert "r.jsonl cannot be written" in err
     assert [result["params"]["m"] for result in json.loads(out)] == [1, 2, 3]
     assert "2 of 4 were there already" in command(f"{SWEEP} 1:4").err

@@ -18,8 +18,7 @@ from explorer.analysis.comparison import ResultGroup
 from explorer.analysis.grouping import split
 from explorer.core.records import Time
 from explorer.io import csv_export, store
-from explorer.io.history import to_jsonl
-from explorer.io.vetting import vetted
+from explorer.io.history import HistoryEntry, to_jsonl
 from explorer.report import html_report
 from explorer.report.charts.sweep import views
 from tests.hostile import H100, H100_FILE, HOSTILE, poisoned, require_only_text
@@ -34,7 +33,7 @@ def figures(page):
 
 
 def twin(result, factor):
-    """On a second card of the same model."""
+    """On a second GPU of the same model."""
     methods = [m.replace(time=m.time and Time.of([factor * s for s in m.time.samples_s])) for m in result.methods]
     return result.replace(methods=methods, device=result.device.replace(uuid="GPU-second"))
 
@@ -54,7 +53,7 @@ def test_a_sweeps_report_marks_the_crossings_and_gives_the_skipped_point(command
     assert drawn == [seconds, pytest.approx(2 * 1024**3 / seconds), H100[2].methods[0].error.relative]
 
 
-def test_two_cards_of_one_model_are_compared_and_never_share_a_curve(command):
+def test_two_gpus_of_one_model_are_compared_and_never_share_a_curve(command):
     Path("twin.jsonl").write_bytes(to_jsonl([twin(result, 2) for result in H100[:3]]))
     printed = command("compare", str(H100_FILE), "twin.jsonl")
     assert (printed.status, printed.out.count("2× as slow")) == (0, 3)
@@ -66,13 +65,13 @@ def test_two_cards_of_one_model_are_compared_and_never_share_a_curve(command):
     assert slow["y"] == pytest.approx([2 * seconds for seconds in fast["y"][:3]])
 
 
-def test_two_files_from_one_card_keep_a_curve_each():
+def test_two_files_from_one_gpu_keep_a_curve_each():
     page = html_report.report([ResultGroup("before", H100), ResultGroup("after", H100)])
     names = [trace["name"] for trace in figures(page)[0]["data"] if "name" in trace]
     assert names == [f"{H100[0].device.name} ({name})" for name in ("before", "after")]
 
 
-def test_two_cards_never_share_a_heatmap():
+def test_two_gpus_never_share_a_heatmap():
     swept = [
         r.replace(sweep=r.sweep.replace(point=r.sweep.point | {"batch": batch}), params=r.params | {"batch": batch})
         for r in H100[:3]
@@ -96,7 +95,7 @@ def test_two_cards_never_share_a_heatmap():
         ("compare r.html newer.jsonl", "Upgrade GPU Explorer"),
     ],
 )
-def test_refusals_change_nothing(command, line, words):
+def test_rejections_change_nothing(command, line, words):
     files = {"empty.jsonl": b"", "r.html": H100_FILE.read_bytes(), "newer.jsonl": b'{"format": 2}'}
     for name, content in files.items():
         Path(name).write_bytes(content)
@@ -142,7 +141,7 @@ def test_no_edit_of_a_file_breaks_the_report(path, value, alone):
     holder[path[-1]] = value
     content = (b"" if alone else to_jsonl([H100[0], H100[2]])) + json.dumps(document).encode()
     try:
-        results = vetted(store.parse(content, "f"), "f").results
+        results = store.parse(content, "f", allow_empty=False).results
     except explorer.ExplorerError:
         assert alone or path == ("format",)
         return
@@ -151,3 +150,45 @@ def test_no_edit_of_a_file_breaks_the_report(path, value, alone):
         require_only_text(html_report.report([ResultGroup("a", H100[1:2]), ResultGroup("b", results)]))
         require_only_text(html_report.report([ResultGroup("b", results)]))
     assert csv_export.to_csv(results).count(b"\n") > len(results)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda document: document["methods"][0]["time"].update(median_s=-1),
+        lambda document: document["methods"][0]["time"].update(low_s=5),
+        lambda document: document["work"].update(flops="Infinity"),
+        lambda document: document["params"].update(m={"rows": 4}),
+        lambda document: document.update(methods=[]),
+    ],
+)
+def test_every_reader_leaves_out_the_same_impossible_result(command, edit):
+    line = "sweep gemm --size 4,8 --device cpu --method blas --out r.jsonl --json"
+    good, bad = command(line).json
+    edit(bad)
+    Path("r.jsonl").write_text(f"{json.dumps(good)}\n{json.dumps(bad)}\n")
+    with pytest.warns(UserWarning, match="line 2"):
+        assert [result.to_dict() for result in explorer.load("r.jsonl")] == [good]
+    assert [result.to_dict() for result in HistoryEntry(Path("r.jsonl")).read()] == [good]
+    for outcome in (command("report r.jsonl"), command("compare r.jsonl r.jsonl")):
+        assert (outcome.status, "line 2" in outcome.err) == (0, True)
+    resumed, measured = command(line).json
+    assert resumed == good
+    assert measured["created"] > bad["created"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("scale", {"a": [[1.0, 1e-60]], "dtype": "float32", "alpha": [1, 2]}),  # the cast's error is 1e-60
+        ("scale", {"size": 2, "dtype": "float64", "alpha": [1, 1e305]}),
+        ("scale", {"size": 2, "dtype": "complex128", "alpha": [1, 1e305j]}),
+        ("chain", {"dims": [(1,) * 1002], "method": "numpy", "check": "none"}),
+    ],
+)
+def test_extreme_values_from_a_real_run_are_kept(command, name, arguments):
+    results = list(explorer.sweep(name, device="cpu", out="r.jsonl", **arguments))
+    assert all(result.methods[-1].status != "skipped" or result.best for result in results)
+    assert [r.to_dict() for r in explorer.load("r.jsonl")] == [r.to_dict() for r in results]
+    outcome = command("report r.jsonl")
+    assert (outcome.status, "Warning" in outcome.err) == (0, False)

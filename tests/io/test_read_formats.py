@@ -13,8 +13,8 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from explorer.core.errors import ExplorerError
-from explorer.io.matrices import AmbiguousVariable, read_header, read_matrix, variables
+from explorer.core.errors import ReadError
+from explorer.io.matrices import AmbiguousVariable, read_header, read_matrix
 from tests.io.matrix_writers import WRITERS, save_market, save_v73, save_workbook
 
 A = np.array([[1.5, 0, 3], [4, -5, 0]])
@@ -36,15 +36,14 @@ MATLAB = pytest.mark.parametrize("save", [scipy.io.savemat, save_v73])
 def test_variables_are_listed_and_picked(tmp_path, name, save):
     path = tmp_path / name
     save(path, {"A": A, "B": A.T, "note": "hello"})
-    assert variables(path) == ["A", "B"]
     picked = read_matrix(f"{path}:B")
     assert (picked.array.tolist(), picked.source) == (A.T.tolist(), f"{name}:B")
     with pytest.raises(AmbiguousVariable, match=f"2 matrices.*{name}:A") as rejection:
         read_matrix(path)
-    assert rejection.value.names == ["A", "B"]
-    with pytest.raises(ExplorerError, match="Choose from: A, B"):
+    assert (rejection.value.code, rejection.value.names) == ("ambiguous_variable", ["A", "B"])
+    with pytest.raises(ReadError, match="Choose from: A, B"):
         read_matrix(f"{path}:C")
-    with pytest.raises(ExplorerError, match="not a matrix of numbers"):
+    with pytest.raises(ReadError, match="not a matrix of numbers"):
         read_matrix(f"{path}:note")
     save(path, {"note": "hello", "A": A})
     assert read_matrix(path).array.tolist() == A.tolist()
@@ -55,14 +54,13 @@ def test_paths(tmp_path, monkeypatch):
     for home in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(home, str(tmp_path))
     assert read_matrix("~/a.npy").source == "a.npy"
-    assert variables("~/a.npy") == []
     for path, message in (
         ("~/b.npy", "no file"),
         ("~", "a folder"),
         ("~/a.npy:x", "no variables"),
         ("x" * 5000, "no file"),
     ):
-        with pytest.raises(ExplorerError, match=message):
+        with pytest.raises(ReadError, match=message):
             read_matrix(path)
 
 
@@ -154,7 +152,7 @@ def test_matlab_complex_with_an_int32_real_part_keeps_its_digits(tmp_path):
 
 
 def test_matlab_type_code_that_would_crash_scipy(tmp_path):
-    with pytest.raises(ExplorerError, match="damaged"):
+    with pytest.raises(ReadError, match="damaged"):
         read_matrix(big_endian_mat(tmp_path / "a.mat", double(0, element(14, bytes(16)))))
 
 
@@ -175,7 +173,9 @@ def test_octave_text(tmp_path):
     path.write_text(
         "# Created by Octave\n" + "".join(f"# name: v{at}\n# type: {text}\n\n\n" for at, text in enumerate(saved))
     )
-    assert [read_matrix(f"{path}:{name}").array.tolist() for name in variables(path)] == list(OCTAVE.values())
+    with pytest.raises(AmbiguousVariable) as rejection:
+        read_matrix(path)
+    assert [read_matrix(f"{path}:{name}").array.tolist() for name in rejection.value.names] == list(OCTAVE.values())
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_array])
@@ -206,7 +206,7 @@ def test_market_text(tmp_path, text, expected):
     path = tmp_path / "a.mtx"
     path.write_bytes(f"%%MatrixMarket matrix {text}".encode())
     if isinstance(expected, str):
-        with pytest.raises(ExplorerError, match=expected):
+        with pytest.raises(ReadError, match=expected):
             read_matrix(path)
     else:
         assert read_matrix(path).array.tolist() == expected
@@ -232,7 +232,7 @@ def test_market_text(tmp_path, text, expected):
 def test_sheets(tmp_path, rows, expected):
     save_workbook(tmp_path / "a.xlsx", data=rows)
     if isinstance(expected, str):
-        with pytest.raises(ExplorerError, match=expected):
+        with pytest.raises(ReadError, match=expected):
             read_matrix(tmp_path / "a.xlsx")
     else:
         assert read_matrix(tmp_path / "a.xlsx").array.tolist() == expected
@@ -268,5 +268,5 @@ def test_wav_channels_are_a_batch(tmp_path, channels, expected):
 )
 def test_other_files_are_named(tmp_path, name, start, message):
     (tmp_path / name).write_bytes(start)
-    with pytest.raises(ExplorerError, match=message):
+    with pytest.raises(ReadError, match=message):
         read_matrix(tmp_path / name)

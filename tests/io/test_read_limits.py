@@ -1,4 +1,4 @@
-"""Nothing is unpickled, and a vast matrix is refused before it is allocated."""
+"""Nothing is unpickled, and a vast matrix is rejected before it is allocated."""
 
 import gzip
 import pickle
@@ -12,7 +12,7 @@ import scipy.io
 import scipy.sparse
 
 from explorer.core import host
-from explorer.core.errors import ExplorerError, InsufficientMemoryError
+from explorer.core.errors import InsufficientMemoryError, ReadError
 from explorer.io.matrices import read_header, read_matrix
 from tests.io.matrix_writers import save_market, save_v73, save_workbook
 
@@ -41,7 +41,7 @@ class Trap:
 )
 def test_nothing_is_unpickled(tmp_path, name, save):
     save(tmp_path / name, np.array([Trap(tmp_path / "sprung")]))
-    with pytest.raises(ExplorerError, match="pickle"):
+    with pytest.raises(ReadError, match="pickle"):
         read_matrix(tmp_path / name)
     assert not (tmp_path / "sprung").exists()
 
@@ -63,7 +63,7 @@ DECLARED = {
 
 
 @pytest.mark.parametrize("name", DECLARED)
-def test_a_vast_declared_matrix_is_refused_but_can_be_planned(tmp_path, name):
+def test_a_vast_declared_matrix_is_rejected_but_can_be_planned(tmp_path, name):
     DECLARED[name](tmp_path / name)
     with pytest.raises(InsufficientMemoryError, match=r"needs [\d.]+ TB of memory"):
         read_matrix(tmp_path / name)
@@ -74,7 +74,7 @@ def test_npy_that_declares_more_than_it_holds(tmp_path):
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
     for read in (read_matrix, read_header):
-        with pytest.raises(ExplorerError, match=r"cut short.*8 TB"):
+        with pytest.raises(ReadError, match=r"cut short.*8 TB"):
             read(tmp_path / "a.npy")
 
 
@@ -97,7 +97,7 @@ PACKED = {
 
 
 @pytest.mark.parametrize("name", PACKED)
-def test_a_small_file_that_unpacks_beyond_memory_is_refused_early(tmp_path, monkeypatch, name):
+def test_a_small_file_that_unpacks_beyond_memory_is_rejected_early(tmp_path, monkeypatch, name):
     PACKED[name](tmp_path / name)
     monkeypatch.setattr(host, "free_memory", lambda: 40_000_000)
     tracemalloc.start()
@@ -111,10 +111,10 @@ def test_a_small_file_that_unpacks_beyond_memory_is_refused_early(tmp_path, monk
 
 def test_workbooks_that_fit_but_would_take_minutes(tmp_path):
     padded_workbook(tmp_path / "a.xlsx")
-    with pytest.raises(ExplorerError, match="unpacks to 50 MB"):
+    with pytest.raises(ReadError, match="unpacks to 50 MB"):
         read_matrix(tmp_path / "a.xlsx")
     save_workbook(tmp_path / "a.xlsx", data=[{"XFD": 1}] * 1000)
-    with pytest.raises(ExplorerError, match="vast, empty range"):
+    with pytest.raises(ReadError, match="vast, empty range"):
         read_matrix(tmp_path / "a.xlsx")
 
 
@@ -124,11 +124,11 @@ def test_hdf5_does_not_read_other_files(tmp_path):
         file.create_dataset("a", (8,), "u1", external=[(str(tmp_path / "other"), 0, 8)])
         file["link"] = h5py.ExternalLink("other", "/")
         file["loop"] = file["/"]
-    with pytest.raises(ExplorerError, match="kept in other files"):
+    with pytest.raises(ReadError, match="kept in other files"):
         read_matrix(tmp_path / "a.h5")
 
 
 def test_sparse_indices_outside_the_matrix(tmp_path):
     np.savez(tmp_path / "a.npz", format="csr", shape=[1, 1], data=[1.0], indptr=[0, 1], indices=[10**9])
-    with pytest.raises(ExplorerError, match="damaged"):
+    with pytest.raises(ReadError, match="damaged"):
         read_matrix(tmp_path / "a.npz")

@@ -77,7 +77,7 @@ def read_or_refuse(path, contents):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_truncated_file_is_refused(tmp_path, name):
+def test_a_truncated_file_is_rejected(tmp_path, name):
     path = tmp_path / name
     WRITERS[name](path, SAMPLE)
     whole = path.read_bytes()
@@ -91,7 +91,7 @@ def test_a_truncated_file_is_refused(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_damaged_file_is_refused_or_read(tmp_path, name):
+def test_a_damaged_file_is_rejected_or_read(tmp_path, name):
     path, random = tmp_path / name, np.random.default_rng(2)
     WRITERS[name](path, SAMPLE)
     whole, rejected = np.frombuffer(path.read_bytes(), np.uint8), 0
@@ -107,7 +107,7 @@ def test_a_damaged_file_is_refused_or_read(tmp_path, name):
 
 @seeded(300)
 @given(st.text('0123456789.,;\t \n\n"-+eDij()#a', max_size=40))
-def test_any_text_is_read_or_refused_with_its_own_cause(folder, text):
+def test_any_text_is_read_or_rejected_with_its_own_cause(folder, text):
     (folder / "any.csv").write_bytes(text.encode())
     try:
         outcome = read_matrix(folder / "any.csv").array.size > 0

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import ParameterError, ReadError
 from explorer.io.matrices import ReadOptions, read_matrix
 
 A = [[1.5, -2, 3], [4, 5.25, 6000]]
@@ -140,7 +140,7 @@ def test_small_tables(read, text, expected):
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(read, text, option, readings):
-    with pytest.raises(ExplorerError) as rejection:
+    with pytest.raises(ReadError) as rejection:
         read(text)
     for value, expected in readings.items():
         assert f"{option}={value!r}" in str(rejection.value)
@@ -184,7 +184,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, text, option, 
     ],
 )
 def test_a_fault_is_named_by_its_line(read, text, message):
-    with pytest.raises(ExplorerError, match=r"table\.csv") as rejection:
+    with pytest.raises(ReadError, match=r"table\.csv") as rejection:
         read(text)
     assert message in str(rejection.value)
 
@@ -224,7 +224,7 @@ class TestFarBelowTheStart:
 
     @pytest.mark.parametrize("last", ["1;2", "1;2;3;4", "1;;3", "1;x;3"])
     def test_a_fault_has_its_line(self, read, last):
-        with pytest.raises(ExplorerError, match=f"line {self.ROWS + 1},"):
+        with pytest.raises(ReadError, match=f"line {self.ROWS + 1},"):
             read(f"{self.START}{last}\n")
 
 
@@ -253,6 +253,6 @@ def test_options_may_be_text():
         ("decimal=,", "must be a dict"),
     ],
 )
-def test_bad_options_are_refused(given, message):
-    with pytest.raises(ExplorerError, match=message):
+def test_bad_options_are_rejected(given, message):
+    with pytest.raises(ParameterError, match=message):
         ReadOptions.parse(given)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 import subprocess
 import sys
 import warnings
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 
 import explorer
 from explorer.analysis.crossovers import sentences
+from explorer.core.errors import ReadError, WriteError
 from explorer.core.records import ErrorMetrics
 from explorer.io import csv_export, store
 
@@ -67,13 +69,13 @@ def test_a_result_comes_back_the_same_with_strict_json(tmp_path, result):
 
 
 @pytest.mark.parametrize("kept", [1, 5, 200, -2])
-def test_a_torn_line_costs_only_itself(file, result, kept):
+def test_only_a_truncated_line_is_left_out(file, result, kept):
     line = file.read_bytes().splitlines(keepends=True)[0]
     for whole in (0, 2):
         file.write_bytes(line * whole + line[:kept])
         assert len(store.prepare(file)) == whole
         store.append(file, result)
-        with pytest.warns(UserWarning, match=f"line {whole + 1}, damaged"):
+        with pytest.warns(UserWarning, match=f"line {whole + 1} "):
             assert len(explorer.load(file)) == whole + 1
 
 
@@ -98,7 +100,7 @@ def test_two_processes_append_at_once(file):
 def test_a_newer_format_is_named_and_left_alone(file):
     file.write_text(content := file.read_text() + '{"format": 2, "job": {}}\n')
     for use in (explorer.load, lambda path: explorer.sweep("gemm", size=[4], out=path)):
-        with pytest.raises(explorer.ExplorerError, match=r"format 2.*Upgrade"):
+        with pytest.raises(ReadError, match=r"format 2.*Upgrade"):
             use(file)
     assert file.read_text() == content
 
@@ -111,27 +113,27 @@ def test_keys_from_a_later_version_are_ignored(result):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("shape", [lambda d: d, lambda d: [d]])
-def test_what_json_printed_loads_but_is_never_added_to(tmp_path, result, encoding, shape):
+def test_what_json_printed_loads_but_is_never_appended_to(tmp_path, result, encoding, shape):
     (path := tmp_path / "r.json").write_text(json.dumps(shape(result.to_dict()), indent=2), encoding)
     assert [r.to_dict() for r in explorer.load(path)] == [result.to_dict()]
-    with pytest.raises(explorer.ExplorerError, match="cannot be added to"):
+    with pytest.raises(WriteError, match="JSON Lines"):
         store.prepare(path)
 
 
 @pytest.mark.parametrize(
     "content", [b"my notes\n", b"1,2\n3,4\n", b'{"a": 1}\n', b"\x93NUMPY\x01{", b"[" * 10**5, b"7"]
 )
-def test_another_kind_of_file_is_refused_and_left_alone(tmp_path, content):
+def test_another_kind_of_file_is_rejected_and_left_alone(tmp_path, content):
     (path := tmp_path / "precious").write_bytes(content)
     for use in (explorer.load, store.prepare):
-        with pytest.raises(explorer.ExplorerError, match="not a results file"):
+        with pytest.raises(ReadError, match="not a results file"):
             use(path)
     assert path.read_bytes() == content
 
 
 def test_missing_and_empty_files(tmp_path):
     for path in (tmp_path / "absent", tmp_path):
-        with pytest.raises(explorer.ExplorerError, match="cannot be read"):
+        with pytest.raises(ReadError, match=re.escape(str(path))):
             explorer.load(path)
     (tmp_path / "empty").touch()
     assert explorer.load(tmp_path / "empty") == []
@@ -159,9 +161,9 @@ def test_csv_has_a_row_for_each_method_with_exact_numbers(result):
 
 
 def test_csv_gives_the_operands_shapes_and_the_warnings(result):
-    header, row = rows([result.replace(warnings=("The card was busy.",))])
+    header, row = rows([result.replace(warnings=("The GPU was busy.",))])
     cells = dict(zip(header, row, strict=True))
-    assert cells["warnings"] == "The card was busy."
+    assert cells["warnings"] == "The GPU was busy."
     assert cells["operands"].startswith("a=generated ({}x{}) b=".format(*result.operands[0].shape))
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import psutil
@@ -21,6 +22,8 @@ from explorer.devices.cuda import availability
 from explorer.sweeps import clusters, executors
 
 QUICK = {"device": "cpu", "method": "blas"}
+NO_DASK = 'The dask extra is not installed: pip install ".[dask]".'
+needs_dask = pytest.mark.skipif(not all(map(find_spec, ("distributed", "cryptography"))), reason=NO_DASK)
 
 
 def sizes(results):
@@ -34,7 +37,8 @@ def worker_pids(client):
 
 @pytest.fixture(scope="module")
 def client():
-    pytest.importorskip("distributed")
+    for package in ("distributed", "cryptography"):
+        pytest.importorskip(package, reason=NO_DASK)
     import dask
 
     # Dask gives up a worker that is slow to come back. Here it would give up every one, if our cluster let it.
@@ -83,10 +87,10 @@ def test_a_pool_that_cancels_its_futures_ends_the_sweep():
 
 
 @pytest.mark.parametrize(
-    ("own_mb", "free_mb", "count"), [(0, 8000, 128), (8, 8000, 64), (200, 64_000, 16), (200, 4000, 5), (9000, 8000, 1)]
+    ("user_mb", "free_mb", "count"), [(0, 8000, 128), (8, 8000, 64), (200, 64_000, 16), (200, 4000, 5), (9000, 8000, 1)]
 )
-def test_large_operands_are_not_copied_for_every_point_at_once(own_mb, free_mb, count):
-    assert executors.max_in_flight(own_mb << 20, free_mb << 20) == count
+def test_large_operands_are_not_copied_for_every_point_at_once(user_mb, free_mb, count):
+    assert executors.max_in_flight(user_mb << 20, free_mb << 20) == count
 
 
 @pytest.mark.filterwarnings("error:Sending large graph")
@@ -108,7 +112,7 @@ class Fatal:
         return os._exit, (1,)
 
 
-def test_a_process_pool_runs_points_and_its_faults_are_explained(tmp_path):
+def test_a_process_pool_runs_points_and_its_errors_are_explained(tmp_path):
     np.save(tmp_path / "a.npy", np.eye(3))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         stream = explorer.sweep("gemm", a=tmp_path / "a.npy", b=np.eye(3), alpha=[1, 2], executor=pool, **QUICK)
@@ -119,7 +123,7 @@ def test_a_process_pool_runs_points_and_its_faults_are_explained(tmp_path):
             list(explorer.sweep("gemm", size=[4], extra={"mine": Fatal()}, executor=pool, **QUICK))
 
 
-def test_what_is_no_executor_is_refused():
+def test_an_object_that_is_not_an_executor_is_rejected():
     with pytest.raises(explorer.ExplorerError, match=r"concurrent\.futures\.Executor"):
         explorer.sweep("gemm", size=[4], executor="tcp://127.0.0.1:8786")
 
@@ -184,13 +188,14 @@ def test_only_the_point_that_kills_its_worker_is_recorded_as_failed(client, tmp_
     statuses = {size: {method.status for method in result.methods} for size, result in results.items()}
     assert statuses == {4: {"failed"}, 5: {"ok"}, 6: {"ok"}, 7: {"ok"}, 8: {"ok"}}
     assert "killed its worker" in results[4].methods[0].reason
+    assert (results[4].methods[0].skip_code, results[4].device.uuid) == ("", "")
     saved, pids = out.read_bytes(), worker_pids(client)
     assert sizes(explorer.sweep("gemm", **arguments)) == [4, 5, 6, 7, 8]
     assert (out.read_bytes(), worker_pids(client)) == (saved, pids)
 
 
 def test_the_command_joins_a_cluster_started_as_the_manual_says(tmp_path, capsys):
-    pytest.importorskip("distributed")
+    pytest.importorskip("distributed", reason=NO_DASK)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
     local = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -219,12 +224,12 @@ def test_the_command_joins_a_cluster_started_as_the_manual_says(tmp_path, capsys
 @pytest.mark.parametrize(
     ("visible", "expected"), [(None, ["0", "1"]), ("3, 1", ["3", "1"]), ("GPU-a,GPU-b,bad", ["GPU-a", "GPU-b"])]
 )
-def test_each_worker_sees_one_of_the_visible_cards(visible, expected):
+def test_each_worker_sees_one_of_the_visible_gpus(visible, expected):
     environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
     assert [e["CUDA_VISIBLE_DEVICES"] for e in clusters.gpu_environments(2, environment)] == expected
 
 
-def test_all_gpus_with_no_gpu_is_refused(capsys):
+def test_all_gpus_with_no_gpu_is_rejected(capsys):
     if not availability.unavailable_reason():
         pytest.skip("This machine has a GPU.")
     assert main(["sweep", "gemm", "--size", "4,8", "--all-gpus"]) == 2
@@ -232,17 +237,19 @@ def test_all_gpus_with_no_gpu_is_refused(capsys):
 
 
 @pytest.mark.gpu
-def test_all_gpus_names_the_card_that_ran_each_point(capsys):
+@needs_dask
+def test_all_gpus_names_the_gpu_that_ran_each_point(capsys):
     status = main(["sweep", "gemm", "--size", "32,64", "--method", "cublas", "--all-gpus", "--json"])
     printed = capsys.readouterr()
     assert status == 0, printed.err
     results = json.loads(printed.out)
     assert [result["best"] for result in results] == ["cublas", "cublas"]
-    assert {result["device"]["uuid"] for result in results} <= {card.uuid for card in list_gpus()}
+    assert {result["device"]["uuid"] for result in results} <= {gpu.uuid for gpu in list_gpus()}
 
 
 @pytest.mark.gpu
-def test_a_worker_whose_card_faulted_is_replaced():
+@needs_dask
+def test_a_worker_whose_gpu_faulted_is_replaced():
     def mine(a, b):
         if len(a) == 32:
             kernel = 'extern "C" __global__ void stray() { *(volatile int*)8 = 1; }'

@@ -56,7 +56,7 @@ def test_a_scalar_range_is_not_rounded():
         ("1:1e99:x1.0001", "10,000 points"),
     ],
 )
-def test_refusals(text, words):
+def test_rejections(text, words):
     with pytest.raises(ExplorerError, match=f"^n cannot sweep.*{words}"):
         parse_values(text, "n")
 

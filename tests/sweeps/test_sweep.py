@@ -12,11 +12,11 @@ from explorer.sweeps import grid, runner
 QUICK = {"device": "cpu", "method": "blas"}
 
 
-def places(experiment="gemm", **arguments):
+def values_of(experiment="gemm", **arguments):
     return [point.values for point in grid.expand(experiment, arguments)]
 
 
-def test_lists_cross_with_the_last_changing_fastest(device):
+def test_lists_are_combined_with_the_last_changing_fastest(device):
     results = list(explorer.sweep("gemv", m=8, n=[8, 16], dtype=["float32", np.float64], device=device))
     expected = [(8, "float32"), (8, "float64"), (16, "float32"), (16, "float64")]
     assert [(r.params["n"], r.params["dtype"]) for r in results] == expected
@@ -26,15 +26,15 @@ def test_lists_cross_with_the_last_changing_fastest(device):
 
 @pytest.mark.parametrize("values", [[4, 8], range(4, 9, 4), np.array([4.0, 8.0]), "4:8:x2", ["4", 4, 8.0]])
 def test_what_sweeps(values):
-    assert places(n=values) == [{"n": 4}, {"n": 8}]
+    assert values_of(n=values) == [{"n": 4}, {"n": 8}]
 
 
 def test_a_tuple_is_one_value_and_operands_and_methods_never_sweep():
-    assert places("fft", shape=(4, 8)) == [{}]
-    assert places("fft", shape=[(4, 8), "16x2", 32]) == [{"shape": [4, 8]}, {"shape": [16, 2]}, {"shape": [32]}]
-    assert places(a=[[1, 2], [3, 4]], b=[[1], [2]], method=["blas", "numpy"], device="cuda:0") == [{}]
-    assert places(alpha="1+2j,0.5", dtype="complex64") == [{"alpha": [1, 2]}, {"alpha": 0.5}]
-    assert places(device="cpu,cuda:1") == [{"device": "cpu"}, {"device": "cuda:1"}]
+    assert values_of("fft", shape=(4, 8)) == [{}]
+    assert values_of("fft", shape=[(4, 8), "16x2", 32]) == [{"shape": [4, 8]}, {"shape": [16, 2]}, {"shape": [32]}]
+    assert values_of(a=[[1, 2], [3, 4]], b=[[1], [2]], method=["blas", "numpy"], device="cuda:0") == [{}]
+    assert values_of(alpha="1+2j,0.5", dtype="complex64") == [{"alpha": [1, 2]}, {"alpha": 0.5}]
+    assert values_of(device="cpu,cuda:1") == [{"device": "cpu"}, {"device": "cuda:1"}]
 
 
 @pytest.mark.parametrize("name", catalog())
@@ -59,17 +59,17 @@ def test_every_experiment_sweeps_over_size_and_says_so(name, tmp_path):
         ({"a": np.eye(2), "b": np.eye(2), "n": [2, 3]}, "contradicts"),
         ({"n": [8], "device": ["cpu", "tpu"]}, "device must be"),
         ({"n": [8], "device": "cpu", "method": "cublas"}, "cannot run here"),
-        ({"n": [8], "out": 3}, "not a file's path"),
+        ({"n": [8], "out": 3}, "3 is not a file"),
     ],
 )
-def test_bad_input_is_refused_before_anything_runs(arguments, words):
+def test_bad_input_is_rejected_before_anything_runs(arguments, words):
     with pytest.raises(explorer.ExplorerError, match=words):
         explorer.sweep("gemm", **arguments)
 
 
 def test_a_point_that_does_not_fit_is_skipped_with_its_reason(device):
     huge, small = explorer.sweep("gemm", size=[10**6, 8], device=device)
-    assert {method.status for method in huge.methods} == {"skipped"}
+    assert {(method.status, method.skip_code) for method in huge.methods} == {("skipped", "out_of_memory")}
     assert all("TB" in method.reason for method in huge.methods)
     assert (huge.best, huge.params["k"], huge.device.kind) == (None, 10**6, device)
     assert "TB" in repr(huge)
@@ -80,6 +80,7 @@ def test_values_that_do_not_go_together_are_skipped():
     results = list(explorer.sweep("gemm", size=4, alpha=[1, 1j], dtype=["float32", "complex64"], **QUICK))
     assert [r.best for r in results] == ["blas", "blas", None, "blas"]
     assert (results[2].params["alpha"], results[2].params["dtype"]) == ([0, 1], "float32")
+    assert results[2].methods[0].skip_code == "rejected"
     assert "complex" in results[2].methods[0].reason
 
 

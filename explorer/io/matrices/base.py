@@ -1,4 +1,7 @@
-"""What the readers return and raise, and the wording that they share."""
+"""What the readers of all formats share: their types, the memory check, and helpers for messages.
+
+A reader's error message starts in lower case, because `read_matrix` puts the file's name before it.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,53 +9,51 @@ from typing import Any
 
 from explorer.core import host, units
 from explorer.core.arrays import Array, Spec
-from explorer.core.errors import ExplorerError, InsufficientMemoryError
+from explorer.core.errors import InsufficientMemoryError, ReadError
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """A NumPy array in native byte order, and what was understood on the way to it."""
+    """A NumPy array in native byte order, with notes on how the file was interpreted."""
 
     array: Array
-    source: str  # the file's name without its folders, and ":variable" where it holds named ones
+    source: str  # the file's name without its folders, followed by ":variable" if the variable has a name
     notes: tuple[str, ...] = ()
-    vector: bool = False  # a single row or column, which may serve as a vector
+    vector: bool = False  # a single row or column, which can be used as a vector
     signal_axes: tuple[int, ...] | None = None  # the axes along which a recording's samples run
 
 
-class AmbiguousVariable(ExplorerError):
+class AmbiguousVariable(ReadError):
     """The file holds several matrices, and none was named."""
+
+    code = "ambiguous_variable"
 
     def __init__(self, message: str, names: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.names = list(names)
 
 
-class Unreadable(ExplorerError):
-    """A reader's rejection. The file's name is put before the message on the way out."""
-
-
 @dataclass(frozen=True)
 class Variable:
-    """One thing in a file, listed before any of its values is read. A file's only matrix has no name."""
+    """A variable or sheet in a file, listed before its values are read. In a single-matrix format, `name` is empty."""
 
     name: str
-    load: Callable[[list[str]], Array]  # appends what it understood to the list of notes
-    spec: Spec | None = None  # of what `load` returns, where the file declares it
+    load: Callable[[list[str]], Array]  # appends to the list of notes that it is given
+    spec: Spec | None = None  # the shape and dtype that `load` returns, if the file declares them
     copies: float = 1  # the peak memory of `load`, in units of the array's size
     signal_axes: tuple[int, ...] | None = None
-    non_matrix: str = ""  # what this is, if it is no matrix: "text", "empty"
+    non_matrix: str = ""  # what the variable holds, if not a matrix: "text", "empty"
 
 
 def no_matrix(name: str, non_matrix: str) -> Variable:
     def reject(notes: list[str]) -> Array:
-        raise Unreadable(f"it is {non_matrix}, not a matrix of numbers.")
+        raise ReadError(f"it is {non_matrix}, not a matrix of numbers.")
 
     return Variable(name, reject, non_matrix=non_matrix)
 
 
 def quoted(text: str) -> str:
-    """A piece of a file, short and printable, for a message."""
+    """Shortens and escapes text from a file, for use in a message."""
     return repr(text if len(text) <= 40 else text[:39] + "…")
 
 
@@ -66,15 +67,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def require_memory(nbytes: float, what: str, hint: str = "Save a smaller part of it.") -> None:
-    free = host.free_memory()
-    if nbytes > free:
-        raise InsufficientMemoryError(
-            f"{what} needs {units.size(nbytes)} of memory, and {units.size(free)} is free. {hint}"
-        )
+    """Call before allocating `nbytes`. Raises InsufficientMemoryError if that much is not free."""
+    if nbytes > (free := host.free_memory()):
+        sizes = f"needs {units.size(nbytes)} of memory, and {units.size(free)} is free"
+        raise InsufficientMemoryError(f"{what} {sizes}. {hint}")
 
 
 def dense(matrix: Any, notes: list[str]) -> Array:
-    """A SciPy sparse matrix as an array. The caller has checked that it fits."""
+    """Converts a SciPy sparse matrix to a dense array. The caller has checked that it fits."""
     if hasattr(matrix, "check_format"):
         # toarray trusts the indices, and would write outside the array if they were damaged.
         matrix.check_format(full_check=True)

@@ -1,11 +1,12 @@
-"""One line or cell of a table: how it splits, and which number it spells."""
+"""Splits a line of a table into cells, and parses a cell as a number."""
 
 import csv
 import re
 from collections.abc import Iterable
 from typing import Literal
 
-from explorer.io.matrices.base import Unreadable, quoted
+from explorer.core.errors import ReadError
+from explorer.io.matrices.base import quoted
 
 CellKind = Literal["number", "name", "empty", "malformed"]
 
@@ -26,7 +27,7 @@ _EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)|(?<=\.\d)(?=[-+]\d{3}$)|(?<=\
 _TYPOGRAPHIC = str.maketrans("−–－＋．", "---+.")
 _NAMED = {"NA": float("nan"), "true": 1.0, "false": 0.0}
 _DATE = re.compile(r"\d{1,4}([-/])\d{1,2}\1\d{1,4}|\d\d?\.\d\d?\.\d{4}\b|\d{4}-(?:\d\d$|Q\d)|\d\d?:\d\d")
-# Begins as a number does, or stands where one is missing: never taken for a name, and so never skipped.
+# A cell that starts like a number, or marks a missing one. It is never treated as a name, so it is never skipped.
 _MALFORMED = re.compile(
     rf"(?!\[\d*,\d*\]$)[-+−–(\[{{<>~=$€£¥\ufffd'.,\s]*\d|{_SPREADSHEET_ERROR}|\*+$|(?i:n/a|null|none|<na>|\?)$"
 )
@@ -37,7 +38,7 @@ def is_comment(line: str) -> bool:
 
 
 def split(line: str, separator: str) -> list[str]:
-    """A line's cells, without quotes, padding, or empty cells at the end. A space stands for any run."""
+    """A line's cells, without quotes, padding, or empty cells at the end. The separator " " means any whitespace."""
     if "(" in line:
         line = _PAIR.sub(r"\1+\2j", line)
     if "i" in line or "j" in line:
@@ -59,7 +60,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def number(cell: str, decimal: str) -> float | complex | None:
-    """The value of a cell under a decimal mark, or None if it spells none."""
+    """Parses a cell with the given decimal mark. Returns None if the cell is not a number."""
     if "_" in cell:  # Python would read 1_2 as 12
         return None
     if decimal == "." or "." not in cell:
@@ -91,7 +92,7 @@ def _unusual(cell: str, decimal: str) -> float | complex | None:
 
 
 def kind(cell: str) -> CellKind:
-    """What a cell is, before the decimal mark is known."""
+    """Classifies a cell, before the decimal mark is known."""
     if not cell:
         return "empty"
     if cell not in ("i", "j") and (number(cell, ".") is not None or number(cell, ",") is not None):
@@ -100,7 +101,7 @@ def kind(cell: str) -> CellKind:
 
 
 def kinds(row: list[str]) -> list[CellKind]:
-    """Each cell's kind. The middle of a long row is taken to be like its ends; reading it checks that."""
+    """Classifies each cell. The middle of a long row is assumed to be like its ends, and is checked when it is read."""
     if len(row) <= 2 * _END_CELLS:
         return [kind(cell) for cell in row]
     start, end = kinds(row[:_END_CELLS]), kinds(row[-_END_CELLS:])
@@ -114,9 +115,9 @@ def is_grouped(cell: str, decimal: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[tuple[str, str]], usual: str) -> str | None:
-    """The mark that these (place, cell) pairs use, or None if they have none.
+    """Returns the decimal mark that these (location, cell) pairs use, or None if no cell has one.
 
-    Where every marked cell reads both ways, as 1,234 does, its mark must be among the `usual` ones.
+    If every such cell is ambiguous, as 1,234 is, raises unless its mark is one of the `usual` ones.
     """
     ambiguous = None
     for location, cell in cells:
@@ -132,7 +133,7 @@ def decimal_mark(cells: Iterable[tuple[str, str]], usual: str) -> str | None:
     mark, other = ",." if "," in cell else ".,"
     if mark in usual:
         return mark
-    raise Unreadable(
+    raise ReadError(
         f"{quoted(cell)} in {location} can be a fraction or a number of thousands. Give the read option "
         f"decimal={mark!r} for a fraction, or decimal={other!r} for thousands."
     )

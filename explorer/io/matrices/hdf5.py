@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from explorer.core.arrays import Array, Spec
-from explorer.io.matrices.base import Unreadable, Variable, dense, no_matrix, require_memory
+from explorer.core.errors import ReadError
+from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
 
@@ -22,7 +23,7 @@ def entries(source: InputFile) -> Iterator[Variable]:
 
 
 def _walk(group: Any, prefix: str, joiner: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
-    """The variables under a group. Links are not followed, since they may lead to other files."""
+    """Yields the variables under a group. Links are not followed, since they may lead to other files."""
     for key in group:
         if key.startswith("#") or not isinstance(group.get(key, getlink=True), h5py.HardLink):
             continue
@@ -64,7 +65,7 @@ def _matlab(name: str, item: Any) -> Variable:
 
 def _values(dataset: Any) -> Array:
     if dataset.external or dataset.is_virtual:
-        raise Unreadable("its values are kept in other files, which are not opened. Save them in this one.")
+        raise ReadError("its values are kept in other files, which are not opened. Save them in this file.")
     if dataset.dtype.hasobject:
         raise ValueError("its values are not stored as numbers")
     require_memory((dataset.size + math.prod(dataset.chunks or ())) * dataset.dtype.itemsize, "unpacking it")

@@ -1,4 +1,4 @@
-"""A file on disk: its name, its bytes with any gzip undone, and its lines."""
+"""Finds an input file, and gives its bytes or lines, decompressing gzip if necessary."""
 
 import gzip
 import io
@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TypeAlias, cast
 
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import ReadError
 from explorer.core.progress import advance
-from explorer.io.matrices.base import Unreadable, require_memory
+from explorer.io.matrices.base import require_memory
 from explorer.io.matrices.options import ReadOptions
 
 LineBlock: TypeAlias = tuple[int, list[str]]  # the first line's number, and the lines without their ends
@@ -24,18 +24,18 @@ _VALUES = re.compile(r"[-+.\s(\[]*\d[-+.,;:\d\s()\[\]eEijx]*")  # 3,2,1,0 or [1 
 
 
 def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
-    """The file and the variable of 'file.mat:name'. A colon that is part of a real path stays there."""
+    """Splits 'file.mat:name' into the file and the variable. An existing path that has a colon is not split."""
     text = os.fspath(path)
-    file, name = Path(os.path.expanduser(text)), None  # noqa: PTH111 (Path's own raises on an unknown user)
-    if not os.path.exists(file):  # noqa: PTH110 (Path's own raises on a name that is too long)
+    file, name = Path(os.path.expanduser(text)), None  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         for colon in (at for at in reversed(range(len(text))) if text[at] == ":"):
             if os.path.isfile(before := os.path.expanduser(text[:colon])):  # noqa: PTH111, PTH113
                 return Path(before), text[colon + 1 :] or None
         where = "" if file.is_absolute() else f" in {Path.cwd()}"
-        raise ExplorerError(f"There is no file {text!r}{where}. {_hint(text)}")
+        raise ReadError(f"There is no file {text!r}{where}. {_hint(text)}")
     if not file.is_file():
         kind = "a folder" if file.is_dir() else "a pipe or a device"
-        raise ExplorerError(f"{text!r} is {kind}. Give the path of a file.")
+        raise ReadError(f"{text!r} is {kind}. Give the path of a file.")
     return file, name
 
 
@@ -43,40 +43,40 @@ def _hint(missing: str) -> str:
     if not _VALUES.fullmatch(missing):
         return "Check the path."
     return (
-        "The command takes operands only as files. Write the values in one, a row to a line, as "
+        "The command takes operands only as files. Write the values to a file, one row per line, as "
         "`echo 3 2 1 0 > values.txt` does, and give its name. In Python, give a list or an array, not text."
     )
 
 
+def _unpacked_size(file: IO[bytes], size: int) -> int:
+    """Estimates a gzip file's unpacked size from its start, because the size that gzip records wraps at 4 GiB."""
+    file.seek(0)
+    start, unpacker = file.read(BLOCK_BYTES), zlib.decompressobj(wbits=31)
+    made = len(unpacker.decompress(start, _PROBE_BYTES))
+    used = len(start) - len(unpacker.unconsumed_tail) - len(unpacker.unused_data)
+    return size * made // max(used, 1)
+
+
 class InputFile(ExitStack):
-    """An open file. Whatever a reader enters into it is closed with it."""
+    """An open file. Contexts that a reader enters on this stack are closed with the file."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__()
         self.path, self.options = path, options
-        self.size = path.stat().st_size  # an estimate, if the file is packed
+        self.size = path.stat().st_size  # an estimate, if the file is gzipped
         with path.open("rb") as file:
             self.gzipped = file.read(2) == b"\x1f\x8b"
+            if self.gzipped:
+                self.size = _unpacked_size(file, self.size)
+                require_memory(self.size, "judging by its start, the unpacked file", "Unpack it, and give that file.")
 
     def open(self) -> IO[bytes]:
-        """The contents from their start."""
+        """Opens a new stream at the start of the decompressed contents."""
         file = self.enter_context(self.path.open("rb"))
         return cast(IO[bytes], self.enter_context(gzip.GzipFile(fileobj=file))) if self.gzipped else file
 
-    def estimate_size(self) -> None:
-        """Estimates a packed file's size from its start, since gzip's own record wraps at 4 GiB."""
-        if not self.gzipped:
-            return
-        with self.path.open("rb") as file:
-            start = file.read(BLOCK_BYTES)
-        unpacker = zlib.decompressobj(wbits=31)
-        made = len(unpacker.decompress(start, _PROBE_BYTES))
-        used = len(start) - len(unpacker.unconsumed_tail) - len(unpacker.unused_data)
-        self.size = self.size * made // max(used, 1)
-        require_memory(self.size, "unpacked at the rate of its start, it", "Unpack it, and give that file.")
-
     def blocks(self) -> Iterator[LineBlock]:
-        """The text in runs of whole lines, whatever their ends."""
+        """Yields the text in blocks of whole lines. Any kind of line ending is accepted."""
         number, done = 1, 0
         unfinished: list[str] = []
         for text in self._text():
@@ -90,7 +90,7 @@ class InputFile(ExitStack):
                 number += len(lines)
             unfinished.append(rest)
             if len(unfinished) % 64 == 0:
-                # So long a line is taken to fill a packed file, so that a bomb is not unpacked first.
+                # Assume that such a long line fills a gzipped file, so that a gzip bomb is rejected before unpacking.
                 length = self.size if self.gzipped else BLOCK_BYTES * len(unfinished)
                 require_memory(16 * length, f"line {number}, which is very long,")
         if any(unfinished):
@@ -102,9 +102,9 @@ class InputFile(ExitStack):
         stream = self.enter_context(io.TextIOWrapper(self.open(), encoding, errors="replace"))
         while text := stream.read(BLOCK_BYTES):
             if "\0" in text:
-                raise Unreadable(
+                raise ReadError(
                     "it holds binary data, so it is damaged, or is not a text table, .npy, .npz, .mat, .mtx, "
-                    ".xlsx or .wav file. Raw values, as tofile or fwrite leaves them, have no shape or dtype: "
+                    ".xlsx or .wav file. Raw values, as written by tofile or fwrite, have no shape or dtype: "
                     "read them with numpy.fromfile, reshape them, and save them with numpy.save."
                 )
-            yield text.replace("\ufeff", "")  # files that were joined keep their marks
+            yield text.replace("\ufeff", "")  # concatenated files have byte order marks in the middle

@@ -1,7 +1,7 @@
-"""Works out, from a table's first rows, which rows and columns hold names rather than values.
+"""Detects, from a table's first rows, which rows and columns hold names rather than values.
 
-Nothing that could be a value is skipped without firm evidence: in doubt, the file is rejected with the option
-that settles it.
+A cell that could be a value is skipped only on firm evidence. An ambiguous file is rejected, with a message that
+names the read option to give.
 """
 
 import re
@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import Unreadable, quoted
+from explorer.io.matrices.base import quoted
 from explorer.io.matrices.cells import CellKind
 from explorer.io.matrices.options import ReadOptions
 
@@ -48,7 +49,7 @@ class TableLayout:
 
 
 def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, notes: list[str]) -> TableLayout:
-    """The layout of these rows, none of them empty. `unit` is "line" or "row", for messages."""
+    """Detects the layout of these non-empty rows. `unit` is "line" or "row", for messages."""
     first = _first_values(rows, options, unit)
     above, body = list(rows[:first]), list(rows[first:])
     margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in [*above[-1:], *body])
@@ -59,18 +60,18 @@ def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, notes
     index = _index_columns(above, body, margin, width) if options.index is None else options.index
     text = _text_columns(body, margin + index, width, bool(above))
     if margin + index + len(text) >= width:
-        raise Unreadable("no column of numbers is left beside the row names. Check the read option index.")
+        raise ReadError("no column of numbers is left beside the row names. Check the read option index.")
     if options.index is None and not index and width - margin > 1:
         _check_counting_column(body, margin, bool(above), notes)
     return TableLayout(body[0].number, width, margin, index, text, bool(above))
 
 
 def _first_values(rows: Sequence[TableRow], options: ReadOptions, unit: str) -> int:
-    """The position of the first row that is no title, export detail or row of column names."""
+    """The position of the first row that is not a title, export metadata or column names."""
     numeric = [at for at, row in enumerate(rows) if "number" in row.kinds and row.number > (options.header or 0)]
     if not numeric:
         example = f", such as {quoted(rows[0].line)} in {unit} {rows[0].number}" if rows else ""
-        raise Unreadable(
+        raise ReadError(
             f"it holds no numbers, only text{example}. If there are some, check the read options separator and header."
         )
     if options.header is not None:
@@ -90,7 +91,7 @@ def _is_heading(row: TableRow, usual: tuple[int, int], sample: TableRow) -> bool
     if width == 1 and row.number > 1 and re.fullmatch(r"[^\W\d]+ -?\d+[.,]\d+", row.line):
         return False  # "about 1.5" below a single column's name
     if "number" not in row.kinds:
-        # Names may begin with a digit (1st, 5 kg), but a row of spoilt numbers is not a header.
+        # Names may begin with a digit (1st, 5 kg), but a row of malformed numbers is not a header.
         values = row.cells[first_number:]
         named = any(kind == "name" for kind in row.kinds[first_number:]) or not values
         if len(row.cells) != width and any(char.isalpha() for char in row.line):
@@ -118,13 +119,13 @@ def _as_pandas_writes(rows: Sequence[TableRow], columns: range) -> bool:
 
 
 def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: str, notes: list[str]) -> bool:
-    """Whether the first row of numbers numbers the columns, as pandas and spreadsheets do."""
+    """Whether the first numeric row holds column numbers, as pandas and spreadsheets write them."""
     top, *rest = body
     if not rest:
         return False
     names, side = top.cells[margin:], [row.cell(margin) for row in rest]
     named_rows, width = _is_text(rest, margin), len(rest[0].cells) - margin
-    question = Unreadable(
+    ambiguity = ReadError(
         f"{unit} {top.number}, {quoted(top.line.strip())}, can be column names or values. Give the read "
         f"option header={top.number} to skip it, or header={top.number - 1} to keep it."
     )
@@ -142,7 +143,7 @@ def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: st
         if _looks_like_labels(names[1:], rest, margin + 1) and not headed:
             if _is_counting(names[1:], [0]) and width > 3:
                 return True
-            raise question
+            raise ambiguity
         return False
     if headed or not _is_counting(names, [0]) or side[0] == str(width):
         return False
@@ -150,7 +151,7 @@ def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: st
     if from_pandas and width > 2:
         return True
     if from_pandas or width > 2:
-        raise question
+        raise ambiguity
     notes.append(f"The first {unit} is read as values. If it numbers the columns, give the read option header=1.")
     return False
 
@@ -163,7 +164,7 @@ def _looks_like_labels(names: list[str], rest: list[TableRow], column: int) -> b
 
 
 def _width(above: list[TableRow], body: list[TableRow]) -> int:
-    """The usual number of cells. A named column counts although it is empty, so that it is reported."""
+    """The usual number of cells. An empty column with a name counts, so that its missing values are reported."""
     width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
     widest = max(len(row.cells) for row in body)
     if above and len(above[-1].cells) > width:
@@ -188,12 +189,12 @@ def _text_columns(body: list[TableRow], first: int, width: int, headed: bool) ->
 
 
 def _corner(names: list[str]) -> int:
-    """The header's first cells that name nothing. pandas calls such a column 'Unnamed: 0'."""
+    """Counts the unnamed cells at the start of a header. pandas calls such a column 'Unnamed: 0'."""
     return next((at for at, name in enumerate(names) if name and not name.startswith("Unnamed: ")), 0)
 
 
 def _index_columns(above: list[TableRow], body: list[TableRow], margin: int, width: int) -> int:
-    """Columns of row names that may look like numbers, as the header or the quotes show them."""
+    """Counts the columns of row names, which may look like numbers. The header or the quoting identifies them."""
     headers = [row for row in above if len(row.cells) == width]
     if corner := min((_corner(row.cells[margin:]) for row in headers), default=0):
         return corner
@@ -216,7 +217,7 @@ def _check_counting_column(body: list[TableRow], margin: int, has_header: bool, 
     if len(side) < 3 or not _is_counting(side):
         return
     if not has_header and side[0] == "0" and _as_pandas_writes(body, range(margin + 1, len(body[0].cells))):
-        raise Unreadable(
+        raise ReadError(
             "its first column counts 0, 1, 2…, and can be row numbers or values. Give the read option "
             "index=1 to skip it, or index=0 to keep it."
         )

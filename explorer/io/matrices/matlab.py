@@ -1,7 +1,8 @@
 """MATLAB .mat files of versions 4 to 7. SciPy decodes the values.
 
-SciPy's own listing fails on a file that holds a string or a table, does not enter structs, and its decoder
-ends the process on a damaged type code. So the variables are found here, and it gets one checked array.
+SciPy's listing of variables fails on a file that holds a string or a table, and does not look inside structs. Its
+decoder crashes the process on a damaged type code. So this module finds the variables, and passes SciPy one
+validated array at a time.
 """
 
 import io
@@ -26,15 +27,8 @@ _HEADER_BYTES = 128
 _START_BYTES = 4096  # enough for a variable's flags, size and name
 _NUMBERS, _INT8, _INT32, _UINT32, _MATRIX, _COMPRESSED = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13}, 1, 5, 6, 14, 15
 _COMPLEX, _LOGICAL = 0x800, 0x200
-_CLASSES = dict(
-    enumerate(
-        (
-            *("cell", "struct", "object", "char", "sparse", "double", "single", "int8", "uint8"),
-            *("int16", "uint16", "int32", "uint32", "int64", "uint64", "function", "opaque"),
-        ),
-        start=1,
-    )
-)
+_CLASS_NAMES = "cell struct object char sparse double single int8 uint8 int16 uint16 int32 uint32 int64 uint64"
+_CLASSES = dict(enumerate([*_CLASS_NAMES.split(), "function", "opaque"], start=1))  # by their code in the file
 
 
 def entries(source: InputFile) -> Iterator[Variable]:
@@ -48,7 +42,7 @@ def entries(source: InputFile) -> Iterator[Variable]:
 
 def _version_4(source: InputFile) -> Iterator[Variable]:
     require_memory(2 * source.size, "it")
-    # From memory, so that a false size allocates nothing. Nothing in this version is compressed.
+    # Read from memory, so that a damaged size field cannot cause a huge allocation. Version 4 has no compression.
     for name, value in scipy.io.loadmat(io.BytesIO(source.open().read()), chars_as_strings=False).items():
         kind = "char" if value.dtype.kind == "U" else "double"
         yield matlab_variable(name, kind, value.shape, value.dtype.kind == "c", partial(_as_array, value))
@@ -75,7 +69,7 @@ class _Version5:
             at += 8 + length
 
     def _fetch(self, at: int, length: int, compressed: bool, whole: bool) -> memoryview:
-        """A variable's elements, or only their start."""
+        """Reads a variable's elements, or only their first bytes unless `whole` is set."""
         if whole:
             require_memory(length, "a variable in it")
         self.stream.seek(at)
@@ -111,13 +105,13 @@ class _Version5:
         (_, flag_bytes), (_, size), (_, stored_name) = islice(self._elements(start), 3)
         flags = self._integers(flag_bytes)[0]
         kind = _CLASSES[flags & 0xFF]
-        if kind == "opaque":  # has its name where others have their size
+        if kind == "opaque":  # an opaque variable stores its name where others store their size
             yield no_matrix(name or str(size, "latin-1"), "an object")
             return
         name, shape = name or str(stored_name, "latin-1"), self._integers(size)
         if kind == "struct" and shape == (1, 1):
             yield from self._fields(whole(), name)
-        elif name:  # the one without a name is the workspace of objects
+        elif name:  # the unnamed variable is MATLAB's workspace for objects
             kind = "logical" if flags & _LOGICAL else "double" if kind == "sparse" else kind
             yield matlab_variable(name, kind, shape, bool(flags & _COMPLEX), lambda notes: self._decode(whole(), notes))
 
@@ -137,7 +131,8 @@ class _Version5:
         indices = 2 if _CLASSES[flags & 0xFF] == "sparse" else 0
         if len(parts) != indices + 1 + bool(flags & _COMPLEX) or any(code not in _NUMBERS for code, _ in parts):
             raise ValueError("its values are not stored as numbers")
-        # Part by part, since SciPy rounds a complex double to single if its real part is stored as int32.
+        # Decode the real and imaginary parts separately: SciPy rounds a complex double to single
+        # if its real part is stored as int32.
         real_flags = memoryview(struct.pack(self.order + "ii", flags & ~_COMPLEX, nzmax))
         start = [(_UINT32, real_flags), (_INT32, size), (_INT8, memoryview(b"x")), *parts[:indices]]
         real, *imaginary = (self._by_scipy([*start, part]) for part in parts[indices:])

@@ -21,7 +21,7 @@ def dtype_of(kind: str, is_complex: bool) -> np.dtype[Any]:
 
 
 def to_complex(real: Array, imaginary: Array) -> Array:
-    """The complex array of two parts. `real + 1j * imaginary` would turn an infinity into NaN."""
+    """Combines two parts into a complex array. `real + 1j * imaginary` would turn an infinity into NaN."""
     array = real.astype(np.complex64 if real.dtype.name == "float32" else np.complex128)
     array.imag = imaginary
     return array
@@ -30,7 +30,7 @@ def to_complex(real: Array, imaginary: Array) -> Array:
 def matlab_variable(
     name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[list[str]], Array]
 ) -> Variable:
-    """The entry for a variable of a MATLAB class. `read` gives it in MATLAB's order of axes."""
+    """Describes a variable of a MATLAB class. `read` returns its values in MATLAB's order of axes."""
     if kind not in DTYPES:
         return no_matrix(name, _OTHERS.get(kind, "an object"))
     if 0 in shape:
@@ -42,9 +42,8 @@ def matlab_variable(
     def load(notes: list[str]) -> Array:
         array = read(notes).astype(spec.dtype, copy=False).reshape(shape, order="F")
         if len(shape) > 2:
-            notes.append(
-                f"MATLAB keeps the batch last: its {units.shape(shape)} array is read as {units.shape(spec.shape)}."
-            )
+            stored, moved = units.shape(shape), units.shape(spec.shape)
+            notes.append(f"MATLAB stores the batch axis last: its {stored} array is read as {moved}.")
         return np.moveaxis(array, (0, 1), (-2, -1))
 
     return Variable(name, load, spec, copies=3)

@@ -11,7 +11,8 @@ import numpy as np
 import scipy.sparse
 
 from explorer.core.arrays import Array, Spec
-from explorer.io.matrices.base import Unreadable, Variable, counted, quoted, require_memory
+from explorer.core.errors import ReadError
+from explorer.io.matrices.base import Variable, counted, quoted, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.layout import TableLayout
 from explorer.io.matrices.matlab_arrays import to_complex
@@ -26,12 +27,7 @@ _FIELDS = {
     "complex": (np.complex128, 2),
     "pattern": (np.float64, 0),
 }
-_MIRRORS = {
-    "general": None,
-    "symmetric": np.positive,
-    "skew-symmetric": np.negative,
-    "hermitian": np.conjugate,
-}
+_MIRRORS = {"general": None, "symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class _MtxHeader:
     symmetry: str
     shape: tuple[int, int]
     stored: int
-    end: int  # the number of its last line
+    end: int  # the number of the header's last line
 
 
 def entries(source: InputFile) -> Iterator[Variable]:
@@ -57,15 +53,15 @@ def _header(source: InputFile) -> _MtxHeader:
         case ["matrix", "coordinate" | "array" as form, field, symmetry] if field in _FIELDS and symmetry in _MIRRORS:
             sparse = form == "coordinate"
         case _:
-            raise Unreadable("its first line should be like '%%MatrixMarket matrix coordinate real general'.")
+            raise ReadError("its first line should be like '%%MatrixMarket matrix coordinate real general'.")
     end, line = next((pair for pair in lines if not pair[1].lstrip().startswith("%")), (0, ""))
     sizes = line.split()
     if len(sizes) != 2 + sparse or not all(size.isdecimal() for size in sizes):
         wanted = "rows, columns and entries" if sparse else "rows and columns"
-        raise Unreadable(f"after the comments should come the numbers of {wanted}, not {quoted(line)}.")
+        raise ReadError(f"the line after the comments should give the numbers of {wanted}, not {quoted(line)}.")
     rows, cols, *stored = map(int, sizes)
     if symmetry != "general" and rows != cols:
-        raise Unreadable(f"line {end} declares {rows}×{cols}, but a {symmetry} matrix is square.")
+        raise ReadError(f"line {end} declares {rows}×{cols}, but a {symmetry} matrix is square.")
     triangle = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
     count = stored[0] if sparse else rows * cols if symmetry == "general" else triangle
     return _MtxHeader(sparse, field, symmetry, (rows, cols), count, end)
@@ -77,15 +73,15 @@ def _load(source: InputFile, header: _MtxHeader, notes: list[str]) -> Array:
     require_memory(8 * header.stored * (width + 4), f"its list of {header.stored:,} entries")
     table = TableReader(TableLayout(header.end + 1, width), suggest_options=False).read(source.blocks(), source.size)
     if len(table) != header.stored:
-        raise Unreadable(
+        raise ReadError(
             f"line {header.end} declares {counted(header.stored, 'value')}, and {len(table):,} follow, "
             "so it is cut short or damaged. Save or copy it again."
         )
     if table.dtype.kind == "c":
-        raise Unreadable("its complex values should each be written as two plain numbers.")
+        raise ReadError("its complex values should each be written as two plain numbers.")
     values = to_complex(table[:, -2], table[:, -1]) if parts == 2 else table[:, -1] if parts else np.ones(len(table))
     if np.dtype(dtype).kind in "iu" and (values.astype(dtype) != values).any():
-        raise Unreadable("it declares integers, and holds other numbers. Change 'integer' to 'real' in line 1.")
+        raise ReadError("it declares integers, and holds other numbers. Change 'integer' to 'real' in line 1.")
     values = values.astype(dtype, copy=False)
     if not header.sparse and header.symmetry == "general":
         return values.reshape(header.shape, order="F")
@@ -103,7 +99,7 @@ def _coordinates(pairs: Array, header: _MtxHeader) -> Array:
     inside = ((pairs >= 1) & (pairs <= header.shape) & (pairs == pairs.round())).all(axis=1)
     if not inside.all():
         at = int(inside.argmin())
-        raise Unreadable(
+        raise ReadError(
             f"entry {at + 1} is at row {pairs[at, 0]:g}, column {pairs[at, 1]:g}, outside its "
             f"{header.shape[0]}×{header.shape[1]}. Rows and columns count from 1."
         )
@@ -114,12 +110,12 @@ def _assemble(values: Array, rows: Array, cols: Array, header: _MtxHeader, notes
     matrix = scipy.sparse.coo_array((values, (rows, cols)), shape=header.shape)
     matrix.sum_duplicates()
     if matrix.nnz < len(values):
-        notes.append("Entries that share a place were added.")
+        notes.append("Entries with the same row and column were summed.")
     array = matrix.toarray()
     if mirror := _MIRRORS[header.symmetry]:
         rows, cols = rows[rows != cols], cols[rows != cols]
         if array[cols, rows].any():
-            raise Unreadable(f"it is declared {header.symmetry}, but stores both triangles. Declare it general.")
+            raise ReadError(f"it is declared {header.symmetry}, but stores both triangles. Declare it general.")
         array[cols, rows] = mirror(array[rows, cols])
         notes.append(f"It is {header.symmetry}: the other triangle was filled in.")
     return array

@@ -9,7 +9,8 @@ from numpy.lib import format as npy
 
 from explorer.core import units
 from explorer.core.arrays import Array, Spec
-from explorer.io.matrices.base import Unreadable, Variable, dense, no_matrix, require_memory
+from explorer.core.errors import ReadError
+from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 
 _SPARSE_PARTS = {"format", "shape", "data"}
@@ -19,7 +20,7 @@ _KINDS = {
     "S": "text",
     "M": "dates",
     "m": "durations",
-    "V": "records or raw bytes (numpy.save writes bfloat16 so: save it as float32)",
+    "V": "records or raw bytes (numpy.save writes bfloat16 this way; save it as float32)",
 }
 
 
@@ -47,7 +48,7 @@ def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Variable:
         return no_matrix(name, f"an array of {_KINDS[dtype.kind]}")
     spec = Spec(shape, dtype.newbyteorder("="))
     if min(shape, default=0) < 0 or spec.nbytes > held:
-        raise Unreadable(
+        raise ReadError(
             f"it is cut short or damaged: it declares a {units.shape(shape)} {spec.dtype} array of "
             f"{units.size(spec.nbytes)}, and holds {units.size(held)}. Save or copy it again."
         )
@@ -56,7 +57,7 @@ def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Variable:
         with opener() as stream:
             array = npy.read_array(stream, allow_pickle=False)
             if stream.read(1):
-                notes.append("More follows the first array, as after several calls of numpy.save; it was skipped.")
+                notes.append("Skipped the data after the first array. Repeated calls of numpy.save leave such data.")
         return array
 
     return Variable(name, load, spec)

@@ -39,7 +39,7 @@ def entries(source: InputFile) -> Iterator[Variable]:
 
 
 def _variables(source: InputFile) -> list[_OctaveVariable]:
-    """Every named thing, the fields of structs included. A name that comes again gets a number."""
+    """Lists every variable, including the fields of structs. A repeated name gets a number."""
     found: list[_OctaveVariable] = []
     names: dict[str, int] = {}
     for first, lines in source.blocks():

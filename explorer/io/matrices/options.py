@@ -1,4 +1,4 @@
-"""The options that settle an ambiguous file. They are public: `read={...}` and `--read key=value`."""
+"""The options that say how to read an ambiguous file. They are public: `read={...}` and `--read key=value`."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -9,10 +9,11 @@ from explorer.core.errors import ParameterError, unknown
 from explorer.core.records import Record
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
+_WORDS = {"comma": ",", "point": ".", "dot": ".", "true": 1, "yes": 1, "false": 0, "no": 0}
 
 
 class ReadOptions(Record):
-    """How to read a text table or a sheet. An option left at None is worked out from the file."""
+    """How to read a text table or a sheet. An option left at None is detected from the file."""
 
     separator: str | None = Field(
         None, min_length=1, max_length=1, description="one character, or comma, semicolon, tab, bar or space"
@@ -41,15 +42,10 @@ class ReadOptions(Record):
             raise ValueError("it can be part of a cell")
         return mark
 
-    @field_validator("decimal", mode="before")
+    @field_validator("decimal", "header", "index", mode="before")
     @classmethod
-    def _named_decimal(cls, value: object) -> object:
-        return {"comma": ",", "point": ".", "dot": "."}.get(str(value).lower(), value)
-
-    @field_validator("header", "index", mode="before")
-    @classmethod
-    def _yes_or_no(cls, value: object) -> object:
-        return {"true": 1, "yes": 1, "false": 0, "no": 0}.get(str(value).lower(), value)
+    def _named_value(cls, value: object) -> object:
+        return _WORDS.get(str(value).lower(), value)
 
     @classmethod
     def parse(cls, given: "Mapping[str, Any] | ReadOptions | None") -> "ReadOptions":
@@ -60,7 +56,7 @@ class ReadOptions(Record):
             raise ParameterError(f"read must be a dict such as {{'decimal': ','}}, not {given!r}.", "read")
         for key in given:
             if key not in cls.model_fields:
-                raise ParameterError(str(unknown("read option", key, cls.model_fields)), "read")
+                raise unknown("read option", key, cls.model_fields, "read")
         try:
             return cls(**given)
         except ValidationError as error:

@@ -1,14 +1,15 @@
-"""Works out what separates a table's cells."""
+"""Detects the character that separates a table's cells."""
 
 import re
 from collections.abc import Sequence
 from statistics import median
 
+from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import Unreadable, quoted
+from explorer.io.matrices.base import quoted
 from explorer.io.matrices.options import ReadOptions
 
-_CANDIDATES = "\t;|, "  # in order of trust: a comma or a space is often part of a cell
+_CANDIDATES = "\t;|, "  # most reliable first: a comma or a space is often part of a cell
 _LINES, _LINE_CHARS = 40, 1000
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)  # Excel's first line
 _UNSPLIT = re.compile(r"[,;|][-+.]?\d")  # the 'mg,1,2' of '5 mg,1,2'
@@ -32,7 +33,11 @@ def find_separator(lines: Sequence[tuple[int, str]], options: ReadOptions, notes
 
 
 def _fit(lines: Sequence[str], separator: str) -> tuple[int, bool, int]:
-    """Lines that split into numbers and names; whether any has several cells; failing those, the numbers."""
+    """Scores a separator, for comparison as a tuple.
+
+    The items are the count of lines that split cleanly into numbers and names, whether any line has several cells,
+    and the count of numbers, which is used only if no line splits cleanly.
+    """
     good = numbers = 0
     several = False
     for line in lines:
@@ -71,7 +76,7 @@ def _is_one_column(lines: Sequence[tuple[int, str]], options: ReadOptions, notes
     long_fractions = median(len(match[2]) for match in pairs) > max(2, *(len(match[1]) for match in pairs))
     example = f"{quoted(pairs[0][0])} in line {lines[matches.index(pairs[0])][0]}"
     if first or padded or long_fractions or len(pairs) < len(rows):
-        raise Unreadable(
+        raise ReadError(
             f"{example} can be one number or two. Give the read option decimal=',' for one column with "
             "decimal commas, or separator=',' for two columns."
         )

@@ -1,7 +1,7 @@
 """Turns a table's lines into an array, a block at a time.
 
-A block goes to numpy.loadtxt. One that it rejects is read cell by cell, which knows more spellings and can
-name the line at fault.
+Each block goes to numpy.loadtxt. A block that NumPy rejects is read cell by cell, which accepts more number
+formats and can name the line that has an error.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array
+from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import Unreadable, counted, quoted, require_memory
+from explorer.io.matrices.base import counted, quoted, require_memory
 from explorer.io.matrices.input_file import LineBlock
 from explorer.io.matrices.layout import TableLayout
 
 _FORTRAN_AND_MATLAB = str.maketrans("Ddi", "eej")
-_CHECK_BYTES = 1 << 23  # values read between looks at free memory
+_CHECK_BYTES = 1 << 23  # bytes of values to read between checks of free memory
 
 
 @dataclass
 class TableReader:
-    """The reader of one table's values, and what it has met in them."""
+    """Reads one table's values, and records what it skipped or interpreted, for the notes."""
 
     layout: TableLayout
     separator: str = " "
@@ -38,7 +39,7 @@ class TableReader:
     _gap: list[int] = field(default_factory=list)  # empty lines since the last row
 
     def read(self, blocks: Iterable[LineBlock], size: int = 0) -> Array:
-        """Rows × columns, float64 or complex128. `size` is the text's length, to foresee a lack of memory."""
+        """Returns rows × columns of float64 or complex128. `size`, the text's length, predicts the memory needed."""
         # A bytearray grows in place, where joining the blocks would double the peak memory.
         store, checked = bytearray(), 0
         dtype: np.dtype[Any] = np.dtype(np.float64)
@@ -104,7 +105,7 @@ class TableReader:
         text = "\n".join(lines).translate(_FORTRAN_AND_MATLAB)
         values = self._loadtxt(text.split("\n"), np.complex128 if "j" in text else np.float64)
         if values is not None and values.dtype.kind == "c" and self.layout.index and not values.imag.any():
-            return None  # the letter may have been in a row's name
+            return None  # the i or j may have been in a row's name
         return values
 
     def _loadtxt(self, lines: list[str], dtype: type[Any]) -> Array | None:
@@ -165,16 +166,16 @@ class TableReader:
         missing = [column for column in range(len(row), width) if column not in self.layout.text]
         padded = width == 1 or (self.separator != " " and line.count(self.separator) >= width - 1)
         if len(row) > width or (missing and not padded):
-            raise Unreadable(
+            raise ReadError(
                 f"{self.unit} {number}, {quoted(line.strip())}, has {counted(len(row), 'cell')} where "
-                f"the table has {width}. Mend or delete that {self.unit}." + self._header_hint(number)
+                f"the table has {width}. Fix or delete that {self.unit}." + self._header_hint(number)
             )
         for column, cell in enumerate(row + [""] * (width - len(row))):
             if column in self.layout.skipped:
                 if not self._may_skip(column, cell):
-                    raise Unreadable(
+                    raise ReadError(
                         f"{self._location(number, column)} holds {quoted(cell)}, but the column began "
-                        "without numbers. Mend it or, for row names, give the read option "
+                        "without numbers. Fix it or, for row names, give the read option "
                         f"index={column + 1 - self.layout.margin}."
                     )
             elif (value := cells.number(cell, decimal)) is not None:
@@ -182,7 +183,7 @@ class TableReader:
                     self.grouped = cell
                 yield value
             else:
-                raise Unreadable(self._cell_error(number, column, cell))
+                raise ReadError(self._cell_error(number, column, cell))
 
     def _location(self, number: int, column: int) -> str:
         return f"{self.unit} {number}, column {self.column_name(column)}"

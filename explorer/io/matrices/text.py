@@ -1,4 +1,4 @@
-"""Text tables, whatever their extension: finds the separator and the layout, reads, and says what it did."""
+"""Text tables with any extension: detects the separator and the layout, reads the values, and writes notes."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,15 +6,16 @@ from dataclasses import replace
 from itertools import chain
 
 from explorer.core.arrays import Array
+from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import Unreadable, Variable, counted, listed, quoted
+from explorer.io.matrices.base import Variable, counted, listed, quoted
 from explorer.io.matrices.input_file import InputFile, LineBlock
 from explorer.io.matrices.layout import TableRow, find_layout
 from explorer.io.matrices.options import SEPARATORS, ReadOptions
 from explorer.io.matrices.separators import find_separator
 from explorer.io.matrices.table import TableReader
 
-# The layout is judged from this many lines, or from fewer if they are long.
+# The layout is detected from this many lines, or from fewer if they are long.
 _SAMPLE_LINES, _SAMPLE_CHARS, _MIN_LINES = 200, 100_000, 5
 _MAX_BLANK_LINES = 1_000_000
 _TOTAL = re.compile(r"\W*((?:grand )?totals?|sum|mean|average)\b", re.IGNORECASE)
@@ -36,7 +37,7 @@ def read_table(
     seen, sample, comments = _sample(blocks, options)
     below = [(number, line) for number, line in sample if number > (options.header or 0)]
     if not below:
-        raise Unreadable("it holds no numbers" + (" below its header." if options.header else ". Save it again."))
+        raise ReadError("it holds no numbers" + (" below its header." if options.header else ". Save it again."))
     separator = find_separator(below, options, notes)
     rows = [row for number, line in sample if (row := TableRow(number, line, cells.split(line, separator))).cells]
     layout = find_layout(rows, options, unit, notes)
@@ -48,8 +49,8 @@ def read_table(
     table.comments = sum(number < layout.start for number in comments)
     array = table.read(chain(seen, blocks), size)
     if layout.width - layout.margin == 1 and 0 < table.empty_count < len(array) - 1:
-        # Empty lines after every value are mere spacing.
-        raise Unreadable(
+        # Empty lines after every value are only spacing.
+        raise ReadError(
             f"{unit} {table.empty[0]} is empty, which in a single column is a missing value. Put a number or "
             f"NaN there, or delete the {unit}."
         )
@@ -62,7 +63,7 @@ def read_table(
 def _sample(
     blocks: Iterator[LineBlock], options: ReadOptions
 ) -> tuple[list[LineBlock], list[tuple[int, str]], list[int]]:
-    """The blocks consumed, their first lines with content, and the numbers of the comments among those."""
+    """Returns the blocks consumed, their first lines that have content, and the line numbers of the comments."""
     seen: list[LineBlock] = []
     sample: list[tuple[int, str]] = []
     comments: list[int] = []
@@ -98,7 +99,7 @@ def _notes(table: TableReader, above: list[TableRow], is_text: bool) -> Iterator
     if names_at := sorted(layout.skipped - set(range(layout.margin))):
         yield f"Skipped as row names or text: column {listed([table.column_name(at) for at in names_at])}."
     if total := _TOTAL.match(table.last_line):
-        yield f"The last {unit} is named {quoted(total[1])}, and is kept. Delete it if it is no part of the matrix."
+        yield f"The last {unit} is named {quoted(total[1])}, and is kept. Delete it if it is not part of the matrix."
     if layout.margin:
         yield f"Skipped {counted(layout.margin, 'empty column')} on the left."
     if table.comments:

@@ -8,7 +8,8 @@ from scipy.io import wavfile
 
 from explorer.core import units
 from explorer.core.arrays import Array
-from explorer.io.matrices.base import Unreadable, Variable, counted, require_memory
+from explorer.core.errors import ReadError
+from explorer.io.matrices.base import Variable, counted, require_memory
 from explorer.io.matrices.input_file import InputFile
 
 _UNKNOWN_LENGTH = 0x7FFF0000  # programs that write to a pipe declare at least this
@@ -22,21 +23,21 @@ def _load(source: InputFile, notes: list[str]) -> Array:
     require_memory(4 * source.size, "the recording")
     contents = source.open().read()
     declared = int.from_bytes(contents[4:8], "big" if contents.startswith(b"RIFX") else "little")
-    # SciPy only warns of a cut. Some programs count the first 8 bytes, or a missing pad byte.
+    # SciPy only warns about a truncated file. Some programs include the first 8 bytes, or a missing pad byte.
     if declared < _UNKNOWN_LENGTH and len(contents) < declared + 7 and len(contents) != declared:
-        raise Unreadable(
+        raise ReadError(
             f"it is cut short: it declares {units.size(declared + 8)}, and holds {units.size(len(contents))}. "
             "Save or copy it again."
         )
     try:
-        # From memory, so that a false length in a chunk allocates nothing.
+        # Read from memory, so that a damaged chunk length cannot cause a huge allocation.
         rate, samples = wavfile.read(io.BytesIO(contents))
     except ValueError as error:
         if "Unknown wave file format" in str(error):
-            raise Unreadable("its audio is compressed. Save it as PCM or floating-point WAV.") from None
+            raise ReadError("its audio is compressed. Save it as PCM or floating-point WAV.") from None
         raise
     if samples.size == 0:
-        raise Unreadable("it holds no samples. Save it again.")
+        raise ReadError("it holds no samples. Save it again.")
     channels = counted(samples.size // len(samples), "channel")
     notes.append(f"{channels} of {counted(len(samples), 'sample')} at {rate:,} Hz.")
     if samples.dtype.kind in "iu":

@@ -1,4 +1,4 @@
-"""Excel workbooks. A sheet is read as a text table is, so both follow the same rules."""
+"""Excel workbooks. A sheet is converted to a text table, so both follow the same rules."""
 
 import zipfile
 from collections.abc import Iterator
@@ -11,14 +11,15 @@ from openpyxl.utils import get_column_letter
 
 from explorer.core import units
 from explorer.core.arrays import Array
+from explorer.core.errors import ReadError
 from explorer.core.progress import advance
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import Unreadable, Variable, no_matrix, require_memory
+from explorer.io.matrices.base import Variable, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.text import read_table
 
-_LOOK_ROWS = 200  # rows with content in which a sheet must show a number
-_MAX_COMPRESSION = 200  # a sheet of zeros packs about 15 times, since every cell spells its address
+_LOOK_ROWS = 200  # a sheet must have a number within this many non-empty rows
+_MAX_COMPRESSION = 200  # a sheet of zeros compresses only about 15 times, because each cell stores its address
 _MAX_EMPTY_CELLS = 10_000_000
 _LAST_ROW = 1_048_576
 
@@ -28,7 +29,7 @@ def entries(source: InputFile) -> Iterator[Variable]:
         unpacked = sum(info.file_size for info in archive.infolist())
     require_memory(2 * unpacked, "unpacking it")
     if unpacked > max(_MAX_COMPRESSION * source.size, 1 << 24):
-        raise Unreadable(
+        raise ReadError(
             f"it unpacks to {units.size(unpacked)}, far more than a real workbook of its size. Save it again."
         )
     for sheet in _open(source, formulas=True).worksheets:
@@ -47,13 +48,13 @@ def _open(source: InputFile, formulas: bool) -> Any:
 
 def _rows(sheet: Any) -> Iterator[list[Any]]:
     """Every row from the first, without the empty cells at its end."""
-    sheet.reset_dimensions()  # some programs declare too few rows, which openpyxl would believe
+    sheet.reset_dimensions()  # some programs declare too few rows, and openpyxl would stop there
     empty = 0
     for number, stored in enumerate(sheet.iter_rows(values_only=True), 1):
         row = list(stored)
         empty += row.count(None)
         if empty > _MAX_EMPTY_CELLS or number > _LAST_ROW:
-            raise Unreadable(f"sheet {sheet.title!r} spans a vast, empty range. Copy the table to a new workbook.")
+            raise ReadError(f"sheet {sheet.title!r} spans a vast, empty range. Copy the table to a new workbook.")
         while row and row[-1] is None:
             row.pop()
         yield row
@@ -64,8 +65,8 @@ def _is_formula(value: Any) -> bool:
 
 
 def _is_numeric(value: Any) -> bool:
-    spelt = isinstance(value, str) and cells.kind(value.strip()) == "number"
-    return spelt or isinstance(value, int | float) or _is_formula(value)
+    is_number_text = isinstance(value, str) and cells.kind(value.strip()) == "number"
+    return is_number_text or isinstance(value, int | float) or _is_formula(value)
 
 
 def _load(source: InputFile, sheet: Any, notes: list[str]) -> Array:
@@ -89,11 +90,11 @@ def _load(source: InputFile, sheet: Any, notes: list[str]) -> Array:
 
 
 def _evaluate(rows: list[list[Any]], saved: Any) -> None:
-    """Puts each formula's saved value in its place."""
+    """Replaces each formula with its saved value."""
     for number, (row, values) in enumerate(zip(rows, _rows(saved), strict=True), 1):
         for column in (at for at, value in enumerate(row) if _is_formula(value)):
             if column >= len(values) or values[column] is None:
-                raise Unreadable(
+                raise ReadError(
                     f"the formula in cell {get_column_letter(column + 1)}{number} has no saved value. "
                     "Open the workbook in a spreadsheet program, and save it."
                 )

@@ -11,7 +11,6 @@ from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.io import store
 from explorer.io.history import HistoryEntry
-from explorer.io.vetting import vetted
 from explorer.report import html_tables
 from explorer.ui.history.recorder import HistoryRecorder
 from explorer.ui.state.model import State
@@ -64,7 +63,7 @@ class HistoryPanel:
             self.show(self._session.state)
 
     def _open(self, file: UploadedFile) -> None:
-        contents = vetted(store.parse(file.path.read_bytes(), file.name), file.name)
+        contents = store.parse(file.path.read_bytes(), file.name, allow_empty=False)
         file.path.unlink()
 
         def keep() -> None:
