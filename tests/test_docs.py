@@ -1,21 +1,30 @@
 """The manual is true: its Python blocks and `gpu-explorer` lines run, and its links lead somewhere.
 
 A page's examples run in order, in one empty folder and one namespace, as a reader would try them.
+The API reference matches the docstrings, whose examples run too, and the tables of codes are complete.
 """
 
+import doctest
+import inspect
 import re
+import runpy
 import shlex
 from pathlib import Path
+from typing import get_args
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
 
 import explorer
+import explorer.io.matrices  # defines the errors of the file readers
 from explorer.cli import main
+from explorer.core.records import MethodResult, SkipCode
+from explorer.engine.request import OPTIONS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+API = runpy.run_path(str(ROOT / "docs" / "build_api.py"))
 
 # A pattern that an example matches, and why it cannot run here.
 NOT_RUN = {
@@ -66,6 +75,12 @@ def resolves(page, link):
     return target.exists() and (not url.fragment or unquote(url.fragment) in anchors(target))
 
 
+def documented_names(page, heading):
+    """The names in backticks in the first column of the table under a heading."""
+    section = (ROOT / "docs" / page).read_text(encoding="utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)", section, re.MULTILINE))))
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -91,6 +106,52 @@ def test_links_resolve(page):
 
 def test_the_readme_links_every_page():
     assert set(PAGES[1:]) <= {ROOT / urlsplit(link).path for link in links(PAGES[0])}
+
+
+def test_the_api_reference_is_up_to_date():
+    assert API["PAGE"].read_text(encoding="utf-8") == API["build"](), "Run: python docs/build_api.py"
+
+
+@pytest.mark.parametrize("name", explorer.__all__)
+def test_a_public_docstring_describes_every_parameter(name):
+    value = getattr(explorer, name)
+    sections = API["sections"](value)
+    if inspect.isclass(value):
+        assert {"Attributes", "Examples"} <= set(sections)
+        return
+    assert {"Parameters", "Returns", "Raises", "Examples"} <= set(sections)
+    parameters = {p.name for p in inspect.signature(value).parameters.values() if p.annotation != "Never"}
+    options = set(OPTIONS) if name == "run" else set()
+    assert parameters | options <= set(re.findall(r"^\**(\w+)", sections["Parameters"], re.MULTILINE))
+
+
+@pytest.mark.parametrize("name", explorer.__all__)
+def test_docstring_examples_give_the_output_shown(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "history"))
+    monkeypatch.chdir(tmp_path)
+    test = doctest.DocTestParser().get_doctest(inspect.getdoc(getattr(explorer, name)), {}, name, None, None)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(test)
+    assert attempted > 0
+    assert failed == 0
+
+
+def test_every_error_code_is_documented():
+    def codes(error):
+        return {error.code}.union(*map(codes, error.__subclasses__()))
+
+    assert documented_names("error-codes.md", "Error codes") == codes(explorer.ExplorerError)
+
+
+def test_every_skip_code_is_documented():
+    assert documented_names("error-codes.md", "Skip codes") == set(get_args(SkipCode))
+
+
+@pytest.mark.parametrize(
+    ("heading", "record"), [("Keys of a result", explorer.Result), ("Keys of a method", MethodResult)]
+)
+def test_every_key_of_a_result_is_documented(heading, record):
+    assert documented_names("result-format.md", heading) == set(record.model_fields)
 
 
 def test_a_results_attributes_mirror_its_json():

@@ -11,7 +11,7 @@ import pytest
 import explorer
 
 TOUR = Path(explorer.__file__).parents[1] / "apps" / "tour.ipynb"
-VERDICTS = ["128: ok", "140: wrong", "5: ok", "128: ok", "140: ok"]  # the first try's, then the mend's
+VERDICTS = ["128: ok", "140: wrong", "5: ok", "128: ok", "140: ok"]  # before the fix, then after it
 # Run after the tour's own cells.
 EPILOGUE = """
 assert {m.name: m.status for m in ui.wait().methods}["mine"] == "wrong"
@@ -58,4 +58,4 @@ def test_the_tour_runs_its_raw_kernels_in_plain_python(capsys):
     assert verdicts(capsys.readouterr().out) == VERDICTS
     a, b = np.random.default_rng(0).normal(size=(2, 70, 70)).astype(np.float32)
     a, b = a[:37, :29].copy(), b[:29, :21].copy()
-    np.testing.assert_allclose(names["mended"](*map(sys.modules["cupy"].asarray, (a, b))).get(), a @ b, atol=1e-4)
+    np.testing.assert_allclose(names["fixed"](*map(sys.modules["cupy"].asarray, (a, b))).get(), a @ b, atol=1e-4)
