@@ -5,7 +5,7 @@ import numpy as np
 import explorer
 from explorer.core.arrays import to_host
 from explorer.devices import open_device
-from explorer.engine import operands, pipeline
+from explorer.engine import inputs, pipeline
 from explorer.engine.request import parse
 
 LAYOUTS = ("fortran", "strided", "unaligned", "padded", "reversed")
@@ -30,7 +30,7 @@ def judge(name, output, **arguments):
     request, cpu = parse(name, arguments), open_device("cpu")
     assert (output.shape, output.dtype) == (request.problem.output.shape, request.problem.output.dtype)
     with cpu.active():
-        arrays = operands.place(request, cpu)[0]
+        arrays = inputs.prepare_inputs(request.experiment, request.problem, request.user_arrays, cpu)[0]
         return request.experiment.checker(request.problem, arrays, cpu.query(), True).judge(to_host(output))
 
 

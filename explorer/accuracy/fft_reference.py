@@ -11,7 +11,7 @@ from explorer.accuracy.sampling import Index, fetch, take
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
 from explorer.core.arrays import Array, Module, Shape, module_of
-from explorer.core.dtypes import Precision, widest
+from explorer.core.dtypes import Arithmetic, Precision, widest
 from explorer.core.fft_lengths import is_fast
 
 _EXTENDED_ELEMENTS = 1 << 18  # up to this many, a double-precision reference runs in long double
@@ -41,7 +41,7 @@ class Spectrum:
     def suspect_rows(self, output: Array) -> list[Index] | None:
         return None
 
-    def expect(self, xp: Module, index: Index) -> Expected:
+    def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         x, *others = self.operands
         x = take(x, [None if axis in self.whole_axes else along for axis, along in enumerate(index)])
         extended = self.precision.is_double and xp is np and x.size <= _EXTENDED_ELEMENTS
@@ -60,7 +60,7 @@ class Spectrum:
         # Errors grow as the root of the number of passes; an awkward length takes three longer transforms.
         passes = sum(math.log2(n) * (1 if is_fast(n) else 8) for n in self.lengths)
         u, points = self.precision.roundoff, math.prod(self.lengths)
-        tiny = self.precision.smallest_normal * (2 * u if self.precision.is_half else 1) * math.sqrt(points)
+        tiny = self.precision.smallest_normal * (2 * u if self.precision.is_16bit else 1) * math.sqrt(points)
         growth = u * (1 + 0.7 * math.sqrt(passes))
         typical, max_intermediate = growth * scale + tiny, 2 * peak / min(self.factor, 1.0)
         # A tall peak leaves errors of its own size in a few bins.

@@ -11,7 +11,7 @@ import numpy as np
 from explorer.accuracy.sampling import Index, fetch, take
 from explorer.accuracy.verdict import Expected
 from explorer.core.arrays import Array, Module, Shape, ceil_div, module_of, to_host
-from explorer.core.dtypes import Precision, widest
+from explorer.core.dtypes import Arithmetic, Precision, widest
 
 # Where a sum is cut to see how large its partial sums grow. Uneven, so that periodic data cannot hide.
 _CUTS = (0.0, 0.11, 0.26, 0.43, 0.62, 0.83, 1.0)
@@ -70,7 +70,7 @@ class Product:
     def _aligned(self, array: Array, ndim: int) -> Array:
         return array[(None,) * (ndim - array.ndim)]
 
-    def expect(self, xp: Module, index: Index) -> Expected:
+    def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         shape = tuple(map(len, index))
         value = xp.zeros(shape, widest(self.precision.storage))
         spread = rms = tail_coherence = added = xp.zeros(shape)
@@ -83,7 +83,7 @@ class Product:
         if self.beta:
             addend = self.beta * self._wide(xp, take(self._aligned(self.addend, len(shape)), index))
             value, added = value + addend, xp.abs(addend)
-        typical, worst, max_intermediate = self._tolerances(xp, spread, rms, tail_coherence, added)
+        typical, worst, max_intermediate = self._tolerances(xp, arithmetic, spread, rms, tail_coherence, added)
         return Expected(
             value, typical, worst, xp.maximum(max_intermediate, self._between) if self._between else max_intermediate
         )
@@ -154,24 +154,24 @@ class Product:
         return xp.where((top > 1e-300) & xp.isfinite(top), top, 1.0)
 
     def _tolerances(
-        self, xp: Module, spread: Array, rms: Array, tail_coherence: Array, added: Array
+        self, xp: Module, arithmetic: Arithmetic, spread: Array, rms: Array, tail_coherence: Array, added: Array
     ) -> tuple[Array, Array, Array]:
         p, inner, scale = self.precision, self._inner, abs(self.alpha)
         terms, paths = sum(inner), math.sqrt(math.prod(map(float, inner)))
-        u = float(np.finfo(p.accumulator).eps) / 2 * (1.5 if p.is_complex else 1)
+        u = float(np.finfo(arithmetic.accumulator).eps) / 2 * (1.5 if p.is_complex else 1)
         coherence = _coherence(xp, spread, paths * rms)
         if terms > _SHORT_SUM:  # a long tail of small, like terms is rounded away from a large sum
             coherence = xp.maximum(coherence, tail_coherence)
         summing = u * (0.4 * math.sqrt(terms) + 0.25 * terms * coherence * xp.sqrt(coherence))
-        if p.uses_tensor_cores:
+        if arithmetic.tensor_cores:
             summing = summing + u * terms / 10
-        tf32 = 2.0**-11 * len(inner) if p.name == "tf32" else 0.0
+        input_rounding = arithmetic.input_roundoff * len(inner)
         roundings = math.sqrt(max(len(inner), 1) + (self.alpha != 1) + 2 * bool(self.beta and inner))
         storing = 0.6 * p.roundoff * roundings * (2 if p.is_complex else 1)
         tiny = p.smallest_normal * (2 * p.roundoff * (1 + scale) if p.name == "float16" else 1 + scale * terms)
-        typical = (scale * (summing + tf32 + storing)) * spread + storing * added + tiny
-        in_half = 2 * p.roundoff * math.sqrt(terms) if p.is_half else 0.0
-        worst = (scale * (paths * (2 * u * terms + 4 * tf32) + in_half)) * spread + 16 * typical
+        typical = (scale * (summing + input_rounding + storing)) * spread + storing * added + tiny
+        in_half = 2 * p.roundoff * math.sqrt(terms) if p.is_16bit else 0.0
+        worst = (scale * (paths * (2 * u * terms + 4 * input_rounding) + in_half)) * spread + 16 * typical
         return typical, worst, max(scale, 1.0) * spread + added
 
     def suspect_rows(self, output: Array) -> list[Index] | None:

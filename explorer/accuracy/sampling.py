@@ -17,11 +17,11 @@ from explorer.accuracy.verdict import ElementErrors, ErrorStats, Expected, Verdi
 from explorer.core import progress, units
 from explorer.core.arrays import Array, Module, Shape, ceil_div, module_of, to_host
 from explorer.core.downsample import DisplayAxes
-from explorer.core.dtypes import Precision
+from explorer.core.dtypes import Arithmetic, Precision
 from explorer.devices import DeviceProperties
-from explorer.experiments.common.method import Function
 
 Index = tuple[Array, ...]  # for each axis of the output, the sorted positions taken along it
+Rerun = Callable[..., Array]  # runs the method on other operands, for a check that needs parts of the job
 
 _WHOLE_COST, _SAMPLE_COST = 4e8, 2e7  # in operations: about 50 ms and 3 ms of NumPy
 _SAMPLE_SHARE = 1e-3  # a long job can afford a larger sample
@@ -33,8 +33,8 @@ NUMPY_BUDGET = 1 << 28  # on the host, larger pieces only fall out of the cache
 
 
 class Checker(Protocol):
-    def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
-        """`rerun` does the method again on other operands, for a check that needs parts of the job."""
+    def judge(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
+        """Judges the output of a method with that arithmetic: by default, the one that the job's dtype asks for."""
 
 
 class Reference(Protocol):
@@ -47,7 +47,7 @@ class Reference(Protocol):
     def cost(self, piece: Shape) -> tuple[float, float]:
         """Operations for a piece of this shape, and the elements that it reads and writes."""
 
-    def expect(self, xp: Module, index: Index) -> Expected: ...
+    def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected: ...
 
     def finite_inputs(self) -> bool: ...
 
@@ -93,26 +93,28 @@ class SamplingChecker:
         budget: int,
         full: bool,
     ) -> None:
-        self._reference, self._frame, self._precision, self._card = reference, frame, precision, props
+        self._reference, self._frame, self._precision, self._props = reference, frame, precision, props
         self._piece, self._shape = _piece_elements(budget), frame.shape
         self._numpy_piece = _piece_elements(min(budget, NUMPY_BUDGET))
         # A scan of NumPy's arrays is NumPy's work too, so sampling them saves little until projections take over.
         affordable = _WHOLE_COST * (10 if props.host_arrays else 1)
         self._whole = full or self._cost(self._shape) <= affordable
-        self._kept: dict[int, Expected] = {}  # the same pieces serve every method
+        self._arithmetic = precision.arithmetic
+        self._cached: dict[tuple[int, Arithmetic], Expected] = {}  # shared by the methods with the same arithmetic
 
-    def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
+    def judge(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
         if output.size == 0:
             return Verdict("ok", "", verdict.error_record(ErrorStats(), 1.0))
+        self._arithmetic = arithmetic or self._precision.arithmetic
         canvas = ErrorMapBuilder(self._frame)
         sample = self._everything() if self._whole else self._sample()
         stats, pieces = ErrorStats(), list(self._pieces(sample, self._numpy_piece))
         keep = math.prod(map(len, sample)) <= self._numpy_piece
         for number, index in enumerate(pieces):
             progress.advance(number, len(pieces))
-            expected = self._kept.get(number) or self._expect(np, index)
+            expected = self._cached.get((number, self._arithmetic)) or self._expect(np, index)
             if keep:
-                self._kept[number] = expected
+                self._cached[number, self._arithmetic] = expected
             stats += self._compare(np, output, index, canvas, expected).stats
         coverage, note, figures = stats.count / output.size, "", stats
         if coverage < 1:
@@ -128,7 +130,7 @@ class SamplingChecker:
 
     def _expect(self, xp: Module, index: Index) -> Expected:
         with np.errstate(all="ignore"):
-            return self._reference.expect(xp, index)
+            return self._reference.expect(xp, index, self._arithmetic)
 
     def _compare(
         self, xp: Module, output: Array, index: Index, canvas: ErrorMapBuilder, expected: Expected | None = None
@@ -141,7 +143,7 @@ class SamplingChecker:
     def _scan(self, output: Array, canvas: ErrorMapBuilder) -> tuple[ErrorStats, Index | None, str]:
         """Looks at the rest where it lives, and returns the worst element if any is suspect."""
         xp = module_of(output)
-        slow = 2 * self._reference.cost(self._shape)[0] > _SCAN_SECONDS * self._card.double_flops_per_s
+        slow = 2 * self._reference.cost(self._shape)[0] > _SCAN_SECONDS * self._props.double_flops_per_s
         rows = self._reference.suspect_rows(output) if slow else None
         most = self._numpy_piece if xp is np else self._piece
         pieces = [piece for index in rows or [self._everything()] for piece in self._pieces(index, most)]

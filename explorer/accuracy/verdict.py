@@ -148,7 +148,7 @@ def judge(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
             "An element that was never written shows as NaN."
         )
     if stats.unexplained or (stats.relative > 0.1 and stats.mean_error_ratio > 10 * MEAN_LIMIT):
-        cause = _likely_cause(stats, precision) if stats.relative < 1e-2 and not precision.is_half else ""
+        cause = _likely_cause(stats, precision) if stats.relative < 1e-2 and not precision.is_16bit else ""
         return (
             "wrong",
             f"The error (up to {units.error(stats.max_abs)}) is more than rounding can explain. {cause}".strip(),
@@ -177,7 +177,7 @@ def _likely_cause(stats: ErrorStats, precision: Precision) -> str:
     relative = stats.relative
     if stats.max_error_ratio > ELEMENT_LIMIT * stats.mean_error_ratio:
         return _LOCAL_FAULT
-    if precision.is_half:
+    if precision.is_16bit:
         return "Sums are likely accumulated in 16 bits."
     if precision.is_double and relative > 1e-9:
         return "A step likely runs in single precision."

@@ -124,9 +124,9 @@ def _cheaper_dtype(case: _Case) -> Advice | None:
         cheaper, why = "tf32", "runs on the tensor cores, with the same float32 arrays"
     else:
         return None
-    if cheaper not in next(field.choices for field in case.experiment.fields if field.name == "dtype"):
+    if cheaper not in case.experiment.dtypes:
         return None
-    roundoff = 2.0**-11 if cheaper == "tf32" else PRECISIONS[cheaper].roundoff
+    roundoff = PRECISIONS[cheaper].arithmetic.input_roundoff or PRECISIONS[cheaper].roundoff
     now = f", and this run got {case.method.error.digits:.1f} right" if case.method.error else ""
     text = f"{cheaper} {why}. It costs accuracy: it carries about {-math.log10(roundoff):.0f} digits{now}."
     return Advice(kind="dtype", text=text, label=f"Try {cheaper}", changes={"dtype": cheaper})

@@ -14,7 +14,7 @@ from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.engine import pipeline, planner
-from explorer.engine.operand_files import read_files
+from explorer.engine.inputs import with_loaded_operands
 from explorer.engine.request import parse
 from explorer.experiments import Experiment
 from explorer.io import output_files
@@ -27,7 +27,7 @@ def _run(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool, 
     target = None if save is None else output_path(save, ".npy", experiment, arguments)
     with suggesting_sweep(experiment, arguments, as_json), terminal.ProgressBar("Starting") as bar:
         if target:
-            arguments = read_files(experiment, arguments)
+            arguments = with_loaded_operands(experiment, arguments)
             _require_disk_space(target, experiment, arguments)
         result = pipeline.execute(
             experiment.name, arguments, lambda now: bar.update(now.stage, now.fraction), keep_output=bool(target)

@@ -73,7 +73,7 @@ class CublasWriter:
         )
 
     def why_not_gemv(self, a: Matrix) -> str:
-        if PRECISIONS[self.dtype].is_half:
+        if PRECISIONS[self.dtype].is_16bit:
             return "There is no 16-bit gemv, so this is gemm with one column."
         if self._by_rows and self._op(a.trans) == "CUBLAS_OP_C":
             return "gemv cannot conjugate without transposing, so this is gemm with one column."
@@ -128,7 +128,7 @@ class CublasWriter:
             c.constants("int64_t" if self._is_large else "int", self.sizes),
             self._scalars(scalars or {"alpha": 1, "beta": 0}, routine),
         ]
-        memory = f"Every array is dense {self.dtype.replace('tf32', 'float32')}, in device memory."
+        memory = f"Every array is dense {PRECISIONS[self.dtype].storage}, in device memory."
         text = c.source(
             "cublas_v2.h",
             [*what.splitlines(), memory, "Make the handle once, with cublasCreate. Link with -lcublas."],
@@ -137,7 +137,7 @@ class CublasWriter:
         )
         swapped = self._by_rows and "emm" in routine
         why = "cuBLAS is column-major, so it is asked for the transposed product: the factors change places."
-        notes = [why * swapped, *notes, _HALF_SUMS * (PRECISIONS[self.dtype].is_half and "emm" in routine)]
+        notes = [why * swapped, *notes, _HALF_SUMS * (PRECISIONS[self.dtype].is_16bit and "emm" in routine)]
         return Snippet(f"C, {routine}, {self.layout}", "c", text, " ".join(filter(None, notes)))
 
     @property

@@ -136,7 +136,7 @@ def _remarks(t: Transform) -> list[str]:
 
 def _types(precision: Precision) -> tuple[str, str]:
     """Of a real and of a complex number. C has no half type, so integers of the same size stand in."""
-    if precision.is_half:
+    if precision.is_16bit:
         return "unsigned short", "unsigned"
     return ("cufftDoubleReal", "cufftDoubleComplex") if precision.is_double else ("cufftReal", "cufftComplex")
 
@@ -168,7 +168,7 @@ def _plan(step: Pass, precision: Precision) -> list[str]:
 def _general_plan(step: Pass, precision: Precision) -> list[str]:
     """For half precision and 64-bit sizes, which cufftPlanMany lacks."""
     arrays, given, made, batch = _layout(step, "long long")
-    bits = 16 if precision.is_half else 64 if precision.is_double else 32
+    bits = 16 if precision.is_16bit else 64 if precision.is_double else 32
     source, target, work = (f"CUDA_{letter}_{bits}F" for letter in f"{_LETTERS[step.kind][::2]}C")
     lines = [f"plan, {len(step.axes)}, n", f"{given}, {source}", f"{made}, {target}"]
     call = c.CCall("cufftXtMakePlanMany", [*lines, f"/* batch */ {batch}, &work_bytes, {work}"])

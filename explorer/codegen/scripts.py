@@ -7,6 +7,7 @@ from typing import Any
 
 from explorer.codegen import python
 from explorer.codegen.snippet import Code, Snippet
+from explorer.core.dtypes import TF32
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Operand
 from explorer.experiments import Experiment
@@ -54,7 +55,7 @@ class ScriptWriter:
             note = f"The {self.method.name} method's approach, in {library} alone, so its time may differ."
         else:
             note = f"The plain way to the same answer. The time measured for {self.method.name} does not apply to it."
-        prefix = _TF32 * (self.on_gpu and self.problem.params.dtype == "tf32" and self.method.name != "cupy")
+        prefix = _TF32 * (self.on_gpu and self.problem.precision.arithmetic is TF32 and self.method.name != "cupy")
         return [Snippet(f"Python, plain {library}", "python", prefix + text, note)]
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,17 +21,17 @@ host_sync_hook: ContextVar[Callable[[], AbstractContextManager[object]]] = Conte
 
 @dataclass(frozen=True)
 class Spec:
-    """Shape and dtype. `half` asks for complex64 values that float16 can hold: NumPy has no complex32."""
+    """An array's shape and dtype. NumPy has no complex32, so `half` stands for complex64 rounded to float16."""
 
     shape: Shape
     dtype: np.dtype[Any]
     half: bool = False
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 

@@ -1,8 +1,7 @@
-"""The seven precisions, and how operands' dtypes map onto them."""
+"""The dtypes that a job can have, the arithmetic that each asks for, and how operands' dtypes map onto them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import ml_dtypes
@@ -11,30 +10,51 @@ import numpy as np
 BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 
 
+# A method lists the dtypes that it supports, usually as one of these groups.
+FULL_DTYPES = ("float32", "float64", "complex64", "complex128")
+STORED_DTYPES = ("float16", "bfloat16", *FULL_DTYPES)
+GEMM_DTYPES = ("tf32", *STORED_DTYPES)
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    """How a method multiplies and adds. It sets the error that the checker allows and the peak that bounds the time."""
+
+    name: str  # the format in which values are multiplied
+    accumulator: np.dtype[Any]
+    peak: str  # the dtype of the gemm whose measured FLOP/s this arithmetic cannot exceed
+    input_roundoff: float = 0.0  # of rounding the stored operands before they are multiplied
+    tensor_cores: int = 0  # the compute capability from which they exist; tensor cores truncate their sums
+
+
 @dataclass(frozen=True)
 class Precision:
-    """How values are stored, and how sums of their products are accumulated."""
+    """A value of the `dtype` parameter: how the arrays are stored, and the arithmetic that it asks for."""
 
     name: str
     storage: np.dtype[Any]
-    accumulator: np.dtype[Any]
+    arithmetic: Arithmetic
+
+    @property
+    def accumulator(self) -> np.dtype[Any]:
+        return self.arithmetic.accumulator
+
+    @property
+    def full_arithmetic(self) -> Arithmetic:
+        """Ordinary IEEE arithmetic in the accumulator's dtype, without tensor cores."""
+        return _FULL_ARITHMETIC[self.accumulator]
 
     @property
     def is_complex(self) -> bool:
         return self.storage.kind == "c"
 
     @property
-    def is_half(self) -> bool:
+    def is_16bit(self) -> bool:
         return self.storage.itemsize == 2
 
     @property
     def is_double(self) -> bool:
         return self.name in ("float64", "complex128")
-
-    @property
-    def uses_tensor_cores(self) -> bool:
-        """Whether products run on the reduced-precision tensor cores, which truncate their sums."""
-        return self.is_half or self.name == "tf32"
 
     @cached_property
     def roundoff(self) -> float:
@@ -55,17 +75,14 @@ class Precision:
         return 8 if self.is_complex else 2
 
 
+_FLOAT32 = np.dtype("float32")
+_FULL_ARITHMETIC = {np.dtype(name): Arithmetic(name, np.dtype(name), name) for name in FULL_DTYPES}
+TF32 = Arithmetic("tf32", _FLOAT32, "tf32", input_roundoff=2.0**-11, tensor_cores=80)
 PRECISIONS = {
-    name: Precision(name, np.dtype(storage), np.dtype(accumulator))
-    for name, storage, accumulator in (
-        ("float16", "float16", "float32"),
-        ("bfloat16", BFLOAT16, "float32"),
-        ("tf32", "float32", "float32"),
-        ("float32", "float32", "float32"),
-        ("float64", "float64", "float64"),
-        ("complex64", "complex64", "complex64"),
-        ("complex128", "complex128", "complex128"),
-    )
+    "float16": Precision("float16", np.dtype("float16"), Arithmetic("float16", _FLOAT32, "float16", tensor_cores=70)),
+    "bfloat16": Precision("bfloat16", BFLOAT16, Arithmetic("bfloat16", _FLOAT32, "bfloat16", tensor_cores=80)),
+    "tf32": Precision("tf32", _FLOAT32, TF32),
+    **{full.name: Precision(full.name, dtype, full) for dtype, full in _FULL_ARITHMETIC.items()},
 }
 
 
@@ -73,7 +90,8 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" or dtype == BFLOAT16
 
 
-def promote(dtypes: Iterable[np.dtype[Any]]) -> str:
+@cache
+def promote(dtypes: frozenset[np.dtype[Any]]) -> str:
     """The precision in which operands of these dtypes meet: NumPy's result_type, with integers as float64."""
     distinct = {dtype.newbyteorder("=") if dtype.kind != "V" else dtype for dtype in dtypes}
     if distinct == {BFLOAT16}:

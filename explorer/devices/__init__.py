@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import DeviceInfo
 from explorer.devices.cpu import CpuDevice
 from explorer.devices.cuda import availability
@@ -14,15 +14,15 @@ __all__ = ["Device", "DeviceProperties", "list_gpus", "open_device"]
 
 def open_device(name: object = "auto") -> Device:
     """`auto` falls back to the CPU and says why. A GPU that was asked for is never replaced."""
+    if isinstance(name, str) and name == "cpu":
+        return _cpu("")
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", name) if isinstance(name, str) else None
     if match is None:
         raise ParameterError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.", "device")
-    if name == "cpu":
-        return _cpu("")
     if unavailable_reason := availability.unavailable_reason():
         if name == "auto":
             return _cpu(f"Running on the CPU. {unavailable_reason}")
-        raise ExplorerError(f"device={name!r} cannot be used. {unavailable_reason}")
+        raise DeviceError(f"device={name!r} cannot be used. {unavailable_reason}")
     from explorer.devices.cuda.device import open_gpu
 
     return open_gpu(None if match[1] is None else int(match[1]))

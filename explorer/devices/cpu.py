@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +18,7 @@ import psutil
 
 from explorer.core import host
 from explorer.core.arrays import Array, Module, Shape, round_to_half, to_host
+from explorer.core.dtypes import Arithmetic
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Conditions, DeviceInfo
 from explorer.devices.protocol import DeviceProperties, Launcher, Scalar, Timer, Transform
@@ -50,7 +52,7 @@ class CpuBlas:
         alpha: Scalar = 1.0,
         beta: Scalar = 0.0,
         conjugate: tuple[bool, bool] = (False, False),
-        tf32: bool = False,
+        arithmetic: Arithmetic | None = None,
     ) -> None:
         a, b = _working(a, conjugate[0]), _working(b, conjugate[1])
         if out.ndim == 2:  # BLAS is column-major, so it computes outᵀ = bᵀ·aᵀ
@@ -127,14 +129,15 @@ class CpuDevice:
     def __init__(self, note: str = "") -> None:
         total = psutil.virtual_memory().total
         self.info = DeviceInfo(kind="cpu", name=_cpu_name(), memory_bytes=total, processors=host.cores(), note=note)
-
-    def query(self) -> DeviceProperties:
         single = 3e10 * math.pow(self.info.processors, 0.8)
         rates = 5e9, single, single / 2, single / 2
         product_s = 1e-7 * self.info.processors  # NumPy gives a whole batch to one core, and the others wait
-        return DeviceProperties(
-            self.info, host.free_memory(), *rates, product_s=product_s, half_fft=False, host_arrays=True
+        self.properties = DeviceProperties(
+            self.info, total, *rates, product_s=product_s, half_fft=False, host_arrays=True
         )
+
+    def query(self) -> DeviceProperties:
+        return replace(self.properties, free_bytes=host.free_memory())
 
     @staticmethod
     def versions() -> dict[str, str]:

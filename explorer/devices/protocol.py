@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, cast
 import numpy as np
 
 from explorer.core.arrays import Array, Module, Shape, View
-from explorer.core.dtypes import Precision
+from explorer.core.dtypes import Arithmetic, Precision
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 
 Scalar = float | complex
@@ -64,11 +64,10 @@ class DeviceProperties:
         return self.double_flops_per_s * 4 >= self.single_flops_per_s
 
     def has_tensor_cores(self, precision: Precision) -> bool:
-        """Those for bfloat16 and tf32 came later than those for float16."""
-        return precision.uses_tensor_cores and self.capability >= (70 if precision.name == "float16" else 80)
+        return 0 < precision.arithmetic.tensor_cores <= self.capability
 
     def rate(self, precision: Precision) -> float:
-        if precision.is_half and (self.has_tensor_cores(precision) or self.info.kind == "cpu"):
+        if precision.is_16bit and (self.has_tensor_cores(precision) or self.info.kind == "cpu"):
             return self.tensor_flops_per_s
         return self.double_flops_per_s if precision.is_double else self.single_flops_per_s
 
@@ -99,9 +98,12 @@ class BlasLibrary(Protocol):
         alpha: Scalar = 1.0,
         beta: Scalar = 0.0,
         conjugate: tuple[bool, bool] = (False, False),
-        tf32: bool = False,
+        arithmetic: Arithmetic | None = None,
     ) -> None:
-        """out = α·a·b + β·out. Leading axes broadcast to out's, whose rows are contiguous."""
+        """out = α·a·b + β·out. Leading axes broadcast to out's, whose rows are contiguous.
+
+        `arithmetic` permits a faster way than the arrays' dtype implies, which a device may ignore.
+        """
 
     def gemv(
         self, a: Array, x: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0, conjugate: bool = False
@@ -138,7 +140,12 @@ class Device(Protocol):
     @property
     def fft(self) -> FftLibrary: ...
 
-    def query(self) -> DeviceProperties: ...
+    @property
+    def properties(self) -> DeviceProperties:
+        """The device's properties when idle: `free_bytes` is all of its memory. Reading them costs nothing."""
+
+    def query(self) -> DeviceProperties:
+        """The same properties, with the memory that is free now."""
 
     def versions(self) -> dict[str, str]: ...
 
@@ -200,15 +207,9 @@ class Gpu(Device, Protocol):
         """Bare memory, like an array's `data`, and quicker to get. Adding bytes to it gives a place within."""
 
     def bind_gemm(
-        self,
-        views: tuple[View, View, View],
-        dtype: np.dtype[Any],
-        alpha: Scalar,
-        beta: Scalar,
-        conjugate: tuple[bool, bool],
-        tf32: bool,
-    ) -> Callable[[Any, Any, Any], None]:
-        """A quicker `Blas.gemm` for packed a, b and out of these layouts, as a function of each one's `data`."""
+        self, views: tuple[View, View, View], precision: Precision, conjugate: tuple[bool, bool]
+    ) -> Callable[[Any, Any, Any, Scalar, Scalar], None]:
+        """A quicker `gemm` for packed a, b and out of these layouts. It takes each array's `data`, then α and β."""
 
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
         """Takes twice `slot_bytes` on the GPU, and `blas_bytes`. One `send` fits a slot."""

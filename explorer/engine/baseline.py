@@ -14,7 +14,8 @@ from explorer.core.records import Baseline, ErrorMetrics, Transfers
 from explorer.devices import Device, DeviceProperties, open_device
 from explorer.engine import timing
 from explorer.experiments import Experiment
-from explorer.experiments.common.method import Plan, Problem, widen_halves
+from explorer.experiments.common.library_methods import widen_16bit
+from explorer.experiments.common.method import Plan, Problem
 
 _BASELINE_S = 0.4  # above this prediction, NumPy does a part of the job
 _HOPELESS_S = 20.0
@@ -30,19 +31,19 @@ def work_of(problem: Problem[Any]) -> float:
 def numpy_baseline(
     experiment: Experiment[Any], problem: Problem[Any], operands: Sequence[Array], check: bool, quick: bool = False
 ) -> Baseline | None:
-    """None where even a part of the job would take too long, or too much memory. `brief` takes fewer samples."""
+    """None where even a part of the job would take too long, or too much memory. `quick` takes fewer samples."""
     cpu = open_device("cpu")
     props, allowed_s = cpu.query(), _BASELINE_S / 2 if quick else _BASELINE_S
     most = min(1.0, max(props.free_bytes, 1) / max(2 * _COPIES * problem.bytes, 1))
     share = min(most, allowed_s / max(experiment.numpy_seconds(problem, props), 1e-9))
     with cpu.active():
-        for _ in range(2):  # the prediction is cautious: where the warm-up shows room, a larger part is taken
+        for _ in range(2):  # the prediction is cautious: where the warm-up shows time to spare, a larger part is taken
             chosen = operands if share == 1 else experiment.part(problem, operands, share)
             part = problem if share == 1 else experiment.resized(problem, chosen)
             if _COPIES * part.bytes > props.free_bytes or experiment.numpy_seconds(part, props) > _HOPELESS_S:
                 return None
             arrays = [to_host(x) for x in chosen]
-            wide, call = widen_halves(arrays), Plan(experiment.expression(np, part))
+            wide, call = widen_16bit(arrays), Plan(experiment.expression(np, part))
             warm_up_s = timing.wall(cpu, partial(call, *wide))
             if part.bytes == problem.bytes or share == most or 2 * warm_up_s > allowed_s:
                 break
@@ -52,7 +53,7 @@ def numpy_baseline(
             progress.advance(0, 1)  # so that it can be cancelled
             if quick and len(time.samples_s) >= (2 if time.median_s > allowed_s else 3):
                 break
-    notes = ["Its 16-bit arithmetic is emulated, so float32 is timed."] * problem.precision.is_half
+    notes = ["NumPy emulates 16-bit arithmetic slowly, so it was timed in float32."] * problem.precision.is_16bit
     if part.bytes < problem.bytes:
         share = work_of(part) / work_of(problem)
         time = timing.scaled(time, 1 / share)
@@ -69,7 +70,7 @@ def _numpy_error(
     if problem.output.size > _CHECKED_ELEMENTS:
         arrays = experiment.part(problem, arrays, _CHECKED_ELEMENTS / problem.output.size)
         part = experiment.resized(problem, arrays)
-    output = np.asarray(experiment.expression(np, part)(*widen_halves(arrays))).astype(part.output.dtype, copy=False)
+    output = np.asarray(experiment.expression(np, part)(*widen_16bit(arrays))).astype(part.output.dtype, copy=False)
     error = experiment.checker(part, arrays, props, False).judge(output).error
     if part.output.size == problem.output.size:
         return error

@@ -1,145 +1,110 @@
-"""`compute`: only the answer. A call that was seen before goes straight to its prepared method."""
+"""`compute`: describe, select and prepare, behind one LRU cache, and then call the plan."""
 
-import sys
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from explorer.core.arrays import Array, Spec, to_host
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import OperandError, ParameterError
 from explorer.devices import Device, open_device
-from explorer.engine.converting import as_array
-from explorer.engine.operands import cast
-from explorer.engine.pipeline import reporting_out_of_memory
+from explorer.engine import inputs
+from explorer.engine.inputs import OperandSpec
+from explorer.engine.memory import SURELY_FREE, out_of_memory
 from explorer.engine.planner import schedule
-from explorer.engine.request import Request, UserArray, flatten, parse
+from explorer.engine.request import OPTIONS, describe, require_known
 from explorer.experiments import Experiment, find
 
-_Prepared = Callable[[list[Array]], Array]
-_Scalars = tuple[tuple[str, Any], ...]  # such as α, by name
-_Planned = Callable[[_Scalars], _Prepared]
-
-_MOST_KEPT = 256
-_LARGE = 1 << 28  # host operands above this are planned on every call, since free memory decides the method
-_NUMBERS = (int, float, complex, np.integer, np.float16, np.float32, np.complex64)  # a long double can round to 0
+CACHED_PLANS = 1024
+_LARGE_UPLOAD = 1 << 28  # bytes; above this, the free memory decides the method, so every call is planned afresh
 _RUN_ONLY = ("extra", "check", "cache")
-_plans: dict[Hashable, _Planned] = {}
+_OPTIONS = [option for option in OPTIONS if option not in _RUN_ONLY]
+
+_Call = Callable[[list[Array], dict[str, Any]], Array]  # takes the user's arrays, and α and β
 
 
 def compute(name: str, arguments: Mapping[str, Any]) -> Array:
     experiment = find(name)
-    values = flatten(experiment, arguments)
-    arrays = [_array_or_none(key, value) for key, value in values.items()]
-    key, scalars = _signature(experiment, arguments, values, arrays)
-    planned = _plans.get(key)
-    if planned is None:
-        request = _request(name, arguments)
-        planned, arrays = _plan(request), [user_arrays.array for user_arrays in request.user_arrays.values()]
-        uploads = sum(user_arrays.array.nbytes for user_arrays in request.user_arrays.values() if user_arrays.on_host)
-        if key is not None and uploads <= _LARGE:
-            if len(_plans) >= _MOST_KEPT:
-                _plans.clear()
-            _plans[key] = planned
+    arrays, keys, uploaded = [], [], []
+    for key, operand in inputs.load(experiment, arguments).items():
+        arrays.append(operand.array)
+        keys.append(operand.key(key))
+        if isinstance(operand.array, np.ndarray):
+            uploaded.append(operand.array.nbytes)
+    settings, scalars = _settings(experiment, arguments)
+    # With no operand on a GPU, the caller's current GPU is used, so the plan depends on which one that is.
+    current_gpu = open_device(settings.get("device", "auto")).info.index if len(uploaded) == len(arrays) else None
+    prepare = _prepare if sum(uploaded) <= _LARGE_UPLOAD and _is_hashable(settings) else _prepare.__wrapped__
     try:
-        return planned(scalars)(arrays)
-    except MemoryError:
-        with reporting_out_of_memory():
-            raise
+        return prepare(experiment, tuple(keys), current_gpu, **settings)(arrays, scalars)
+    except MemoryError as error:
+        raise out_of_memory(error) from None
 
 
-def _array_or_none(name: str, value: Any) -> Array:
-    """None for a file, which only the slow path reads."""
-    if type(value) is np.ndarray or ("cupy" in sys.modules and type(value) is sys.modules["cupy"].ndarray):
-        return value
-    return None if isinstance(value, str) or hasattr(value, "__fspath__") else as_array(name, value)
-
-
-def _signature(
-    experiment: Experiment[Any], arguments: Mapping[str, Any], values: Mapping[str, Any], arrays: list[Array]
-) -> tuple[Hashable, _Scalars]:
-    """All that a plan depends on, or None where that cannot be told cheaply; and the scalars.
-
-    Of a scalar, a plan depends only on whether it is 0 or 1, so an iteration may change its step every time.
-    """
-    parts: list[Any] = [experiment, *values]
-    scalars: _Scalars = ()
-    on_gpu = False
-    for array in arrays:
-        if array is None:
-            return None, ()
-        props = -1 if type(array) is np.ndarray else array.data.device_id
-        parts += (array.shape, array.dtype, props)
-        on_gpu |= props >= 0
-    if not on_gpu:  # then the caller's current GPU decides
-        device = arguments.get("device")
-        parts.append(open_device("auto" if device is None else device).info.index)
+def _settings(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments that a plan depends on, and α and β, which a plan takes with each call."""
+    settings, scalars = {}, {}
     for key, value in arguments.items():
-        if key in experiment.scalar_names and isinstance(value, _NUMBERS):
-            parts += (key, type(value), value == 0, value == 1)
-            scalars += ((key, value),)
-        elif key not in experiment.operand_names:
-            parts += (key, type(value), tuple(value) if type(value) is list else value)
-    signature = tuple(parts)
+        if value is None or key in experiment.operand_names or key == "read":
+            continue
+        if key in experiment.scalar_defaults:
+            scalars[key], value = value, experiment.scalar_defaults[key]
+        settings[key] = tuple(value) if type(value) is list else value
+    return settings, scalars
+
+
+def _is_hashable(settings: dict[str, Any]) -> bool:
     try:
-        hash(signature)
+        hash(tuple(settings.values()))
     except TypeError:
-        return None, ()
-    return signature, scalars
+        return False
+    return True
 
 
-def _request(name: str, arguments: Mapping[str, Any]) -> Request:
+@lru_cache(maxsize=CACHED_PLANS, typed=True)
+def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: int | None, /, **settings: Any) -> _Call:
+    """The cache's key is this function's arguments, which are all that the problem is described from."""
     for option in _RUN_ONLY:
-        if arguments.get(option) is not None:
-            raise ExplorerError(f"compute neither checks nor times, so it takes no {option}. Use run for that.")
-    request = parse(name, arguments, without=_RUN_ONLY)
-    if not request.user_arrays:
-        names = ", ".join(request.experiment.operand_names)
-        raise ExplorerError(f"compute needs your own operands ({names}). For generated ones, use run(...).output.")
+        if option in settings:
+            raise ParameterError(
+                f"compute neither checks nor times, so it takes no {option}. Use run for that.", option
+            )
+    require_known(experiment, settings, _OPTIONS)
+    specs = [OperandSpec(*key) for key in keys]
+    request = describe(experiment, specs, settings)
+    if not specs:
+        names = ", ".join(experiment.operand_names)
+        raise OperandError(f"compute needs your operands ({names}). For generated ones, use run(...).output.")
     if len(request.methods) > 1:
-        raise ExplorerError("compute uses one method. Name only one, or use run to race several.")
-    return request
+        raise ParameterError("compute uses one method. Name only one, or use run to compare several.", "method")
+    device, from_host = open_device(request.device), request.all_on_host
+    planned = schedule(request, device.properties, keep_output=from_host, all_methods=False)
+    if planned.device_bytes > SURELY_FREE:
+        planned = schedule(request, device.query(), keep_output=from_host, all_methods=False)
+    method, problem = planned.require_fit(), planned.problem
+    with device.active():
+        plan = experiment.prepare(method, problem, device)
 
-
-def _plan(request: Request) -> _Planned:
-    experiment, device = request.experiment, open_device(request.device)
-    from_host = all(user_arrays.on_host for user_arrays in request.user_arrays.values())
-    planned = schedule(request, device.query(), keep_output=from_host, all_methods=False)
-    planned.require_fit()
-    problem, (method, _) = planned.problem, planned.methods[0]
-    shapes = {name: user_arrays.array.shape for name, user_arrays in request.user_arrays.items()}
     home = open_device("cpu") if method.on_host else device
     finish = to_host if from_host else device.to_device
-    converted = [
-        (position, name, spec)
-        for position, (name, spec) in enumerate(problem.inputs.items())
-        if name not in experiment.indices and not _is_ready(request.user_arrays[name], spec, home)
+    to_convert = [
+        (position, given.name, wanted)
+        for position, (given, wanted) in enumerate(zip(specs, problem.inputs.values(), strict=True))
+        if given.name not in experiment.indices and not _is_ready(given, wanted, home)
     ]
 
-    @lru_cache(maxsize=8)
-    def prepare(scalars: _Scalars) -> _Prepared:
-        scaled = experiment.problem(problem.params.replace(**dict(scalars)), shapes) if scalars else problem
+    def call(arrays: list[Array], scalars: dict[str, Any]) -> Array:
+        scalars = scalars and experiment.parse_scalars(problem, scalars)
         with device.active():
-            call = experiment.prepare(method, replace(scaled, budget=problem.budget), device)
+            for position, name, spec in to_convert:
+                arrays[position] = home.to_device(inputs.cast(name, arrays[position], spec, wait=False))
+            experiment.validate_inputs(problem, arrays, home)
+            return finish(plan.run(*arrays, **scalars))
 
-        def prepared(arrays: list[Array]) -> Array:
-            with device.active():
-                for position, name, spec in converted:
-                    arrays[position] = home.to_device(cast(name, arrays[position], spec, wait=False))
-                experiment.validate_inputs(problem, arrays, home)
-                return finish(call(*arrays))
-
-        return prepared
-
-    return prepare
+    return call
 
 
-def _is_ready(user_arrays: UserArray, spec: Spec, home: Device) -> bool:
-    """Whether operands of this one's dtype and place need neither a cast nor a copy."""
-    if user_arrays.on_host or home.info.kind == "cpu":
-        return False
-    return bool(
-        user_arrays.array.device.id == home.info.index and user_arrays.array.dtype == spec.dtype and not spec.half
-    )
+def _is_ready(given: OperandSpec, wanted: Spec, home: Device) -> bool:
+    """Whether the operand needs neither a cast nor a copy."""
+    return given.device_id == home.info.index and given.dtype == wanted.dtype and not wanted.half

@@ -6,16 +6,18 @@ from typing import Any
 
 from explorer.accuracy.sampling import NUMPY_BUDGET, reference_bytes
 from explorer.core import host, units
+from explorer.core.errors import InsufficientMemoryError
 from explorer.devices import DeviceProperties
-from explorer.engine.request import Request, UserArray
+from explorer.engine.request import Request
 from explorer.experiments.common.method import Method, Problem
 
 _HEADROOM = 256 << 20
+SURELY_FREE = 32 << 20  # for a job that needs less, asking how much memory is free takes longer than all the planning
 
 
 @dataclass(frozen=True)
 class Memory:
-    """One job's account. On the CPU, the device's memory is the host's."""
+    """The memory that one job needs. On the CPU, the device's memory is the host's."""
 
     request: Request
     props: DeviceProperties
@@ -40,12 +42,12 @@ class Memory:
     def host_free(self) -> int:
         return self.free if self.on_cpu else host.free_memory()
 
-    @property
+    @cached_property
     def available(self) -> int:
         """What the job may occupy on the device, counting the operands that are there already."""
         return min(self._unlimited, self.request.memory_limit or self._unlimited)
 
-    @property
+    @cached_property
     def _unlimited(self) -> int:
         return self.free + (0 if self.streams else self._in_place(on_host=self.on_cpu))
 
@@ -77,29 +79,29 @@ class Memory:
             return problem.bytes - held + self.keeps_output * problem.output.nbytes + self.check_bytes
         if self.on_cpu:
             return self.device_bytes(workspace) - held
-        uploads = sum(
-            problem.inputs[name].nbytes for name, user_arrays in self.request.user_arrays.items() if user_arrays.on_host
-        )
-        pieces = self._check(min(NUMPY_BUDGET, self.host_free // 2), by_numpy=True)
+        uploads = sum(problem.inputs[spec.name].nbytes for spec in self.request.specs if spec.device_id is None)
+        pieces = self.checks and self._check(min(NUMPY_BUDGET, self.host_free // 2), by_numpy=True)
         return uploads - held + self.keeps_output * problem.output.nbytes + pieces
 
-    def rejection(self, needed: int, on_host: bool = False) -> str:
+    def shortage(self, needed: int, on_host: bool = False) -> str:
+        """The message for a job that does not fit."""
         problem, limited = self.problem, not on_host and self.available < self._unlimited
         have = units.size(self.host_free if on_host else self.available)
-        largest, spec = max({**problem.inputs, "the result": problem.output}.items(), key=lambda item: item[1].nbytes)
+        arrays = {f"operand {name}": spec for name, spec in problem.inputs.items()} | {"the result": problem.output}
+        largest, spec = max(arrays.items(), key=lambda item: item[1].nbytes)
         hint = self.request.experiment.smaller(problem)
         hint = hint or f"Use smaller sizes{', a higher limit' if limited else ''} or a narrower dtype."
         if self._check(0, by_numpy=True) > max(needed // 2, NUMPY_BUDGET):
-            hint += " Most of it is for the check, which check='none' leaves out."
+            hint += " Most of that memory is for the accuracy check, which check='none' leaves out."
         return (
             f"This job needs {units.size(needed)} of {'host' if on_host or self.on_cpu else 'GPU'} memory, and "
             f"{f'memory_limit allows {have}' if limited else f'{have} is free'}: "
             f"{largest} alone is {units.shape(spec.shape)} {spec.dtype}, {units.size(spec.nbytes)}. {hint}"
         )
 
-    @property
+    @cached_property
     def _arrays(self) -> int:
-        """On the CPU, one answer is kept while the next is computed. A hopeless job is told its bare size."""
+        """On the CPU, one answer is kept while the next is computed. A job far too large reports only its arrays."""
         second = self.on_cpu and self.keeps_output and self.problem.bytes <= self.available
         return self.problem.bytes + second * self.problem.output.nbytes
 
@@ -114,19 +116,15 @@ class Memory:
         return reference_bytes(elements, min(free_bytes, NUMPY_BUDGET) if by_numpy else free_bytes, uncut)
 
     def _in_place(self, on_host: bool) -> int:
-        """Bytes of own operands that are used where they lie."""
-        specs = self.request.problem.inputs
+        """Bytes of the user's operands that need neither a cast nor a copy."""
+        inputs = self.request.problem.inputs
         return sum(
-            specs[name].nbytes
-            for name, user_arrays in self.request.user_arrays.items()
-            if user_arrays.on_host == on_host
-            and user_arrays.array.dtype == specs[name].dtype
-            and _is_stored(user_arrays)
+            inputs[spec.name].nbytes
+            for spec in self.request.specs
+            if (spec.device_id is None) == on_host and spec.dtype == inputs[spec.name].dtype and not spec.is_broadcast
         )
 
 
-def _is_stored(user_arrays: UserArray) -> bool:
-    """False for a broadcast view, such as the stand-in for a file that has not been read."""
-    return all(
-        stride or length <= 1 for stride, length in zip(user_arrays.array.strides, user_arrays.array.shape, strict=True)
-    )
+def out_of_memory(error: MemoryError) -> InsufficientMemoryError:
+    """The planner counted what was free, but another program may have taken some of it since."""
+    return InsufficientMemoryError(f"Memory ran out ({error}). Use smaller sizes, or stop what else is using it.")

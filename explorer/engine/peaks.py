@@ -1,4 +1,4 @@
-"""A device's ceilings: measured when first needed, within a time budget, and then kept on disk."""
+"""A device's peak bandwidth, FLOP/s and launch latency: measured when first needed, and then cached on disk."""
 
 import hashlib
 import math
@@ -13,21 +13,25 @@ import numpy as np
 
 from explorer.core import host
 from explorer.core.arrays import Spec
-from explorer.core.dtypes import PRECISIONS, Precision
+from explorer.core.dtypes import PRECISIONS, Arithmetic, Precision
 from explorer.core.records import Limit
 from explorer.devices import Device
 from explorer.engine import timing
 from explorer.experiments.common.data import generate
-from explorer.experiments.common.method import Plan, Problem
+from explorer.experiments.common.method import Plan, Problem, gemm_arithmetic
 
 _LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 256 << 20, 1 << 30
 _DOUBTFUL_S = 300.0
 
 
-def limit_of(problem: Problem[Any], device: Device, free_bytes: int) -> Limit | None:
-    """None when the ceilings are not known yet and `room`, in bytes, is too little to measure them."""
-    is_complex = problem.output.dtype.kind == "c"
-    precision = PRECISIONS[problem.output.dtype.name] if is_complex else problem.precision
+def limit_of(
+    problem: Problem[Any], device: Device, free_bytes: int, arithmetic: Arithmetic | None = None
+) -> Limit | None:
+    """The least time for a method with that arithmetic, which is by default gemm's.
+
+    None if the peaks have not been measured yet, and `free_bytes` is too little to measure them.
+    """
+    precision = PRECISIONS[(arithmetic or gemm_arithmetic(problem, device.properties)).peak]
     bandwidth, rate, launch = (
         bandwidth_of(device, free_bytes),
         rate_of(device, precision, free_bytes),
@@ -46,7 +50,7 @@ def limit_of(problem: Problem[Any], device: Device, free_bytes: int) -> Limit | 
 
 
 def forget() -> None:
-    """Makes every ceiling be measured again."""
+    """Makes every peak be measured again."""
     shutil.rmtree(host.cache_folder() / "limits", ignore_errors=True)
 
 
@@ -58,19 +62,19 @@ def bandwidth_of(device: Device, free_bytes: int) -> float | None:
         source, target = (device.xp.ones(nbytes // 8) for _ in range(2))
         return 2 * int(source.nbytes) / _seconds(device, lambda: device.copy(source, target))
 
-    return _kept(device, "bandwidth", measure, free_bytes)
+    return _cached(device, "bandwidth", measure, free_bytes)
 
 
 def rate_of(device: Device, precision: Precision, free_bytes: int) -> float | None:
     """FLOP/s of the largest square gemm that is quick enough."""
-    if precision.name == "bfloat16" and not device.query().bfloat16:
+    if precision.name == "bfloat16" and not device.properties.bfloat16:
         return None
 
     def measure() -> float:
         rng, rate, n = device.generator(0), 0.0, 512
         while n <= 8192 and 5 * n * n * precision.storage.itemsize <= free_bytes:
             a, b, c = (generate(device.xp, rng, Spec((n, n), precision.storage), "normal") for _ in range(3))
-            seconds = _seconds(device, partial(device.blas.gemm, a, b, c, tf32=precision.name == "tf32"))
+            seconds = _seconds(device, partial(device.blas.gemm, a, b, c, arithmetic=precision.arithmetic))
             del a, b, c
             device.release()
             rate, n = max(rate, precision.flops_per_term * n**3 / seconds), 2 * n
@@ -78,7 +82,7 @@ def rate_of(device: Device, precision: Precision, free_bytes: int) -> float | No
                 break
         return rate
 
-    return _kept(device, precision.name, measure, free_bytes)
+    return _cached(device, precision.name, measure, free_bytes)
 
 
 def launch_of(device: Device, free_bytes: int) -> float | None:
@@ -86,7 +90,7 @@ def launch_of(device: Device, free_bytes: int) -> float | None:
         a, c = device.xp.ones((2, 2), np.float32), device.xp.ones((2, 2), np.float32)
         return _seconds(device, lambda: device.blas.gemm(a, a, c))
 
-    return _kept(device, "launch", measure, free_bytes)
+    return _cached(device, "launch", measure, free_bytes)
 
 
 def _seconds(device: Device, work: Callable[[], object]) -> float:
@@ -95,7 +99,7 @@ def _seconds(device: Device, work: Callable[[], object]) -> float:
     return max(last.median_s, 1e-9)
 
 
-def _kept(device: Device, name: str, measure: Callable[[], float], free_bytes: int) -> float | None:
+def _cached(device: Device, name: str, measure: Callable[[], float], free_bytes: int) -> float | None:
     """A figure that was measured on a busy or crowded device may be too low, so it is kept only briefly."""
     on_cpu = device.info.kind == "cpu"
     identity = repr((device.info.name, device.info.uuid, device.versions(), on_cpu and host.blas_threads()))

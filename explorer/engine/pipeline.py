@@ -1,7 +1,7 @@
 """The one pipeline: request → plan → operands → each method checked and timed → Result."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
@@ -11,15 +11,16 @@ from explorer.analysis import advice, metrics, roofline
 from explorer.core import progress, units
 from explorer.core.arrays import Array, module_of, to_host
 from explorer.core.downsample import thumbnail
-from explorer.core.errors import InsufficientMemoryError
 from explorer.core.progress import Observer, Progress
 from explorer.core.records import Conditions, MethodResult, Work
 from explorer.core.result import Result, with_output
-from explorer.devices import Device, DeviceProperties, open_device
-from explorer.engine import baseline, operands, peaks
+from explorer.devices import Device, open_device
+from explorer.engine import baseline, inputs, peaks
+from explorer.engine.memory import out_of_memory
 from explorer.engine.method_run import MethodRun, RunContext
 from explorer.engine.planner import Schedule, schedule
-from explorer.engine.request import Request, parse
+from explorer.engine.request import parse
+from explorer.engine.select import Skip
 from explorer.experiments.common.method import Method
 
 
@@ -35,30 +36,20 @@ def execute(
 ) -> Result:
     """Runs a job. `observe` is called often, and may raise Cancelled to stop it.
 
-    Without `timed`, every method is only checked, so none is the best. With `brief`, less time goes on NumPy
+    Without `timed`, every method is only checked, so none is the best. With `quick`, less time goes on NumPy
     and on the transfers, and NumPy's own error is left out.
     """
     request = parse(experiment, arguments)
     device = open_device(request.device)
-    props = device.query()
-    planned = schedule(request, props, keep_output=keep_output)
+    planned = schedule(request, device.query(), keep_output=keep_output)
     planned.require_fit()
-    with device.active(), reporting_out_of_memory():
+    with device.active():
         try:
-            return _Run(request, planned, device, props, observe, thumbnails, keep_output).finish(timed, quick)
+            return _Run(planned, device, observe, thumbnails, keep_output).finish(timed, quick)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         finally:
             device.release()
-
-
-@contextmanager
-def reporting_out_of_memory() -> Iterator[None]:
-    """The plan counted what was free, but another program may have taken it since."""
-    try:
-        yield
-    except MemoryError as error:
-        raise InsufficientMemoryError(
-            f"Memory ran out ({error}). Use smaller sizes, or stop what else is using it."
-        ) from None
 
 
 @cache
@@ -71,48 +62,41 @@ def _package_version() -> str:
 
 class _Run:
     def __init__(
-        self,
-        request: Request,
-        planned: Schedule,
-        device: Device,
-        props: DeviceProperties,
-        observe: Observer | None,
-        thumbnails: bool,
-        keep_output: bool,
+        self, planned: Schedule, device: Device, observe: Observer | None, thumbnails: bool, keep_output: bool
     ) -> None:
-        self._request, self._planned, self._device, self._card = request, planned, device, props
+        request, props, problem = planned.memory.request, planned.memory.props, planned.problem
+        self._request, self._planned, self._device, self._props = request, planned, device, props
         self._observe, self._thumbnails, self._keep_output = observe, thumbnails, keep_output
         self._entries = planned.methods
         self._stage, self._step, self._default_done = "", 0, False
-        self._news: dict[str, Any] = {}
+        self._unsent: dict[str, Any] = {}
         self._output: Array = None
         self._output_of = self._running = ""
-        problem, plan = planned.problem, planned.plan
         self._result = Result(
-            experiment=plan.experiment,
-            params=plan.params,
+            experiment=problem.experiment,
+            params=problem.params.model_dump(mode="json"),
             device=props.info,
             versions={"explorer": _package_version(), **device.versions()},
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
-            default=plan.default,
-            work=Work(flops=problem.flops, bytes=problem.bytes, memory_bytes=plan.device_bytes),
+            default=planned.methods[0][0].name,
+            work=Work(flops=problem.flops, bytes=problem.bytes, memory_bytes=planned.device_bytes),
             conditions=Conditions(cache="cold" if request.cold and props.info.kind == "cuda" else "warm"),
             notes=problem.notes,
         )
 
     def finish(self, timed: bool, quick: bool) -> Result:
         with progress.listening(self._advance if self._observe else None):
-            arena = self._place(timed)
+            context = self._prepare_inputs(timed)
             for method, skip in self._entries:
-                self._race(arena, method, skip)
+                self._run_method(context, method, skip)
                 self._step += not skip
                 self._trim()
             if timed and self._device.healthy():
-                self._compare(arena, quick)
-        self._remark()
+                self._measure_baselines(context, quick)
+        self._add_warnings()
         self._explain()
         if self._observe:
-            self._observe(Progress("Done", 1.0, self._result, default_done=True, finished=True, **self._news))
+            self._observe(Progress("Done", 1.0, self._result, default_done=True, finished=True, **self._unsent))
         return with_output(self._result, self._output)
 
     def _update(self, **changes: Any) -> None:
@@ -128,49 +112,48 @@ class _Run:
             )
 
     def _publish(self, stage: str) -> None:
-        self._stage, news, self._news = stage, self._news, {}
+        self._stage, unsent, self._unsent = stage, self._unsent, {}
         if self._observe:
             result = self._result if self._result.methods else None
             self._observe(
-                Progress(stage, self._fraction(0), result, self._running, default_done=self._default_done, **news)
+                Progress(stage, self._fraction(0), result, self._running, default_done=self._default_done, **unsent)
             )
 
-    def _place(self, timed: bool) -> RunContext:
+    def _prepare_inputs(self, timed: bool) -> RunContext:
         self._publish("Preparing the operands")
-        home = open_device("cpu") if self._planned.on_host else self._device
-        arrays, records, notes = operands.place(self._request, home)
+        request, home = self._request, open_device("cpu") if self._planned.memory.streams else self._device
+        arrays, records, notes = inputs.prepare_inputs(request.experiment, request.problem, request.user_arrays, home)
         self._update(operands=records, notes=(*self._result.notes, *notes))
-        return RunContext(self._request, self._planned.problem, self._device, self._card, arrays, timed)
+        return RunContext(self._request, self._planned.problem, self._device, self._props, arrays, timed)
 
-    def _race(self, arena: RunContext, method: Method[Any], skip: str) -> None:
+    def _run_method(self, context: RunContext, method: Method[Any], skip: Skip | None) -> None:
         default, earlier = self._entries[0][0], self._result.methods
         if not skip and any(m.status == "failed" for m in earlier) and not self._device.healthy():
-            skip = "an earlier method left the GPU unusable."
+            skip = Skip("device_lost", "an earlier method left the GPU unusable.")
         if skip:
-            skipped = MethodResult(name=method.name, title=method.title, status="skipped", reason=skip)
-            return self._update(methods=(*earlier, skipped))
-        trial, self._running = MethodRun(arena, method, default), method.name
-        for stage in trial.steps(lambda output: self._look_at(trial, output, method is default)):
-            if trial.result.error or trial.result.time:
-                self._update(methods=(*earlier, trial.result))
+            return self._update(methods=(*earlier, skip.record(method)))
+        run, self._running = MethodRun(context, method, default), method.name
+        for stage in run.steps(lambda output: self._on_output(run, output, method is default)):
+            if run.result.error or run.result.time:
+                self._update(methods=(*earlier, run.result))
             self._publish(stage)
-        self._keep_if_best(trial, earlier)
-        methods = (*earlier, trial.result)
+        self._keep_if_best(run, earlier)
+        methods = (*earlier, run.result)
         self._update(methods=methods, best=_best(methods))
         self._default_done, self._running = True, ""
         self._publish(self._stage)
-        if trial.result.time or (arena.timed and method is default):
+        if run.result.time or (context.timed and method is default):
             self._note_conditions()
-            self._advance(1.0)  # a slider that has moved on need not wait for the list too
-        if trial.list_kernels():
-            self._update(methods=(*earlier, trial.result))
+            self._advance(1.0)  # a chance to cancel before the kernels are listed
+        if run.list_kernels():
+            self._update(methods=(*earlier, run.result))
 
-    def _keep_if_best(self, trial: MethodRun, earlier: tuple[MethodResult, ...]) -> None:
-        name = trial.result.name
-        if self._keep_output and _best((*earlier, trial.result)) == name != self._output_of:
-            if (output := trial.output()) is not None:
+    def _keep_if_best(self, run: MethodRun, earlier: tuple[MethodResult, ...]) -> None:
+        name = run.result.name
+        if self._keep_output and _best((*earlier, run.result)) == name != self._output_of:
+            if (output := run.output()) is not None:
                 self._output, self._output_of = output, name
-        elif name == self._output_of and trial.result.status in ("wrong", "failed"):  # found while it was timed
+        elif name == self._output_of and run.result.status in ("wrong", "failed"):  # found while it was timed
             self._output, self._output_of = None, ""
 
     def _note_conditions(self) -> None:
@@ -187,26 +170,28 @@ class _Run:
         if self._request.memory_limit:
             self._device.release()
 
-    def _look_at(self, trial: MethodRun, output: Array, is_default: bool) -> None:
-        if self._thumbnails and trial.is_whole and trial.verdict and trial.verdict.map:
-            self._news["error_maps"] = {trial.result.name: trial.verdict.map}
+    def _on_output(self, run: MethodRun, output: Array, is_default: bool) -> None:
+        if self._thumbnails and run.is_whole and run.verdict and run.verdict.map:
+            self._unsent["error_maps"] = {run.result.name: run.verdict.map}
         if self._thumbnails and is_default:
             frame = self._request.experiment.frame(self._planned.problem)
-            self._news["thumbnail"] = thumbnail(module_of(output), output, frame)
-        if self._keep_output and is_default and trial.result.status != "wrong":
-            self._output, self._output_of = to_host(output), trial.result.name
+            self._unsent["thumbnail"] = thumbnail(module_of(output), output, frame)
+        if self._keep_output and is_default and run.result.status != "wrong":
+            self._output, self._output_of = to_host(output), run.result.name
 
-    def _compare(self, arena: RunContext, quick: bool) -> None:
+    def _measure_baselines(self, context: RunContext, quick: bool) -> None:
         """The transfers, the GPU's limit and NumPy come last, so that they never delay a method's result."""
-        problem, device, checks = arena.problem, self._device, self._request.check != "none" and not quick
+        problem, device, checks = context.problem, self._device, self._request.check != "none" and not quick
         on_gpu = device.info.kind == "cuda"
         if on_gpu:
             free_bytes = min(problem.budget, 64 << 20) if quick else problem.budget
             self._measure("transfers", "Timing the transfers", lambda: baseline.transfers(problem, device, free_bytes))
-        self._measure("limit", "Measuring the device's limit", lambda: peaks.limit_of(problem, device, problem.budget))
+        arithmetic = max(context.arithmetics, key=lambda used: used.tensor_cores, default=None)  # the fastest
+        measure_peaks = partial(peaks.limit_of, problem, device, problem.budget, arithmetic)
+        self._measure("limit", "Measuring the device's peak rates", measure_peaks)
         if on_gpu:
             time_numpy = partial(
-                baseline.numpy_baseline, self._request.experiment, problem, arena.operands, checks, quick
+                baseline.numpy_baseline, self._request.experiment, problem, context.operands, checks, quick
             )
             self._measure("baseline", "Timing NumPy", time_numpy)
             if self._result.baseline is None:
@@ -224,10 +209,10 @@ class _Run:
         result = self._result
         limit = result.limit and result.limit.replace(verdict=roofline.verdict(result))
         self._update(
-            limit=limit, advice=advice.advise(self._request.experiment, self._planned.problem, self._card, result)
+            limit=limit, advice=advice.advise(self._request.experiment, self._planned.problem, self._props, result)
         )
 
-    def _remark(self) -> None:
+    def _add_warnings(self) -> None:
         result, warnings = self._result, []
         if result.conditions.busy:
             what = "GPU" if result.device.kind == "cuda" else "CPU"
@@ -236,7 +221,7 @@ class _Run:
             warnings.append(f"The GPU was throttled ({', '.join(result.conditions.throttle)}).")
         if result.conditions.environment:
             warnings.append(f"{', '.join(result.conditions.environment)} in the environment may change the arithmetic.")
-        self._update(warnings=warnings, notes=(*result.notes, *_upset(result)))
+        self._update(warnings=warnings, notes=(*result.notes, *_default_not_fastest(result)))
 
 
 def _best(methods: tuple[MethodResult, ...]) -> str | None:
@@ -244,7 +229,7 @@ def _best(methods: tuple[MethodResult, ...]) -> str | None:
     return methods[min(timed)[1]].name if timed else None
 
 
-def _upset(result: Result) -> list[str]:
+def _default_not_fastest(result: Result) -> list[str]:
     """Says so when a rival clearly beat the method that `compute` would use."""
     best, default = metrics.named(result, result.best), metrics.named(result, result.default)
     if not (best and default and best.time and default.time) or best is default or best.time.ties(default.time):

@@ -22,12 +22,9 @@ def wall(device: Device, work: Callable[[], object]) -> float:
     return WallTimer(device.synchronize).sample(work)
 
 
-def sample(device: Device, call: Plan, operands: Sequence[Array], cold: bool, on_host: bool = False) -> Iterator[Time]:
+def sample(device: Device, plan: Plan, operands: Sequence[Array], cold: bool, on_host: bool = False) -> Iterator[Time]:
     """Times a warm call, and yields the growing set of samples now and then; the last is final."""
-
-    def staged() -> Callable[[], object]:
-        return partial(call.run, *call.arguments(operands))
-
+    staged = partial(plan.timed_call, *operands)
     calls = [wall(device, staged())]
     while (len(calls) < 5 and sum(calls) < 0.005) or (len(calls) < 3 and calls[0] < 0.05):  # one may be a hiccup
         calls.append(wall(device, staged()))

@@ -1,17 +1,15 @@
-"""The user's own functions, as methods."""
+"""Wraps a user's function as an ordinary method."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from explorer.core.arrays import Array, module_of
+from explorer.core.arrays import Array
 from explorer.devices import Device
-from explorer.engine.converting import as_array
+from explorer.engine.inputs import as_array
 from explorer.experiments.common.method import Method, Plan, Problem
 
 
-def as_method(name: str, function: Callable[..., Any]) -> Method[Any]:
+def as_method(name: str, function: Callable[..., Any], dtypes: tuple[str, ...]) -> Method[Any]:
     """Its workspace is for the copies of the operands that it is given, and for comparing them afterwards."""
 
     def prepare(problem: Problem[Any], device: Device) -> Plan:
@@ -30,14 +28,13 @@ def as_method(name: str, function: Callable[..., Any]) -> Method[Any]:
 
         return Plan(run)
 
-    return Method(name, name, "Your own function.", prepare, workspace=lambda problem: 2 * problem.input_bytes)
-
-
-def changed(names: Sequence[str], originals: Sequence[Array], copies: Sequence[Array]) -> list[str]:
-    """The operands whose bits differ from their originals'."""
-
-    def bits(array: Array) -> Array:
-        return module_of(array).ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-    triples = zip(names, originals, copies, strict=True)
-    return [name for name, x, y in triples if x.shape != y.shape or not bool((bits(x) == bits(y)).all())]
+    return Method(
+        name,
+        name,
+        "Your function.",
+        prepare,
+        dtypes=dtypes,
+        arithmetic=lambda problem, props: None,
+        workspace=lambda problem: 2 * problem.input_bytes,
+        trusted=False,
+    )

@@ -13,13 +13,14 @@ from explorer.accuracy.matmul_reference import Product
 from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
-from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.dtypes import GEMM_DTYPES, PRECISIONS
+from explorer.core.errors import ParameterError, ShapeError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, small_products
 from explorer.experiments.common.blas_common import leading_part
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Count, Dims, Dtype, Params, batch_param, dtype_param, param
 
 _MOST_SEARCHED = 128  # finding the cheapest order takes time that grows as the cube of the chain's length
@@ -94,13 +95,13 @@ def shapes_of(problem: ChainProblem) -> tuple[Shape, ...]:
 
 
 def _in_order(order: Order, problem: ChainProblem, device: Device) -> Plan:
-    gemm, dtype, tf32 = device.blas.gemm, problem.output.dtype, problem.params.dtype == "tf32"
+    gemm, dtype, arithmetic = device.blas.gemm, problem.output.dtype, problem.precision.arithmetic
 
     def run(*matrices: Array) -> Array:
         products = dict(enumerate(matrices))
         for i, j, shape in order.steps:
             out = device.empty(shape, dtype)
-            gemm(products[i], products.pop(j), out, tf32=tf32)
+            gemm(products[i], products.pop(j), out, arithmetic=arithmetic)
             products[i] = out
         return products[0]
 
@@ -122,6 +123,8 @@ def _ordered(name: str, title: str, about: str, choose: Any) -> Method[ChainPara
         title,
         about,
         lambda problem, device: _in_order(choose(shapes_of(problem)), problem, device),
+        dtypes=GEMM_DTYPES,
+        arithmetic=gemm_arithmetic,
         workspace=lambda problem: _workspace(choose(shapes_of(problem)), problem),
         seconds=lambda problem, props: _seconds(choose(shapes_of(problem)), problem, props),
     )
@@ -153,6 +156,7 @@ class Chain(SampledExperiment[ChainParams]):
             "Our kernel for batches of small matrices: intermediate products never leave the chip.",
             _fused,
             "cuda",
+            dtypes=GEMM_DTYPES,
             skip=lambda problem, props: small_products.skip_reason(
                 problem.params.dims, problem.params.batch, problem.precision, props
             ),
@@ -163,6 +167,7 @@ class Chain(SampledExperiment[ChainParams]):
         ),
         *array_api_methods(
             _expression,
+            GEMM_DTYPES,
             lambda problem: blas_common.array_api_workspace(problem) + _LEFT_TO_RIGHT.workspace(problem),
             _LEFT_TO_RIGHT.seconds,
             batches_above=2,
@@ -176,7 +181,7 @@ class Chain(SampledExperiment[ChainParams]):
         for (first, a), (second, b) in itertools.pairwise(user_shapes.items()):
             if a[-1] != b[-2]:
                 turned = second if a[-1] == b[-1] else first if a[-2] == b[-2] else ""
-                raise ExplorerError(
+                raise ShapeError(
                     f"{first} is {units.shape(a)} and {second} is {units.shape(b)}: {a[-1]} columns against "
                     f"{b[-2]} rows.{f' The transpose of {turned} would fit here.' if turned else ''}"
                 )
@@ -194,11 +199,6 @@ class Chain(SampledExperiment[ChainParams]):
         order = cheapest(tuple(shapes.values()))
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         return Problem(p, inputs, Spec(order.shape, precision.storage), precision.flops_per_term * order.terms)
-
-    def prepare(self, method: Method[ChainParams], problem: ChainProblem, device: Device) -> Plan:
-        return (
-            blas_common.zeros(problem, device) if 0 in problem.params.dims else super().prepare(method, problem, device)
-        )
 
     def reference(self, problem: ChainProblem, operands: Sequence[Array]) -> Reference:
         return Product(problem.precision, operands)

@@ -13,14 +13,15 @@ from explorer.accuracy.sampling import Reference
 from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Module, Shape, Spec, round_to_half
 from explorer.core.downsample import DisplayAxes
-from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError, ParameterError
-from explorer.devices import Device
+from explorer.core.dtypes import FULL_DTYPES, PRECISIONS, Arithmetic
+from explorer.core.errors import DtypeError, ParameterError, ShapeError
+from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import Transform
 from explorer.experiments.common.blas_common import batch_axes, leading_part
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Plan, Problem, array_api_methods, library_methods
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, full_arithmetic
 from explorer.experiments.common.params import (
     AnyDtype,
     Axes,
@@ -49,8 +50,16 @@ class FftParams(Params):
         "float32", "Picks only the precision: half, single or double."
     )
 
+    @property
+    def half(self) -> bool:
+        """Whether the transform runs in half precision. Its complex arrays are then complex64 with float16 values."""
+        return self.dtype == "float16"
+
 
 FftProblem = Problem[FftParams]
+
+_DTYPES = ("float16", *FULL_DTYPES)
+_HALF = Arithmetic("float16", np.dtype("float16"), peak="float32")  # cuFFT uses no tensor cores
 
 
 def transform_of(problem: FftProblem) -> Transform:
@@ -60,7 +69,7 @@ def transform_of(problem: FftProblem) -> Transform:
     lengths = tuple(signal.shape[axis] for axis in axes)
     scaled = "backward" if p.kind.startswith("i") else "forward"
     power = 0.5 if p.norm == "ortho" else float(p.norm == scaled)
-    return Transform(p.kind, axes, lengths, math.prod(lengths) ** -power, problem.precision.is_half)
+    return Transform(p.kind, axes, lengths, math.prod(lengths) ** -power, problem.params.half)
 
 
 def _axes(p: FftParams, ndim: int) -> Shape:
@@ -93,12 +102,12 @@ def _expression(xp: Module, problem: FftProblem) -> Function:
 def _library(problem: FftProblem, device: Device) -> Plan:
     t, transform = transform_of(problem), device.fft.transform
     note = "This device has no half FFT: this is single precision, rounded to half."
-    note = note if t.half and not device.query().half_fft else ""
+    note = note if t.half and not device.properties.half_fft else ""
     return Plan(lambda x: transform(x, t), note=note)
 
 
 def _plain_cupy(problem: FftProblem, device: Device) -> Plan:
-    note = "CuPy has no half FFT: this is single precision." if problem.precision.is_half else ""
+    note = "CuPy has no half FFT: this is single precision." if problem.params.half else ""
     expression = _expression(device.xp, problem)
     if problem.params.kind != "rfft":
         return Plan(expression, note=note)
@@ -112,7 +121,13 @@ def _workspace(problem: FftProblem) -> int:
     return max(problem.input_bytes, problem.output.nbytes) * (10 if awkward else 3)
 
 
-_CUPY, _NUMPY = array_api_methods(_expression, _workspace)
+def _cufft_arithmetic(problem: FftProblem, props: DeviceProperties) -> Arithmetic:
+    return _HALF if problem.params.half else problem.precision.full_arithmetic
+
+
+_ABOUT = "One plan that follows the array's strides, with no transposed copy where the library allows."
+_SCIPY = Method("scipy", "SciPy's FFT", _ABOUT, _library, "cpu", dtypes=_DTYPES, workspace=_workspace)
+_CUPY, _NUMPY = array_api_methods(_expression, _DTYPES, _workspace)
 
 
 class Fft(SampledExperiment[FftParams]):
@@ -121,14 +136,9 @@ class Fft(SampledExperiment[FftParams]):
     numpy_threads = 1
     params = FftParams
     methods = (
-        *library_methods(
-            _library,
-            "One plan that follows the array's strides, with no transposed copy where the library allows.",
-            names=("cufft", "scipy"),
-            titles=("Strided cuFFT plan", "SciPy's FFT"),
-            workspace=_workspace,
-        ),
-        replace(_CUPY, prepare=_plain_cupy),
+        replace(_SCIPY, name="cufft", title="Strided cuFFT plan", needs="cuda", arithmetic=_cufft_arithmetic),
+        _SCIPY,
+        replace(_CUPY, prepare=_plain_cupy, arithmetic=full_arithmetic),
         _NUMPY,
     )
     expression = staticmethod(_expression)
@@ -136,7 +146,7 @@ class Fft(SampledExperiment[FftParams]):
     def infer(self, p: FftParams, user_shapes: Shapes) -> dict[str, Any]:
         shape = user_shapes["x"]
         if not shape:
-            raise ExplorerError("x is a single number. Give an array with at least one axis.")
+            raise ShapeError("x is a single number. Give an array with at least one axis.")
         if p.kind == "irfft":
             last = _axes(p.replace(shape=shape), len(shape))[-1]
             stated = p.shape[last] if "shape" in p.model_fields_set and len(p.shape) == len(shape) else 0
@@ -152,16 +162,16 @@ class Fft(SampledExperiment[FftParams]):
         spectrum = with_length(signal, axes[-1], signal[axes[-1]] // 2 + 1) if "r" in p.kind else signal
         signal = with_length(signal, axes[-1], p.length) if p.length else signal
         lengths = [signal[axis] for axis in axes]
-        _check_lengths(lengths, precision.is_half)
+        _check_lengths(lengths, p.half)
         real, complex_ = (np.dtype(char) for char in ("dD" if precision.is_double else "fF"))
         if p.kind == "rfft":
             x, out = (
-                Spec(signal, np.dtype(np.float16) if precision.is_half else real),
+                Spec(signal, np.dtype(np.float16) if p.half else real),
                 Spec(spectrum, complex_),
             )
         else:
             x, out = (
-                Spec(spectrum, complex_, precision.is_half),
+                Spec(spectrum, complex_, p.half),
                 Spec(signal, real if "r" in p.kind else complex_),
             )
         flops = (2.5 if "r" in p.kind else 5) * math.prod(signal) * math.log2(math.prod(lengths))
@@ -196,7 +206,7 @@ class Fft(SampledExperiment[FftParams]):
         lengths = tuple(real.shape[axis] for axis in axes)
         signal = generate(device.xp, device.generator(p.seed), real, p.data)
         x = device.fft.transform(signal, Transform("rfft", axes, lengths, math.prod(lengths) ** -0.5))
-        return [round_to_half(x) if problem.precision.is_half else device.xp.ascontiguousarray(x)]
+        return [round_to_half(x) if problem.params.half else device.xp.ascontiguousarray(x)]
 
     def reference(self, problem: FftProblem, operands: Sequence[Array]) -> Reference:
         t = transform_of(problem)
@@ -232,10 +242,10 @@ class Fft(SampledExperiment[FftParams]):
 
 def _check_lengths(lengths: Sequence[int], half: bool) -> None:
     if 0 in lengths:
-        raise ExplorerError("An FFT needs at least one point along each axis. For irfft of one term, give length=1.")
+        raise ShapeError("An FFT needs at least one point along each axis. For irfft of one term, give length=1.")
     if half and any(n & (n - 1) or n == 1 for n in lengths):
         padded = units.shape([1 << max(1, (n - 1).bit_length()) for n in lengths])
-        raise ParameterError(
+        raise DtypeError(
             f"Half precision needs lengths that are powers of two, not {units.shape(lengths)}. "
             f"Use dtype='float32', or pad to {padded}.",
             "dtype",

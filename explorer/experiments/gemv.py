@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from explorer.accuracy.matmul_reference import Product
@@ -10,13 +9,14 @@ from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.downsample import DisplayAxes
-from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError
+from explorer.core.dtypes import GEMM_DTYPES, PRECISIONS
+from explorer.core.errors import ShapeError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, library_methods
+from explorer.experiments.common.library_methods import array_api_methods, library_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, stored_arithmetic
 from explorer.experiments.common.params import (
     Count,
     Dtype,
@@ -55,21 +55,22 @@ def _expression(xp: Module, problem: GemvProblem) -> Function:
 
 
 def _library(problem: GemvProblem, device: Device) -> Plan:
+    """gemv is limited by memory and has no TF32 form, so it runs a tf32 job in float32."""
     p, gemv = problem.params, device.blas.gemv
-    settings = (p.alpha, p.beta, p.conjugate)
-    call = blas_common.accumulating(problem, device, lambda a, x, out: gemv(op_view(a, p.trans), x, out, *settings))
-    note = "gemv is limited by memory and has no TF32 form, so it computed in float32."
-    return replace(call, note=note) if p.dtype == "tf32" else call
+    trans, conjugate = p.trans, p.conjugate
+    return blas_common.accumulating(
+        problem, device, lambda a, x, out, alpha, beta: gemv(op_view(a, trans), x, out, alpha, beta, conjugate)
+    )
 
 
 def _skinny(problem: GemvProblem, device: Device) -> Plan:
     p = problem.params
-    add = skinny_products.row_sum(device, problem.precision, p.alpha, p.beta, p.conjugate)
+    add = skinny_products.row_sum(device, problem.precision, p.conjugate)
 
-    def multiply(a: Array, x: Array, out: Array) -> None:
+    def multiply(a: Array, x: Array, out: Array, alpha: complex, beta: complex) -> None:
         if out.ndim > 1:  # batch axes of length 1
             a, x = a[(0,) * (a.ndim - 2)], x[(0,) * (x.ndim - 1)]
-        add(x, a.T if p.trans == "N" else a, out)
+        add(x, a.T if p.trans == "N" else a, out, alpha, beta)
 
     return blas_common.accumulating(problem, device, multiply)
 
@@ -87,6 +88,7 @@ _SKINNY = Method(
     "Our kernel for a matrix with few columns or few rows.",
     _skinny,
     "cuda",
+    dtypes=GEMM_DTYPES,
     skip=lambda problem, props: "it is for a single matrix, not a batch." if problem.params.batch > 1 else "",
     is_preferred=_prefer_skinny,
     sources=(skinny_products.SOURCE,),
@@ -95,11 +97,16 @@ _SKINNY = Method(
 
 class Gemv(SampledExperiment[GemvParams]):
     name, title, formula, menu_order = "gemv", "Matrix times vector", "α·op(A)·x + β·y", 2
-    operand_names, optional, vectors = ("a", "x", "y"), ("y",), ("x", "y")
+    operand_names, optional, vectors, addend = ("a", "x", "y"), ("y",), ("x", "y"), "y"
     params = GemvParams
     methods = (
-        *library_methods(_library, "One gemv call; batches and 16-bit data go through gemm with one column."),
-        *array_api_methods(_expression, blas_common.array_api_workspace, batches_above=1),
+        *library_methods(
+            _library,
+            "One gemv call; batches and 16-bit data go through gemm with one column.",
+            dtypes=GEMM_DTYPES,
+            arithmetic=stored_arithmetic,
+        ),
+        *array_api_methods(_expression, GEMM_DTYPES, blas_common.array_api_workspace, batches_above=1),
         _SKINNY,
     )
     expression = staticmethod(_expression)
@@ -112,15 +119,14 @@ class Gemv(SampledExperiment[GemvParams]):
         if x[-1] != n:
             hint = f" They would fit with trans={'T' if p.trans == 'N' else 'N'!r}." if x[-1] == m else ""
             hint = " For a column, pass x[..., 0]; for a matrix, use gemm." if x[-2:-1] == (n,) else hint
-            raise ExplorerError(
+            raise ShapeError(
                 f"a is {units.shape(a)} and x is {units.shape(x)}: op(a) has {n} columns, "
                 f"but x has {x[-1]} entries along its last axis.{hint}"
             )
-        blas_common.check_addend("y", user_shapes.get("y"), (*_batch(user_shapes), m), p, p.beta)
+        blas_common.check_addend("y", user_shapes.get("y"), (*_batch(user_shapes), m), p)
         return {"m": m, "n": n, "batch": math.prod(_batch(user_shapes))}
 
     def problem(self, p: GemvParams, user_shapes: Shapes) -> GemvProblem:
-        blas_common.check_scalars(p, alpha=p.alpha, beta=p.beta)
         batch = _batch(user_shapes) if user_shapes else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m), PRECISIONS[p.dtype]
         shapes = user_shapes or {
@@ -132,10 +138,8 @@ class Gemv(SampledExperiment[GemvParams]):
         flops = precision.flops_per_term * math.prod(output) * p.n if p.alpha else 0
         return Problem(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "y", shapes))
 
-    def prepare(self, method: Method[GemvParams], problem: GemvProblem, device: Device) -> Plan:
-        if problem.output.size and not problem.flops:
-            return blas_common.without_product(problem, device)
-        return super().prepare(method, problem, device)
+    def empty_plan(self, problem: GemvProblem, device: Device) -> Plan:
+        return blas_common.accumulating(problem, device, None)
 
     def reference(self, problem: GemvProblem, operands: Sequence[Array]) -> Reference:
         p, (a, x, *y) = problem.params, operands

@@ -10,12 +10,13 @@ from explorer.accuracy.matmul_reference import Product
 from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec
-from explorer.core.dtypes import PRECISIONS
+from explorer.core.dtypes import FULL_DTYPES, GEMM_DTYPES, PRECISIONS
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Caseless, Dtype, Params, Size, dtype_param, param
 
 
@@ -83,8 +84,8 @@ def _expression(xp: Module, problem: GramProblem) -> Function:
 def _gemm(problem: GramProblem, device: Device) -> Plan:
     p = problem.params
     conjugate = (p.inner, not p.inner) if problem.precision.is_complex else (False, False)
-    gemm, tf32 = device.blas.gemm, p.dtype == "tf32"
-    return writing(problem, device, lambda a, out: gemm(p.wide(a), p.tall(a), out, 1.0, 0.0, conjugate, tf32))
+    gemm, arithmetic = device.blas.gemm, problem.precision.arithmetic
+    return writing(problem, device, lambda a, out: gemm(p.wide(a), p.tall(a), out, 1.0, 0.0, conjugate, arithmetic))
 
 
 def _syrk(problem: GramProblem, device: Device) -> Plan:
@@ -123,15 +124,21 @@ class Gram(SampledExperiment[GramParams]):
     product_sizes = ("rows", "cols")
     params = GramParams
     methods = (
-        Method("gemm", "gemm", "One gemm call, with A as both operands.", _gemm, workspace=blas_common.copy_workspace),
+        Method(
+            "gemm",
+            "gemm",
+            "One gemm call, with A as both operands.",
+            _gemm,
+            dtypes=GEMM_DTYPES,
+            arithmetic=gemm_arithmetic,
+            workspace=blas_common.copy_workspace,
+        ),
         Method(
             "syrk",
             "syrk or herk",
             "One triangle by syrk, or herk for complex data, then mirrored.",
             _syrk,
-            skip=lambda problem, props: (
-                f"syrk has no {problem.params.dtype} form." if problem.precision.uses_tensor_cores else ""
-            ),
+            dtypes=FULL_DTYPES,
             is_preferred=_prefer_syrk,
             seconds=lambda problem, props: (
                 _each_seconds(problem, props) + 1e-7 * problem.params.depth * batch_size(problem)
@@ -143,12 +150,13 @@ class Gram(SampledExperiment[GramParams]):
             "Our kernel for a few columns: it reads A once, with the whole GPU.",
             _kernel,
             "cuda",
+            dtypes=GEMM_DTYPES,
             skip=_too_wide,
             sources=(skinny_products.SOURCE,),
             is_preferred=_prefer_kernel,
             seconds=_each_seconds,
         ),
-        *array_api_methods(_expression, blas_common.array_api_workspace, batches_above=2),
+        *array_api_methods(_expression, GEMM_DTYPES, blas_common.array_api_workspace, batches_above=2),
     )
     expression = staticmethod(_expression)
 
@@ -162,9 +170,6 @@ class Gram(SampledExperiment[GramParams]):
         flops = precision.flops_per_term * math.prod(stack) * p.depth * p.order * (p.order + 1) // 2
         a, out = (Spec(stack + shape, precision.storage) for shape in ((p.rows, p.cols), (p.order, p.order)))
         return Problem(p, {"a": a}, out, flops)
-
-    def prepare(self, method: Method[GramParams], problem: GramProblem, device: Device) -> Plan:
-        return super().prepare(method, problem, device) if problem.flops else blas_common.zeros(problem, device)
 
     def reference(self, problem: GramProblem, operands: Sequence[Array]) -> Reference:
         p, (a,) = problem.params, operands

@@ -9,13 +9,14 @@ from explorer.accuracy.matmul_reference import Product
 from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, module_of
-from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError
+from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
+from explorer.core.errors import ShapeError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common import blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, writing
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Numbered, Params, Size, StoredDtype, Switch, dtype_param, param
 
 Axis = Annotated[Literal[0, 1], BeforeValidator(lambda axis: axis + 2 if axis in (-1, -2) else axis), Numbered]
@@ -76,7 +77,7 @@ def _kernel(problem: SumsProblem, device: Device) -> Plan:
 def _prefer_gemv(problem: SumsProblem, props: DeviceProperties) -> bool:
     """For the columns of a large 16-bit matrix, cuBLAS's tensor-core kernels are a little ahead of ours."""
     p = problem.params
-    return problem.precision.is_half and p.axis == 0 and min(p.m, p.n) >= 2048
+    return problem.precision.is_16bit and p.axis == 0 and min(p.m, p.n) >= 2048
 
 
 def _ones_bytes(problem: SumsProblem) -> int:
@@ -95,6 +96,7 @@ class Sums(SampledExperiment[SumsParams]):
             "Our kernel: it reads A once, with the whole GPU, at any shape.",
             _kernel,
             "cuda",
+            dtypes=STORED_DTYPES,
             sources=(skinny_products.SOURCE,),
         ),
         Method(
@@ -102,11 +104,21 @@ class Sums(SampledExperiment[SumsParams]):
             "gemv",
             "gemv with a vector of ones, or of the weights.",
             _gemv,
+            dtypes=STORED_DTYPES,
+            arithmetic=gemm_arithmetic,
             is_preferred=_prefer_gemv,
             workspace=_ones_bytes,
         ),
-        Method("gemm", "gemm", "gemm with a row of ones, or of the weights.", _gemm, workspace=_ones_bytes),
-        *array_api_methods(_expression, lambda problem: problem.input_bytes * problem.params.weighted),
+        Method(
+            "gemm",
+            "gemm",
+            "gemm with a row of ones, or of the weights.",
+            _gemm,
+            dtypes=STORED_DTYPES,
+            arithmetic=gemm_arithmetic,
+            workspace=_ones_bytes,
+        ),
+        *array_api_methods(_expression, STORED_DTYPES, lambda problem: problem.input_bytes * problem.params.weighted),
     )
     expression = staticmethod(_expression)
 
@@ -115,7 +127,7 @@ class Sums(SampledExperiment[SumsParams]):
         blas_common.require_axes("a", a, 2, 2, _NOT_A_STACK if len(a) > 2 else "For a vector, pass a[:, None].")
         if "weights" in user_shapes and user_shapes["weights"] != (a[p.axis],):
             hint = f" They would fit with axis={1 - p.axis}." if user_shapes["weights"] == (a[1 - p.axis],) else ""
-            raise ExplorerError(
+            raise ShapeError(
                 f"a is {units.shape(a)}, so a sum along axis {p.axis} needs a vector of {a[p.axis]} weights, "
                 f"but weights is {units.shape(user_shapes['weights'])}.{hint}"
             )
@@ -127,9 +139,6 @@ class Sums(SampledExperiment[SumsParams]):
         inputs = {name: Spec(dims, precision.storage) for name, dims in shapes.items()}
         per_term = precision.flops_per_term if p.weighted else 1 + precision.is_complex
         return Problem(p, inputs, Spec((shape[1 - p.axis],), precision.storage), per_term * p.m * p.n)
-
-    def prepare(self, method: Method[SumsParams], problem: SumsProblem, device: Device) -> Plan:
-        return super().prepare(method, problem, device) if problem.flops else blas_common.zeros(problem, device)
 
     def reference(self, problem: SumsProblem, operands: Sequence[Array]) -> Reference:
         a, *weights = operands

@@ -19,8 +19,8 @@ from explorer.core.records import Conditions, DeviceInfo, MethodResult, SkipCode
 from explorer.core.result import Result
 from explorer.devices import open_device
 from explorer.engine import pipeline
-from explorer.engine.operand_files import read_files
-from explorer.engine.request import Request, UserArray, parse
+from explorer.engine.inputs import UserArray, with_loaded_operands
+from explorer.engine.request import Request, parse
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import parse_size
 from explorer.sweeps.ranges import MAX_POINTS, is_list, parse_values
@@ -99,7 +99,7 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     axes = {key: values for key in given if (values := _values(experiment, key, given[key]))}
     if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise ExplorerError(f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. Take larger steps.")
-    fixed = {key: value for key, value in read_files(experiment, given).items() if key not in axes}
+    fixed = {key: value for key, value in with_loaded_operands(experiment, given).items() if key not in axes}
     choices = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     requests = [_request(name, fixed | choice) for choice in choices]
     _require_each_value_works(choices, requests)

@@ -161,7 +161,7 @@ def product_is_right(function, handle, name, arguments, snippet):
 def transform_is_right(function, name, arguments, snippet):
     job, operands = draw(name, arguments)
     x, out = operands[0], np.full(job.output.shape, np.nan, job.output.dtype)
-    by_columns, half = "column-major" in snippet.title, job.precision.is_half
+    by_columns, half = "column-major" in snippet.title, job.precision.is_16bit
     turned = by_columns * (2 if name == "fft_filter" else x.ndim)
     source, target = (OnCard(in_half(array) if half else array, turned) for array in (x, out))
 

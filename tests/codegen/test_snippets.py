@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,9 @@ def test_every_kernel_of_an_experiment_is_some_methods_source():
 @pytest.mark.parametrize("name", catalog())
 def test_every_method_has_code_with_no_gpu(name):
     experiment, result = find(name), recorded(name, "cuda")
-    assert experiment.code.methods.keys() <= {method.name for method in experiment.methods}
+    assert import_module(f"explorer.codegen.experiments.{name}").CODE.methods.keys() <= {
+        method.name for method in experiment.methods
+    }
     for method in experiment.methods:
         found = explorer.code(result, method.name)
         assert len({snippet.title for snippet in found}) == len(found) >= 2

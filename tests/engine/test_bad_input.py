@@ -39,7 +39,7 @@ def test_junk_in_any_argument_is_accepted_or_refused_cleanly(experiment):
         ({"k": 2.5}, "k", "whole number"),
         ({"n": True}, "n", "whole number"),
         ({"size": "big"}, "size", "whole number"),
-        ({"size": 4, "m": 1, "n": 2, "k": 3}, "size", "nothing left to set"),
+        ({"size": 4, "m": 1, "n": 2, "k": 3}, "size", "size has no effect"),
         ({"alpha": float("nan")}, "alpha", "finite"),
         ({"alpha": 1j}, "alpha", "complex dtype"),
         ({"beta": 1e300}, "beta", "does not fit float32"),

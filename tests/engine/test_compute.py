@@ -86,14 +86,40 @@ def test_a_repeated_call_uses_the_new_values_and_settings(device):
 
 def test_a_changing_scalar_is_used_and_validated_without_a_new_plan(device, monkeypatch):
     operands = {"a": A.astype("f"), "b": B.astype("f"), "c": np.ones((3, 2), "f"), "device": device}
+    explorer.compute("gemm", **operands, alpha=0, beta=0)
+    monkeypatch.delattr(compute, "schedule")
     for alpha, beta in itertools.product((0.0, 1.0, 0.25), repeat=2):
         assert explorer.compute("gemm", **operands, alpha=alpha, beta=beta).tolist() == (alpha * A @ B + beta).tolist()
-    monkeypatch.delattr(compute, "schedule")
     for step in np.arange(2.0, 22).tolist():
         assert explorer.compute("gemm", **operands, alpha=step, beta=-step).tolist() == (step * A @ B - step).tolist()
     for alpha, words in ((float("nan"), "alpha must be finite"), (1e39, "does not fit float32")):
         with pytest.raises(explorer.ExplorerError, match=words):
             explorer.compute("gemm", **operands, alpha=alpha, beta=2.0)
+
+
+def test_a_full_cache_drops_only_the_least_recently_used_plan(monkeypatch):
+    def product(rows):
+        return explorer.compute("gemm", a=np.ones((rows, 1)), b=np.ones((1, 1)), device="cpu")
+
+    compute._prepare.cache_clear()
+    for rows in (*range(1, compute.CACHED_PLANS + 1), 1, compute.CACHED_PLANS + 1):
+        product(rows)
+    monkeypatch.delattr(compute, "schedule")
+    assert all(len(product(rows)) == rows for rows in (1, *range(3, compute.CACHED_PLANS + 2)))
+    with pytest.raises(NameError):
+        product(2)
+
+
+def test_an_equal_value_of_another_type_does_not_share_a_plan():
+    assert explorer.compute("sums", a=A, axis=1, device="cpu").tolist() == A.sum(1).tolist()
+    with pytest.raises(explorer.ExplorerError) as caught:
+        explorer.compute("sums", a=A, axis=True, device="cpu")
+    assert caught.value.code == "invalid_parameter"
+
+
+@pytest.mark.parametrize("axes", [0, [0], (0,), np.array([0]), "0"], ids=repr)
+def test_settings_need_not_be_hashable(axes):
+    np.testing.assert_allclose(explorer.compute("fft", x=A, axes=axes, device="cpu"), np.fft.fft(A, axis=0))
 
 
 def test_a_scalar_that_rounds_to_zero_lends_no_plan_to_one_that_does_not():

@@ -162,9 +162,11 @@ MODULE = """
 from explorer.core.arrays import Spec
 from explorer.core.dtypes import PRECISIONS
 from explorer.experiments.common.experiment import SampledExperiment
-from explorer.experiments.common.method import Job, plain_methods
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import FullDtype, Params, Size, dtype_param, param
-from explorer.experiments.common.products import Product
+from explorer.accuracy.matmul_reference import Product
+from explorer.core.dtypes import FULL_DTYPES
 
 
 class SquareParams(Params):
@@ -178,14 +180,14 @@ def expression(xp, job):
 
 class Square(SampledExperiment):
     name, title, formula, operand_names = "square", "Matrix square", "A·A", ("a",)
-    params, methods, expression = SquareParams, plain_methods(expression), staticmethod(expression)
+    params, methods, expression = SquareParams, array_api_methods(expression, FULL_DTYPES), staticmethod(expression)
 
     def infer(self, p, own):
         return {"side": own["a"][0]}
 
-    def job(self, p, own):
+    def problem(self, p, user_shapes):
         spec = Spec((p.side, p.side), PRECISIONS[p.dtype].storage)
-        return Job(p, {"a": spec}, spec, 2 * p.side**3)
+        return Problem(p, {"a": spec}, spec, 2 * p.side**3)
 
     def reference(self, job, operands):
         return Product(job.precision, [operands[0]] * 2)

@@ -28,14 +28,14 @@ class Scripted:
         return timing.WallTimer(self.synchronize)
 
     def samples(self):
-        return list(timing.sample(self, Plan(self._run, self._stage), (), cold=True))
+        return list(timing.sample(self, Plan(self._run, stage=self._stage), (), cold=True))
 
     def _run(self):
         self.now += next(self._durations)
 
     def _stage(self):
         self.now += self._stage_s
-        return ()
+        return self._run
 
 
 def test_a_steady_call_stops_early_and_staging_is_left_out(monkeypatch):
@@ -86,10 +86,11 @@ def test_every_sample_starts_from_the_same_addend(device):
     call = gemm.prepare(next(m for m in gemm.methods if m.name in ("cublas", "blas") and m.needs == device), job, on)
     operands = gemm.generate(job, on)
 
-    def run(*arguments):
-        seen.append(call.run(*arguments))
+    def stage(*arrays):
+        timed = call.timed_call(*arrays)
+        return lambda: seen.append(timed())
 
-    list(timing.sample(on, Plan(run, call.stage), operands, cold=False))
+    list(timing.sample(on, Plan(call.run, stage=stage), operands, cold=False))
     # The device timer repeats a call that it could not hold back, so a few may have been added to twice.
     assert [bits(x) for x in seen].count(bits(call(*operands))) >= 3
 

@@ -1,5 +1,6 @@
-"""One contract for every experiment, method and dtype that the catalog holds. Nothing is listed by name."""
+"""One contract for every experiment, method and dtype that the catalog holds."""
 
+import itertools
 import json
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from explorer.accuracy import sampling
 from explorer.core.arrays import module_of, to_host
 from explorer.core.result import Result
 from explorer.devices import open_device
-from explorer.engine import operands
+from explorer.engine import inputs
 from explorer.engine.request import parse
 from explorer.experiments import catalog
 from tests.harness import LAYOUTS, assert_all, bits, judge, laid_out, runnable
@@ -20,12 +21,8 @@ from tests.harness import LAYOUTS, assert_all, bits, judge, laid_out, runnable
 SIZES = ((37, 29, 43), (32, 16, 8), (301, 3, 5), (5, 3, 7), (3, 301, 5), (4, 4, 4), (2, 2, 2), (256, 256, 256))
 
 
-def dtypes(experiment):
-    return next(field.choices for field in experiment.fields if field.name == "dtype")
-
-
 def richest_dtype(experiment):
-    return "complex64" if "complex64" in dtypes(experiment) else experiment.params().dtype
+    return "complex64" if "complex64" in experiment.dtypes else experiment.params().dtype
 
 
 def on(device, *values):
@@ -34,7 +31,7 @@ def on(device, *values):
 
 
 DEVICES = ("cpu", "cuda")
-JOBS = [on(d, e, dtype) for d in DEVICES for e in catalog().values() for dtype in dtypes(e)]
+JOBS = [on(d, e, dtype) for d in DEVICES for e in catalog().values() for dtype in e.dtypes]
 METHODS = [(d, e, m) for d in DEVICES for e in catalog().values() for m in e.methods if m.needs in (d, "any")]
 
 
@@ -104,19 +101,86 @@ def keeps_the_contract(device, experiment, method, arrays, settings, layouts):
         assert not any(xp.may_share_memory(output, buffer) for _, buffer in placed.values()), layout
 
 
+FULL = "float32 float64 complex64 complex128"
+STORED = f"float16 bfloat16 {FULL}"
+# Which method supports which dtype. A method that loses or gains one must be changed here too.
+SUPPORTED = {
+    "gemm": {f"tf32 {STORED}": "cublas blas cupy numpy pointer_array loop small padded tiled naive streaming"},
+    "gemv": {f"tf32 {STORED}": "cublas blas cupy numpy skinny"},
+    "fft": {f"float16 {FULL}": "cufft scipy cupy numpy"},
+    "gram": {f"tf32 {STORED}": "gemm kernel cupy numpy", FULL: "syrk"},
+    "chain": {f"tf32 {STORED}": "cheapest left_to_right fused cupy numpy"},
+    "sums": {STORED: "kernel gemv gemm cupy numpy"},
+    "permute": {STORED: "kernel cupy numpy gemm"},
+    "scale": {STORED: "kernel cupy numpy cublas blas"},
+    "fft_filter": {FULL: "fused strided transposed cupy numpy"},
+    "expm_product": {FULL: "interpolated fused batched taylor loop"},
+}
+PAIRS = {
+    (name, method, dtype)
+    for name, rows in SUPPORTED.items()
+    for dtypes, methods in rows.items()
+    for method in methods.split()
+    for dtype in dtypes.split()
+}
+NO_SUCH_SHAPE = {("gemm", "padded", "complex128")}  # every row of 16-byte elements is aligned already
+
+
+def test_methods_support_the_dtypes_in_the_table():
+    assert {(e.name, m.name, dtype) for e in catalog().values() for m in e.methods for dtype in m.dtypes} == PAIRS
+
+
 @pytest.mark.parametrize(
-    ("where", "experiment", "method", "dtype"), [on(d, e, m, dtype) for d, e, m in METHODS for dtype in dtypes(e)]
+    ("where", "experiment", "method", "dtype"), [on(d, e, m, dtype) for d, e, m in METHODS for dtype in e.dtypes]
 )
 def test_method_in_every_dtype_and_layout(where, experiment, method, dtype):
-    found = find_job(where, experiment, method.name, dtype=dtype)
-    if found is None:
-        pytest.skip("The method declines this dtype with its default settings.")
-    keeps_the_contract(where, experiment, method, found[1], {"dtype": dtype}, LAYOUTS)
+    found, pair = find_job(where, experiment, method.name, dtype=dtype), (experiment.name, method.name, dtype)
+    assert (found is not None) == (pair in PAIRS - NO_SUCH_SHAPE)
+    if found:
+        keeps_the_contract(where, experiment, method, found[1], {"dtype": dtype}, LAYOUTS)
+
+
+def prepared(where, experiment, method, **settings):
+    """A plan, its operands where the method wants them, and the same operands as arguments on the host."""
+    host_arrays, device = find_job(where, experiment, method.name, **settings)[1], open_device(where)
+    given = as_arguments(experiment, host_arrays)
+    request, home = parse(experiment.name, given | settings), "cpu" if method.on_host else where
+    arrays = inputs.prepare_inputs(experiment, request.problem, request.user_arrays, open_device(home))[0]
+    return experiment.prepare(method, request.problem, device), arrays, given, home
+
+
+@pytest.mark.parametrize(("where", "experiment", "method"), [on(*entry) for entry in METHODS])
+def test_a_plan_writes_to_any_out(where, experiment, method):
+    plan, arrays, _, home = prepared(where, experiment, method)
+    expected = to_host(plan(*arrays))
+    for layout in ("c", *LAYOUTS):
+        out, buffer = laid_out(np.zeros_like(expected), layout, home)
+        assert plan(*arrays, out=out) is out
+        assert bits(out) == bits(expected), layout
+        assert np.isnan(to_host(buffer)).sum() == buffer.size - out.size, layout
+    with pytest.raises(explorer.ExplorerError) as caught:
+        plan(*arrays, out=open_device(home).empty((2, *expected.shape), expected.dtype))
+    assert caught.value.code == "invalid_shape"
+
+
+@pytest.mark.parametrize(
+    ("where", "experiment", "method", "dtype"),
+    [on(d, e, m, dtype) for d, e, m in METHODS if e.scalar_defaults for dtype in ("bfloat16", "complex64")],
+)
+def test_one_plan_takes_any_scalars(where, experiment, method, dtype):
+    names = list(experiment.scalar_defaults)
+    values = (0.0, 1.0, -0.75 + 0.5j if dtype == "complex64" else -0.75)
+    plan, arrays, given, _ = prepared(where, experiment, method, dtype=dtype, **dict.fromkeys(names, 2.0))
+    for chosen in itertools.product(values, repeat=len(names)):
+        scalars = dict(zip(names, chosen, strict=True))
+        with open_device(where).nan_filled():
+            verdict = judge(experiment.name, plan(*arrays, **scalars), dtype=dtype, **given, **scalars)
+        assert verdict.status == "ok", (scalars, verdict.reason)
 
 
 @pytest.mark.parametrize(("where", "experiment", "method"), [on(*entry) for entry in METHODS])
 def test_method_with_every_setting(where, experiment, method):
-    for dtype in (richest_dtype(experiment), *dtypes(experiment)):
+    for dtype in (richest_dtype(experiment), *experiment.dtypes):
         settings = [{"dtype": dtype, **changes} for changes in ({}, *variations(experiment, dtype))]
         jobs = [(found[1], s) for s in settings if (found := find_job(where, experiment, method.name, **s))]
         if jobs:
@@ -133,7 +197,7 @@ def test_run_on_generated_operands(where, experiment, dtype):
     assert_all(result)
     assert result.device.kind == where
     assert result.methods[0].name == result.default
-    assert all(method.reason for method in result.methods if method.status == "skipped")
+    assert all(method.reason and method.skip_code for method in result.methods if method.status == "skipped")
     timed = {m.name: m.time.median_s for m in result.methods if m.status == "ok" and not m.time.estimate}
     assert timed[result.best] == min(timed.values())
     assert (result.baseline is not None) == (result.transfers is not None) == (where == "cuda")
@@ -177,7 +241,8 @@ def test_the_check_notices_a_spoiled_output(where, experiment, sampled, monkeypa
         monkeypatch.setattr(sampling, "_SAMPLE_COST", 0)
     own, device = as_arguments(experiment, find_job(where, experiment)[1]), open_device(where)
     request, right = parse(experiment.name, own), explorer.compute(experiment.name, device=where, **own)
-    checker = experiment.checker(request.problem, operands.place(request, device)[0], device.query(), False)
+    arrays = inputs.prepare_inputs(experiment, request.problem, request.user_arrays, device)[0]
+    checker = experiment.checker(request.problem, arrays, device.query(), False)
     one = np.arange(right.size).reshape(right.shape) == right.size * 3 // 7
     outputs = [right, 0 * right, 1.01 * right, np.where(one, np.nan, right), right + one * abs(right).max() / 100]
     passed = [checker.judge(device.to_device(output)).status == "ok" for output in outputs]

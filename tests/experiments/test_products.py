@@ -103,7 +103,7 @@ def check_every_method(experiment, dtype, device, rng):
     methods = [method.name for method in explorer.plan(experiment, **arguments).methods if not method.skip]
     assert methods
     for method in methods:
-        if method == "cupy" and PRECISIONS[dtype].is_half:
+        if method == "cupy" and PRECISIONS[dtype].is_16bit:
             continue  # it rounds to 16 bits between its steps; the contract tests judge it with a tolerance
         with open_device(device).nan_filled():
             output = to_host(explorer.compute(experiment, method=method, **arguments))

@@ -18,7 +18,7 @@ def _c(problem: GemvProblem, method: str, layout: Layout) -> list[Snippet]:
     p = problem.params
     a, x = Matrix("a", "m", "n", p.trans), Matrix("x", "n", "1")
     writer = cublas.CublasWriter(
-        p.dtype.replace("tf", "float"), layout, {"m": p.m, "n": p.n} | cublas.batch_size(p.batch)
+        problem.precision.storage.name, layout, {"m": p.m, "n": p.n} | cublas.batch_size(p.batch)
     )
     batches = math.prod(problem.inputs["a"].shape[:-2]), math.prod(problem.inputs["x"].shape[:-1])
     return [

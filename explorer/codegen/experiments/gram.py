@@ -3,6 +3,7 @@
 from explorer.codegen import cublas, python
 from explorer.codegen.cublas import Matrix
 from explorer.codegen.snippet import Code, Layout, Snippet
+from explorer.core.dtypes import FULL_DTYPES
 from explorer.experiments.gram import GramProblem, batch_size
 
 
@@ -18,7 +19,7 @@ def _c(problem: GramProblem, method: str, layout: Layout) -> list[Snippet]:
     left, right = (adjoint, a) if p.inner else (a, adjoint)
     what = f"out = {'a^H * a' if p.inner else 'a * a^H'}, both {layout}: {a.size}, out is {left.rows} x {left.rows}."
     form = cublas.batch_forms(batch, batch)[0]
-    triangle = method == "syrk" and not problem.precision.uses_tensor_cores and not form
+    triangle = method == "syrk" and p.dtype in FULL_DTYPES and not form
     call = writer.rank_k(left, "out") if triangle else writer.gemm(left, right, "out", form)
     notes = ["Only the lower triangle is written." * triangle, cublas.FORM_NOTES[form], cublas.no_aliasing("out", "a")]
     return [writer.snippet("gram", what, ("a", ["out"]), [call], notes=notes)]

@@ -11,13 +11,13 @@ def _plain(problem: ScaleProblem, xp: str) -> str:
     alpha, precision = problem.params.alpha, problem.precision
     if alpha == 0:
         return f"out = {xp}.zeros(a.shape, a.dtype)  # alpha is 0"
-    if precision.is_half and xp == "cp":  # α itself could be lost in 16 bits
+    if precision.is_16bit and xp == "cp":  # α itself could be lost in 16 bits
         return f"out = ({alpha!r} * a.astype(cp.float32)).astype(a.dtype)"
     return f"out = {alpha!r} * a"
 
 
 def _in_place(problem: ScaleProblem, xp: str) -> str:
-    if problem.params.alpha == 0 or problem.precision.is_half:
+    if problem.params.alpha == 0 or problem.precision.is_16bit:
         return _plain(problem, xp)
     alpha = python.literal(problem.params.alpha)
     return f"out = a.copy()  # scal works in place: leave the copy out if a may change\nout *= {alpha}"

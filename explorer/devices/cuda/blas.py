@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import cupy
@@ -11,17 +11,17 @@ import numpy as np
 from nvmath.bindings import cublas
 
 from explorer.core.arrays import Array, View, ceil_div
-from explorer.core.dtypes import BFLOAT16
-from explorer.devices.cuda.layout import C, GemmLayout, N, T, gemm_layout, transposing
+from explorer.core.dtypes import BFLOAT16, TF32, Arithmetic, Precision
+from explorer.devices.cuda.layout import C, GemmLayout, N, T, gemm_layout, gemv_layout, transposing
 from explorer.devices.cuda.loading import KERNELS, load
 from explorer.devices.protocol import Scalar
 
 _SUPPORT = KERNELS / "blas_support.cu"
 _SINGLE, _DOUBLE = int(cublas.ComputeType.COMPUTE_32F), int(cublas.ComputeType.COMPUTE_64F)
-_TF32 = int(cublas.ComputeType.COMPUTE_32F_FAST_TF32)
+_FAST_COMPUTE: dict[Arithmetic | None, int] = {TF32: int(cublas.ComputeType.COMPUTE_32F_FAST_TF32)}
 _ANY_ALGORITHM = -1
 _UPPER = 1
-_Bound = Callable[[Any, Any, Any], None]  # a product, given the `data` of a, b and out
+_Bound = Callable[[Any, Any, Any, Scalar, Scalar], None]  # takes the `data` of a, b and out, then α and β
 
 # For each dtype: its cudaDataType, the compute type, the dtype of α and β, and BLAS's letter.
 _TYPES: dict[np.dtype[Any], tuple[int, int, str, str]] = {
@@ -84,7 +84,7 @@ class CudaBlas:
         alpha: Scalar = 1.0,
         beta: Scalar = 0.0,
         conjugate: tuple[bool, bool] = (False, False),
-        tf32: bool = False,
+        arithmetic: Arithmetic | None = None,
         pointers: bool = False,
     ) -> None:
         """With `pointers`, the batch goes through the pointer-array call even where strides would do.
@@ -95,69 +95,27 @@ class CudaBlas:
         layout = gemm_layout(*views, (a.itemsize, b.itemsize, out.itemsize), conjugate)
         pointers = pointers or (layout.count > 1 and layout.strides is None)
         if layout.a is None or (pointers and not _is_dense(a)):
-            return self.gemm(_packed(a, conjugate[0]), b, out, alpha, beta, (False, conjugate[1]), tf32, pointers)
+            return self.gemm(_packed(a, conjugate[0]), b, out, alpha, beta, (False, conjugate[1]), arithmetic, pointers)
         if layout.b is None or (pointers and not _is_dense(b)):
-            return self.gemm(a, _packed(b, conjugate[1]), out, alpha, beta, (conjugate[0], False), tf32, pointers)
+            return self.gemm(a, _packed(b, conjugate[1]), out, alpha, beta, (conjugate[0], False), arithmetic, pointers)
         if len(layout.levels) > 2:
             a, b = (cupy.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b))
             for entry in range(len(out)):
-                self.gemm(a[entry], b[entry], out[entry], alpha, beta, conjugate, tf32)
+                self.gemm(a[entry], b[entry], out[entry], alpha, beta, conjugate, arithmetic)
             return
-        self._bind(layout, a.dtype, out.dtype, alpha, beta, tf32, pointers)(a.data, b.data, out.data)
+        _bind(layout, a.dtype, out.dtype, arithmetic, pointers)(self, a.data, b.data, out.data, alpha, beta)
 
-    def bind_gemm(
-        self,
-        views: tuple[View, View, View],
-        dtype: np.dtype[Any],
-        alpha: Scalar,
-        beta: Scalar,
-        conjugate: tuple[bool, bool],
-        tf32: bool,
-    ) -> _Bound:
+    def bind_gemm(self, views: tuple[View, View, View], precision: Precision, conjugate: tuple[bool, bool]) -> _Bound:
+        dtype = precision.storage
         layout = gemm_layout(*views, (dtype.itemsize,) * 3, conjugate)
         if layout.a and layout.b and (layout.count == 1 or layout.strides):
-            return self._bind(layout, dtype, dtype, alpha, beta, tf32, False)
+            return partial(_bind(layout, dtype, dtype, precision.arithmetic, False), self)
 
-        def through_arrays(*memory: Any) -> None:
-            a, b, out = (cupy.ndarray(view[0], dtype, at, view[1]) for view, at in zip(views, memory, strict=True))
-            self.gemm(a, b, out, alpha, beta, conjugate, tf32)
+        def through_arrays(x: Any, y: Any, z: Any, alpha: Scalar, beta: Scalar) -> None:
+            a, b, out = (cupy.ndarray(view[0], dtype, at, view[1]) for view, at in zip(views, (x, y, z), strict=True))
+            self.gemm(a, b, out, alpha, beta, conjugate, precision.arithmetic)
 
         return through_arrays
-
-    def _bind(
-        self,
-        layout: GemmLayout,
-        dtype: np.dtype[Any],
-        out_dtype: np.dtype[Any],
-        alpha: Scalar,
-        beta: Scalar,
-        tf32: bool,
-        pointers: bool,
-    ) -> _Bound:
-        assert layout.a is not None
-        assert layout.b is not None
-        kind, (out_kind, compute, scalar, _) = _TYPES[dtype][0], _TYPES[out_dtype]
-        scalars, (op_a, lda), (op_b, ldb), ldc = _scalars(scalar, alpha, beta), layout.a, layout.b, layout.ldc
-        sizes, tail = (op_b, op_a, layout.n, layout.m, layout.k), (_TF32 if tf32 else compute, _ANY_ALGORITHM)
-
-        def multiply(a: Any, b: Any, out: Any) -> None:
-            head, p_beta = (self.handle(), *sizes, scalars[0]), scalars[1]
-            pa, pb, pc = a.ptr, b.ptr, out.ptr
-            if pointers:
-                table = _pointer_table(layout, (pa, pb, pc))
-                pa, pb, pc = (table.data.ptr + 8 * layout.count * row for row in range(3))
-                cublas.gemm_batched_ex_64(
-                    *head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, layout.count, *tail
-                )
-            elif layout.strides:
-                sa, sb, sc = layout.strides
-                cublas.gemm_strided_batched_ex_64(
-                    *head, pb, kind, ldb, sb, pa, kind, lda, sa, p_beta, pc, out_kind, ldc, sc, layout.count, *tail
-                )
-            else:
-                cublas.gemm_ex_64(*head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, *tail)
-
-        return multiply
 
     def gemv(
         self, a: Array, x: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0, conjugate: bool = False
@@ -166,11 +124,10 @@ class CudaBlas:
         if a.ndim == 2 and x.ndim > 1:  # one matrix for many vectors is one gemm
             many = x.reshape(-1, x.shape[-1])
             return self.gemm(many, a.T, out.reshape(len(many), -1), alpha, beta, (False, conjugate))
-        found = transposing((a.shape[::-1], a.strides[::-1]), a.itemsize, conjugate) if out.ndim == 1 else None
+        found = gemv_layout((a.shape, a.strides), a.itemsize, conjugate) if out.ndim == 1 else None
         if found is None or not letter or x.strides[0] <= 0:  # gemv is not 16-bit, and cannot only conjugate
             return self.gemm(a, x[..., None], out[..., None], alpha, beta, (conjugate, False))
-        operation, lda = found
-        rows, cols = a.shape if operation == N else a.shape[::-1]
+        operation, rows, cols, lda = found
         p_alpha, p_beta, _holder = _scalars(scalar, alpha, beta)
         getattr(cublas, f"{letter}gemv_64")(
             self.handle(), operation, rows, cols, p_alpha, a.data.ptr, lda,
@@ -200,6 +157,42 @@ class CudaBlas:
         p_alpha, _holder = _scalars(scalar, alpha)
         scalar_kind = _TYPES[np.dtype(scalar)][0]
         cublas.scal_ex_64(self.handle(), count, p_alpha, scalar_kind, x.data.ptr, kind, 1, scalar_kind)
+
+
+@lru_cache(maxsize=512)
+def _bind(
+    layout: GemmLayout,
+    dtype: np.dtype[Any],
+    out_dtype: np.dtype[Any],
+    arithmetic: Arithmetic | None,
+    pointers: bool,
+) -> Callable[..., None]:
+    """The cuBLAS call for one layout. It takes the CudaBlas, and then the arguments of a _Bound."""
+    assert layout.a is not None
+    assert layout.b is not None
+    kind, (out_kind, compute, scalar, _) = _TYPES[dtype][0], _TYPES[out_dtype]
+    sizes, lda, ldb, ldc = layout.leading_arguments, layout.a[1], layout.b[1], layout.ldc
+    tail = _FAST_COMPUTE.get(arithmetic, compute), _ANY_ALGORITHM
+
+    def multiply(blas: CudaBlas, a: Any, b: Any, out: Any, alpha: Scalar, beta: Scalar) -> None:
+        p_alpha, p_beta, _holder = _scalars(scalar, alpha, beta)
+        head = (blas.handle(), *sizes, p_alpha)
+        pa, pb, pc = a.ptr, b.ptr, out.ptr
+        if pointers:
+            table = _pointer_table(layout, (pa, pb, pc))
+            pa, pb, pc = (table.data.ptr + 8 * layout.count * row for row in range(3))
+            cublas.gemm_batched_ex_64(
+                *head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, layout.count, *tail
+            )
+        elif layout.strides:
+            sa, sb, sc = layout.strides
+            cublas.gemm_strided_batched_ex_64(
+                *head, pb, kind, ldb, sb, pa, kind, lda, sa, p_beta, pc, out_kind, ldc, sc, layout.count, *tail
+            )
+        else:
+            cublas.gemm_ex_64(*head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, *tail)
+
+    return multiply
 
 
 def _is_dense(array: Array) -> bool:

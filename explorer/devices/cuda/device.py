@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from nvmath.bindings import cublas, cufft
 
 from explorer.core.arrays import Array, Module, Shape, host_sync_hook
-from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 from explorer.devices.cpu import CpuDevice, WallTimer
 from explorer.devices.cuda import loading, nvml, staging, timer
@@ -78,21 +79,23 @@ class CudaDevice:
         self.bind_gemm, self.scratch = self.blas.bind_gemm, cupy.cuda.alloc
 
     @cached_property
-    def _specification(self) -> dict[str, Any]:
+    def properties(self) -> DeviceProperties:
         attributes = cupy.cuda.Device(self.index).attributes
         lanes = 64 if self._capability <= 80 else 128
         single = 2e3 * lanes * self.info.processors * attributes.get("ClockRate", 1.5e6)
-        return {
-            "bytes_per_s": max(5e10, 250.0 * attributes.get("MemoryClockRate", 0) * attributes["GlobalMemoryBusWidth"]),
-            "single_flops_per_s": single,
-            "double_flops_per_s": single / attributes.get("SingleToDoublePrecisionPerfRatio", 32),
-            "tensor_flops_per_s": single * (12 if self._capability in (80, 90, 100) else 2),
-            "capability": self._capability,
-            "l2_bytes": attributes["L2CacheSize"],
-            "shared_bytes": attributes["MaxSharedMemoryPerBlockOptin"],
-            "bfloat16": _has_bfloat16(),
-            "watchdog": bool(attributes.get("KernelExecTimeout", 0)),
-        }
+        return DeviceProperties(
+            self.info,
+            self.info.memory_bytes,
+            bytes_per_s=max(5e10, 250.0 * attributes.get("MemoryClockRate", 0) * attributes["GlobalMemoryBusWidth"]),
+            single_flops_per_s=single,
+            double_flops_per_s=single / attributes.get("SingleToDoublePrecisionPerfRatio", 32),
+            tensor_flops_per_s=single * (12 if self._capability in (80, 90, 100) else 2),
+            capability=self._capability,
+            l2_bytes=attributes["L2CacheSize"],
+            shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
+            bfloat16=_has_bfloat16(),
+            watchdog=bool(attributes.get("KernelExecTimeout", 0)),
+        )
 
     def query(self) -> DeviceProperties:
         try:
@@ -101,11 +104,11 @@ class CudaDevice:
                 pool = cupy.get_default_memory_pool()
                 free = min(free + pool.free_bytes(), (pool.get_limit() or np.inf) - pool.used_bytes())
         except _runtime.CUDARuntimeError as error:
-            raise ExplorerError(
+            raise DeviceError(
                 f"{self.info.name} cannot be used ({error}). After an illegal memory access, restart Python; "
                 "if the GPU is full, stop what else is using it."
             ) from None
-        return DeviceProperties(self.info, int(free), **self._specification)
+        return replace(self.properties, free_bytes=int(free))
 
     def versions(self) -> dict[str, str]:
         def dotted(library: Any) -> str:
@@ -180,7 +183,7 @@ class CudaDevice:
     def timer(self, cold: bool, call_s: float) -> Timer:
         if call_s > 0.25:  # launch cost and the cache no longer show
             return WallTimer(self.synchronize)
-        return timer.DeviceTimer(DeviceProperties(self.info, 0, **self._specification), cold, call_s)
+        return timer.DeviceTimer(self.properties, cold, call_s)
 
     def conditions(self, cold: bool) -> Conditions:
         variables = {name: value for name, value in os.environ.items() if name.startswith(_ARITHMETIC_VARIABLES)}

@@ -44,7 +44,7 @@ def batch_levels(batch: Shape, *views: View) -> list[tuple[int, Shape]]:
     return levels
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # compared by identity, which makes it a quick key for a cache
 class GemmLayout:
     """out = a·b as outᵀ = bᵀ·aᵀ. A side that is None cannot be addressed."""
 
@@ -57,6 +57,13 @@ class GemmLayout:
     levels: tuple[tuple[int, Shape], ...]
     count: int
     strides: Shape | None  # in elements, where one positive stride for each of a, b and out spans the batch
+
+    @property
+    def leading_arguments(self) -> tuple[int, int, int, int, int]:
+        """cuBLAS's transa, transb, m, n and k. Its first operand is our b, and its second is our a."""
+        assert self.a is not None
+        assert self.b is not None
+        return self.b[0], self.a[0], self.n, self.m, self.k
 
 
 @lru_cache(maxsize=512)
@@ -81,3 +88,13 @@ def gemm_layout(a: View, b: View, out: View, itemsizes: Shape, conjugate: tuple[
         math.prod(length for length, _ in levels),
         tuple(stride // size for stride, size in zip(levels[0][1], itemsizes, strict=True)) if strided else None,
     )
+
+
+def gemv_layout(a: View, itemsize: int, conjugate: bool) -> tuple[int, int, int, int] | None:
+    """cuBLAS's trans, m, n and lda for the product of a matrix and a vector. None if the view has to be copied."""
+    shape = a[0]
+    found = transposing((shape[::-1], a[1][::-1]), itemsize, conjugate)
+    if found is None:
+        return None
+    rows, cols = shape if found[0] == N else shape[::-1]
+    return found[0], rows, cols, found[1]

@@ -1,18 +1,20 @@
 """What the jobs of the form α·(a product) + β·C share."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, module_of
-from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.errors import ParameterError, ShapeError
 from explorer.devices import Device
-from explorer.experiments.common.method import Plan, Problem, writing
+from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.common.params import Params
+
+Multiply = Callable[[Array, Array, Array, complex, complex], object]  # (a, b, out, α, β): out = α·a·b + β·out
 
 
 def op_shape(shape: Shape, trans: str) -> Shape:
@@ -37,7 +39,7 @@ def require_axes(name: str, shape: Shape, least: int, most: int = 64, hint: str 
     if not least <= len(shape) <= most:
         kind = "a vector" if least == 1 else "a matrix"
         stack = " or a stack of them" if most > least else ""
-        raise ExplorerError(f"{name} must be {kind}{stack}, but its shape is {shape}. {hint}".strip())
+        raise ShapeError(f"{name} must be {kind}{stack}, but its shape is {shape}. {hint}".strip())
 
 
 def common_batch(batches: dict[str, Shape]) -> Shape:
@@ -45,71 +47,60 @@ def common_batch(batches: dict[str, Shape]) -> Shape:
         return np.broadcast_shapes(*batches.values())
     except ValueError:
         listed = ", ".join(f"{name} {shape}" for name, shape in batches.items())
-        raise ExplorerError(
+        raise ShapeError(
             f"The batch axes do not broadcast: {listed}. Leading axes must be equal or 1, as in numpy.matmul."
         ) from None
 
 
-def check_addend(name: str, shape: Shape | None, output: Shape, p: Params, beta: complex) -> None:
-    """An own addend is never ignored, and never made up."""
+def check_addend(name: str, shape: Shape | None, output: Shape, p: Params) -> None:
+    """Rejects the user's C or y if it would be ignored, or does not broadcast to the output."""
     if shape is None:
-        if beta != 0:
-            raise ParameterError(f"beta is {beta:g}, but there is no {name}. Give {name}, or leave beta out.", "beta")
         return
     if "beta" not in p.model_fields_set:
         raise ParameterError(f"{name} would be ignored, since beta is 0 by default. Give beta=1 to add it.", "beta")
     if len(shape) > len(output) or any(n not in (1, m) for n, m in zip(shape[::-1], output[::-1], strict=False)):
         hint = " Its transpose would fit." if len(shape) > 1 and op_shape(shape, "T") == output else ""
-        raise ExplorerError(f"{name} is {units.shape(shape)}, but the product is {units.shape(output)}.{hint}")
+        raise ShapeError(f"{name} is {units.shape(shape)}, but the product is {units.shape(output)}.{hint}")
 
 
-def check_scalars(p: Params, **scalars: complex) -> None:
-    precision = PRECISIONS[p.dtype]
-    for name, value in scalars.items():
-        if isinstance(value, complex) and not precision.is_complex:
-            raise ParameterError(f"{name} is complex, but dtype is {p.dtype}. Choose a complex dtype.", name)
-        if max(abs(value.real), abs(value.imag)) > float(np.finfo(precision.accumulator).max):
-            raise ParameterError(f"{name}={value:g} does not fit {precision.accumulator}. Use double precision.", name)
+def accumulating(problem: Problem[Any], device: Device, multiply: Multiply | None) -> Plan:
+    """The plan for `multiply`, or for β·C alone if `multiply` is None.
 
-
-def accumulating(problem: Problem[Any], device: Device, multiply: Callable[[Array, Array, Array], object]) -> Plan:
-    """The Plan for `multiply(a, b, out)`, which must leave α·a·b + β·out in out.
-
-    With β≠0, out starts as a private copy of the addend: the BLAS call itself works in place.
+    With β≠0, out starts as a copy of C, because the BLAS call works in place. α=0 is handled here, because cuBLAS
+    does not promise to skip A and B then.
     """
-    if not problem.params.beta:
-        unread = len(problem.inputs) > 2
-        return writing(problem, device, (lambda a, b, _addend, out: multiply(a, b, out)) if unread else multiply)
+    shape, dtype, empty, p = problem.output.shape, problem.output.dtype, device.empty, problem.params
 
-    def stage(a: Array, b: Array, addend: Array) -> Sequence[Array]:
-        out = device.empty(problem.output.shape, problem.output.dtype)
-        out[...] = addend
-        return a, b, out
-
-    def in_place(a: Array, b: Array, out: Array) -> Array:
-        multiply(a, b, out)
+    def in_place(a: Array, b: Array, out: Array, alpha: complex, beta: complex) -> Array:
+        if alpha and multiply:
+            multiply(a, b, out, alpha, beta)
+        elif not beta:
+            out[...] = device.xp.zeros((), dtype)
+        elif out.size:
+            device.blas.scal(out, beta)
         return out
 
-    return Plan(in_place, stage)
+    def run(
+        a: Array, b: Array, c: Any = None, *, out: Array | None = None, alpha: complex = p.alpha, beta: complex = p.beta
+    ) -> Array:
+        out = empty(shape, dtype) if out is None else out
+        if beta:
+            out[...] = c
+        return in_place(a, b, out, alpha, beta)
+
+    def stage(a: Array, b: Array, c: Array) -> Callable[[], Array]:
+        out = empty(shape, dtype)
+        out[...] = c
+        return partial(in_place, a, b, out, p.alpha, p.beta)
+
+    return Plan(run, out_spec=problem.output, stage=stage if p.beta else None)
 
 
-def without_product(problem: Problem[Any], device: Device) -> Plan:
-    """β·C alone, for α=0 or an empty sum. cuBLAS promises neither to skip A and B nor to scale C then."""
-    if not problem.params.beta:
-        return zeros(problem, device)
-    return accumulating(problem, device, lambda a, b, out: device.blas.scal(out, problem.params.beta))
+def combine(problem: Problem[Any], product: Callable[[Array, Array], Array]) -> Function:
+    """α·product(a, b) + β·c as a user would write it, leaving out the steps that α and β make unnecessary."""
+    p = problem.params
 
-
-def zeros(problem: Problem[Any], device: Device) -> Plan:
-    """The answer where the sums have no terms."""
-    return Plan(lambda *operands: device.xp.zeros(problem.output.shape, problem.output.dtype))
-
-
-def combine(problem: Problem[Any], product: Callable[[Array, Array], Array]) -> Callable[..., Array]:
-    """α·product(a, b) + β·c as one would write it, leaving out what α and β make needless."""
-    alpha, beta = problem.params.alpha, problem.params.beta
-
-    def expression(a: Array, b: Array, c: Array = None) -> Array:
+    def expression(a: Array, b: Array, c: Any = None, *, alpha: complex = p.alpha, beta: complex = p.beta) -> Array:
         out = product(a, b) if alpha else module_of(a).zeros(problem.output.shape, a.dtype)
         if alpha not in (0, 1):
             out *= alpha
@@ -135,7 +126,7 @@ def longest_batch_axis(output: Shape, core_axes: int) -> int | None:
 
 def array_api_workspace(problem: Problem[Any]) -> int:
     """CuPy may copy every operand, and widens a batch of 16-bit ones."""
-    return problem.bytes * (3 if problem.precision.is_half else 1)
+    return problem.bytes * (3 if problem.precision.is_16bit else 1)
 
 
 def copy_workspace(problem: Problem[Any]) -> int:

@@ -10,12 +10,12 @@ from explorer.accuracy.sampling import Checker, Reference, SamplingChecker
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.downsample import DisplayAxes
-from explorer.core.dtypes import promote
-from explorer.core.errors import ExplorerError, ParameterError
-from explorer.devices import Device, DeviceProperties
+from explorer.core.dtypes import PRECISIONS, promote
+from explorer.core.errors import DtypeError, OperandError, ParameterError
+from explorer.devices import Device, DeviceProperties, open_device
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.method import Function, Method, P, Plan, Problem
-from explorer.experiments.common.params import Field, parse_size
+from explorer.experiments.common.params import Field, parse_scalar, parse_size
 
 Shapes = Mapping[str, Shape]
 
@@ -28,7 +28,8 @@ class Experiment(ABC, Generic[P]):
     operand_names: ClassVar[tuple[str, ...]]
     optional: ClassVar[tuple[str, ...]] = ()  # operands that the user's own set may lack
     vectors: ClassVar[tuple[str, ...]] = ()  # operands for which a file's single row or column serves
-    indices: ClassVar[tuple[str, ...]] = ()  # operands that are not numbers of the job's dtype; see `admit`
+    indices: ClassVar[tuple[str, ...]] = ()  # operands that are not numbers of the job's dtype; see `validate_inputs`
+    addend: ClassVar[str] = ""  # the optional operand that β multiplies
     variadic: ClassVar[bool] = False  # its one operand is a list, whose items are named like "matrices[0]"
     product_sizes: ClassVar[tuple[str, ...]] = ()  # parameters that tensor cores want aligned; for the advice
     numpy_threads: ClassVar[int] = 0  # that the plain expression uses in NumPy; 0 for as many as BLAS does
@@ -84,10 +85,14 @@ class Experiment(ABC, Generic[P]):
         return ()
 
     def prepare(self, method: Method[P], problem: Problem[P], device: Device) -> Plan:
-        """No method has to handle an empty output."""
-        if problem.output.size == 0:
-            return Plan(lambda *operands: device.empty(problem.output.shape, problem.output.dtype))
+        """The method's plan. A built-in method never has to handle an empty operand or an empty output."""
+        if method.trusted and problem.is_empty:
+            return self.empty_plan(problem, open_device("cpu") if method.on_host else device)
         return method.prepare(problem, device)
+
+    def empty_plan(self, problem: Problem[P], device: Device) -> Plan:
+        """The plan for a problem with an empty operand or output. A sum of no terms is 0."""
+        return Plan(lambda *operands, **scalars: device.xp.zeros(problem.output.shape, problem.output.dtype))
 
     def frame(self, problem: Problem[P]) -> DisplayAxes:
         shape = problem.output.shape
@@ -110,39 +115,64 @@ class Experiment(ABC, Generic[P]):
         return self.params.fields()
 
     @cached_property
-    def scalar_names(self) -> frozenset[str]:
-        return frozenset(field.name for field in self.fields if field.kind == "scalar")
+    def scalar_defaults(self) -> dict[str, complex]:
+        """The parameters that a plan takes with each call: α and β."""
+        return {field.name: field.default for field in self.fields if field.kind == "scalar"}
 
-    def describe(self, given: Mapping[str, Any], user_shapes: Mapping[str, Spec]) -> Problem[P]:
-        """The job for the user's parameters and, if there are any, own operands."""
+    @cached_property
+    def dtypes(self) -> tuple[str, ...]:
+        return next(field.choices for field in self.fields if field.name == "dtype")
+
+    def describe(self, given: Mapping[str, Any], specs: Mapping[str, Spec]) -> Problem[P]:
+        """The problem for the user's parameters and operands. With no `specs`, the operands will be generated."""
         values = self._with_size(given)
-        if not user_shapes:
-            return self._generated(self.params.parse(values))
-        self._require_all(user_shapes)
-        numbers = {name: spec for name, spec in user_shapes.items() if name not in self.indices}
-        p = self.params.parse({"dtype": self._dtype_of(numbers)} | values)
-        shapes = {name: spec.shape for name, spec in user_shapes.items()}
-        implied = self.infer(p, shapes)
-        for name, value in implied.items():
+        problem = self._for_operands(values, given, specs) if specs else self._generated(self.params.parse(values))
+        self.parse_scalars(problem, {name: getattr(problem.params, name) for name in self.scalar_defaults})
+        return problem
+
+    def parse_scalars(self, problem: Problem[P], given: Mapping[str, object]) -> dict[str, complex]:
+        """α and β as Python numbers. Rejects a value that this problem cannot take."""
+        precision, scalars = problem.precision, {name: parse_scalar(name, value) for name, value in given.items()}
+        for name, value in scalars.items():
+            if isinstance(value, complex) and not precision.is_complex:
+                raise DtypeError(f"{name} is complex, but dtype is {precision.name}. Choose a complex dtype.", name)
+            if not precision.is_double and max(abs(value.real), abs(value.imag)) > PRECISIONS["float32"].largest:
+                raise DtypeError(f"{name}={value:g} does not fit {precision.accumulator}. Use double precision.", name)
+        if scalars.get("beta") and (addend := self.addend) not in problem.inputs:
+            message = f"beta is {scalars['beta']:g}, but there is no {addend}. Give {addend}, or leave beta out."
+            raise ParameterError(message, "beta")
+        return scalars
+
+    def resized(self, problem: Problem[P], operands: Sequence[Array | Spec]) -> Problem[P]:
+        """The same job on a part of its operands."""
+        shapes = {name: x.shape for name, x in zip(problem.inputs, operands, strict=True)}
+        smaller = self.problem(problem.params.replace(**self.infer(problem.params, shapes)), shapes)
+        return replace(smaller, experiment=self.name, budget=problem.budget)
+
+    def _for_operands(self, values: dict[str, Any], given: Mapping[str, Any], specs: Mapping[str, Spec]) -> Problem[P]:
+        missing = [name for name in self.operand_names if name not in specs and name not in self.optional]
+        if missing and not self.variadic:
+            raise OperandError(
+                f"{self.name} was given {' and '.join(specs)} but not {' or '.join(missing)}. "
+                "Give every operand, or none to have them generated."
+            )
+        numbers = {name: spec for name, spec in specs.items() if name not in self.indices}
+        common = promote(frozenset(spec.dtype for spec in numbers.values()))
+        p = self.params.parse({"dtype": common if common in self.dtypes else "float32"} | values)
+        shapes = {name: spec.shape for name, spec in specs.items()}
+        inferred = self.infer(p, shapes)
+        for name, value in inferred.items():
             if name in values and getattr(p, name) != value:
                 operands = " and ".join(f"{key} ({units.shape(shape)})" for key, shape in shapes.items())
                 culprit = name if name in given else "size"
                 raise ParameterError(
                     f"{culprit}={given[culprit]} contradicts {operands}, where {name} is {value}. "
-                    "Leave it out: sizes come from your operands.",
+                    f"Remove {culprit}: the sizes come from your operands.",
                     culprit,
                 )
-        problem = self.problem(p.replace(**implied), shapes)
-        return replace(
-            problem, notes=(*_casts(problem, numbers, "dtype" in given), *problem.notes), inferred=tuple(implied)
-        )
-
-    def resized(self, problem: Problem[P], operands: Sequence[Array]) -> Problem[P]:
-        """The same job on a part of its operands."""
-        shapes = {name: x.shape for name, x in zip(problem.inputs, operands, strict=True)}
-        return replace(
-            self.problem(problem.params.replace(**self.infer(problem.params, shapes)), shapes), budget=problem.budget
-        )
+        problem = self.problem(p.replace(**inferred), shapes)
+        notes = (*_cast_notes(problem, numbers, "dtype" in given), *problem.notes)
+        return replace(problem, notes=notes, experiment=self.name, inferred=tuple(inferred))
 
     def _with_size(self, given: Mapping[str, Any]) -> dict[str, Any]:
         values = {name: value for name, value in given.items() if name != "size"}
@@ -155,7 +185,9 @@ class Experiment(ABC, Generic[P]):
             if field.kind in ("size", "shape")
         }
         if sized.keys() <= values.keys():
-            raise ParameterError(f"size has nothing left to set, given {' and '.join(sized)}. Leave it out.", "size")
+            raise ParameterError(
+                f"size has no effect when every dimension ({', '.join(sized)}) is given. Remove it.", "size"
+            )
         return sized | values
 
     def _generated(self, p: P) -> Problem[P]:
@@ -163,21 +195,7 @@ class Experiment(ABC, Generic[P]):
             value = getattr(p, field.name)
             if field.kind in ("size", "count", "shape") and 0 in (value if field.kind == "shape" else [value]):
                 raise ParameterError(f"{field.name} must be at least 1; got {value}.", field.name)
-        return self.problem(p, {})
-
-    def _require_all(self, user_shapes: Mapping[str, Spec]) -> None:
-        missing = [name for name in self.operand_names if name not in user_shapes and name not in self.optional]
-        if missing and not self.variadic:
-            raise ExplorerError(
-                f"{self.name} was given {' and '.join(user_shapes)} but not {' or '.join(missing)}. "
-                "Give every operand, or none to have them generated."
-            )
-
-    def _dtype_of(self, user_shapes: Mapping[str, Spec]) -> str:
-        """The operands' common dtype, or the next wider one that the experiment has."""
-        name = promote(spec.dtype for spec in user_shapes.values())
-        choices = next(field.choices for field in self.fields if field.name == "dtype")
-        return name if name in choices else "float32"
+        return replace(self.problem(p, {}), experiment=self.name)
 
 
 class SampledExperiment(Experiment[P]):
@@ -193,17 +211,17 @@ class SampledExperiment(Experiment[P]):
         )
 
 
-def _casts(problem: Problem[P], user_shapes: Mapping[str, Spec], explicit: bool) -> list[str]:
+def _cast_notes(problem: Problem[P], specs: Mapping[str, Spec], explicit: bool) -> list[str]:
     """Notes on the operands that change dtype. Rejects to drop an imaginary part."""
     notes = []
-    for name, spec in user_shapes.items():
+    for name, spec in specs.items():
         target = problem.inputs[name].dtype
         if spec.dtype.kind == "c" and target.kind != "c":
-            raise ParameterError(
+            raise DtypeError(
                 f"{name} is complex, and {target} would drop its imaginary part. "
                 f"Choose a complex dtype, or pass {name}.real.",
                 "dtype",
             )
-        if spec.dtype.name != target.name:
+        if spec.dtype != target and spec.dtype.name != target.name:  # the byte order alone needs no note
             notes.append(f"{name} was {'cast' if explicit else 'promoted'} from {spec.dtype.name} to {target}.")
     return notes

@@ -1,36 +1,42 @@
-"""A job, and the contract of a method that does it."""
+"""The three things that the engine works with: a problem, a method, and the plan that a method makes for a problem."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-from explorer.core.arrays import Array, Module, Spec
-from explorer.core.dtypes import PRECISIONS, Precision
+from explorer.core.arrays import Array, Spec, module_of
+from explorer.core.dtypes import PRECISIONS, Arithmetic, Precision
+from explorer.core.errors import ShapeError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.params import Params
 
 P = TypeVar("P", bound=Params)
-Function = Callable[..., Array]  # the operands, in order, to a new output
+Function = Callable[..., Array]  # takes the operands in order, and α and β as optional keywords; returns a new array
 
 
 @dataclass(frozen=True)
 class Problem(Generic[P]):
-    """Everything about a job but its operands' values."""
+    """Everything about a job except its operands' values. It is hashable, so it can be the key of a cache."""
 
     params: P
     inputs: dict[str, Spec]
     output: Spec
     flops: float
     notes: tuple[str, ...] = ()
+    experiment: str = ""  # its name, which `Experiment.describe` fills in
     budget: int = 1 << 62  # device memory that a method may take, its output included
     inferred: tuple[str, ...] = ()  # the parameters whose values come from the shapes of the user's operands
 
-    @property
+    def __hash__(self) -> int:
+        return hash((self.experiment, self.params, *self.inputs.items()))
+
+    @cached_property
     def precision(self) -> Precision:
         return PRECISIONS[self.params.dtype]
 
-    @property
+    @cached_property
     def input_bytes(self) -> int:
         return sum(spec.nbytes for spec in self.inputs.values())
 
@@ -38,134 +44,95 @@ class Problem(Generic[P]):
     def bytes(self) -> int:
         return self.input_bytes + self.output.nbytes
 
+    @cached_property
+    def is_empty(self) -> bool:
+        return not all(spec.size for spec in (*self.inputs.values(), self.output))
+
     def predicted_s(self, props: DeviceProperties) -> float:
-        """A rough time for a good method, from the GPU's specification."""
+        """A rough time for a good method, from the device's specification."""
         return 1.5 * max(self.bytes / props.bytes_per_s, self.flops / props.rate(self.precision))
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A prepared method. `run` takes the operands, changes none of the caller's, and returns a new array.
+    """A method that is set up for one problem. Call it with any operands of that problem's shapes and dtypes."""
 
-    A method that works in place gives `stage`, which maps the operands to `run`'s arguments by copying what
-    will be overwritten. It is left out of the timing.
-    """
+    run: Function  # never changes an operand; α and β default to the problem's
+    note: str | Callable[[], str] = ""  # a function is evaluated after the first call
+    out_spec: Spec | None = None  # set if `run` also takes `out`: a C-contiguous, aligned array of this spec
+    # For a library call that works in place: copies what will be overwritten, and returns the call to time.
+    stage: Callable[..., Callable[[], Array]] | None = None
 
-    run: Function
-    stage: Callable[..., Sequence[Array]] | None = None
-    note: str | Callable[[], str] = ""  # a function is asked after the first call
+    def __call__(self, *operands: Array, out: Array | None = None, **scalars: complex) -> Array:
+        """Returns the result, in `out` if that is given. `out` may have any strides, and may overlap an operand."""
+        if out is None:
+            return self.run(*operands, **scalars)
+        if Spec(out.shape, out.dtype) == self.out_spec and _is_separate_buffer(out, operands):
+            return self.run(*operands, out=out, **scalars)
+        result = self.run(*operands, **scalars)
+        if (out.shape, out.dtype, type(out)) != (result.shape, result.dtype, type(result)):
+            wanted = f"a {module_of(result).__name__} array of shape {result.shape} and dtype {result.dtype}"
+            raise ShapeError(f"out must be {wanted}, like the result.", "out")
+        out[...] = result
+        return out
 
-    def arguments(self, operands: Sequence[Array]) -> Sequence[Array]:
-        return operands if self.stage is None else self.stage(*operands)
+    def timed_call(self, *operands: Array) -> Callable[[], Array]:
+        """The part of one call that a benchmark times."""
+        return self.stage(*operands) if self.stage else partial(self.run, *operands)
 
-    def __call__(self, *operands: Array) -> Array:
-        return self.run(*self.arguments(operands))
+
+def _is_separate_buffer(out: Array, operands: tuple[Array, ...]) -> bool:
+    xp = module_of(operands[0])
+    is_packed = module_of(out) is xp and out.flags.c_contiguous and getattr(out.data, "ptr", 0) % 16 == 0
+    return is_packed and not any(xp.may_share_memory(out, x) for x in operands)
+
+
+def full_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmetic:
+    """For a method that never uses tensor cores."""
+    return problem.precision.full_arithmetic
+
+
+def gemm_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmetic:
+    """For a method built on gemm, which uses the tensor cores that the dtype asks for if the device has them."""
+    precision = problem.precision
+    return precision.arithmetic if props.has_tensor_cores(precision) else precision.full_arithmetic
+
+
+def stored_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmetic:
+    """For a method that may use tensor cores, but multiplies the operands exactly as they are stored."""
+    return (full_arithmetic if problem.precision.arithmetic.input_roundoff else gemm_arithmetic)(problem, props)
 
 
 @dataclass(frozen=True)
 class Method(Generic[P]):
-    """One way of doing an experiment's job.
-
-    `prepare` does the set-up, untimed, from shapes alone; `compute` keeps its Plan for later operands.
-    The default is the first method that can run and `wins`; failing that, the first that can run.
-    """
+    """One way of solving an experiment's problems. `prepare` does the untimed set-up, from shapes alone."""
 
     name: str
     title: str
     about: str
     prepare: Callable[[Problem[P], Device], Plan]
     needs: Literal["cuda", "cpu", "any"] = "any"
-    skip: Callable[[Problem[P], DeviceProperties], str] = lambda problem, props: ""  # why it cannot do this job
-    is_preferred: Callable[[Problem[P], DeviceProperties], bool] = lambda problem, props: False
+    _: KW_ONLY
+    dtypes: tuple[str, ...]  # the method is skipped for any other dtype
+    arithmetic: Callable[[Problem[P], DeviceProperties], Arithmetic | None] = full_arithmetic  # None if unknown
+    skip: Callable[[Problem[P], DeviceProperties], str] = lambda problem, props: ""  # why it cannot take these shapes
+    is_preferred: Callable[[Problem[P], DeviceProperties], bool] = lambda problem, props: False  # read by `select`
     workspace: Callable[[Problem[P]], int] = lambda problem: 0  # bytes, beyond the operands and the output
-    seconds: Callable[[Problem[P], DeviceProperties], float] = (
-        Problem.predicted_s
-    )  # only to keep slow rivals from stalling a run
-    multi_launch: bool = False  # made of many short launches, so a display's watchdog is no threat
-    on_host: bool = False  # takes and returns NumPy arrays, and keeps within the job's budget
-    sources: tuple[Path, ...] = ()  # the .cu files of its own kernels
+    seconds: Callable[[Problem[P], DeviceProperties], float] = Problem.predicted_s  # keeps slow methods out of a run
+    multi_launch: bool = False  # it makes many short launches, so a display's watchdog will not kill it
+    on_host: bool = False  # it takes and returns NumPy arrays, and keeps within the problem's budget
+    # An untrusted method may change its operands or use any stream. It gets copies, and always does the whole job.
+    trusted: bool = True
+    sources: tuple[Path, ...] = ()  # the .cu files of its kernels
 
 
 def writing(problem: Problem[P], device: Device, write: Callable[..., object]) -> Plan:
-    """The Plan for `write(*operands, out)`, which fills a new, packed output."""
+    """The plan for `write(*operands, out)`, which fills a C-contiguous output."""
     shape, dtype, empty = problem.output.shape, problem.output.dtype, device.empty
 
-    def run(*operands: Array) -> Array:
-        out = empty(shape, dtype)
+    def run(*operands: Array, out: Array | None = None) -> Array:
+        out = empty(shape, dtype) if out is None else out
         write(*operands, out)
         return out
 
-    return Plan(run)
-
-
-def library_methods(
-    prepare: Callable[[Problem[P], Device], Plan],
-    about: str,
-    *,
-    names: tuple[str, str] = ("cublas", "blas"),
-    titles: tuple[str, str] = ("cuBLAS", "BLAS"),
-    workspace: Callable[[Problem[P]], int] = lambda problem: 0,
-) -> tuple[Method[P], Method[P]]:
-    """The same call through the GPU's library and through the CPU's."""
-    return (
-        Method(names[0], titles[0], about, prepare, "cuda", workspace=workspace),
-        Method(names[1], titles[1], about, prepare, "cpu", workspace=workspace),
-    )
-
-
-def array_api_methods(
-    expression: Callable[[Module, Problem[P]], Function],
-    workspace: Callable[[Problem[P]], int] = lambda problem: 0,
-    seconds: Callable[[Problem[P], DeviceProperties], float] = Problem.predicted_s,
-    *,
-    batches_above: int | None = None,
-) -> tuple[Method[P], Method[P]]:
-    """What the user would have written, in CuPy and in NumPy.
-
-    An output with more axes than `batches_above` comes from a batched matmul, which has limits of its own in CuPy.
-    """
-
-    def batched(problem: Problem[P]) -> bool:
-        return batches_above is not None and len(problem.output.shape) > batches_above
-
-    def beyond_cupy(problem: Problem[P], props: DeviceProperties) -> str:
-        return (
-            "CuPy's matmul fails on a bfloat16 batch."
-            if batched(problem) and problem.params.dtype == "bfloat16"
-            else ""
-        )
-
-    def with_cupy(problem: Problem[P], device: Device) -> Plan:
-        note = "CuPy computes tf32 jobs in float32." if problem.params.dtype == "tf32" else ""
-        function = expression(device.xp, problem)
-        if problem.precision.is_half and problem.output.size == 1:
-            note = "Computed in float32, since CuPy's matmul sums a lone 16-bit output in 16 bits."
-            function = in_single(function, problem)
-        if batched(problem):  # it fails on a negative stride too
-            return Plan(
-                lambda *xs: function(*[x.copy() if min(x.strides, default=0) < 0 else x for x in xs]), note=note
-            )
-        return Plan(function, note=note)
-
-    def with_numpy(problem: Problem[P], device: Device) -> Plan:
-        note = "Computed in float32, since NumPy's 16-bit arithmetic is emulated." if problem.precision.is_half else ""
-        return Plan(in_single(expression(device.xp, problem), problem), note=note)
-
-    def widened(problem: Problem[P]) -> int:
-        return 2 * (workspace(problem) + problem.bytes) if problem.precision.is_half else workspace(problem)
-
-    about = "The plain expression: what you would have written."
-    return (
-        Method("cupy", "Plain CuPy", about, with_cupy, "cuda", skip=beyond_cupy, workspace=workspace, seconds=seconds),
-        Method("numpy", "Plain NumPy", about, with_numpy, "cpu", workspace=widened),
-    )
-
-
-def widen_halves(operands: Sequence[Array]) -> list[Array]:
-    return [x.astype("float32") if x.dtype.itemsize == 2 else x for x in operands]
-
-
-def in_single(function: Function, problem: Problem[P]) -> Function:
-    if not problem.precision.is_half:
-        return function
-    return lambda *operands: function(*widen_halves(operands)).astype(problem.output.dtype, copy=False)
+    return Plan(run, out_spec=problem.output)

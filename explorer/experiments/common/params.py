@@ -1,6 +1,7 @@
 """Parameter types. Each accepts the command line's text too, and says which control suits it."""
 
 import cmath
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping
@@ -55,6 +56,8 @@ def _wholes(value: Any, least: int = 0) -> tuple[int, ...]:
 
 
 def _scalar(value: Any) -> float | complex:
+    if type(value) is float and math.isfinite(value):  # the usual case, on compute's hot path
+        return value
     try:
         if isinstance(value, bool):
             raise TypeError
@@ -158,7 +161,7 @@ class Params(BaseModel):
             if fault["type"] == "extra_forbidden":
                 raise unknown("parameter", name, [*cls.model_fields, "size"]) from None
             cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
-            raise ParameterError(f"{name} {cause}; got {_brief(values[name])}.", name) from None
+            raise ParameterError(f"{name} {cause}; got {_shortened(values[name])}.", name) from None
 
     def replace(self, **changes: Any) -> Self:
         return self.parse({**dict(self), **changes})
@@ -170,14 +173,21 @@ class Params(BaseModel):
         return tuple(_field(name, cls.model_fields[name]) for name in names)
 
 
+def parse_scalar(name: str, value: object) -> float | complex:
+    try:
+        return _scalar(value)
+    except ValueError as error:
+        raise ParameterError(f"{name} {error}; got {_shortened(value)}.", name) from None
+
+
 def parse_size(value: object) -> int:
     try:
         return _whole(value, 1)
     except ValueError as error:
-        raise ParameterError(f"size {error}; got {_brief(value)}.", "size") from None
+        raise ParameterError(f"size {error}; got {_shortened(value)}.", "size") from None
 
 
-def _brief(value: object) -> str:
+def _shortened(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 

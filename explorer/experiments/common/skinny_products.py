@@ -19,7 +19,7 @@ _THREADS = 256
 _ONES, _ARRAY, _SAME = 0, 1, 2
 _LONGEST_FIXED_STRIDE = 32  # longer ones stay arguments, so that a size slider does not recompile
 
-Launch = Callable[[Array, Array, Array], None]  # (left, right, out)
+Launch = Callable[..., None]  # (left, right, out, α=1, β=0)
 
 
 class MatrixView(NamedTuple):
@@ -100,10 +100,8 @@ def _gram_tiling(m: MatrixView) -> SumTiling:
     return SumTiling(tile, lanes, unroll, vector, 2, tile, lanes)
 
 
-def row_sum(
-    device: Device, precision: Precision, alpha: Scalar = 1.0, beta: Scalar = 0.0, conjugate: bool = False
-) -> Launch:
-    """A function of (weights, matrix, out): out = α·Σᵢ weights[i]·matrix[i] + β·out. No weights means ones."""
+def row_sum(device: Device, precision: Precision, conjugate: bool = False) -> Launch:
+    """A function of (weights, matrix, out, α, β): out = α·Σᵢ weights[i]·matrix[i] + β·out. None weighs all by 1."""
     itemsize = precision.storage.itemsize
 
     @lru_cache(maxsize=8)
@@ -113,12 +111,12 @@ def row_sum(
         vector = min(matrix.vector, left.vector) if left and matrix.depth_fast else matrix.vector
         kind = _ARRAY if left else _ONES
         tiling = _sum_tiling(matrix, vector)
-        return _launcher(device, precision, tiling, kind, left or matrix, matrix, (False, conjugate), alpha, beta)
+        return _launcher(device, precision, tiling, kind, left or matrix, matrix, (False, conjugate))
 
-    def launch(weights: Array, matrix: Array, out: Array) -> None:
+    def launch(weights: Array | None, matrix: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0) -> None:
         layout = None if weights is None else (weights.strides[0], weights.data.ptr % 16)
         work = prepared(matrix.shape, matrix.strides, matrix.data.ptr % 16, layout)
-        work(matrix if weights is None else weights, matrix, out)
+        work(matrix if weights is None else weights, matrix, out, alpha, beta)
 
     return launch
 
@@ -143,8 +141,6 @@ def _launcher(
     left: MatrixView,
     right: MatrixView,
     conjugate: tuple[bool, bool],
-    alpha: Scalar = 1.0,
-    beta: Scalar = 0.0,
 ) -> Launch:
     fixed = tuple(s if 0 < s <= _LONGEST_FIXED_STRIDE else 0 for s in (left.down, right.down, right.across))
     macros = {name.upper(): value for name, value in vars(tiling).items() if name != "blocks"}
@@ -161,10 +157,10 @@ def _launcher(
     wide, grid, block_counters = precision.accumulator, (ranges, shares), as_gpu(device).block_counters
     p = right.width if kind == _SAME else 1
     sizes = struct(right.depth, p, right.width, left.down, left.across, right.down, right.across)
-    scalars = (sizes, wide.type(alpha), wide.type(beta), np.int32(beta != 0))
+    scalar, flags = wide.type, (np.int32(0), np.int32(1))
 
-    def launch(a: Array, b: Array, out: Array) -> None:
+    def launch(a: Array, b: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0) -> None:
         scratch = (device.empty(partials, wide), block_counters()) if shares > 1 else (out, out)
-        kernel(grid, (_THREADS,), (a, b, out, *scratch, *scalars))
+        kernel(grid, (_THREADS,), (a, b, out, *scratch, sizes, scalar(alpha), scalar(beta), flags[beta != 0]))
 
     return launch

@@ -40,10 +40,10 @@ def beats_cublas(dims: Shape, batch: int, precision: Precision) -> bool:
     """
     if len(dims) > 3:
         return max(dims) <= 32
-    if max(dims) > 32 and (precision.is_half or batch < 2048):
+    if max(dims) > 32 and (precision.is_16bit or batch < 2048):
         return False
     m, k, n = dims
-    side = 28 if precision.is_half or precision.is_double else 32 if precision.name == "tf32" else 40
+    side = 28 if precision.is_16bit or precision.is_double else 32 if precision.arithmetic.tensor_cores else 40
     return 3 * m * k * n <= side * (m * k + k * n + m * n)  # no more arithmetic for each byte than that cube
 
 
@@ -70,32 +70,26 @@ def _entries(dims: Shape, precision: Precision, most_bytes: int) -> int:
 
 
 def multiplier(
-    device: Device,
-    dims: Shape,
-    batch: Shape,
-    precision: Precision,
-    alpha: Scalar = 1.0,
-    beta: Scalar = 0.0,
-    conjugate: Sequence[bool] = (),
-) -> Callable[[Sequence[Array], Array], None]:
-    """A function of (factors, out) that leaves α·F₀·F₁·… + β·out in a packed `out`."""
-    count, entries = math.prod(batch), _entries(dims, precision, device.query().shared_bytes)
+    device: Device, dims: Shape, batch: Shape, precision: Precision, conjugate: Sequence[bool] = ()
+) -> Callable[..., None]:
+    """A function of (factors, out, α=1, β=0) that leaves α·F₀·F₁·… + β·out in a packed `out`."""
+    count, entries = math.prod(batch), _entries(dims, precision, device.properties.shared_bytes)
     grid, shared = (ceil_div(count, entries),), _shared_bytes(dims, entries, precision)
-    scalars = (np.int64(count), precision.accumulator.type(alpha), precision.accumulator.type(beta))
+    total, scalar = np.int64(count), precision.accumulator.type
     flags = [_CONJUGATED * flag for flag in conjugate] or [0] * (len(dims) - 1)
 
     @cache
-    def kernel(modes: Shape) -> Launcher:
+    def kernel(modes: Shape, accumulate: bool) -> Launcher:
         modes = tuple(mode | flag for mode, flag in zip(modes, flags, strict=True))
         return device.kernel(
             SOURCE, "small_chain", T=precision.storage, DIMS=dims, MODES=modes, ENTRIES=entries,
-            THREADS=_THREADS, ACCUMULATE=beta != 0,
+            THREADS=_THREADS, ACCUMULATE=accumulate,
         )  # fmt: skip
 
-    def multiply(factors: Sequence[Array], out: Array) -> None:
+    def multiply(factors: Sequence[Array], out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0) -> None:
         arrays, modes = zip(*[_packed(factor, batch, count) for factor in factors], strict=True)
         addresses = struct(*[array.data.ptr for array in arrays])
-        kernel(modes)(grid, (_THREADS,), (addresses, out, *scalars), shared_mem=shared)
+        kernel(modes, beta != 0)(grid, (_THREADS,), (addresses, out, total, scalar(alpha), scalar(beta)), shared)
 
     return multiply
 

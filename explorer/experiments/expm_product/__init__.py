@@ -11,11 +11,11 @@ from explorer.accuracy.sampling import Checker
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, to_host
 from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.errors import OperandError, ShapeError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import Experiment, Shapes
-from explorer.experiments.common.method import Function, Method, Plan, Problem
+from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.expm_product.batched_ops import real_dtype, stacks_of
 from explorer.experiments.expm_product.checker import ProductChecker
 from explorer.experiments.expm_product.fused import FUSED
@@ -35,11 +35,11 @@ class ExpmProduct(Experiment[ExpmParams]):
         a, b, v = (user_shapes[name] for name in self.operand_names)
         for name, shape in (("a", a), ("b", b)):
             if len(shape) != 2 or shape[0] != shape[1]:
-                raise ParameterError(f"{name} must be one square matrix, but its shape is {shape}.", name)
+                raise ShapeError(f"{name} must be one square matrix, but its shape is {shape}.", name)
         if a != b:
-            raise ExplorerError(f"a is {units.shape(a)} and b is {units.shape(b)}: A + vB needs them the same size.")
+            raise ShapeError(f"a is {units.shape(a)} and b is {units.shape(b)}: A + vB needs them the same size.")
         if len(v) != 1:
-            raise ParameterError(f"v must be a vector, with one value for each step, but its shape is {v}.", "v")
+            raise ShapeError(f"v must be a vector, with one value for each step, but its shape is {v}.", "v")
         return {"n": a[0], "steps": v[0]}
 
     def problem(self, p: ExpmParams, user_shapes: Shapes) -> ExpmProblem:
@@ -97,15 +97,14 @@ class ExpmProduct(Experiment[ExpmParams]):
                 values = to_host(x)
                 where = tuple(np.argwhere(~np.isfinite(values))[0].tolist())
                 what = "NaN" if np.isnan(values[where]) else "infinite"
-                raise ParameterError(
+                raise OperandError(
                     f"{name}{list(where)} is {what}, so the exponential is undefined. Give finite values only.", name
                 )
         return ()
 
-    def prepare(self, method: Method[ExpmParams], problem: ExpmProblem, device: Device) -> Plan:
-        if problem.params.steps == 0:
-            return Plan(lambda a, b, v: device.xp.eye(len(a), dtype=a.dtype), note="With no steps, the product is I.")
-        return super().prepare(method, problem, device)
+    def empty_plan(self, problem: ExpmProblem, device: Device) -> Plan:
+        note = "With no steps, the product is the identity." * (problem.params.steps == 0)
+        return Plan(lambda a, b, v: device.xp.eye(len(a), dtype=a.dtype), note)
 
 
 EXPERIMENT = ExpmProduct()

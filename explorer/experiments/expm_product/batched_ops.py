@@ -161,4 +161,4 @@ def _by_value(table: Array, dtype: np.dtype[Any], shape: tuple[int, int]) -> Arr
 
 
 def stacks_of(device: Device) -> Stacks:
-    return KernelStacks(device) if device.query().runs_kernels else Stacks(device)
+    return KernelStacks(device) if device.properties.runs_kernels else Stacks(device)

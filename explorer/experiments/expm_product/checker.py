@@ -13,7 +13,7 @@ from explorer.accuracy.verdict import ErrorStats, Verdict
 from explorer.core import units
 from explorer.core.arrays import Array, module_of, to_host
 from explorer.core.downsample import DisplayAxes
-from explorer.core.dtypes import widest
+from explorer.core.dtypes import Arithmetic, widest
 from explorer.core.records import Status
 from explorer.devices import DeviceProperties, open_device
 from explorer.experiments.common.method import Function
@@ -56,7 +56,7 @@ class ProductChecker:
         self._useless = _USELESS_DOUBLE if problem.precision.is_double else _USELESS_SINGLE
         self._floor = problem.precision.smallest_normal / problem.precision.roundoff  # below it, underflow takes digits
 
-    def judge(self, output: Array, rerun: Function | None = None) -> Verdict:
+    def judge(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
             return Verdict("ok", "", verdict.error_record(ErrorStats(), 1.0))
         output = to_host(output)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array, ceil_div
+from explorer.core.dtypes import FULL_DTYPES
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product.batched_ops import real_dtype
@@ -27,7 +28,7 @@ def _step_s(problem: ExpmProblem, props: DeviceProperties) -> float:
 
 
 def _prepare(problem: ExpmProblem, device: Device) -> Plan:
-    xp, props, dtype, steps = device.xp, device.query(), problem.output.dtype, problem.params.steps
+    xp, props, dtype, steps = device.xp, device.properties, problem.output.dtype, problem.params.steps
     degree, reach = (12, 0.28) if problem.precision.is_double else (7, 0.38)
     defines = {"T": dtype, "REAL": real_dtype(dtype), "N": problem.params.n, "DEGREE": degree, "REACH": reach}
     exponentiate, gather = (device.kernel(_SOURCE, name, **defines) for name in ("exponentiate", "gather"))
@@ -55,6 +56,7 @@ FUSED = Method(
     "Each thread forms, exponentiates and multiplies its own run of factors, all in registers.",
     _prepare,
     "cuda",
+    dtypes=FULL_DTYPES,
     skip=_skip,
     is_preferred=lambda problem, props: True,
     workspace=lambda problem: problem.input_bytes + ceil_div(problem.params.steps, _THREADS) * problem.output.nbytes,

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array
+from explorer.core.dtypes import FULL_DTYPES
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product import factors, tree_reduce
@@ -28,7 +29,7 @@ Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # the product, and a n
 
 
 def _prepare(algorithm: Algorithm, problem: ExpmProblem, device: Device) -> Plan:
-    stacks, costs, notes = stacks_of(device), Costs(problem, device.query()), [""]
+    stacks, costs, notes = stacks_of(device), Costs(problem, device.properties), [""]
 
     def run(a: Array, b: Array, v: Array) -> Array:
         pencil = survey(stacks, a, b, v)
@@ -68,7 +69,7 @@ def _one_by_one(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
 
 def _prepare_loop(problem: ExpmProblem, device: Device) -> Plan:
     """CuPy's own expm is not used, because it gives NaN for a stiff matrix."""
-    if device.query().host_arrays:
+    if device.properties.host_arrays:
         return Plan(scipy_loop, note="By SciPy's expm.")
     return _prepare(_one_by_one, problem, device)
 
@@ -92,6 +93,7 @@ INTERPOLATED = Method(
     "Interpolated in v",
     "A few exponentials give all the others, singly or in pairs, as linear combinations: one gemm for a chunk.",
     partial(_prepare, _interpolated),
+    dtypes=FULL_DTYPES,
     workspace=workspace,
     seconds=_seconds(lambda costs: costs.series(12) + costs.link),
     sources=_sources("weights"),
@@ -102,6 +104,7 @@ BATCHED = Method(
     "Batched Padé",
     "Scaling and squaring with a Padé approximant, a chunk at a time, then a tree of batched gemms.",
     partial(_prepare, partial(_batched, PADE)),
+    dtypes=FULL_DTYPES,
     workspace=workspace,
     seconds=_seconds(lambda costs: costs.exponential(9)),
     sources=_sources("invert"),
@@ -112,6 +115,7 @@ BATCHED_TAYLOR = Method(
     "Batched Taylor",
     "The same with a Taylor polynomial, which takes more products but no solve.",
     partial(_prepare, partial(_batched, TAYLOR)),
+    dtypes=FULL_DTYPES,
     workspace=workspace,
     seconds=_seconds(lambda costs: costs.exponential(8)),
     sources=_sources(),
@@ -122,6 +126,7 @@ LOOP = Method(
     "Loop",
     "One exponential and one product at a time: what you would have written.",
     _prepare_loop,
+    dtypes=FULL_DTYPES,
     workspace=lambda problem: problem.input_bytes + (STACKS_HELD + 2) * problem.output.nbytes,
     seconds=_seconds(_loop_step_s),
     multi_launch=True,

@@ -10,11 +10,12 @@ import numpy as np
 from explorer.accuracy.sampling import Reference
 from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Module, Spec
-from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.dtypes import FULL_DTYPES, PRECISIONS
+from explorer.core.errors import ParameterError, ShapeError
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Problem, array_api_methods
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Function, Method, Problem
 from explorer.experiments.common.params import Dims, FullDtype, Params, param
 from explorer.experiments.fft_filter import fused, library
 from explorer.experiments.fft_filter.reference import Filtered
@@ -51,6 +52,7 @@ class FftFilter(SampledExperiment[FilterParams]):
             "One kernel for each axis transforms, filters and inverts a line while it stays in shared memory.",
             fused.prepare,
             "cuda",
+            dtypes=FULL_DTYPES,
             skip=fused.skip,
             workspace=fused.workspace,
             sources=(fused.SOURCE,),
@@ -60,6 +62,7 @@ class FftFilter(SampledExperiment[FilterParams]):
             "Strided plans",
             "One 2-D plan each way, with no transposes, and one multiplication for both filters and the scaling.",
             library.strided,
+            dtypes=FULL_DTYPES,
             is_preferred=fused.loses,
             workspace=library.workspace,
             sources=(library.MULTIPLY_SOURCE,),
@@ -69,10 +72,13 @@ class FftFilter(SampledExperiment[FilterParams]):
             "Transposes",
             "Batched 1-D plans along the rows; a transposed copy makes the columns rows, and another undoes it.",
             library.transposed,
+            dtypes=FULL_DTYPES,
             workspace=lambda problem: library.workspace(problem) + problem.output.nbytes,
             sources=(library.MULTIPLY_SOURCE,),
         ),
-        *array_api_methods(_expression, lambda problem: library.workspace(problem) + 2 * problem.output.nbytes),
+        *array_api_methods(
+            _expression, FULL_DTYPES, lambda problem: library.workspace(problem) + 2 * problem.output.nbytes
+        ),
     )
     expression = staticmethod(_expression)
 
@@ -83,13 +89,13 @@ class FftFilter(SampledExperiment[FilterParams]):
             if user_shapes[name] != (length,):
                 hint = " hx and hy would fit if they were swapped." * (user_shapes["hx"] + user_shapes["hy"] == x[-2:])
                 hint = f" Pass {name}.ravel()." if math.prod(user_shapes[name]) == length else hint
-                raise ParameterError(
+                raise ShapeError(
                     f"{name} must be a vector with an entry for each of x's {length} {what}, "
                     f"but its shape is {user_shapes[name]}.{hint}",
                     name,
                 )
         if 0 in x[-2:]:
-            raise ExplorerError(f"x is {units.shape(x)}, but an FFT needs at least one point along each axis.")
+            raise ShapeError(f"x is {units.shape(x)}, but an FFT needs at least one point along each axis.")
         return {"shape": x}
 
     def problem(self, p: FilterParams, user_shapes: Shapes) -> FilterProblem:

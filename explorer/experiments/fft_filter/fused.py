@@ -58,7 +58,7 @@ def _pitch(spec: Spec) -> int:
 
 
 def prepare(problem: Problem[Any], device: Device) -> Plan:
-    props, notes = device.query(), []
+    props, notes = device.properties, []
     for name, n, tiles in zip(("rows", "columns"), problem.output.shape[::-1], _tilings(problem, props), strict=False):
         if tiles is None:
             notes.append(f"The {name} do not fit shared memory, and went through cuFFT.")

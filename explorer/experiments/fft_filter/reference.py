@@ -10,7 +10,7 @@ from explorer.accuracy.sampling import Index, fetch, take
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
 from explorer.core.arrays import Array, Module, Shape, module_of
-from explorer.core.dtypes import Precision
+from explorer.core.dtypes import Arithmetic, Precision
 
 _LEAST_BAND = 1 << 18  # elements
 
@@ -35,7 +35,7 @@ class Filtered:
     def suspect_rows(self, output: Array) -> list[Index] | None:
         return None
 
-    def expect(self, xp: Module, index: Index) -> Expected:
+    def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         halfway, level = self._along_rows(xp, index)
         axes, lengths = self.whole_axes, self.x.shape[-2:]
 
@@ -43,7 +43,7 @@ class Filtered:
             return fft.ifft(fft.fft(x, axis=-2) * hy[:, None], axis=-2), level * xp.abs(hy).max()
 
         columns = Spectrum(self.precision, (halfway, self.hy), down_columns, axes, 2 * lengths, 1 / math.prod(lengths))
-        return columns.expect(xp, tuple(map(np.arange, halfway.shape)))
+        return columns.expect(xp, tuple(map(np.arange, halfway.shape)), arithmetic)
 
     def _along_rows(self, xp: Module, index: Index) -> tuple[Array, Array]:
         """The chosen columns after the first filter, and the size of the values that round on the way there.

@@ -9,13 +9,14 @@ from explorer.accuracy.matmul_reference import Product
 from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
-from explorer.core.dtypes import PRECISIONS
-from explorer.core.errors import ExplorerError
-from explorer.devices import Device, open_device
+from explorer.core.dtypes import GEMM_DTYPES, PRECISIONS
+from explorer.core.errors import ShapeError
+from explorer.devices import Device
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.gemm import cublas, kernels, padded, streaming
 from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
@@ -27,13 +28,13 @@ def _expression(xp: Module, problem: GemmProblem) -> Function:
 
 class Gemm(SampledExperiment[GemmParams]):
     name, title, formula, menu_order = "gemm", "Matrix product", "α·op(A)·op(B) + β·C", 1
-    operand_names, optional = ("a", "b", "c"), ("c",)
+    operand_names, optional, addend = ("a", "b", "c"), ("c",), "c"
     product_sizes = ("m", "n", "k")
     params = GemmParams
     methods = (
         cublas.CUBLAS,
         cublas.BLAS,
-        *array_api_methods(_expression, blas_common.array_api_workspace, batches_above=2),
+        *array_api_methods(_expression, GEMM_DTYPES, blas_common.array_api_workspace, batches_above=2),
         cublas.POINTER_ARRAY,
         cublas.LOOP,
         kernels.SMALL,
@@ -51,11 +52,10 @@ class Gemm(SampledExperiment[GemmParams]):
         if k != inner:
             raise _mismatch(p, user_shapes["a"], user_shapes["b"])
         batch = _batch(user_shapes)
-        blas_common.check_addend("c", user_shapes.get("c"), (*batch, m, n), p, p.beta)
+        blas_common.check_addend("c", user_shapes.get("c"), (*batch, m, n), p)
         return {"m": m, "n": n, "k": k, "batch": math.prod(batch)}
 
     def problem(self, p: GemmParams, user_shapes: Shapes) -> GemmProblem:
-        blas_common.check_scalars(p, alpha=p.alpha, beta=p.beta)
         batch = _batch(user_shapes) if user_shapes else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m, p.n), PRECISIONS[p.dtype]
         shapes = user_shapes or {
@@ -67,13 +67,8 @@ class Gemm(SampledExperiment[GemmParams]):
         flops = precision.flops_per_term * math.prod(output) * p.k if p.alpha else 0
         return Problem(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "c", shapes))
 
-    def prepare(self, method: Method[GemmParams], problem: GemmProblem, device: Device) -> Plan:
-        device_of_operands = open_device("cpu") if method.on_host else device
-        if problem.output.size == 0:
-            return blas_common.zeros(problem, device_of_operands)
-        if not problem.flops:
-            return blas_common.without_product(problem, device_of_operands)
-        return super().prepare(method, problem, device)
+    def empty_plan(self, problem: GemmProblem, device: Device) -> Plan:
+        return blas_common.accumulating(problem, device, None)
 
     def reference(self, problem: GemmProblem, operands: Sequence[Array]) -> Reference:
         p, (a, b, *c) = problem.params, operands
@@ -94,7 +89,7 @@ def _batch(user_shapes: Shapes) -> Shape:
     return blas_common.common_batch({name: shape[:-2] for name, shape in user_shapes.items()})
 
 
-def _mismatch(p: GemmParams, a: Shape, b: Shape) -> ExplorerError:
+def _mismatch(p: GemmParams, a: Shape, b: Shape) -> ShapeError:
     fitting = [
         " and ".join(
             f"{name}={t!r}"
@@ -105,7 +100,7 @@ def _mismatch(p: GemmParams, a: Shape, b: Shape) -> ExplorerError:
         if op_shape(a, ta)[-1] == op_shape(b, tb)[-2]
     ]
     hint = f"They would fit with {', or with '.join(fitting)}." if fitting else "No transpose makes them fit."
-    return ExplorerError(
+    return ShapeError(
         f"a is {units.shape(a)} and b is {units.shape(b)}: op(a) has {op_shape(a, p.trans_a)[-1]} columns "
         f"but op(b) has {op_shape(b, p.trans_b)[-2]} rows. {hint}"
     )

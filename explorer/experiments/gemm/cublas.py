@@ -8,37 +8,39 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array
+from explorer.core.dtypes import GEMM_DTYPES
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common.blas_common import accumulating, op_view
-from explorer.experiments.common.method import Method, Plan, library_methods
+from explorer.experiments.common.blas_common import Multiply, accumulating, op_view
+from explorer.experiments.common.library_methods import library_methods
+from explorer.experiments.common.method import Method, Plan, gemm_arithmetic
 from explorer.experiments.gemm.params import GemmProblem
 
 
-def multiplier(problem: GemmProblem, gemm: Callable[..., None]) -> Callable[[Array, Array, Array], None]:
-    """`gemm` with the job's transposes, scalars and precision."""
-    p = problem.params
-    settings = (p.alpha, p.beta, p.conjugate, p.dtype == "tf32")
-    return lambda a, b, out: gemm(op_view(a, p.trans_a), op_view(b, p.trans_b), out, *settings)
+def _multiplier(problem: GemmProblem, gemm: Callable[..., None]) -> Multiply:
+    """`gemm` with the problem's transposes and arithmetic."""
+    trans_a, trans_b, conjugate = problem.params.trans_a, problem.params.trans_b, problem.params.conjugate
+    arithmetic = problem.precision.arithmetic
+    return lambda a, b, out, alpha, beta: gemm(
+        op_view(a, trans_a), op_view(b, trans_b), out, alpha, beta, conjugate, arithmetic
+    )
 
 
 def _one_call(problem: GemmProblem, device: Device) -> Plan:
-    call = accumulating(problem, device, multiplier(problem, device.blas.gemm))
-    lacks_tf32 = problem.params.dtype == "tf32" and not device.query().has_tensor_cores(problem.precision)
-    return replace(call, note="This device has no TF32, so it computed in float32.") if lacks_tf32 else call
+    return accumulating(problem, device, _multiplier(problem, device.blas.gemm))
 
 
 def _pointer_array(problem: GemmProblem, device: Device) -> Plan:
     blas: Any = device.blas
-    return accumulating(problem, device, multiplier(problem, partial(blas.gemm, pointers=True)))
+    return accumulating(problem, device, _multiplier(problem, partial(blas.gemm, pointers=True)))
 
 
 def _loop(problem: GemmProblem, device: Device) -> Plan:
-    multiply, batch = multiplier(problem, device.blas.gemm), problem.output.shape[:-2]
+    multiply, batch = _multiplier(problem, device.blas.gemm), problem.output.shape[:-2]
 
-    def one_by_one(a: Array, b: Array, out: Array) -> None:
+    def one_by_one(a: Array, b: Array, out: Array, alpha: complex, beta: complex) -> None:
         a, b = (device.xp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
         for entry in np.ndindex(batch):
-            multiply(a[entry], b[entry], out[entry])
+            multiply(a[entry], b[entry], out[entry], alpha, beta)
 
     return accumulating(problem, device, one_by_one)
 
@@ -47,9 +49,14 @@ def _unbatched(problem: GemmProblem, props: DeviceProperties) -> str:
     return "it is for batches, and this is a single product." if problem.params.batch == 1 else ""
 
 
-CUBLAS, BLAS = library_methods(_one_call, "One gemm call; a batch goes through the strided-batch call.")
+CUBLAS, BLAS = library_methods(
+    _one_call,
+    "One gemm call; a batch goes through the strided-batch call.",
+    dtypes=GEMM_DTYPES,
+    arithmetic=gemm_arithmetic,
+)
 BLAS = replace(
-    BLAS, workspace=lambda problem: 2 * problem.bytes if problem.precision.is_half else problem.output.nbytes
+    BLAS, workspace=lambda problem: 2 * problem.bytes if problem.precision.is_16bit else problem.output.nbytes
 )
 POINTER_ARRAY = Method(
     "pointer_array",
@@ -57,6 +64,8 @@ POINTER_ARRAY = Method(
     "gemmBatched, with its three arrays of pointers built on the GPU for each call.",
     _pointer_array,
     "cuda",
+    dtypes=GEMM_DTYPES,
+    arithmetic=gemm_arithmetic,
     skip=_unbatched,
     workspace=lambda problem: 24 * problem.params.batch,
 )
@@ -65,6 +74,8 @@ LOOP = Method(
     "Loop of single calls",
     "One gemm call for each matrix of the batch, from a Python loop.",
     _loop,
+    dtypes=GEMM_DTYPES,
+    arithmetic=gemm_arithmetic,
     skip=_unbatched,
     seconds=lambda problem, props: problem.predicted_s(props) + 2e-5 * problem.params.batch,
     multi_launch=True,

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div, module_of
+from explorer.core.dtypes import GEMM_DTYPES
 from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import struct
 from explorer.experiments.common import small_products
@@ -20,10 +21,10 @@ _NAIVE_TILED = Path(__file__).parent / "naive_tiled.cu"
 def _small(problem: GemmProblem, device: Device) -> Plan:
     p = problem.params
     multiply = small_products.multiplier(
-        device, (p.m, p.k, p.n), problem.output.shape[:-2], problem.precision, p.alpha, p.beta, p.conjugate
+        device, (p.m, p.k, p.n), problem.output.shape[:-2], problem.precision, p.conjugate
     )
     return accumulating(
-        problem, device, lambda a, b, out: multiply((op_view(a, p.trans_a), op_view(b, p.trans_b)), out)
+        problem, device, lambda a, b, *rest: multiply((op_view(a, p.trans_a), op_view(b, p.trans_b)), *rest)
     )
 
 
@@ -37,9 +38,9 @@ def _naive_or_tiled(name: str, problem: GemmProblem, device: Device) -> Plan:
     kernel = device.kernel(
         _NAIVE_TILED, name, T=problem.output.dtype, TILE=p.tile, CONJ_A=p.conjugate[0], CONJ_B=p.conjugate[1]
     )
-    scalars = (*map(np.int64, (p.m, p.n, p.k)), wide(p.alpha), wide(p.beta), np.int32(p.beta != 0))
 
-    def multiply(a: Array, b: Array, out: Array) -> None:
+    def multiply(a: Array, b: Array, out: Array, alpha: complex, beta: complex) -> None:
+        scalars = (*map(np.int64, (p.m, p.n, p.k)), wide(alpha), wide(beta), np.int32(beta != 0))
         stacks = _stack(op_view(a, p.trans_a), batch), _stack(op_view(b, p.trans_b), batch)
         kernel((_blocks(problem),), (p.tile, p.tile), (*map(_matrices, stacks), out, *scalars))
 
@@ -71,7 +72,15 @@ def _teaching_method(name: str, title: str, about: str, slowdown: int) -> Method
         return "it would need more than 2³¹ blocks." if _blocks(problem) >= 1 << 31 else ""
 
     return Method(
-        name, title, about, partial(_naive_or_tiled, name), "cuda", skip=skip, seconds=seconds, sources=(_NAIVE_TILED,)
+        name,
+        title,
+        about,
+        partial(_naive_or_tiled, name),
+        "cuda",
+        dtypes=GEMM_DTYPES,
+        skip=skip,
+        seconds=seconds,
+        sources=(_NAIVE_TILED,),
     )
 
 
@@ -81,6 +90,7 @@ SMALL = Method(
     "Our kernel for batches of small matrices: it moves every byte once.",
     _small,
     "cuda",
+    dtypes=GEMM_DTYPES,
     skip=lambda problem, props: small_products.skip_reason(
         (problem.params.m, problem.params.k, problem.params.n), problem.params.batch, problem.precision, props
     ),

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, View, ceil_div, round_up
+from explorer.core.dtypes import GEMM_DTYPES
 from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import Gpu, as_gpu, struct
-from explorer.experiments.common.blas_common import accumulating, op_shape
-from explorer.experiments.common.method import Method, Plan
+from explorer.experiments.common.blas_common import Multiply, accumulating, op_shape
+from explorer.experiments.common.method import Method, Plan, gemm_arithmetic
 from explorer.experiments.gemm.params import GemmProblem
 
 _SOURCE = Path(__file__).parent / "pad.cu"
@@ -66,9 +67,7 @@ def _pad(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) -> Ca
     return lambda *memory: kernel(grid, (_THREADS,), (*memory, both))
 
 
-def _multiplier(
-    problem: GemmProblem, gpu: Gpu, a_strides: Shape, b_strides: Shape
-) -> Callable[[Array, Array, Array], None]:
+def _multiplier(problem: GemmProblem, gpu: Gpu, a_strides: Shape, b_strides: Shape) -> Multiply:
     """Three launches must cost the host little more than one, so all but the addresses is worked out here."""
     p, dtype, (m, n, k) = problem.params, problem.output.dtype, sizes(problem)
     width, shape = dtype.itemsize, problem.output.shape
@@ -79,19 +78,19 @@ def _multiplier(
     right_at, product_at, budget_bytes = starts
     pad = _pad(gpu, dtype, left.copy, right.copy)
     views = left.view, right.view, product.view
-    gemm = gpu.bind_gemm(views, dtype, p.alpha, p.beta, p.conjugate, p.dtype == "tf32")
-    fill = _pad(gpu, dtype, product.copy) if product.copy and p.beta else None
+    gemm = gpu.bind_gemm(views, problem.precision, p.conjugate)
+    fill = _pad(gpu, dtype, product.copy) if product.copy else None
     cut = _pad(gpu, dtype, _copy(*product.view, width, shape)) if product.copy else None
 
-    def multiply(a: Array, b: Array, out: Array) -> None:
+    def multiply(a: Array, b: Array, out: Array, alpha: complex, beta: complex) -> None:
         scratch = gpu.scratch(budget_bytes)
         x = scratch if left.copy else a.data
         y = scratch + right_at if right.copy else b.data
         z = scratch + product_at if cut else out.data
         pad(a, x, b, y)
-        if fill:
+        if fill and beta:
             fill(out, z, out, z)
-        gemm(x, y, z)
+        gemm(x, y, z, alpha, beta)
         if cut:
             cut(z, out, z, out)
 
@@ -101,10 +100,10 @@ def _multiplier(
 def _prepare(problem: GemmProblem, device: Device) -> Plan:
     multiplier = lru_cache(maxsize=8)(partial(_multiplier, problem, as_gpu(device)))
 
-    def multiply(a: Array, b: Array, out: Array) -> None:
+    def multiply(a: Array, b: Array, out: Array, alpha: complex, beta: complex) -> None:
         if out.ndim > 3:
             a, b = (x.reshape(-1, *x.shape[-2:]) if x.ndim > 3 else x for x in (a, b))
-        multiplier(a.strides, b.strides)(a, b, out)
+        multiplier(a.strides, b.strides)(a, b, out, alpha, beta)
 
     return accumulating(problem, device, multiply)
 
@@ -123,7 +122,7 @@ def _is_preferred(problem: GemmProblem, props: DeviceProperties) -> bool:
     side = 3 / (1 / p.m + 1 / p.n + 1 / p.k)  # of the cube with the same arithmetic for each byte
     if p.dtype == "float64":
         return props.fast_double and side >= 1500
-    return props.has_tensor_cores(problem.precision) and side >= (950 if p.dtype == "tf32" else 650)
+    return props.has_tensor_cores(problem.precision) and side >= (650 if problem.precision.is_16bit else 950)
 
 
 def _workspace(problem: GemmProblem) -> int:
@@ -137,6 +136,8 @@ PADDED = Method(
     "cuBLAS on copies padded to aligned sizes; the copies are timed too.",
     _prepare,
     "cuda",
+    dtypes=GEMM_DTYPES,
+    arithmetic=gemm_arithmetic,
     skip=_skip,
     is_preferred=_is_preferred,
     sources=(_SOURCE,),

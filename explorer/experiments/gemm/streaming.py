@@ -3,16 +3,17 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from explorer.core import progress
 from explorer.core.arrays import Array, ceil_div, round_up
-from explorer.devices import Device, DeviceProperties
+from explorer.core.dtypes import GEMM_DTYPES
+from explorer.devices import Device, DeviceProperties, open_device
 from explorer.devices.protocol import StagingBuffer, as_gpu
-from explorer.experiments.common.blas_common import op_view
-from explorer.experiments.common.method import Method, Plan
+from explorer.experiments.common.blas_common import accumulating, op_view
+from explorer.experiments.common.method import Method, Plan, gemm_arithmetic
 from explorer.experiments.gemm.params import GemmProblem
 
 _MOST_BYTES = 2 << 30  # larger tiles gain nothing, and need as much pinned host memory
@@ -36,13 +37,13 @@ def _blas_bytes(problem: GemmProblem) -> int:
 
 def _slot_bytes(problem: GemmProblem, tiles: Tiles) -> int:
     """A slot carries a panel of A and one of B, or a tile of C."""
-    elements = max((tiles.m + tiles.n) * tiles.k, tiles.m * tiles.n * bool(problem.params.beta))
+    elements = max((tiles.m + tiles.n) * tiles.k, tiles.m * tiles.n * ("c" in problem.inputs))
     return tiles.entries * elements * problem.output.dtype.itemsize + 512
 
 
 def _device_bytes(problem: GemmProblem, tiles: Tiles) -> int:
     # A 16-bit tile is accumulated in float32, and narrowed once.
-    per_element = problem.precision.accumulator.itemsize + 2 * problem.precision.is_half
+    per_element = problem.precision.accumulator.itemsize + 2 * problem.precision.is_16bit
     return 2 * _slot_bytes(problem, tiles) + math.prod(tiles[:3]) * per_element + _blas_bytes(problem) + _SLACK
 
 
@@ -79,28 +80,32 @@ def _places(shape: tuple[int, ...], tiles: Tiles) -> Iterator[tuple[tuple[int | 
 
 
 def _prepare(problem: GemmProblem, device: Device) -> Plan:
-    p, tiles, batch = problem.params, tiles_of(problem, device.query()), problem.output.shape[:-2] or (1,)
+    p, tiles, batch = problem.params, tiles_of(problem, device.properties), problem.output.shape[:-2] or (1,)
     shape, panels = (*batch, p.m, p.n), _cuts(p.k, tiles.k)
 
-    def fill(staging: StagingBuffer, tile: Array, a: Array, b: Array, c: Array) -> None:
-        if p.beta:
+    def fill(staging: StagingBuffer, tile: Array, a: Array, b: Array, c: Array, alpha: complex, beta: complex) -> None:
+        if beta:
             (tile[...],) = staging.send(c)
         for number, panel in enumerate(panels):
             left, right = staging.send(a[..., panel], b[..., panel, :])
-            staging.blas.gemm(left, right, tile, p.alpha, 1.0 if number else p.beta, p.conjugate, p.dtype == "tf32")
+            staging.blas.gemm(
+                left, right, tile, alpha, 1.0 if number else beta, p.conjugate, problem.precision.arithmetic
+            )
 
-    def run(a: Array, b: Array, c: Array = 0) -> Array:
+    def run(a: Array, b: Array, c: Any = 0, *, alpha: complex = p.alpha, beta: complex = p.beta) -> Array:
+        if not alpha:
+            return accumulating(problem, open_device("cpu"), None)(a, b, c, beta=beta)
         a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (op_view(a, p.trans_a), op_view(b, p.trans_b)))
         c, out = np.broadcast_to(c, shape), np.empty(shape, problem.output.dtype)
         places = list(_places(shape, tiles))
         sums = device.empty((math.prod(tiles[:3]),), problem.precision.accumulator)
-        narrowed = device.empty(sums.shape, out.dtype) if problem.precision.is_half else sums
+        narrowed = device.empty(sums.shape, out.dtype) if problem.precision.is_16bit else sums
         with as_gpu(device).staging(_slot_bytes(problem, tiles), _blas_bytes(problem)) as staging:
             for done, (entries, rows, cols) in enumerate(places):
                 progress.advance(done, len(places))
                 target = out[(*entries, rows, cols)]
                 tile, result = (x[: target.size].reshape(target.shape) for x in (sums, narrowed))
-                fill(staging, tile, a[(*entries, rows)], b[entries][..., cols], c[(*entries, rows, cols)])
+                fill(staging, tile, a[(*entries, rows)], b[entries][..., cols], c[(*entries, rows, cols)], alpha, beta)
                 if narrowed is not sums:
                     result[...] = tile
                 staging.fetch(result, target)
@@ -119,6 +124,8 @@ STREAMING = Method(
     "Panels from host memory, accumulated with β=1, with the copies overlapping the products.",
     _prepare,
     "cuda",
+    dtypes=GEMM_DTYPES,
+    arithmetic=gemm_arithmetic,
     workspace=lambda problem: _device_bytes(problem, tiles_of(problem)),
     seconds=_seconds,
     multi_launch=True,

@@ -11,13 +11,14 @@ from explorer.accuracy.sampling import Index, Reference, fetch, take
 from explorer.accuracy.verdict import Expected
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec, module_of, to_host
-from explorer.core.dtypes import PRECISIONS, widest
-from explorer.core.errors import ParameterError
+from explorer.core.dtypes import PRECISIONS, STORED_DTYPES, Arithmetic, widest
+from explorer.core.errors import ShapeError
 from explorer.devices import Device
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Problem, array_api_methods
+from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common.method import Function, Method, Problem, gemm_arithmetic
 from explorer.experiments.common.params import Params, Size, StoredDtype, dtype_param, param
 from explorer.experiments.permute import kernel, order, product
 
@@ -48,7 +49,7 @@ class _Permuted:
     def suspect_rows(self, output: Array) -> list[Index] | None:
         return None
 
-    def expect(self, xp: Module, index: Index) -> Expected:
+    def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         sources, places = np.unique(self.order[index[-1]], return_inverse=True)
         piece = fetch(xp, take(self.a, (*index[:-1], sources)))
         zero = xp.zeros((1,) * piece.ndim)
@@ -72,15 +73,18 @@ class Permute(SampledExperiment[PermuteParams]):
             "Reorders whole rows in shared memory, so that global memory is read and written in order.",
             kernel.prepare,
             "cuda",
+            dtypes=STORED_DTYPES,
             sources=(kernel.SOURCE,),
             workspace=lambda problem: problem.output.nbytes * (len(problem.output.shape) > 2),
         ),
-        *array_api_methods(_expression, lambda problem: problem.output.nbytes),
+        *array_api_methods(_expression, STORED_DTYPES, lambda problem: problem.output.nbytes),
         Method(
             "gemm",
             "Permutation matrix",
             "Builds the n×n permutation matrix and multiplies by it: n multiply-adds to move one value.",
             product.prepare,
+            dtypes=STORED_DTYPES,
+            arithmetic=gemm_arithmetic,
             workspace=product.workspace,
             seconds=product.seconds,
         ),
@@ -91,10 +95,10 @@ class Permute(SampledExperiment[PermuteParams]):
         a, given = user_shapes["a"], user_shapes["order"]
         blas_common.require_axes("a", a, 2, hint="For one row, pass a[None].")
         if len(given) not in (1, 2) or (len(given) == 2 and 1 not in given):
-            raise ParameterError(f"order must be a vector of column numbers, but its shape is {given}.", "order")
+            raise ShapeError(f"order must be a vector of column numbers, but its shape is {given}.", "order")
         if (length := math.prod(given)) != a[-1]:
             hint = "To permute the rows, pass a.T." if length == a[-2] else "Name each column once."
-            raise ParameterError(
+            raise ShapeError(
                 f"order has {length} entries, but a ({units.shape(a)}) has {a[-1]} columns. {hint}", "order"
             )
         return {"m": a[-2], "n": a[-1]}

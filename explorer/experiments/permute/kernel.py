@@ -25,7 +25,7 @@ def index_type(problem: Problem[Any]) -> str:
 
 
 def prepare(problem: Problem[Any], device: Device) -> Plan:
-    shape, size, props = problem.output.shape, problem.output.dtype.itemsize, device.query()
+    shape, size, props = problem.output.shape, problem.output.dtype.itemsize, device.properties
     n = shape[-1]
     m = problem.output.size // n
 

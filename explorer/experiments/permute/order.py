@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from explorer.core.arrays import Array, to_host
-from explorer.core.errors import ParameterError
+from explorer.core.errors import OperandError
 from explorer.devices import Device
 
 _MOST_KEPT = 4
@@ -71,25 +71,25 @@ def _whole(values: Array) -> Array:
     if values.dtype.kind in "iu":
         return values
     if values.dtype.kind in "bc":
-        raise ParameterError(f"order must hold column numbers, but its dtype is {values.dtype}.", "order")
+        raise OperandError(f"order must hold column numbers, but its dtype is {values.dtype}.", "order")
     values = values.astype(np.float64, copy=False)
     broken = values[~np.isfinite(values) | (values != np.rint(values))]
     if broken.size:
-        raise ParameterError(f"order holds {broken[0]}, which is not a column number. Give whole numbers.", "order")
+        raise OperandError(f"order holds {broken[0]}, which is not a column number. Give whole numbers.", "order")
     return values
 
 
-def _out_of_range(index: int, n: int) -> ParameterError:
+def _out_of_range(index: int, n: int) -> OperandError:
     held = f"both 0 and {n}" if index == n else f"{index}"
-    return ParameterError(
+    return OperandError(
         f"order holds {held}, but a has {n} columns. Number them from 0 to {n - 1}, or from 1 to {n}.", "order"
     )
 
 
-def _repeated(order: Array, base: int) -> ParameterError:
+def _repeated(order: Array, base: int) -> OperandError:
     counts = np.bincount(order, minlength=len(order) + base)
     index, missing = int(np.argmax(counts > 1)), base + int(np.argmin(counts[base:]))
-    return ParameterError(
+    return OperandError(
         f"order is not a permutation: index {index} is repeated, and {missing} is missing. Name each column once.",
         "order",
     )

@@ -29,7 +29,7 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
 def workspace(problem: Problem[Any]) -> int:
     """P, the mask that it is made from, and a packed copy of a. The CPU widens 16-bit values."""
     return (problem.output.shape[-1] ** 2 * (problem.output.dtype.itemsize + 1) + problem.output.nbytes) * (
-        4 if problem.precision.is_half else 1
+        4 if problem.precision.is_16bit else 1
     )
 
 

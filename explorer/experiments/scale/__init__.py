@@ -1,6 +1,7 @@
 """scale: α·A."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from explorer.accuracy.matmul_reference import Product
 from explorer.accuracy.sampling import Reference
 from explorer.core.arrays import Array, Module, Spec
-from explorer.core.dtypes import PRECISIONS
+from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
 from explorer.devices import Device
 from explorer.experiments.common import blas_common
 from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.method import Function, Method, Plan, Problem, array_api_methods, library_methods
+from explorer.experiments.common.library_methods import array_api_methods, library_methods
+from explorer.experiments.common.method import Function, Method, Plan, Problem
 from explorer.experiments.common.params import Params, Scalar, Size, StoredDtype, dtype_param, param
 from explorer.experiments.scale import kernel
 
@@ -28,30 +30,37 @@ ScaleProblem = Problem[ScaleParams]
 
 
 def _expression(xp: Module, problem: ScaleProblem) -> Function:
-    alpha, precision = problem.params.alpha, problem.precision
-    if alpha == 0:
-        return lambda a: xp.zeros(a.shape, a.dtype)
-    if precision.is_half and not precision.smallest_normal <= abs(alpha) <= precision.largest:
-        return lambda a: (alpha * a.astype(np.float32)).astype(a.dtype)  # α itself would be lost in 16 bits
-    return lambda a: (alpha * a).astype(a.dtype, copy=False)
+    precision = problem.precision
+
+    def expression(a: Array, alpha: complex = problem.params.alpha) -> Array:
+        if not alpha:
+            return xp.zeros(a.shape, a.dtype)
+        lost = precision.is_16bit and not precision.smallest_normal <= abs(alpha) <= precision.largest  # α in 16 bits
+        return (alpha * (a.astype(np.float32) if lost else a)).astype(a.dtype, copy=False)
+
+    return expression
 
 
 def _library(problem: ScaleProblem, device: Device) -> Plan:
-    alpha, scal = problem.params.alpha, device.blas.scal
+    default, scal = problem.params.alpha, device.blas.scal
 
-    def in_place(a: Array) -> Array:
+    def in_place(a: Array, alpha: complex) -> Array:
         scal(a, alpha)
         return a
 
-    if alpha == 1:
-        return Plan(lambda a: in_place(a.copy("A")), note="With α=1 scal may return at once, so a copy is timed too.")
-    note = "It works in place. The copy that keeps A unchanged is not timed, but compute pays for it."
-    return Plan(in_place, lambda a: (a.copy("A"),), note)
+    def run(a: Array, alpha: complex = default) -> Array:
+        # Libraries differ on what scal does with NaN when α is 0.
+        return in_place(a.copy("A"), alpha) if alpha else device.xp.zeros(a.shape, a.dtype)
+
+    if default in (0, 1):
+        return Plan(run, "With α=1 scal may return at once, so a copy is timed too." * (default == 1))
+    note = "scal works in place. The copy that keeps A unchanged is not timed, but compute pays for it."
+    return Plan(run, note, stage=lambda a: partial(in_place, a.copy("A"), default))
 
 
 def _widened(problem: ScaleProblem) -> int:
     """16-bit values may go through float32."""
-    return 4 * problem.output.nbytes * problem.precision.is_half
+    return 4 * problem.output.nbytes * problem.precision.is_16bit
 
 
 class Scale(SampledExperiment[ScaleParams]):
@@ -66,12 +75,16 @@ class Scale(SampledExperiment[ScaleParams]):
             "One pass into a new array, in which each thread loads and stores 16 bytes.",
             kernel.prepare,
             "cuda",
+            dtypes=STORED_DTYPES,
             sources=(kernel.SOURCE,),
             workspace=lambda problem: problem.output.nbytes * (len(problem.output.shape) > 2),
         ),
-        *array_api_methods(_expression, _widened),
+        *array_api_methods(_expression, STORED_DTYPES, _widened),
         *library_methods(
-            _library, "scal on the flat buffer: a dense matrix is a vector of m·n elements.", workspace=_widened
+            _library,
+            "scal on the flat buffer: a dense matrix is a vector of m·n elements.",
+            dtypes=STORED_DTYPES,
+            workspace=_widened,
         ),
     )
     expression = staticmethod(_expression)
@@ -82,16 +95,10 @@ class Scale(SampledExperiment[ScaleParams]):
         return {"m": m, "n": n}
 
     def problem(self, p: ScaleParams, user_shapes: Shapes) -> ScaleProblem:
-        blas_common.check_scalars(p, alpha=p.alpha)
         a = Spec(user_shapes.get("a", (p.m, p.n)), PRECISIONS[p.dtype].storage)
         flops = 6 if isinstance(p.alpha, complex) else 2 if a.dtype.kind == "c" else 1
         notes = ("α is 0, so A is not read: as in BLAS, the result is 0 even where A holds NaN.",) * (p.alpha == 0)
         return Problem(p, {"a": a}, a, flops * a.size, notes)
-
-    def prepare(self, method: Method[ScaleParams], problem: ScaleProblem, device: Device) -> Plan:
-        if problem.params.alpha == 0:  # libraries differ on what scal then does with NaN
-            return Plan(_expression(device.xp, problem))
-        return super().prepare(method, problem, device)
 
     def reference(self, problem: ScaleProblem, operands: Sequence[Array]) -> Reference:
         return Product(problem.precision, (), beta=problem.params.alpha, addend=operands[0])

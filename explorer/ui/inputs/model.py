@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from explorer.engine.operand_files import read_files
-from explorer.engine.request import flatten
+from explorer.engine.inputs import UserArray, flatten, with_loaded_operands
 from explorer.experiments import find
 from explorer.io.matrices import AmbiguousVariable, Loaded
 from explorer.io.matrices.input_file import locate
@@ -158,7 +157,7 @@ class UserInputs:
             if source.value is value:
                 return source
         self.sources.append(
-            InputSource(value.source if isinstance(value, Loaded) else f"your array {name}", value=value)
+            InputSource(value.source if isinstance(value, Loaded | UserArray) else f"your array {name}", value=value)
         )
         return self.sources[-1]
 
@@ -167,7 +166,7 @@ def read_once(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], 
     """The arguments with their files read, so that no slider reads them again, and the operands left for `take`."""
     experiment, given = find(name), {key: value for key, value in arguments.items() if value is not None}
     try:
-        return read_files(experiment, given), {}
+        return with_loaded_operands(experiment, given), {}
     except AmbiguousVariable:
         operands = {key: given.pop(key) for key in experiment.operand_names if key in given}
         return given, operands

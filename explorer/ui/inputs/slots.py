@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array
-from explorer.engine.converting import as_array
+from explorer.engine.inputs import UserArray, as_array
 from explorer.io.matrices import Loaded
 from explorer.io.matrices.reader import not_finite
 
@@ -48,7 +48,7 @@ class OperandInput:
 
     def hold(self, value: Any) -> None:
         self.value, self.array, self.notes = value, None, ()
-        if isinstance(value, Loaded):
+        if isinstance(value, Loaded | UserArray):
             self.array, self.notes = value.array, value.notes
         elif value is not None:
             self.array = as_array("operand", value)

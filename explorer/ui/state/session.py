@@ -209,7 +209,11 @@ class Session:
         try:
             request = parse(state.experiment.name, {**state.arguments, "device": state.device}, header_only=True)
             self._set(params=dict(request.problem.params))
-            plan = schedule(request, state.props, keep_output=bool(request.user_arrays)).plan if state.props else None
+            plan = (
+                schedule(request, state.props, keep_output=bool(request.user_arrays)).estimate()
+                if state.props
+                else None
+            )
         except ExplorerError as error:
             self._set(plan=None, failure=Failure("rejected", str(error), getattr(error, "parameter", "")))
         else:

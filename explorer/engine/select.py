@@ -1,0 +1,51 @@
+"""Which methods can solve a problem on a device, and which of them is the default."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from explorer.core.records import MethodResult, SkipCode
+from explorer.devices import DeviceProperties
+from explorer.experiments import find
+from explorer.experiments.common.method import Method, Problem
+
+_WATCHDOG_S = 1.0
+
+
+class Skip(NamedTuple):
+    """Why a method does not run."""
+
+    code: SkipCode
+    reason: str
+
+    def record(self, method: Method[Any]) -> MethodResult:
+        return MethodResult(
+            name=method.name, title=method.title, status="skipped", reason=self.reason, skip_code=self.code
+        )
+
+
+def select(problem: Problem[Any], props: DeviceProperties, able: Sequence[Method[Any]] | None = None) -> Method[Any]:
+    """The default method: the first that is preferred for this problem, or else the first. Streaming comes last.
+
+    `able` holds the methods to choose from: by default, all the built-in ones that support the problem.
+    """
+    if able is None:
+        able = [method for method in find(problem.experiment).methods if not unsupported(method, problem, props)]
+    ranked = sorted(able, key=lambda method: method.on_host)
+    return next((m for m in ranked if not problem.is_empty and m.is_preferred(problem, props)), ranked[0])
+
+
+def unsupported(method: Method[Any], problem: Problem[Any], props: DeviceProperties) -> Skip | None:
+    """Why the method cannot solve this problem on this device, however much memory is free."""
+    if method.needs not in ("any", props.info.kind):
+        return (
+            Skip("needs_gpu", "it needs a CUDA GPU.")
+            if method.needs == "cuda"
+            else Skip("needs_cpu", "it needs device='cpu'.")
+        )
+    if problem.params.dtype not in method.dtypes:
+        return Skip("unsupported_dtype", f"it does not support {problem.params.dtype}.")
+    if reason := method.skip(problem, props):
+        return Skip("unsupported_shape", reason)
+    if props.watchdog and not method.multi_launch and method.seconds(problem, props) > _WATCHDOG_S:
+        return Skip("watchdog", "this GPU drives a display, whose watchdog may kill a launch that takes over a second.")
+    return None
