@@ -21,7 +21,7 @@ _COLOURS = {"faster": "green", "slower": "yellow"}
 @click.argument("baseline", metavar="BASELINE.jsonl")
 @click.argument("files", nargs=-1, required=True, metavar="FILE.jsonl...")
 def compare(baseline: str, files: tuple[str, ...]) -> None:
-    """Compare results with a baseline, job by job: faster, slower or tied."""
+    """Compare results with a baseline: faster, slower or tied."""
     first, *others = read_sources([baseline, *files])
     for source in others:
         found = comparison.compare(first.results, source.results)

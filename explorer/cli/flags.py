@@ -130,7 +130,9 @@ def _option_flags() -> Iterator[SectionFlag]:
     section = "How to run"
     yield SectionFlag(section, "device", "auto|cpu|cuda|cuda:N", "The device to run on.  [default: auto]")
     yield SectionFlag(section, "method", "NAME,...", "Run only these methods.", multiple=True)
-    yield SectionFlag(section, "check", "|".join(CHECKS), "full compares every element with NumPy.  [default: auto]")
+    yield SectionFlag(
+        section, "check", "|".join(CHECKS), "Use full to compare every element with NumPy.  [default: auto]"
+    )
     yield SectionFlag(section, "cache", "|".join(CACHES), "The L2 cache's state at each sample.  [default: cold]")
     yield SectionFlag(section, "memory_limit", "SIZE", "The maximum device memory to use, such as 4GiB.")
 

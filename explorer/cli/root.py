@@ -26,7 +26,7 @@ Examples:
 Exit status: 0 fine, 1 a method was wrong or failed, 2 the input was rejected, 130 cancelled."""
 
 _PORT = click.option(
-    "--port", type=click.IntRange(0, 65535), metavar="P", help="The port to listen on, on localhost only."
+    "--port", type=click.IntRange(0, 65535), metavar="P", help="The port to use. Only this machine can connect."
 )
 _NO_BROWSER = click.option("--no-browser", is_flag=True, help="Print the link without opening it.")
 _FILES = click.option("--files", multiple=True, metavar="FILE...", help="Local files to offer as operands in the page.")

@@ -1,7 +1,6 @@
 """The `sweep` command."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from typing import Any
 
 from explorer.analysis import crossovers
@@ -52,7 +51,7 @@ def _sweep(
         points = grid.expand(experiment.name, arguments)
         if out is not None:  # reject a bad path before starting a cluster
             store.prepare(paths.as_path(out))
-        client = stack.enter_context(_cluster(scheduler, all_gpus, bar))
+        client = _open_cluster(stack, scheduler, bar) if all_gpus or scheduler is not None else None
         stream = stack.enter_context(closing(runner.execute(points, observe, out=out, executor=client)))
         table = None if as_json else SweepTable(experiment, points, show_gpus=client is not None)
         try:
@@ -84,17 +83,14 @@ def _saved_message(out: str, finished: bool, resumed: int, total: int) -> str:
     return f"The results are in {out}" + (f"; {resumed} of {total} were there already." if resumed else ".")
 
 
-@contextmanager
-def _cluster(scheduler: str | None, all_gpus: bool, bar: terminal.ProgressBar) -> Iterator[Any]:
-    if scheduler is None and not all_gpus:
-        yield None
-        return
+def _open_cluster(stack: ExitStack, scheduler: str | None, bar: terminal.ProgressBar) -> Any:
+    """Returns a Dask Client of `scheduler`, or of a new cluster on all of this machine's GPUs."""
     bar.update("Starting the workers" if scheduler is None else "Joining the cluster", 0.0)
-    with clusters.on_all_gpus() if scheduler is None else clusters.connect(scheduler) as client:
-        with bar.hidden():
-            for warning in clusters.cluster_warnings(client):
-                terminal.warn(warning)
-        yield client
+    client = stack.enter_context(clusters.on_all_gpus() if scheduler is None else clusters.connect(scheduler))
+    with bar.hidden():
+        for warning in clusters.cluster_warnings(client):
+            terminal.warn(warning)
+    return client
 
 
 sweep = ExperimentGroup(

@@ -95,7 +95,7 @@ class History:
 
     def _names(self) -> list[str]:
         with suppress(OSError):
-            return sorted(filter(_NAME.fullmatch, os.listdir(self.folder)), reverse=True)  # noqa: PTH208 (faster than Path.iterdir)
+            return sorted(filter(_NAME.fullmatch, os.listdir(self.folder)), reverse=True)  # noqa: PTH208 (faster)
         return []
 
 
