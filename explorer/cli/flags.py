@@ -13,7 +13,8 @@ import click
 from explorer.cli.argv import repeat_flag
 from explorer.core.errors import ParameterError
 from explorer.core.units import setting
-from explorer.engine.request import CACHES, CHECKS, flatten
+from explorer.engine.inputs import flatten
+from explorer.engine.request import CACHES, CHECKS
 from explorer.experiments import Experiment, catalog, find
 from explorer.experiments.common.params import Field
 from explorer.io import output_files
