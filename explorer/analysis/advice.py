@@ -1,4 +1,4 @@
-"""Changes that are worth trying, and the words for what a tried change gained."""
+"""Suggests changes that are worth trying after a run, and describes what a tried change gained."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.analysis import metrics
+from explorer.analysis.ranking import rank
 from explorer.core import fft_lengths, units
 from explorer.core.arrays import round_up
 from explorer.core.dtypes import PRECISIONS
@@ -27,19 +28,19 @@ class _Case:
     problem: Problem[Any]
     props: DeviceProperties
     result: Result
-    method: MethodResult  # the leader
+    method: MethodResult  # the primary method
     time: Time
 
     @property
     def where(self) -> str:
-        """The user's own operands cannot change size, so a new size is tried on generated ones."""
+        """A suffix for the label: the user's operands cannot be resized, so a new size is tried on generated data."""
         return " on generated data" * any(operand.source != "generated" for operand in self.result.operands)
 
 
 def advise(
     experiment: Experiment[Any], problem: Problem[Any], props: DeviceProperties, result: Result
 ) -> tuple[Advice, ...]:
-    """The advice that applies to a finished run: often none."""
+    """Returns the advice that applies to a finished run. Often there is none."""
     method = metrics.primary_method(result)
     if method is None or method.time is None or method.status in ("wrong", "failed") or not problem.output.size:
         return ()
@@ -83,8 +84,8 @@ def _fft_length(case: _Case) -> Advice | None:
         changes["length"] = None
     factor = max(max(fft_lengths.prime_factors(n)) for n in awkward.values())
     text = (
-        f"An FFT is usually slower at a length with a prime factor as large as {factor}. Padding with zeros to "
-        f"{units.shape(changes['shape'])} avoids that, but samples the spectrum at other frequencies."
+        f"An FFT is usually slower when its length has a prime factor as large as {factor}. Padding with zeros to "
+        f"{units.shape(changes['shape'])} avoids that, but changes the frequencies that are sampled."
     )
     return Advice(
         kind="fft_length", text=text, label=f"Try {units.shape(changes['shape'])}{case.where}", changes=changes
@@ -95,17 +96,19 @@ def _transfers(case: _Case) -> Advice | None:
     baseline, total = case.result.baseline, metrics.end_to_end(case.result, case.method)
     if baseline is None or total is None or total < 1.1 * baseline.time.median_s:
         return None
+    if rank(Time.of([total]), baseline.time).outcome != "slower":
+        return None
     numpy, call_s = metrics.duration(baseline.time), case.time.call_s or case.time.median_s
     if call_s < baseline.time.median_s:
         text = (
-            f"The transfers outweigh the gain: the GPU needs {metrics.duration(case.time)}, but "
-            f"{units.seconds(total)} from host to host, and NumPy {numpy}. Keep the arrays on the GPU from one call "
-            "to the next, or stay on the CPU."
+            f"The transfers outweigh the gain: the GPU takes {metrics.duration(case.time)}, or "
+            f"{units.seconds(total)} with transfers, and NumPy takes {numpy}. Keep the arrays on the GPU between "
+            "calls, or use the CPU."
         )
     else:
         text = (
-            f"The GPU does not repay a call here: from Python it takes {units.seconds(call_s)}, or "
-            f"{units.seconds(total)} from host to host, and NumPy {numpy}. Give each call more work, or use the CPU."
+            f"The GPU does not help here: a call from Python takes {units.seconds(call_s)}, or "
+            f"{units.seconds(total)} with transfers, and NumPy takes {numpy}. Give each call more work, or use the CPU."
         )
     return Advice(kind="transfers", text=text, label="Try the CPU", changes={"device": "cpu"})
 
@@ -127,8 +130,8 @@ def _cheaper_dtype(case: _Case) -> Advice | None:
     if cheaper not in case.experiment.dtypes:
         return None
     roundoff = PRECISIONS[cheaper].arithmetic.input_roundoff or PRECISIONS[cheaper].roundoff
-    now = f", and this run got {case.method.error.digits:.1f} right" if case.method.error else ""
-    text = f"{cheaper} {why}. It costs accuracy: it carries about {-math.log10(roundoff):.0f} digits{now}."
+    now = f"; this {dtype} run had {case.method.error.digits:.1f}" if case.method.error else ""
+    text = f"{cheaper} {why}, but is less accurate. It has about {-math.log10(roundoff):.0f} significant digits{now}."
     return Advice(kind="dtype", text=text, label=f"Try {cheaper}", changes={"dtype": cheaper})
 
 
@@ -140,8 +143,8 @@ def changed(arguments: Mapping[str, Any], result: Result, advice: Advice) -> dic
     """
     experiment = find(result.experiment)
     sizes = {field.name for field in experiment.fields if field.kind in ("size", "shape")}
-    has_own = any(arguments.get(name) is not None for name in experiment.operand_names)
-    if has_own and not sizes & advice.changes.keys():
+    has_operands = any(arguments.get(name) is not None for name in experiment.operand_names)
+    if has_operands and not sizes & advice.changes.keys():
         kept = {name: value for name, value in arguments.items() if name != "method"}
     else:
         kept = result.params | {name: arguments[name] for name in (*_KEPT_OPTIONS, "extra") if name in arguments}
@@ -154,42 +157,36 @@ def changed(arguments: Mapping[str, Any], result: Result, advice: Advice) -> dic
 
 
 def gain(before: Result, after: Result) -> str:
-    """What a change gained and what it cost, from the runs before and after it."""
+    """Describes what a change gained and what it cost, from the runs before and after it."""
     old, new = metrics.primary_method(before), metrics.primary_method(after)
     if new is None or new.time is None or new.status in ("wrong", "failed"):
-        return f"The change gave no time to compare. {new.reason if new else ''}".strip()
+        return f"The changed job has no time to compare. {new.reason if new else ''}".strip()
     if old is None or old.time is None:
-        return f"It now takes {metrics.duration(new.time)}."
-    parts = [_speed(before, old, after, new), _more_work(before, after), _accuracy(old, new)]
+        return f"The job now takes {metrics.duration(new.time)}."
+    parts = [_speed(before, old, old.time, after, new, new.time), _more_work(before, after), _accuracy(old, after, new)]
     return " ".join(filter(None, parts))
 
 
-def _speed(before: Result, old: MethodResult, after: Result, new: MethodResult) -> str:
-    assert old.time is not None
-    assert new.time is not None
+def _speed(before: Result, old: MethodResult, was: Time, after: Result, new: MethodResult, now: Time) -> str:
     total = metrics.end_to_end(before, old)
     if total and after.device.kind == "cpu":
-        return (
-            f"The CPU takes {metrics.duration(new.time)}, against the GPU's {units.seconds(total)} from host to "
-            f"host: {metrics.pace(total, new.time.median_s)}."
-        )
-    alternative = "" if old.name == new.name else f" by {old.title or old.name}"
-    verdict = "a tie" if old.time.ties(new.time) else metrics.pace(old.time.median_s, new.time.median_s)
-    now = f"{new.title or new.name} now takes {metrics.duration(new.time)}"
-    return f"{now}, against {metrics.duration(old.time)}{alternative}: {verdict}."
+        gpu = f"the GPU's {units.seconds(total)} with transfers"
+        return f"The CPU takes {metrics.duration(now)}, against {gpu}: {rank(now, Time.of([total])).words}."
+    earlier = metrics.duration(was) + f" for {metrics.title(old)}" * (old.name != new.name)
+    return f"{metrics.title(new)} now takes {metrics.duration(now)}, against {earlier}: {rank(now, was).words}."
 
 
 def _more_work(before: Result, after: Result) -> str:
     if not (before.work and after.work and before.work.flops) or after.work.flops < 1.005 * before.work.flops:
         return ""
-    return f"It does {units.percent(after.work.flops / before.work.flops - 1)} more arithmetic."
+    return f"The changed job does {units.percent(after.work.flops / before.work.flops - 1)} more arithmetic."
 
 
-def _accuracy(old: MethodResult, new: MethodResult) -> str:
-    status = "" if new.status in ("ok", "unchecked") else f"Its status is {new.status}. {new.reason}"
+def _accuracy(old: MethodResult, after: Result, new: MethodResult) -> str:
+    status = "" if new.status in ("ok", "unchecked") else f"However, {metrics.fault(after, new)}. {new.reason}"
     if not (old.error and new.error) or abs(old.error.digits - new.error.digits) < 0.5:
         return status
     return (
         f"The error goes from {units.error(old.error.relative)} to {units.error(new.error.relative)}: "
-        f"{new.error.digits:.1f} correct digits in place of {old.error.digits:.1f}. {status}"
+        f"{new.error.digits:.1f} correct digits instead of {old.error.digits:.1f}. {status}"
     ).strip()

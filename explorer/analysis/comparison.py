@@ -1,4 +1,4 @@
-"""Compares results with a baseline's: faster, slower or a tie."""
+"""Compares results with a baseline's: faster, slower, tied, or too noisy to rank."""
 
 import math
 from collections import Counter
@@ -7,21 +7,27 @@ from dataclasses import dataclass
 from typing import Literal
 
 from explorer.analysis import metrics
-from explorer.analysis.crossovers import NOISE
 from explorer.analysis.grouping import device_key, device_names, short_settings, split
+from explorer.analysis.ranking import Rank, rank
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
 from explorer.experiments import catalog
 
-Verdict = Literal["faster", "slower", "tie", "unknown"]
+_COUNTED_AS = {
+    "faster": "faster",
+    "tie": "tied",
+    "slower": "slower",
+    "noisy": "too noisy to rank",
+    "unknown": "not comparable",
+}
 
 
 @dataclass(frozen=True)
 class ResultGroup:
     """Results that were made or opened together."""
 
-    name: str  # a file's name, or a question; may be empty
+    name: str  # a file name or a question; may be empty
     results: Sequence[Result]
     text: str = ""  # the answer to that question
 
@@ -44,35 +50,27 @@ class ResultGroup:
 
 
 @dataclass(frozen=True)
-class Judged:
-    """One time against the baseline's. The verdict is unknown unless both answers were right, or unchecked."""
+class TimeComparison:
+    """One method's time against the baseline's. The verdict is unknown unless both methods are ok or unchecked."""
 
     before: MethodResult | None
     after: MethodResult | None
-    verdict: Verdict
-    words: str  # "2.1× as fast", or why there is no verdict
-
-    @property
-    def margin(self) -> str:
-        """The words, to stand after the verdict without repeating it."""
-        if self.verdict == "tie":
-            return "by an estimate" * self.words.startswith("about")
-        short = self.words.removesuffix(f" {self.verdict}")
-        return self.words if short == self.words else f"by {short}"
+    verdict: Rank | Literal["unknown"]
+    words: str  # "2.1× faster", or why there is no verdict
 
 
 @dataclass(frozen=True)
-class Pair:
+class ResultPair:
     baseline: Result
     other: Result
-    best: Judged  # the leading method of each
-    methods: tuple[Judged, ...]  # each method that both timed
+    best: TimeComparison  # the primary method of each result
+    methods: tuple[TimeComparison, ...]  # each method that both timed
     caveats: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    pairs: tuple[Pair, ...]
+    pairs: tuple[ResultPair, ...]
     unmatched: int  # results whose job the baseline does not have
 
     @property
@@ -83,9 +81,8 @@ class Comparison:
         if len(self.pairs) == 1:
             words = self.pairs[0].best.words
             return f"{words[:1].upper()}{words[1:]}.{rest}"
-        counts = Counter(pair.best.verdict for pair in self.pairs)
-        names: dict[Verdict, str] = {"faster": "faster", "tie": "tied", "slower": "slower", "unknown": "not comparable"}
-        parts = [f"{counts[verdict]:,} {name}" for verdict, name in names.items() if counts[verdict]]
+        counts: Counter[str] = Counter(pair.best.verdict for pair in self.pairs)
+        parts = [f"{counts[verdict]:,} {name}" for verdict, name in _COUNTED_AS.items() if counts[verdict]]
         return f"Of {len(self.pairs):,} jobs in common: {', '.join(parts)}.{rest}"
 
     @property
@@ -104,7 +101,7 @@ class Comparison:
 
 
 def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
-    """Pairs results of the same job, GPU by GPU; the later of two repeats counts.
+    """Pairs up the results of the same job, for each device. If a job was repeated, the later result is used.
 
     Two single runs of one experiment are compared whatever their settings, which is how a change is judged.
     """
@@ -122,33 +119,27 @@ def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
     return Comparison(tuple(pairs), unmatched)
 
 
-def kept_apart(sources: Sequence[ResultGroup]) -> list[Result]:
-    """All the results. A GPU that is in several sources is named after each, so that no curve mixes them."""
-    counts = Counter(
-        device for source in sources for device in {device_key(result.device) for result in source.results}
-    )
-    named = len({source.name for source in sources} - {""}) == len(sources)
+def distinguish_devices(groups: Sequence[ResultGroup]) -> list[Result]:
+    """Returns all the results. A device in several groups gets each group's name, so that no curve mixes groups."""
+    counts = Counter(device for group in groups for device in {device_key(result.device) for result in group.results})
+    named = len({group.name for group in groups} - {""}) == len(groups)
     results = []
-    for place, source in enumerate(sources):
-        label = source.name if named else f"comparison {place}" if place else "baseline"
-        for result in source.results:
+    for place, group in enumerate(groups):
+        label = group.name if named else f"comparison {place}" if place else "baseline"
+        for result in group.results:
             renamed = result.device.replace(name=f"{result.device.name} ({label})")
             results.append(result.replace(device=renamed) if counts[device_key(result.device)] > 1 else result)
     return results
 
 
-def judge(before: MethodResult | None, after: MethodResult | None) -> Judged:
-    """A tie where the spreads overlap, or the medians are within noise."""
+def judge(before: MethodResult | None, after: MethodResult | None) -> TimeComparison:
     old, new = _time(before), _time(after)
     if old is None or new is None:
-        side, method = ("the baseline", before) if old is None else ("this side", after)
+        side, method = ("the baseline", before) if old is None else ("this run", after)
         state = "not run" if method is None else "not timed" if method.status == "ok" else method.status
-        return Judged(before, after, "unknown", f"not comparable: {state} on {side}")
-    about = "about " if old.estimate or new.estimate else ""
-    if old.ties(new) or 1 / NOISE < old.median_s / new.median_s < NOISE:
-        return Judged(before, after, "tie", f"{about}a tie")
-    verdict: Verdict = "faster" if new.median_s < old.median_s else "slower"
-    return Judged(before, after, verdict, about + metrics.pace(old.median_s, new.median_s))
+        return TimeComparison(before, after, "unknown", f"not comparable: {state} in {side}")
+    ranking = rank(new, old)
+    return TimeComparison(before, after, ranking.outcome, ranking.words)
 
 
 def _time(method: MethodResult | None) -> Time | None:
@@ -157,7 +148,7 @@ def _time(method: MethodResult | None) -> Time | None:
 
 
 def _job(result: Result) -> str:
-    """Defaults are left out, so that a file from before a parameter was added still matches."""
+    """A key for the job. Defaults are left out, so that a file saved before a parameter was added still matches."""
     defaults = {field.name: field.default for field in getattr(catalog().get(result.experiment), "fields", ())}
     params = {name: tuple(value) if isinstance(value, list) else value for name, value in result.params.items()}
     settings = [(n, params[n]) for n in sorted(params) if params[n] != defaults.get(n)]
@@ -165,23 +156,23 @@ def _job(result: Result) -> str:
 
 
 def _stacked(result: Result) -> int:
-    """How many matrices the user's own stack holds, where no parameter says so."""
-    told = not result.operands or result.params.keys() & {"batch", "shape"}
-    return 1 if told else math.prod(result.operands[0].shape[:-2])
+    """The number of matrices in the user's stacked operand, if no parameter records it; otherwise 1."""
+    recorded = not result.operands or result.params.keys() & {"batch", "shape"}
+    return 1 if recorded else math.prod(result.operands[0].shape[:-2])
 
 
 def _latest(results: Sequence[Result]) -> list[Result]:
     return list({(_job(r), device_key(r.device), r.conditions.cache): r for r in results}.values())
 
 
-def _pair(baseline: Result, other: Result) -> Pair:
+def _pair(baseline: Result, other: Result) -> ResultPair:
     shared = [(metrics.named(baseline, method.name), method) for method in other.methods if method.time]
     methods = tuple(judge(old, new) for old, new in shared if old and old.time)
     best = judge(*(metrics.primary_method(result) or next(iter(result.methods), None) for result in (baseline, other)))
-    return Pair(baseline, other, best, methods, tuple(_caveats(baseline, other, best)))
+    return ResultPair(baseline, other, best, methods, tuple(_caveats(baseline, other, best)))
 
 
-def _caveats(old: Result, new: Result, best: Judged) -> Iterator[str]:
+def _caveats(old: Result, new: Result, best: TimeComparison) -> Iterator[str]:
     changed = [name for name in new.params if old.params.get(name, new.params[name]) != new.params[name]]
     if changed:
         was, now = (units.settings({name: r.params.get(name) for name in changed}) for r in (old, new))
@@ -195,10 +186,10 @@ def _caveats(old: Result, new: Result, best: Judged) -> Iterator[str]:
     if {operand.source for operand in old.operands} != {operand.source for operand in new.operands}:
         yield "The operands came from different sources."
     if old.device.kind != new.device.kind:
-        yield "The GPU's times leave out launching and transfers; the CPU's are wall times."
+        yield "The GPU's times exclude launch overhead and transfers; the CPU's are wall times."
     elif old.conditions.cache != new.conditions.cache:
         yield f"The cache was {new.conditions.cache} here and {old.conditions.cache} in the baseline."
-    for side, result, method in (("The baseline", old, best.before), ("This side", new, best.after)):
+    for side, result, method in (("The baseline", old, best.before), ("This run", new, best.after)):
         if result.conditions.busy or result.conditions.throttle:
             yield f"{side} was timed on a busy or throttled device."
         if method and method.status == "unchecked":

@@ -1,4 +1,4 @@
-"""What a curve shows: where the GPU overtakes NumPy, and where the best method changes."""
+"""Finds the crossovers in a sweep: where the GPU overtakes NumPy, and where the best method changes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,17 +8,16 @@ from typing import Any, Literal
 
 from explorer.analysis import metrics
 from explorer.analysis.grouping import Curve, curves, is_ordered, position, varying
+from explorer.analysis.ranking import Rank, rank
 from explorer.core import units
 from explorer.core.result import Result
 
 Kind = Literal["numpy", "transfers", "best"]  # against NumPy without and with transfers; among the methods
 
-NOISE = 1.03  # a lead smaller than this does not outlast the next run
-
 
 @dataclass(frozen=True)
 class Finding:
-    """A sentence about a curve. A change lies between two neighbouring values; otherwise the three are None."""
+    """A sentence about a curve. For a crossover, `before` and `after` are the values on either side of it."""
 
     kind: Kind
     text: str
@@ -28,15 +27,12 @@ class Finding:
 
 
 def findings(curve: Curve) -> list[Finding]:
-    """Empty where `x` has no order, or fewer than two points have a right and timed method."""
+    """Empty if the values of `x` have no order, or if fewer than two points have a best method."""
     points = [(value, result) for value, result in zip(curve.values, curve.results, strict=True) if result.best]
     if len(points) < 2 or not is_ordered(curve.x, curve.values):
         return []
-    return [
-        *_against_numpy(curve.x, points, "numpy"),
-        *_against_numpy(curve.x, points, "transfers"),
-        *_best(curve.x, points),
-    ]
+    kinds: tuple[Kind, ...] = ("numpy", "transfers")
+    return [*(found for kind in kinds for found in _against_numpy(curve.x, points, kind)), *_best(curve.x, points)]
 
 
 def sentences(results: Sequence[Result]) -> list[str]:
@@ -50,55 +46,59 @@ def sentences(results: Sequence[Result]) -> list[str]:
 
 
 def _against_numpy(x: str, points: Sequence[tuple[Any, Result]], kind: Kind) -> Iterator[Finding]:
-    leads = [(value, lead) for value, result in points if (lead := _lead(result, kind == "transfers"))]
-    if len(leads) < 2:
+    """Points that tie or are too noisy to rank are on neither side of a crossover."""
+    measured = []
+    for value, result in points:
+        method, which = metrics.named(result, result.best), kind == "transfers"
+        if method and (ranking := metrics.against_numpy(result, method)[which]):
+            measured.append((value, ranking.outcome, metrics.speedups(result, method)[which] or 1.0))
+    ranked = [point for point in measured if point[1] in ("faster", "slower")]
+    if len(measured) < 2 or not ranked:
         return
     how = "With transfers" if kind == "transfers" else "Without transfers"
-    flips = [(a, b) for a, b in pairwise(leads) if (a[1] > 1) != (b[1] > 1)]
-    for (before, behind), (after, ahead) in flips:
-        verb = "overtakes" if ahead > 1 else "falls behind"
-        share = math.log(behind) / math.log(behind / ahead)
-        text = f"{how}, the GPU {verb} NumPy {_between(x, before, after)}."
-        yield Finding(kind, text, before, after, _interpolate(before, after, share))
-    if not flips:
-        verb = "ahead of" if leads[0][1] > 1 else "behind"
-        yield Finding(kind, f"{how}, the GPU is {verb} NumPy {_throughout(x, leads[0][0], leads[-1][0])}.")
-
-
-def _lead(result: Result, with_transfers: bool) -> float | None:
-    method = metrics.named(result, result.best)
-    return metrics.speedups(result, method)[with_transfers] if method else None
+    crossings = [(a, b) for a, b in pairwise(ranked) if a[1] != b[1]]
+    for (before, _, old), (after, outcome, new) in crossings:
+        verb = "overtakes" if outcome == "faster" else "falls behind"
+        at = _interpolate(before, after, math.log(old) / math.log(old / new))
+        yield Finding(kind, f"{how}, the GPU {verb} NumPy {_between(x, before, after)}.", before, after, at)
+    if not crossings:
+        outcomes = {outcome for _, outcome, _ in measured}
+        where = _throughout(x, measured[0][0], measured[-1][0])
+        yield Finding(kind, f"{how}, the GPU is {ranked[0][1]} than NumPy{_or_unranked(outcomes)} {where}.")
 
 
 def _best(x: str, points: Sequence[tuple[Any, Result]]) -> Iterator[Finding]:
-    """A method keeps the lead for as long as it ties with the fastest, so noise makes no change."""
+    """A method stays the best until another is ranked faster, so noise does not count as a crossover."""
     stretches: list[tuple[Any, Any, list[str]]] = []
     for value, result in points:
-        front = _front(result)
-        if stretches and (still := [title for title in stretches[-1][2] if title in front]):
+        unbeaten = list(_unbeaten(result))
+        if stretches and (still := [title for title in stretches[-1][2] if title in unbeaten]):
             stretches[-1] = (stretches[-1][0], value, still)
         else:
-            stretches.append((value, value, front))
+            stretches.append((value, value, unbeaten))
     for (_, before, old), (after, _, new) in pairwise(stretches):
         text = f"The best method changes from {old[0]} to {new[0]} {_between(x, before, after)}."
         yield Finding("best", text, before, after, _interpolate(before, after, 0.5))
     if len(stretches) == 1:
         first, last, titles = stretches[0]
-        tied = any(len(_front(result)) > 1 for _, result in points)
-        yield Finding("best", f"{titles[0]} is fastest{', or tied,' * tied} {_throughout(x, first, last)}.")
+        outcomes = {outcome for _, result in points for outcome in _unbeaten(result).values()}
+        yield Finding("best", f"{titles[0]} is fastest{_or_unranked(outcomes)} {_throughout(x, first, last)}.")
 
 
-def _front(result: Result) -> list[str]:
-    """The titles of the best method and of those that tie with it."""
+def _unbeaten(result: Result) -> dict[str, Rank]:
+    """The titles of the best method and of the methods that are not ranked slower, each with its rank."""
     best = metrics.named(result, result.best)
     if best is None or best.time is None:
-        return [str(result.best)]
-    close = [
-        method
-        for method, time in metrics.alternatives(result, best)
-        if not time.estimate and (time.ties(best.time) or time.median_s <= NOISE * best.time.median_s)
-    ]
-    return [method.title or method.name for method in (best, *close)]
+        return {str(result.best): "faster"}
+    ranks = {
+        metrics.title(m): rank(t, best.time).outcome for m, t in metrics.alternatives(result, best) if not t.estimate
+    }
+    return {metrics.title(best): "faster", **{title: found for title, found in ranks.items() if found != "slower"}}
+
+
+def _or_unranked(outcomes: set[Rank]) -> str:
+    others = ["tied"] * ("tie" in outcomes) + ["too noisy to rank"] * ("noisy" in outcomes)
+    return f", or {' or '.join(others)}," if others else ""
 
 
 def _interpolate(before: Any, after: Any, share: float) -> float:

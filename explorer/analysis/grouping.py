@@ -1,10 +1,11 @@
-"""Sorts any list of results into curves: what varies among them, and which belong together."""
+"""Groups any list of results into sweeps and curves, by the settings that vary among them."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
@@ -13,10 +14,10 @@ from explorer.experiments import catalog
 
 @dataclass(frozen=True)
 class Curve:
-    """Results of one experiment on one GPU that differ only in `x`: in its order, if it has one."""
+    """Results of one experiment on one device that differ only in `x`, sorted by `x` if its values have an order."""
 
     x: str
-    label: str  # what sets it apart from the other curves; empty for the only one
+    label: str  # what distinguishes it from the other curves; empty if it is the only curve
     results: tuple[Result, ...]
 
     @property
@@ -41,16 +42,16 @@ def position(value: Any) -> float | None:
 
 
 def varying(results: Sequence[Result]) -> list[str]:
-    """The settings that take several values, those that suit an x axis best first."""
+    """The settings that take several values. The one best suited to an x axis comes first."""
     seen: dict[str, dict[str, Any]] = {}
     for result in results:
         for name, value in coordinates(result).items():
             seen.setdefault(name, {})[repr(value)] = value
 
-    def rank(name: str) -> tuple[bool, int]:
+    def suitability(name: str) -> tuple[bool, int]:
         return not is_ordered(name, seen[name].values()), -len(seen[name])
 
-    return sorted((name for name, values in seen.items() if len(values) > 1), key=rank)
+    return sorted((name for name, values in seen.items() if len(values) > 1), key=suitability)
 
 
 def is_ordered(name: str, values: Iterable[Any]) -> bool:
@@ -59,7 +60,7 @@ def is_ordered(name: str, values: Iterable[Any]) -> bool:
 
 
 def device_names(results: Iterable[Result]) -> dict[tuple[str, str], str]:
-    """A name for each GPU, by `card_of`. Cards of one model are told apart by the start of their UUIDs."""
+    """A name for each device, by `device_key`. GPUs of one model are distinguished by the start of their UUIDs."""
     devices = list(dict.fromkeys(device_key(result.device) for result in results))
     twins = {name for name, uuid in devices if uuid and sum(bool(u) and n == name for n, u in devices) > 1}
     return {(name, uuid): f"{name} {uuid[:12]}".strip() if name in twins else name for name, uuid in devices}
@@ -72,17 +73,14 @@ def device_key(device: DeviceInfo) -> tuple[str, str]:
 def curves(results: Sequence[Result], x: str) -> list[Curve]:
     """Different GPUs never share a curve. Of two results for one point, the later is kept."""
     results = [result for result in results if x in coordinates(result)]
-    devices, others = device_names(results), [name for name in varying(results) if name != x]
-    several = len({result.experiment for result in results}) > 1
+    others = [name for name in varying(results) if name != x]
     groups: dict[tuple[str, ...], dict[str, Result]] = {}
     labels: dict[tuple[str, ...], str] = {}
-    for result in results:
+    for result, label in zip(results, point_names(results, besides=[x]), strict=True):
         settings = coordinates(result)
-        rest, device = {name: settings.get(name) for name in others}, device_key(result.device)
-        key = (result.experiment, repr(rest), *device)
+        key = (result.experiment, repr([settings.get(name) for name in others]), *device_key(result.device))
         groups.setdefault(key, {})[repr(settings[x])] = result
-        parts = (result.experiment * several, units.settings(rest), devices[device] * (len(devices) > 1))
-        labels[key] = ", ".join(filter(None, parts))
+        labels[key] = label
     return [Curve(x, labels[key], _ordered(list(group.values()), x)) for key, group in groups.items()]
 
 
@@ -94,7 +92,7 @@ def _ordered(results: list[Result], x: str) -> tuple[Result, ...]:
 
 @dataclass(frozen=True)
 class SweepSeries:
-    """Points of one experiment, from one GPU or several."""
+    """The points of a sweep of one experiment, from one device or several."""
 
     results: tuple[Result, ...]
     axes: Mapping[str, Sequence[Any]]  # the x axis first; they may hold values that have no result yet
@@ -117,7 +115,7 @@ class SweepSeries:
 
 
 def series_of(results: Sequence[Result], planned: Mapping[str, Sequence[Any]]) -> SweepSeries:
-    """Along the `planned` axes, in their order, with any other values that the results have there."""
+    """A series along the `planned` axes, extended by any other values that the results have on those axes."""
     axes = {}
     for name, values in planned.items():
         found = [settings[name] for settings in map(coordinates, results) if name in settings]
@@ -127,7 +125,7 @@ def series_of(results: Sequence[Result], planned: Mapping[str, Sequence[Any]]) -
 
 
 def split(results: Iterable[Result]) -> tuple[list[SweepSeries], list[Result]]:
-    """The sweeps, and the results that are part of none."""
+    """Separates the sweeps from the single runs."""
     groups: dict[tuple[str, frozenset[str]], list[Result]] = {}
     for result in results:
         groups.setdefault((result.experiment, frozenset(result.sweep.point if result.sweep else ())), []).append(result)
@@ -150,9 +148,9 @@ def short_settings(result: Result, besides: Sequence[str] = ()) -> str:
     return units.settings(dict(sorted(unusual.items(), key=lambda item: item[0] == "dtype")))
 
 
-def point_names(results: Sequence[Result]) -> list[str]:
-    """What sets each result apart from the others: its varying settings, and its GPU if there are several."""
-    names, devices = varying(results), device_names(results)
+def point_names(results: Sequence[Result], besides: Sequence[str] = ()) -> list[str]:
+    """A label for each result: the settings that vary, `besides` those, and the device if there are several."""
+    names, devices = set(varying(results)) - set(besides), device_names(results)
     several = len({result.experiment for result in results}) > 1
     labels = []
     for result in results:
@@ -163,7 +161,7 @@ def point_names(results: Sequence[Result]) -> list[str]:
     return labels
 
 
-def gaps(series: SweepSeries) -> list[tuple[str, str, str]]:
+def faulty_points(series: SweepSeries) -> list[tuple[str, str, str]]:
     """The status, the place and the reason of each point that did not run, then of each method that went wrong."""
     whole, parts = [], []
     for result, name in zip(series.results, point_names(series.results), strict=True):
@@ -173,19 +171,19 @@ def gaps(series: SweepSeries) -> list[tuple[str, str, str]]:
             whole.append((str(first.status), place, first.reason))
             continue
         faulty = [method for method in result.methods if method.status not in ("ok", "unchecked", "skipped")]
-        parts += [(str(m.status), f"{m.title or m.name} at {place}", m.reason) for m in faulty]
+        parts += [(str(m.status), f"{metrics.title(m)} at {place}", m.reason) for m in faulty]
     return whole + parts
 
 
-def absences(series: SweepSeries) -> list[tuple[str, str, str]]:
-    """Why a method's curve has holes: its title, where it was skipped, and the reason at the first such point."""
+def skipped_methods(series: SweepSeries) -> list[tuple[str, str, str]]:
+    """For each method that was skipped at some points: its title, those points, and the reason at the first."""
     timed = {(device_key(r.device), method.name) for r in series.results for method in r.methods if method.time}
     holes: dict[str, list[tuple[str, str]]] = {}
     for result, name in zip(series.results, point_names(series.results), strict=True):
         if any(method.time for method in result.methods):
             for method in result.methods:
                 if method.status == "skipped" and (device_key(result.device), method.name) in timed:
-                    holes.setdefault(method.title or method.name, []).append((name, method.reason))
+                    holes.setdefault(metrics.title(method), []).append((name, method.reason))
     return [
         (title, found[0][0] + (f" and {len(found) - 1:,} more" if len(found) > 1 else ""), found[0][1])
         for title, found in holes.items()

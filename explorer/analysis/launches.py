@@ -1,7 +1,8 @@
-"""A method's launches in words: how many there are, and how they fill the card."""
+"""Describes a method's kernel launches: how many there are, and how well they occupy the GPU."""
 
 import math
 
+from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import Kernel, MethodResult
 from explorer.core.result import Result
@@ -14,8 +15,8 @@ def extent(dims: tuple[int, ...]) -> str:
     return units.shape(dims)
 
 
-def short_name(kernel: Kernel, most: int = 80) -> str:
-    return kernel.name if len(kernel.name) <= most else f"{kernel.name[: most - 1]}…"
+def short_name(kernel: Kernel, limit: int = 80) -> str:
+    return kernel.name if len(kernel.name) <= limit else f"{kernel.name[: limit - 1]}…"
 
 
 def count(method: MethodResult) -> int:
@@ -23,29 +24,29 @@ def count(method: MethodResult) -> int:
 
 
 def main_kernel(method: MethodResult) -> Kernel | None:
-    """A guess at the main kernel, since none is timed alone."""
+    """The kernel that probably takes most of the time. It is a guess, since kernels are not timed separately."""
     return max((kernel for kernel in method.kernels if kernel.grid), key=_weight, default=None)
 
 
 def _weight(kernel: Kernel) -> float:
-    """Heavy kernels are launched often, fill the card, and give each thread many registers."""
+    """Heavy kernels are launched often, fill the GPU, and give each thread many registers."""
     return kernel.count * min(1.0, kernel.waves or 1.0) * (kernel.registers or 0)
 
 
 def occupancy(kernel: Kernel, processors: int) -> str:
-    """How one launch fills a card with that many multiprocessors. Empty for a copy or a fill."""
+    """A sentence on how one launch occupies a GPU with that many multiprocessors. Empty for a copy or a fill."""
     blocks, resident = math.prod(kernel.grid), kernel.blocks_per_processor
     if not kernel.grid or not resident or not processors:
         return ""
     if blocks < processors:
         idle = f"{processors - blocks} of the {processors} multiprocessors"
-        return f"With {blocks} block{'s' * (blocks > 1)}, it leaves {idle} idle."
+        return f"With {blocks} block{'s' * (blocks > 1)}, the launch leaves {idle} idle."
     wave = resident * processors
     holds = f"The {processors} multiprocessors hold {resident} block{'s' * (resident > 1)} each"
     if blocks <= wave:
-        return f"{holds}, so its {blocks:,} blocks run at once, and fill {units.percent(blocks / wave)} of that room."
+        return f"{holds}, so all {blocks:,} blocks run at once and fill {units.percent(blocks / wave)} of a wave."
     last = f"the last {units.percent(blocks % wave / wave)} full" if blocks % wave else "all full"
-    return f"{holds}, so its {blocks:,} blocks run in {math.ceil(blocks / wave):,} waves, {last}."
+    return f"{holds}, so the {blocks:,} blocks run in {math.ceil(blocks / wave):,} waves, {last}."
 
 
 def describe(result: Result, method: MethodResult) -> str:
@@ -53,7 +54,7 @@ def describe(result: Result, method: MethodResult) -> str:
     if result.device.kind != "cuda":
         return "Kernels are listed only on a GPU."
     if not method.kernels:
-        return method.kernels_note or ("It did not run." if method.time is None else "Its launches were not listed.")
+        return method.kernels_note or ("The launches were not listed." if method.time else "The method did not run.")
     shown = sorted(method.kernels, key=_weight, reverse=True)[:2]
     parts = [
         (f"{k.count:,} × " if k.count > 1 else "")
@@ -62,7 +63,7 @@ def describe(result: Result, method: MethodResult) -> str:
     ]
     listed = " and ".join(parts)
     if len(shown) < len(method.kernels):
-        listed = f"{count(method):,} times, among them {listed}"
+        listed = f"{count(method):,} times, including {listed}"
     grids = [kernel for kernel in method.kernels if kernel.grid]
     alone = occupancy(grids[0], result.device.processors) if len(grids) == 1 else ""
-    return " ".join(filter(None, [f"{method.title or method.name} launches {listed}.", alone, method.kernels_note]))
+    return " ".join(filter(None, [f"{metrics.title(method)} launches {listed}.", alone, method.kernels_note]))

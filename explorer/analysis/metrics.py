@@ -1,7 +1,8 @@
-"""A result in words: the headline sentence and the figures behind it, all from the measurements."""
+"""Figures and short phrases derived from one result's measurements."""
 
+from explorer.analysis.ranking import Ranking, rank
 from explorer.core import units
-from explorer.core.records import MethodResult, Time
+from explorer.core.records import MethodResult, Time, Work
 from explorer.core.result import Result
 
 
@@ -10,7 +11,7 @@ def named(result: Result, name: str | None) -> MethodResult | None:
 
 
 def primary_method(result: Result) -> MethodResult | None:
-    """The method that the result is about: the best, or else the default."""
+    """The method that a summary describes: the best one, or the default if none is best."""
     return named(result, result.best) or named(result, result.default)
 
 
@@ -18,35 +19,44 @@ def duration(time: Time) -> str:
     return f"{'about ' if time.estimate else ''}{units.seconds(time.median_s)}"
 
 
-def pace(before_s: float, after_s: float) -> str:
-    """A change of time in words: "3.1× as fast", "8% faster", "20% slower" or "2× as slow"."""
-    ratio = max(before_s, 1e-9) / max(after_s, 1e-9)
-    if 0.99 < ratio < 1.01:
-        return "no change"
-    if ratio > 1:
-        return f"{units.times(ratio)} as fast" if ratio >= 1.5 else f"{units.percent(ratio - 1)} faster"
-    return f"{units.times(1 / ratio)} as slow" if ratio <= 1 / 1.5 else f"{units.percent(1 / ratio - 1)} slower"
+def title(method: MethodResult) -> str:
+    return method.title or method.name
+
+
+def fault(result: Result, method: MethodResult) -> str:
+    """A status other than ok as a clause: "the result overflows float16"."""
+    clauses = {
+        "overflow": f"the result overflows {result.params.get('dtype')}",
+        "unchecked": "the result was not checked",
+        "failed": "the method failed",
+    }
+    return clauses.get(method.status, f"the result is {method.status}")
+
+
+def is_mostly_arithmetic(work: Work) -> bool:
+    """Whether FLOP/s describes the job's throughput better than bytes per second does."""
+    return work.flops > 12 * work.bytes
 
 
 def throughput(result: Result, method: MethodResult) -> str:
-    """FLOP/s for a job that is mostly arithmetic, bytes a second for one that mostly moves data."""
+    """FLOP/s for a job that is mostly arithmetic, bytes per second for one that mostly moves data."""
     work, time = result.work, method.time
     if work is None or time is None or time.median_s <= 0:
         return ""
-    if work.flops > 12 * work.bytes:
+    if is_mostly_arithmetic(work):
         return units.scaled(work.flops / time.median_s, "FLOP/s")
     return units.scaled(work.bytes / time.median_s, "B/s")
 
 
 def share_of_limit(result: Result, method: MethodResult) -> float | None:
-    """At most 1: a small job's writes stay in the cache, which is not beating the memory's limit."""
+    """The fraction of the peak that was reached. It is capped at 1, since L2 lets small jobs exceed DRAM bandwidth."""
     if result.limit is None or method.time is None or method.time.median_s <= 0:
         return None
     return min(1.0, result.limit.floor_s / method.time.median_s)
 
 
 def end_to_end(result: Result, method: MethodResult) -> float | None:
-    """Seconds from operands on the host to the answer on the host."""
+    """Seconds for the upload, one call and the download."""
     if method.time is None or result.transfers is None:
         return None
     call = method.time.call_s or method.time.median_s
@@ -61,14 +71,22 @@ def speedups(result: Result, method: MethodResult) -> tuple[float | None, float 
     return numpy / method.time.median_s, numpy / total if total else None
 
 
+def against_numpy(result: Result, method: MethodResult) -> tuple[Ranking | None, Ranking | None]:
+    """How the method ranks against NumPy: alone, and with its transfers."""
+    if result.baseline is None or method.time is None or method.time.median_s <= 0:
+        return None, None
+    numpy, total = result.baseline.time, end_to_end(result, method)
+    return rank(method.time, numpy), rank(Time.of([total]), numpy) if total else None
+
+
 def alternatives(result: Result, method: MethodResult) -> list[tuple[MethodResult, Time]]:
-    """The other methods that are right and timed, fastest first."""
+    """The other methods that are ok and were timed, fastest first."""
     timed = [(m, m.time) for m in result.methods if m.name != method.name and m.status == "ok" and m.time]
     return sorted(timed, key=lambda pair: pair[1].median_s)
 
 
 def provenance(result: Result) -> str:
-    """The label of a recorded result; empty for any other."""
+    """The sentence that marks a recorded result. Empty for any other result."""
     if not result.recording:
         return ""
     return f"This is a recording, made on {result.created[:10]} on {result.device.name}. Nothing was measured here."

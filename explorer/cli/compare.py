@@ -44,12 +44,11 @@ def read_sources(files: Sequence[str]) -> list[ResultGroup]:
 
 
 def _table(found: comparison.Comparison) -> Table:
-    table = Table("job", "baseline", "this", "verdict", "", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table("job", "baseline", "this", "verdict", box=box.SIMPLE_HEAD, pad_edge=False)
     for job, pair in zip(found.jobs, found.pairs, strict=True):
         best = pair.best
-        verdict = "" if best.verdict == "unknown" else best.verdict
-        cells = (job, _timed(best.before), _timed(best.after), verdict, best.margin)
-        table.add_row(*(Text(sanitize(cell), _COLOURS.get(cell, "")) for cell in cells))
+        cells = (job, _timed(best.before), _timed(best.after))
+        table.add_row(*(Text(sanitize(cell)) for cell in cells), Text(best.words, _COLOURS.get(best.verdict, "")))
     return table
 
 

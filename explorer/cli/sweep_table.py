@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from explorer.analysis import metrics
+from explorer.analysis.ranking import rank
 from explorer.cli import terminal
 from explorer.core import units
 from explorer.core.records import MethodResult
@@ -24,7 +25,7 @@ class SweepTable:
             for name in points[0].values
         }
         self._widths |= {"best": names, "time": 8, "throughput": 12, "error": 7}
-        self._last = {"runner-up": names + 7} | ({"ran on": 0} if show_gpus else {})
+        self._last = {"runner-up": names + 20} | ({"ran on": 0} if show_gpus else {})
         self._notes: dict[str, None] = {}
         self._started = False
 
@@ -92,6 +93,5 @@ def _runner_up(result: Result, method: MethodResult) -> str:
     if not alternatives or method.time is None or method.time.median_s <= 0:
         return ""
     second, time = alternatives[0]
-    if time.ties(method.time):
-        return f"{second.name} (tie)"
-    return f"{second.name} {'~' * time.estimate}{units.times(time.median_s / method.time.median_s)}"
+    ranking = rank(time, method.time)
+    return f"{second.name} ({'tie' if ranking.outcome == 'tie' else ranking.words})"

@@ -49,13 +49,6 @@ class Time(Record):
         low, median, high = np.percentile(samples, [10, 50, 90])
         return cls(median_s=median, low_s=low, high_s=high, samples_s=tuple(samples), **details)
 
-    def beside(self, other: "Time") -> float:
-        """Our seconds on the other's footing: device time is compared with wall time only as a whole call."""
-        return self.call_s if (self.clock, other.clock) == ("device", "wall") and self.call_s else self.median_s
-
-    def ties(self, other: "Time") -> bool:
-        return self.low_s <= other.high_s and other.low_s <= self.high_s
-
 
 class Kernel(Record):
     """One kind of launch that a call makes. A copy or a fill has only a name and a count."""

@@ -77,16 +77,13 @@ class Result(Record):
     advice: tuple[Advice, ...] = ()
     sweep: SweepPoint | None = None
     question: Asked | None = None
-    recording: bool = False  # made earlier, to be shown on other machines
+    recording: bool = False  # recorded earlier, to be shown on other machines
 
     _output: Array = PrivateAttr(default=None)
 
     @property
     def output(self) -> Array:
-        """The best method's answer as a NumPy array, or the default method's when none is ok.
-
-        None for the results of a sweep or a file, and when no method gave an answer that rounding explains.
-        """
+        """The best method's output as a NumPy array, or None. The class's docstring has the details."""
         return self._output
 
     def to_dict(self) -> dict[str, Any]:

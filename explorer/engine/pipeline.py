@@ -8,7 +8,8 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from explorer.analysis import advice, metrics, roofline
-from explorer.core import progress, units
+from explorer.analysis.ranking import rank
+from explorer.core import progress
 from explorer.core.arrays import Array, module_of, to_host
 from explorer.core.downsample import thumbnail
 from explorer.core.progress import Observer, Progress
@@ -232,9 +233,9 @@ def _best(methods: tuple[MethodResult, ...]) -> str | None:
 def _default_not_fastest(result: Result) -> list[str]:
     """Says so when a rival clearly beat the method that `compute` would use."""
     best, default = metrics.named(result, result.best), metrics.named(result, result.default)
-    if not (best and default and best.time and default.time) or best is default or best.time.ties(default.time):
+    if not (best and default and best.time and default.time):
         return []
-    lead = default.time.median_s / max(best.time.median_s, 1e-9)
-    if lead < 1.05:
+    ranking = rank(best.time, default.time)
+    if ranking.outcome != "faster":
         return []
-    return [f"On this device {best.name} is {units.times(lead)} as fast as {default.name}, the default method."]
+    return [f"On this device {best.name} is {ranking.versus(default.name)}, the default method."]

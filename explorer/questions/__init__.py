@@ -1,10 +1,10 @@
-"""The gallery of questions. Each is one or several runs, and an answer that is worded from their results.
+"""The gallery of questions. Each is one or several runs, and an answer written from their results.
 
 Only `ask` touches a device: the rest needs no CUDA context.
 
 - `gallery()` and `find(name)`: the Questions, in the order to show them.
-- `fit(question, GPU)`: the Setup for a GPU, with each Run's `experiment` and `arguments`.
-- `ask(observe, name, device)`: runs it, and returns the Answer. It is a job for the worker.
+- `fit(question, props)`: the Setup for a device, with each Run's `experiment` and `arguments`.
+- `ask(observe, name, device)`: runs it, and returns the Answer. The dashboard calls it in the worker.
 - `answer(results)`: the Answer, from the results of one question.
 - `recording.load()`: every question's Answer from the shipped recording. `recording.label(result)` names it.
 """

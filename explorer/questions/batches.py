@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from explorer.core import units
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.text import against, from_python, launch_count, library, nearness, race, sizes, timed
+from explorer.questions.text import (
+    against,
+    against_peak,
+    from_python,
+    launch_count,
+    library,
+    method_times,
+    sizes,
+    timed,
+)
 
 _TOPIC, _LIBRARY = "Small products and chains", ("cublas", "blas")
 _BATCHED = (*_LIBRARY, "pointer_array", "small")
@@ -19,20 +28,20 @@ def _batching_runs(divisor: int) -> list[Run]:
 def _batching_words(*results: Result) -> Iterator[str]:
     pairs = [(timed(result, *_BATCHED), timed(result, "loop")) for result in reversed(results)]
     measured = [(batched, loop) for batched, loop in pairs if batched and loop]
-    pays = [loop.seconds > 1.2 * batched.seconds and not loop.ties(batched) for batched, loop in measured]
+    pays = [loop.is_much_slower(batched) for batched, loop in measured]
     shape = sizes(results[0], "m", "n")
     if pays and pays[-1]:
         first = next(i for i in range(len(pays)) if all(pays[i:]))
         batch = measured[first][0].result.params["batch"]
-        yield f"For {shape} matrices, batching pays {'by' if first else 'already at'} a batch of {batch}."
+        yield f"For {shape} matrices, batching pays {'from' if first else 'even for'} a batch of {batch}."
     elif pays:
         yield f"For {shape} matrices, batching does not clearly pay here."
     for batched, loop in measured:
         yield (
             f"A batch of {batched.result.params['batch']} takes {loop.takes} in a loop and {batched.takes} in one "
-            f"call: {batched.pace(loop)}."
+            f"call: {batched.compared_with(loop)}."
         )
-    yield race(results[0], f"At {results[0].params['batch']}")
+    yield method_times(results[0], f"For a batch of {results[0].params['batch']}")
 
 
 def _million_runs(divisor: int) -> list[Run]:
@@ -41,8 +50,8 @@ def _million_runs(divisor: int) -> list[Run]:
 
 
 def _million_words(result: Result) -> Iterator[str]:
-    yield race(result, f"For {result.params['batch']:,} products of 3×3 matrices")
-    yield nearness(result)
+    yield method_times(result, f"For {result.params['batch']:,} products of 3×3 matrices")
+    yield against_peak(result)
 
 
 def _block_runs(divisor: int) -> list[Run]:
@@ -56,18 +65,16 @@ def _block_words(blocks: Result, whole: Result) -> Iterator[str]:
     batched, loop, one = timed(blocks, *_BATCHED), timed(blocks, "loop"), library(whole)
     if blocks.work and whole.work:
         yield (
-            "They are different jobs: the 16×16 result holds the product of every pair of blocks, with the eight on "
-            f"its diagonal, for {whole.work.flops:,.0f} FLOP in place of {blocks.work.flops:,.0f}."
+            "They are different jobs: the 16×16 result holds the product of every pair of blocks, with your eight on "
+            f"its diagonal, and needs {whole.work.flops:,.0f} FLOP instead of {blocks.work.flops:,.0f}."
         )
     if batched and one:
-        yield (
-            f"The one product takes {one.takes}, which is {against(one, batched)} the {batched.takes} of the eight "
-            f"in one call ({batched.title})."
-        )
+        eight = against(one, batched, f"for the eight products in one call ({batched.title})")
+        yield f"The single product takes {one.takes}, which is {eight}."
     if loop:
         yield f"Eight separate calls take {loop.takes}."
     yield from_python(loop, batched)
-    yield nearness(whole)
+    yield against_peak(whole)
 
 
 def _chain_runs(divisor: int) -> list[Run]:
@@ -79,21 +86,21 @@ def _chain_runs(divisor: int) -> list[Run]:
 
 
 def _chain_words(large: Result, small: Result) -> Iterator[str]:
-    yield "BLAS has no such call, so it takes two gemms, and their order can matter."
+    yield "BLAS has no such call, so you need two gemms, and their order can matter."
     best, plain = timed(large, "cheapest"), timed(large, "left_to_right")
     if best and plain:
         yield (
             f"With dims {sizes(large, 'dims')}, left to right ({plain.method.note.rstrip('.')}) takes {plain.takes}, "
-            f"and the cheapest order ({best.method.note.rstrip('.')}) {best.takes}: "
-            f"{best.pace(plain)}."
+            f"and the cheapest order ({best.method.note.rstrip('.')}) takes {best.takes}: "
+            f"{best.compared_with(plain)}."
         )
     fused, gemms = timed(small, "fused"), timed(small, "cheapest")
     job = f"{small.params['batch']:,} chains of three {units.shape(small.params['dims'][:2])} matrices"
     if fused and gemms:
         how = "in one launch" if launch_count(fused) == 1 else "in one call"
         yield (
-            f"For {job}, the fused kernel does it {how}: {fused.takes}, against {gemms.takes} for two batched gemms "
-            f"({fused.pace(gemms)})."
+            f"For {job}, the fused kernel takes {fused.takes} {how}, against {gemms.takes} for two batched gemms "
+            f"({fused.compared_with(gemms)})."
         )
     elif gemms:
         yield f"For {job}, two batched gemms take {gemms.takes}."

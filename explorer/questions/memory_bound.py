@@ -10,17 +10,17 @@ from explorer.core import units
 from explorer.core.arrays import Array
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.text import library, nearness, race, sizes, timed
+from explorer.questions.text import against_peak, library, method_times, sizes, timed
 
 _TOPIC = "Tall matrices, sums and rearranging"
 _HARMONICS = 32
 
 
-def _one_race(job: str, *names: str) -> Callable[[Result], Iterator[str]]:
-    """The answer that is one race. `job` has a place for the shape that the parameters `names` make."""
+def _times_only(job: str, *names: str) -> Callable[[Result], Iterator[str]]:
+    """An answer that only lists the methods' times. `job` has a {} for the shape given by the parameters `names`."""
 
     def words(result: Result) -> Iterator[str]:
-        yield from (race(result, job.format(sizes(result, *names))), nearness(result))
+        yield from (method_times(result, job.format(sizes(result, *names))), against_peak(result))
 
     return words
 
@@ -39,15 +39,15 @@ def _gram_runs(divisor: int) -> list[Run]:
 def _gram_words(inner: Result, outer: Result) -> Iterator[str]:
     shape, size = sizes(outer, "rows", "rows"), units.size(8 * outer.params["rows"] ** 2)
     if timed(outer):
-        yield race(outer, f"For A·Aᵀ, which is {shape} and {size} in float64")
+        yield method_times(outer, f"For A·Aᵀ, which is {shape} and {size} in float64")
     else:
         yield (
             f"A·Aᵀ would be {shape}, {size} in float64, so it is rejected. If you need it, compute blocks of its rows, "
             "or apply it to a vector as A·(Aᵀ·x)."
         )
-    yield "Aᵀ·A is a different matrix, of 3×3, and is often the one that is meant."
-    yield race(inner, f"For Aᵀ·A with {inner.params['rows']:,} rows")
-    yield nearness(inner)
+    yield "Aᵀ·A is a different matrix, only 3×3, and is often the one that people want."
+    yield method_times(inner, f"For Aᵀ·A with {inner.params['rows']:,} rows")
+    yield against_peak(inner)
 
 
 def _sum_runs(divisor: int) -> list[Run]:
@@ -57,9 +57,9 @@ def _sum_runs(divisor: int) -> list[Run]:
 
 def _sum_words(rows: Result, columns: Result) -> Iterator[str]:
     yield "A sum is a product with a vector of ones, so gemv and gemm can do it too."
-    yield race(rows, f"For the row sums of {sizes(rows, 'm', 'n')}")
-    yield nearness(rows)
-    yield race(columns, "For its column sums")
+    yield method_times(rows, f"For the row sums of {sizes(rows, 'm', 'n')}")
+    yield against_peak(rows)
+    yield method_times(columns, "For the column sums")
 
 
 def _tall_sum_runs(divisor: int) -> list[Run]:
@@ -81,7 +81,7 @@ def _curve_runs(divisor: int) -> list[Run]:
 
 def _curve_words(result: Result) -> Iterator[str]:
     yield "Put each function's samples in a row of A. The curve is then coefficients·A: one gemv, with no loop."
-    yield race(result, f"For a square wave from {result.params['m']} sines at {result.params['n']:,} points")
+    yield method_times(result, f"For a square wave from {result.params['m']} sines at {result.params['n']:,} points")
     if (best := timed(result)) and best.method.error:
         yield f"The curve agrees with NumPy's to {units.error(best.method.error.relative)}."
 
@@ -93,16 +93,16 @@ def _square_runs(experiment: str, divisor: int, **arguments: float) -> list[Run]
 
 def _permute_words(result: Result) -> Iterator[str]:
     yield "Index with A[:, order], or multiply by a permutation matrix into a new array: gemm cannot work in place."
-    yield race(result, f"For {sizes(result, 'm', 'n')}")
-    yield nearness(result)
+    yield method_times(result, f"For {sizes(result, 'm', 'n')}")
+    yield against_peak(result)
 
 
 def _scale_words(result: Result) -> Iterator[str]:
     if scal := library(result):
         count = result.params["m"] * result.params["n"]
-        yield f"Yes: to scal, the matrix is a vector of {count:,} elements, which it scales in place in {scal.takes}."
-    yield race(result, f"For {sizes(result, 'm', 'n')}")
-    yield nearness(result)
+        yield f"Yes: scal treats the matrix as a vector of {count:,} elements, and scales it in place in {scal.takes}."
+    yield method_times(result, f"For {sizes(result, 'm', 'n')}")
+    yield against_peak(result)
 
 
 QUESTIONS = (
@@ -111,7 +111,7 @@ QUESTIONS = (
         _TOPIC,
         "What is the fastest matrix times vector with few columns?",
         _skinny_runs,
-        _one_race("For a {} matrix", "m", "n"),
+        _times_only("For a {} matrix", "m", "n"),
     ),
     Question("gram", _TOPIC, "A is 800,000×3 and I want its product with its transpose.", _gram_runs, _gram_words),
     Question("sums", _TOPIC, "How do I sum the rows, or the columns, of a 3000×3000 matrix?", _sum_runs, _sum_words),
@@ -120,7 +120,7 @@ QUESTIONS = (
         _TOPIC,
         "How do I sum the columns of a very tall matrix?",
         _tall_sum_runs,
-        _one_race("For the column sums of {}", "m", "n"),
+        _times_only("For the column sums of {}", "m", "n"),
     ),
     Question(
         "curve", _TOPIC, "How do I build a curve from basis functions and coefficients?", _curve_runs, _curve_words

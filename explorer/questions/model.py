@@ -1,4 +1,4 @@
-"""What a question is made of."""
+"""The definition of a question and of its runs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ class Run:
     experiment: str
     arguments: dict[str, Any]  # for `explorer.run`: plain values, which a form or a link can hold
     operands: Callable[[], dict[str, Array]] | None = None  # makes operands to use in place of generated ones
-    needs_gpu: bool = False  # on a CPU it is left out
-    may_not_fit: bool = False  # its rejection is part of the answer, so it never makes the question shrink
+    needs_gpu: bool = False  # the run is left out on a CPU
+    may_not_fit: bool = False  # being rejected is part of the answer, so the sizes are not reduced for it
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from explorer.analysis import launches, metrics
 from explorer.core import units
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.text import against, kernel_name, library, nearness, sizes, timed
+from explorer.questions.text import against, against_peak, kernel_name, library, sizes, timed
 
 _TOPIC, _LIBRARY = "Large products", ("cublas", "blas")
 
@@ -26,21 +26,17 @@ def _odd_words(odd: Result, even: Result) -> Iterator[str]:
     if not (slow and quick):
         return
     n, aligned = odd.params["n"], even.params["n"]
-    yield (
-        f"In float16, {slow.title} takes {slow.takes} at {n}, which is {against(slow, quick)} the {quick.takes} "
-        f"at {aligned}."
-    )
+    yield f"In float16, {slow.title} takes {slow.takes} at {n}, which is {against(slow, quick, f'at {aligned}')}."
     if odd.device.kind == "cpu":
-        yield "The gap in the question comes from the alignment that a GPU's tensor cores need, and a CPU has none."
-    elif slow.seconds > 1.2 * quick.seconds:
-        yield f"A row of {n} values is {2 * n} bytes, and the fastest tensor-core kernels need a multiple of 16."
+        yield "On a GPU, 4095 is slow because tensor cores need aligned rows. A CPU has no tensor cores."
+    elif slow.is_much_slower(quick):
+        yield f"A row of {n} values is {2 * n} bytes, and the fastest tensor-core kernels need a multiple of 16 bytes."
         if kernel_name(slow) != kernel_name(quick) and kernel_name(slow) and kernel_name(quick):
-            yield f"So cuBLAS ran {kernel_name(slow)} in place of {kernel_name(quick)}."
+            yield f"So cuBLAS ran {kernel_name(slow)} instead of {kernel_name(quick)}."
     else:
         yield "So alignment costs little here."
     if padded:
-        pace = padded.pace(slow)
-        yield f"With padded copies it takes {padded.takes}, the copies included: {pace}."
+        yield f"With padding it takes {padded.takes}, including the copies: {padded.compared_with(slow)}."
 
 
 def _tf32_runs(divisor: int) -> list[Run]:
@@ -56,8 +52,8 @@ def _tf32_words(tensor: Result, single: Result) -> Iterator[str]:
         yield f"This device has no TF32, so both runs computed in float32: {quick.takes} and {full.takes}."
         yield f"The error is {units.error(full.method.error.relative)}."
         return
-    pace = quick.pace(full)
-    yield f"At {sizes(tensor, 'm', 'n', 'k')}, TF32 takes {quick.takes} and float32 {full.takes}: {pace}."
+    ranking = quick.compared_with(full)
+    yield f"At {sizes(tensor, 'm', 'n', 'k')}, TF32 takes {quick.takes} and float32 {full.takes}: {ranking}."
     coarse, fine = quick.method.error, full.method.error
     yield (
         f"TF32's error is {units.error(coarse.relative)} and float32's {units.error(fine.relative)}: "
@@ -73,14 +69,13 @@ def _beta_runs(divisor: int) -> list[Run]:
 
 
 def _beta_words(adding: Result, plain: Result) -> Iterator[str]:
-    yield "gemm computes α·A·B + β·C in C's place: β=0 overwrites C without reading it, and β=1 adds to it."
+    yield "gemm stores α·A·B + β·C in C: β=0 overwrites C without reading it, and β=1 adds to it."
     with_c, without = library(adding), library(plain)
     if not (with_c and without and adding.work and plain.work):
         return
     yield (
-        f"At {sizes(adding, 'm', 'n', 'k')}, β=1 takes {with_c.takes}, which is {against(with_c, without)} the "
-        f"{without.takes} of β=0. Reading C raises the bytes to move from {units.size(plain.work.bytes)} to "
-        f"{units.size(adding.work.bytes)}."
+        f"At {sizes(adding, 'm', 'n', 'k')}, β=1 takes {with_c.takes}, which is {against(with_c, without, 'for β=0')}. "
+        f"Reading C raises the memory traffic from {units.size(plain.work.bytes)} to {units.size(adding.work.bytes)}."
     )
     if with_c.method.error:
         yield f"The sum agrees with NumPy's A @ B + C to {units.error(with_c.method.error.relative)}."
@@ -108,7 +103,7 @@ def _mapping_words(result: Result) -> Iterator[str]:
         yield launches.occupancy(main, result.device.processors)
     else:
         yield launches.describe(result, entry.method)
-    yield nearness(result)
+    yield against_peak(result)
 
 
 def _tile_runs(divisor: int) -> list[Run]:
@@ -129,16 +124,15 @@ def _tile_words(result: Result, larger: Result | None = None) -> Iterator[str]:
         "and stores nothing there."
     )
     if stock and tiled and tiled.method.error:
-        yield (
-            f"It agrees with NumPy to {units.error(tiled.method.error.relative)} and takes {tiled.takes}, which is "
-            f"{against(tiled, stock)} cuBLAS's {stock.takes}."
-        )
+        yield f"The result agrees with NumPy to {units.error(tiled.method.error.relative)}."
+        yield f"The kernel takes {tiled.takes}, which is {against(tiled, stock, 'for cuBLAS')}."
     elif stock:
         yield f"The kernel was not timed here; {stock.title} takes {stock.takes}."
     if larger and (wide := timed(larger, "tiled")):
-        yield f"With tiles of {larger.params['tile']} it takes {wide.takes}."
+        yield f"With tiles of {larger.params['tile']} the kernel takes {wide.takes}."
     if naive and tiled:
-        yield f"The naive kernel, with no shared memory, takes {naive.takes}: {against(naive, tiled)} tiles of {tile}."
+        comparison = against(naive, tiled, f"with tiles of {tile}")
+        yield f"The naive kernel, with no shared memory, takes {naive.takes}, which is {comparison}."
 
 
 def _streaming_runs(divisor: int) -> list[Run]:
@@ -155,8 +149,8 @@ def _streaming_words(*results: Result) -> Iterator[str]:
     streamed, whole = timed(results[0], "streaming"), library(results[-1])
     if streamed and streamed.method.error and (work := streamed.result.work):
         yield (
-            f"With the GPU held to a quarter of the {units.size(work.bytes)} that the arrays need, "
-            f"{sizes(streamed.result, 'm', 'n', 'k')} takes {streamed.takes} from host to host, and agrees with "
+            f"With GPU memory limited to a quarter of the {units.size(work.bytes)} that the arrays need, "
+            f"{sizes(streamed.result, 'm', 'n', 'k')} takes {streamed.takes} with transfers, and agrees with "
             f"NumPy to {units.error(streamed.method.error.relative)}."
         )
         yield streamed.method.note

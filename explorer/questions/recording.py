@@ -1,4 +1,4 @@
-"""Every question's results from a real GPU, kept in the package for those who have none."""
+"""Reads and writes recordings. The package ships one, made on a real GPU, for users who have no GPU."""
 
 import tempfile
 from collections.abc import Iterable
@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from explorer.analysis.metrics import provenance as label
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import UnknownNameError
 from explorer.core.result import Result
 from explorer.io import output_files, store
-from explorer.questions.answers import Answer, answer, is_whole
+from explorer.questions.answers import Answer, answer, is_complete
 from explorer.questions.catalog import find, gallery
 
 __all__ = ["SHIPPED", "label", "load", "replay", "write"]
@@ -30,7 +30,7 @@ def write(path: Path, answers: Iterable[Answer]) -> None:
 
 
 def _for_publishing(result: Result) -> Result:
-    """Without the GPU's serial identity, and with no more digits than a measurement has."""
+    """Removes the GPU's UUID, and rounds the numbers to five significant digits."""
     document = _rounded(result.model_dump()) | {"params": result.params, "recording": True}
     document["device"]["uuid"] = ""
     return Result.model_validate(document)
@@ -65,7 +65,7 @@ def _read(path: Path) -> dict[str, Answer]:
     answers = {}
     for question in gallery():
         found = [result for _, result in sorted(runs.get(question.name, {}).items())]
-        if is_whole(question, found):
+        if is_complete(question, found):
             answers[question.name] = answer(found)
     return answers
 
@@ -74,5 +74,5 @@ def replay(name: str) -> Answer:
     """The shipped recording's answer to one question."""
     question, answers = find(name), load()
     if question.name not in answers:
-        raise ExplorerError(f"The recording has no answer to {name!r}. Run the question without replay.")
+        raise UnknownNameError(f"The recording has no answer to {name!r}. Run the question without replay.", "question")
     return answers[question.name]

@@ -6,7 +6,7 @@ from explorer.analysis import metrics
 from explorer.core import fft_lengths, units
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
-from explorer.questions.text import against, launch_count, listed, race, ranking, sizes, timed
+from explorer.questions.text import against, fastest_first, launch_count, listed, method_times, sizes, timed
 
 _TOPIC, _LIBRARY = "FFTs and exponentials", ("cufft", "scipy")
 
@@ -21,16 +21,14 @@ def _prime_words(prime: Result, power: Result) -> Iterator[str]:
     slow, quick = timed(prime), timed(power)
     if not (slow and quick):
         return
-    yield (
-        f"The prime length {sizes(prime, 'shape')} takes {slow.takes}, which is {against(slow, quick)} the "
-        f"{quick.takes} of {sizes(power, 'shape')}, a power of two."
-    )
+    comparison = against(slow, quick, f"for {sizes(power, 'shape')}, a power of two")
+    yield f"The prime length {sizes(prime, 'shape')} takes {slow.takes}, which is {comparison}."
     if launch_count(slow) and launch_count(quick):
-        yield f"The launches number {launch_count(slow)} for the prime, and {launch_count(quick)} for the power of two."
-    if slow.seconds > 1.2 * quick.seconds:
+        yield f"The launch count is {launch_count(slow)} for the prime and {launch_count(quick)} for the power of two."
+    if slow.is_much_slower(quick):
         yield (
-            "A prime length cannot be split into shorter transforms, so it is computed as a convolution, by longer "
-            "ones. Pad to a length made of 2, 3, 5 and 7, if other frequencies will do."
+            "A prime length cannot be split into shorter transforms, so it is computed as a convolution, with longer "
+            "transforms. Pad to a length whose factors are 2, 3, 5 and 7, if you can accept different frequencies."
         )
 
 
@@ -40,10 +38,10 @@ def _filter_runs(divisor: int) -> list[Run]:
 
 
 def _filter_words(result: Result) -> Iterator[str]:
-    yield "No transpose is needed: a plan with strides transforms the columns where they lie."
-    yield race(result, f"For {sizes(result, 'shape')}, with a multiplication between each FFT and its inverse")
-    if counts := [f"{launch_count(entry)} for {entry.title}" for entry in ranking(result) if launch_count(entry)]:
-        yield f"The launches number {listed(counts)}."
+    yield "No transpose is needed: a plan with strides transforms the columns directly."
+    yield method_times(result, f"For {sizes(result, 'shape')}, with a multiplication between each FFT and its inverse")
+    if counts := [f"{launch_count(entry)} for {entry.title}" for entry in fastest_first(result) if launch_count(entry)]:
+        yield f"The launch count is {listed(counts)}."
 
 
 def _propagator_runs(divisor: int) -> list[Run]:
@@ -53,8 +51,8 @@ def _propagator_runs(divisor: int) -> list[Run]:
 
 def _propagator_words(result: Result) -> Iterator[str]:
     steps, n, best = result.params["steps"], result.params["n"], timed(result)
-    yield f"Never store the factors, which would take {units.size(8 * steps * n * n)}: reduce them a chunk at a time."
-    yield race(result, f"For {steps:,} factors of {n}×{n} in float64")
+    yield f"Do not store the factors, which would take {units.size(8 * steps * n * n)}: reduce them a chunk at a time."
+    yield method_times(result, f"For {steps:,} factors of {n}×{n} in float64")
     if best and result.baseline:
         yield f"A SciPy loop on the CPU takes {metrics.duration(result.baseline.time)}."
     if best and (error := best.method.error):

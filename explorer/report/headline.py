@@ -1,65 +1,57 @@
 """The headline: the few sentences that sum up a result."""
 
 from explorer.analysis import metrics
+from explorer.analysis.ranking import comparable, rank, too_noisy
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
 
 
 def headline(result: Result) -> str:
+    """Says which method is fastest, how it compares with NumPy, and how accurate it is."""
     method = metrics.primary_method(result)
     if method is None:
         return "No method has run yet."
-    title = method.title or method.name
+    title = metrics.title(method)
     if method.time is None:
         return f"{title}: {method.status}. {method.reason}" if method.reason else f"Timing {title}."
     if method.status != "ok":
-        return f"{title} takes {metrics.duration(method.time)}; its status is {method.status}. {method.reason}"
-    return " ".join(filter(None, [_race(result, method, method.time), _numpy(result, method), _error(result, method)]))
+        return f"{title} takes {metrics.duration(method.time)}, but {metrics.fault(result, method)}. {method.reason}"
+    sentences = _speed(result, method, method.time), _against_numpy(result, method), _accuracy(result, method)
+    return " ".join(filter(None, sentences))
 
 
-def _race(result: Result, method: MethodResult, time: Time) -> str:
-    title, others = method.title or method.name, metrics.alternatives(result, method)
+def _speed(result: Result, method: MethodResult, time: Time) -> str:
+    title, takes, others = metrics.title(method), metrics.duration(time), metrics.alternatives(result, method)
     if not others or time.median_s <= 0:
-        return f"{title} takes {metrics.duration(time)}."
-    second, its_time = others[0]
-    if time.ties(its_time):
-        return f"{title} and {second.title or second.name} tie, at {metrics.duration(time)}."
-    lead = its_time.median_s / time.median_s
-    if lead < 1:  # only an estimate can be faster than the best
-        return f"{title} takes {metrics.duration(time)}; {second.title or second.name} may take {metrics.duration(its_time)}."
-    if time.beside(its_time) != time.median_s:
-        waited = f"{second.title or second.name} takes {metrics.duration(its_time)} of wall time"
-        return f"{title} is fastest: {metrics.duration(time)}; {waited}."
-    margin = f"{units.times(lead)} as fast as" if lead >= 1.1 else f"{units.percent(lead - 1)} ahead of"
-    margin = f"about {margin}" if its_time.estimate else margin
-    return f"{title} is fastest: {metrics.duration(time)}, {margin} {second.title or second.name}."
+        return f"{title} takes {takes}."
+    # A method that cannot be ranked may be the fastest, so it matters more than the runner-up.
+    other, other_time = next((pair for pair in others if too_noisy(time, pair[1])), others[0])
+    ranking, name, other_takes = rank(time, other_time), metrics.title(other), metrics.duration(other_time)
+    if ranking.outcome == "noisy":
+        return f"{title} takes {takes} and {name} takes {other_takes}, but the timings are too noisy to rank."
+    if ranking.outcome == "slower":  # only an estimate can be faster than the best method
+        return f"{title} takes {takes}; {name} may take {other_takes}."
+    if ranking.outcome == "faster" and comparable(time, other_time) is not time:
+        return f"Fastest method: {title}, at {takes}; {name} takes {other_takes} of wall time."
+    return f"Fastest method: {title}, at {takes}, {ranking.versus(name)}."
 
 
-def _numpy(result: Result, method: MethodResult) -> str:
-    alone, total = metrics.speedups(result, method)
-    if alone is None or result.baseline is None:
+def _against_numpy(result: Result, method: MethodResult) -> str:
+    alone, total = metrics.against_numpy(result, method)
+    if alone is None:
         return ""
-    about = "about " if result.baseline.time.estimate else ""
-    if alone < 1:
-        return f"NumPy on the CPU is {about}{units.times(1 / alone)} as fast."
-    lead = f"That is {about}{units.times(alone)} NumPy's speed"
-    if total is None:
-        return f"{lead}."
-    if total < 1:
-        return f"{lead}, but with transfers NumPy is {units.times(1 / total)} as fast."
-    return f"{lead} ({units.times(total)} with transfers)."
+    return f"That is {alone.versus('NumPy on the CPU')}{f' ({total.words} with transfers)' if total else ''}."
 
 
-def _error(result: Result, method: MethodResult) -> str:
+def _accuracy(result: Result, method: MethodResult) -> str:
+    """An error is called normal for the job's dtype only if the method is known to have computed in that dtype."""
     if method.error is None:
         return ""
-    if method.error.relative == 0:
-        return "It matches NumPy exactly."
     error, dtype = units.error(method.error.relative), result.params.get("dtype")
-    if dtype != "tf32":
-        return f"The error, {error}, is what {dtype} should give."
-    # tf32 permits a rounding that only some methods make, and only on GPUs of compute capability 8.0 or later.
-    if result.device.kind == "cpu" or result.device.capability.startswith(("5.", "6.", "7.")):
-        return f"This device has no TF32, so it computed in float32, with an error of {error}."
-    return f"The error, {error}, is within what tf32 allows."
+    if method.arithmetic not in ("", dtype):
+        accuracy = f"has a relative error of {error}" if method.error.relative else "matches NumPy exactly"
+        return f"This {dtype} job was computed in {method.arithmetic}, and the result {accuracy}."
+    if method.error.relative == 0:
+        return "The result matches NumPy exactly."
+    return f"The relative error, {error}, is {'normal' if method.arithmetic else 'within the tolerance'} for {dtype}."

@@ -43,5 +43,6 @@ def swatch(colour: str) -> Markup:
     return tag("span", "gx-swatch", style=f"background:{colour}")
 
 
-def badge(status: str) -> Markup:
-    return tag("span", f"gx-badge gx-is-{status}", status)
+def badge(status: str, words: str = "") -> Markup:
+    """A label in the colour of a status. It shows the status, unless other words are given."""
+    return tag("span", f"gx-badge gx-is-{status}", words or status)

@@ -1,4 +1,4 @@
-"""A result as a table: for a terminal, and as a card for a notebook."""
+"""Results and run estimates as text for a terminal. The HTML forms show the same rows and lines."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
     from explorer.engine.planner import RunEstimate
 
-COLUMNS = ("method", "status", "time", "spread", "throughput", "of limit", "error", "max abs", "digits")
+COLUMNS = ("method", "status", "time", "spread", "throughput", "of peak", "error", "max abs", "digits")
 _STYLES = {"ok": "green", "wrong": "red", "failed": "red", "imprecise": "yellow", "overflow": "yellow"}
 
 
 def effective(result: Result) -> dict[str, Any]:
-    """The parameters that shaped the job: `data` and `seed` do nothing to a user's own operands."""
-    own = result.operands and all(operand.source != "generated" for operand in result.operands)
-    return {name: value for name, value in result.params.items() if not (own and name in ("data", "seed"))}
+    """The parameters that affect the job. `data` and `seed` do not when the user supplies every operand."""
+    supplied = result.operands and all(operand.source != "generated" for operand in result.operands)
+    return {name: value for name, value in result.params.items() if not (supplied and name in ("data", "seed"))}
 
 
 def rows(result: Result) -> list[tuple[str, ...]]:
@@ -71,7 +71,7 @@ def skips(methods: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def details(result: Result) -> list[str]:
-    """Everything else that a reader should know, a line each."""
+    """Warnings, notes, overheads and skipped methods, one line each."""
     lines = [*filter(None, [metrics.provenance(result)]), *(f"Warning: {warning}" for warning in result.warnings)]
     ran = [method for method in result.methods if method.status != "skipped"]
     lines += [f"{m.name}: {text}" for m in ran for text in (m.reason, m.note) if text]
@@ -79,7 +79,7 @@ def details(result: Result) -> list[str]:
         if operand.source != "generated":
             facts = [f"{units.shape(operand.shape)} {operand.dtype}, from {operand.source}.", *operand.notes]
             if operand.rounding:
-                facts.append(f"Rounding it to that dtype changed it by {units.error(operand.rounding)}.")
+                facts.append(f"Rounding to that dtype changed the values by {units.error(operand.rounding)}.")
             lines.append(f"{operand.name}: {' '.join(facts)}")
     if method := metrics.primary_method(result):
         lines += _costs(result, method)
@@ -91,7 +91,7 @@ def details(result: Result) -> list[str]:
 
 
 def explanations(result: Result) -> list[str]:
-    """What limits the job, what the leading method launched, and the advice: a line each."""
+    """What bounds the job, what the primary method launched, and the advice, one line each."""
     method = metrics.primary_method(result)
     lines = [result.limit.verdict if result.limit else ""]
     if method and (method.kernels or method.kernels_note):
@@ -105,7 +105,7 @@ def _costs(result: Result, method: MethodResult) -> list[str]:
         clock = "Device" if time.clock == "device" else "Wall"
         lines.append(
             f"{clock} time, {result.conditions.cache} cache. From Python, {method.name}'s first call took "
-            f"{units.seconds(time.first_call_s)} and a warm one {units.seconds(time.call_s)}."
+            f"{units.seconds(time.first_call_s)} and a later call {units.seconds(time.call_s)}."
         )
     if (moved := result.transfers) and (total := metrics.end_to_end(result, method)):
         lines.append(
@@ -164,7 +164,7 @@ def estimate_as_text(estimate: RunEstimate) -> str:
         f"Work       {units.scaled(estimate.flops, 'FLOP')}",
         f"Arrays     {size(estimate.operand_bytes + estimate.output_bytes)}: "
         f"operands {size(estimate.operand_bytes)}, output {size(estimate.output_bytes)}",
-        f"Besides    workspace {size(estimate.workspace_bytes)}, checking {size(estimate.reference_bytes)}",
+        f"Extra      workspace {size(estimate.workspace_bytes)}, checking {size(estimate.reference_bytes)}",
     ]
     if device.kind == "cuda":
         lines.append(f"On the GPU {size(estimate.device_bytes)} of {size(estimate.device_free_bytes)} free")

@@ -13,7 +13,7 @@ from tests.gpu_specs import gpu, small_gpu
 
 
 def described(experiment, props=None, /, *, seconds=1e-3, numpy_s=10.0, error=1e-7, kernels=(), **arguments):
-    """A result with the given times, and ceilings and transfers that follow from the card's specification."""
+    """A result with the given times, and peaks and transfers that follow from the GPU's specification."""
     props, request = props or gpu(), parse(experiment, arguments)
     job = request.problem
     floors = {"memory": job.bytes / props.bytes_per_s, "arithmetic": job.flops / props.rate(job.precision)}
@@ -83,9 +83,9 @@ def test_advice_applies_or_is_absent(experiment, props, arguments, changes):
             assert entry.kind not in [later.kind for later in described(experiment, props, **tried).advice]
 
 
-def test_transfers_are_blamed_only_when_the_card_itself_is_quicker():
+def test_transfers_are_blamed_only_when_the_gpu_itself_is_quicker():
     assert "transfers outweigh" in described("sums", size=8192, numpy_s=0.01).advice[0].text
-    assert "does not repay a call" in described("sums", size=8, numpy_s=1e-6).advice[0].text
+    assert "does not help here" in described("sums", size=8, numpy_s=1e-6).advice[0].text
 
 
 def test_a_change_keeps_options_and_drops_what_would_contradict_it():
@@ -95,7 +95,7 @@ def test_a_change_keeps_options_and_drops_what_would_contradict_it():
     assert (tried["n"], tried["cache"], {"size", "method"} & tried.keys()) == (4096, "warm", set())
 
 
-def test_own_operands_stay_for_a_dtype_and_go_for_a_size():
+def test_the_users_operands_stay_for_a_dtype_and_go_for_a_size():
     arguments = {"x": np.random.default_rng(0).normal(size=100_003), "device": "cpu", "check": "none"}
     result = explorer.run("fft", **arguments | {"check": "auto", "method": "scipy"})
     by_kind = {entry.kind: entry for entry in result.advice}
@@ -111,18 +111,18 @@ def test_own_operands_stay_for_a_dtype_and_go_for_a_size():
 def test_the_gain_is_measured_with_its_cost():
     before = described("gemm", size=1000, seconds=4e-3)
     assert advice.gain(before, described("gemm", size=1000, dtype="tf32", error=3e-4)) == (
-        "A now takes 1 ms, against 4 ms: 4× as fast. "
-        "The error goes from 1.0e-7 to 3.0e-4: 3.5 correct digits in place of 7.0."
+        "A now takes 1 ms, against 4 ms: 4× faster. "
+        "The error goes from 1.0e-7 to 3.0e-4: 3.5 correct digits instead of 7.0."
     )
     assert advice.gain(before, described("gemm", size=1100, seconds=5e-3)) == (
-        "A now takes 5 ms, against 4 ms: 25% slower. It does 33% more arithmetic."
+        "A now takes 5 ms, against 4 ms: 1.25× slower. The changed job does 33% more arithmetic."
     )
     assert advice.gain(before, before).endswith("a tie.")
     assert advice.gain(before, described("gemm", CPU, size=1000, seconds=2.61e-3)) == (
-        "The CPU takes 2.61 ms, against the GPU's 5.22 ms from host to host: 2× as fast."
+        "The CPU takes 2.61 ms, against the GPU's 5.22 ms with transfers: 2× faster."
     )
     failed = before.replace(best=None, default="a", methods=[MethodResult(name="a", status="failed", reason="Boom.")])
-    assert advice.gain(before, failed) == "The change gave no time to compare. Boom."
+    assert advice.gain(before, failed) == "The changed job has no time to compare. Boom."
 
 
 def _kernel(blocks, count=1):
@@ -132,13 +132,17 @@ def _kernel(blocks, count=1):
 @pytest.mark.parametrize(
     ("experiment", "arguments", "words"),
     [
-        ("gemm", {"size": 8, "seconds": 4e-6}, ["The cost of a launch limits", "takes 3 µs", "A takes 4 µs."]),
-        ("gemm", {"size": 4096, "seconds": 2.5e-3}, ["Arithmetic limits", "683 FLOP a byte", "reaches 82% of"]),
-        ("scale", {"size": 8192, "seconds": 2e-4}, ["Memory limits", "537 MB", "163 µs", "reaches 81% of"]),
+        ("gemm", {"size": 8, "seconds": 4e-6}, ["bound by launch overhead", "takes 3 µs", "A takes 4 µs."]),
+        ("gemm", {"size": 4096, "seconds": 2.5e-3}, ["compute-bound", "683 FLOP/byte", "reaches 82% of"]),
+        ("scale", {"size": 8192, "seconds": 2e-4}, ["memory-bound", "537 MB", "163 µs", "reaches 81% of"]),
         ("scale", {"size": 2048, "seconds": 8e-6}, ["stays in the cache"]),
         ("scale", {"size": 8192, "kernels": _kernel(3)}, ["only 3 of the 132 multiprocessors"]),
-        ("scale", {"size": 8192, "kernels": _kernel(999, 200)}, ["It makes 200 launches"]),
-        ("scale", {"size": 8192, "kernels": _kernel(999, 3)}, ["one pass over the data, and it makes 3 launches"]),
+        ("scale", {"size": 8192, "kernels": _kernel(999, 200)}, ["makes 200 launches"]),
+        (
+            "scale",
+            {"size": 8192, "kernels": _kernel(999, 3)},
+            ["one pass over the data, but the method makes 3 launches"],
+        ),
     ],
 )
 def test_the_roofline_names_the_limit(experiment, arguments, words):

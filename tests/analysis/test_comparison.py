@@ -17,24 +17,24 @@ def timed(*samples, status="ok", estimate=False):
     return MethodResult(name="m", status=status, time=Time.of(samples, estimate=estimate))
 
 
-def scaled(result, factor, props="Another card"):
+def scaled(result, factor, device="Another GPU"):
     def slowed(method):
         return method.replace(time=method.time and Time.of([factor * s for s in method.time.samples_s]))
 
-    return result.replace(methods=map(slowed, result.methods), device=result.device.replace(name=props))
+    return result.replace(methods=map(slowed, result.methods), device=result.device.replace(name=device))
 
 
 @pytest.mark.parametrize(
     ("before", "after", "verdict", "words"),
     [
-        (timed(2.0), timed(1.0), "faster", "2× as fast"),
-        (timed(1.0), timed(1.2), "slower", "20% slower"),
+        (timed(2.0), timed(1.0), "faster", "2× faster"),
+        (timed(1.0), timed(1.2), "slower", "1.2× slower"),
         (timed(1.0), timed(1.02), "tie", "a tie"),
-        (timed(1.0, 1.0, 2.0), timed(1.5), "tie", "a tie"),
-        (timed(9.0, estimate=True), timed(1.0), "faster", "about 9× as fast"),
-        (timed(2.0), timed(1.0, status="wrong"), "unknown", "not comparable: wrong on this side"),
-        (timed(0.0), timed(1.0), "unknown", "not comparable: not timed on the baseline"),
-        (None, timed(1.0), "unknown", "not comparable: not run on the baseline"),
+        (timed(1.0, 1.0, 2.0), timed(1.5), "noisy", "too noisy to rank"),
+        (timed(9.0, estimate=True), timed(1.0), "faster", "about 9× faster"),
+        (timed(2.0), timed(1.0, status="wrong"), "unknown", "not comparable: wrong in this run"),
+        (timed(0.0), timed(1.0), "unknown", "not comparable: not timed in the baseline"),
+        (None, timed(1.0), "unknown", "not comparable: not run in the baseline"),
     ],
 )
 def test_verdicts(before, after, verdict, words):
@@ -57,9 +57,9 @@ def test_results_are_paired_by_their_job_in_any_order():
     assert found.sentence.startswith("Of 4 jobs in common: 1 faster, 1 tied, 1 slower, 1 not comparable. 1 more")
 
 
-def test_each_card_is_compared_apart_and_a_repeat_replaces_its_earlier_run():
+def test_each_gpu_is_compared_apart_and_a_repeat_replaces_its_earlier_run():
     found = compare(H100, [scaled(H100[0], 9, "A"), scaled(H100[0], 2, "B"), scaled(H100[0], 0.5, "A")])
-    assert [(p.other.device.name, p.best.words) for p in found.pairs] == [("A", "2× as fast"), ("B", "2× as slow")]
+    assert [(p.other.device.name, p.best.words) for p in found.pairs] == [("A", "2× faster"), ("B", "2× slower")]
     assert len(set(found.jobs)) == 2
 
 
@@ -85,7 +85,7 @@ def test_two_single_runs_are_compared_with_what_differs():
         "The settings differ: m=1024 n=1024 k=1024 against m=128 n=128 k=128.",
         "This job has 512× the baseline's arithmetic.",
         "The cache was warm here and cold in the baseline.",
-        "This side was timed on a busy or throttled device.",
+        "This run was timed on a busy or throttled device.",
     ]
 
 
@@ -113,6 +113,6 @@ def test_no_operand_or_reading_option_comes_from_a_link(experiment):
 
 
 @pytest.mark.parametrize("query", ["experiment=../x", "experiment=gemm&m=-1", "experiment=gemm&method=x", "a" * 5000])
-def test_a_bad_link_is_refused(query):
+def test_a_bad_link_is_rejected(query):
     with pytest.raises(ExplorerError):
         permalink.from_link(f"?{query}")

@@ -8,13 +8,13 @@ from explorer.analysis.grouping import curves, varying
 from explorer.core.records import Baseline, DeviceInfo, MethodResult, SweepPoint, Time, Transfers
 
 
-def point(size, numpy=None, transfers=0.0, props="GPU-aaaaaaaa-1", dtype="float32", **times):
+def point(size, numpy=None, transfers=0.0, uuid="GPU-aaaaaaaa-1", dtype="float32", **times):
     times = times or {"one": 1.0}
     spread = {name: Time.of([0.99 * seconds, seconds, 1.01 * seconds]) for name, seconds in times.items()}
     return Result(
         experiment="gemm",
         params={"m": size, "n": size, "dtype": dtype},
-        device=DeviceInfo(kind="cuda", name="Card", uuid=props),
+        device=DeviceInfo(kind="cuda", name="Card", uuid=uuid),
         best=min(times, key=times.get),
         methods=tuple(MethodResult(name=name, status="ok", time=time) for name, time in spread.items()),
         baseline=numpy and Baseline(dtype=dtype, threads=1, time=Time.of([numpy])),
@@ -39,8 +39,8 @@ def test_size_stands_for_the_dimensions_that_it_set():
     assert varying([]) == sentences([]) == curves(results, "beta") == []
 
 
-def test_cards_of_one_model_stay_apart_and_the_later_result_wins():
-    results = [point(4), point(8, props="GPU-bbbbbbbb-2"), point(16), point(4, one=7.0)]
+def test_gpus_of_one_model_stay_apart_and_the_later_result_wins():
+    results = [point(4), point(8, uuid="GPU-bbbbbbbb-2"), point(16), point(4, one=7.0)]
     first, second = curves(results, "size")
     assert (first.label, first.values) == ("Card GPU-aaaaaaaa", [4, 16])
     assert (second.label, second.values) == ("Card GPU-bbbbbbbb", [8])
@@ -58,10 +58,23 @@ def test_the_gpu_overtakes_numpy_later_with_transfers():
 def test_no_crossing_and_a_fall_behind_are_said_too():
     results = [point(4, 3.0, transfers=1.0), point(8, 3.0, transfers=5.0)]
     assert sentences(results) == [
-        "Without transfers, the GPU is ahead of NumPy at every point from size=4 to 8.",
+        "Without transfers, the GPU is faster than NumPy at every point from size=4 to 8.",
         "With transfers, the GPU falls behind NumPy between size=4 and 8.",
         "one is fastest at every point from size=4 to 8.",
     ]
+
+
+def test_a_tie_with_numpy_is_no_crossover():
+    results = [point(size, numpy) for size, numpy in ((1, 2.0), (2, 0.99), (3, 2.0))]
+    (finding,) = found(results, "numpy")
+    assert finding.text == "Without transfers, the GPU is faster than NumPy, or tied, at every point from size=1 to 3."
+
+
+def test_a_noisy_point_is_no_change_of_the_best_method():
+    noisy = point(2, one=1.0, two=0.8)
+    noisy = noisy.replace(methods=[noisy.methods[0], noisy.methods[1].replace(time=Time.of([0.5, 0.8, 2.0]))])
+    (finding,) = found([point(1, one=1.0, two=2.0), noisy], "best")
+    assert finding.text == "one is fastest, or too noisy to rank, at every point from size=1 to 2."
 
 
 def test_a_tie_is_no_change_of_the_best_method():

@@ -47,7 +47,7 @@ def test_a_question_then_its_advice_roofline_and_code(serve, page):
     assert not page.locator(".gx-answer").is_visible()
 
     page.get_by_role("tab", name="Roofline").click()
-    page.locator(".gx-verdict", has_text="limits this job").wait_for()
+    page.locator(".gx-verdict", has_text="This job is").wait_for()
     page.locator(".gx-roofs .scatterlayer .point").first.wait_for()
 
     page.get_by_role("tab", name="Code").click()

@@ -56,7 +56,7 @@ def test_a_sweeps_report_marks_the_crossings_and_gives_the_skipped_point(command
 def test_two_gpus_of_one_model_are_compared_and_never_share_a_curve(command):
     Path("twin.jsonl").write_bytes(to_jsonl([twin(result, 2) for result in H100[:3]]))
     printed = command("compare", str(H100_FILE), "twin.jsonl")
-    assert (printed.status, printed.out.count("2× as slow")) == (0, 3)
+    assert (printed.status, printed.out.count("2× slower")) == (0, 3)
     assert command("report twin.jsonl", str(H100_FILE)).status == 0
     page = Path("twin.html").read_text("utf-8")
     assert "Of 3 jobs in common: 3 faster." in page

@@ -37,8 +37,8 @@ def run(experiment, **arguments):
     [
         (2880, 1, "2,880 blocks run in 22 waves, the last 82% full"),
         (528, 2, "528 blocks run in 2 waves, all full"),
-        (132, 4, "132 blocks run at once, and fill 25% of that room"),
-        (1, 8, "With 1 block, it leaves 131 of the 132 multiprocessors idle"),
+        (132, 4, "132 blocks run at once and fill 25% of a wave"),
+        (1, 8, "With 1 block, the launch leaves 131 of the 132 multiprocessors idle"),
     ],
 )
 def test_waves_in_words(blocks, resident, words):

@@ -70,11 +70,6 @@ def test_an_outlier_moves_neither_the_median_nor_the_spread():
     assert (found.low_s, found.median_s, found.high_s) == (1, 1, 1)
 
 
-def test_overlapping_spreads_tie():
-    first = Time.of([1.0, 2.0])
-    assert [first.ties(Time.of(other)) for other in ([1.5, 3.0], [0.0, 1.5], [2.0, 3.0])] == [True, True, False]
-
-
 def test_a_scaled_time_is_an_estimate():
     whole = timing.scaled(Time.of([1.0, 2.0, 3.0], call_s=4.0, clock="device"), 10)
     assert (whole.median_s, whole.call_s, whole.clock, whole.estimate) == (20, 40, "device", True)

@@ -8,7 +8,7 @@ from explorer.questions import sizing
 def answers():
     """Every question, really run on the CPU at its smallest size."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sizing._PATIENCE_S, "cpu", 0.0)
+        patch.setitem(sizing._TIME_BUDGET_S, "cpu", 0.0)
         return {question.name: questions.ask(None, question.name, "cpu") for question in questions.gallery()}
 
 

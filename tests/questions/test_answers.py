@@ -8,7 +8,7 @@ import pytest
 import explorer
 from explorer import questions
 from explorer.analysis import metrics
-from explorer.core.errors import Cancelled
+from explorer.core.errors import Cancelled, ParameterError
 from explorer.core.records import Time
 from explorer.devices import open_device
 from explorer.engine import baseline
@@ -47,25 +47,25 @@ def test_a_wrong_method_is_never_quoted(answers, name):
     answer = questions.answer(with_methods(answers[name].results, spoil))
     assert answer.text
     assert "777 ms" not in answer.text
-    assert any("its status is wrong. It is off." in note for note in answer.notes)
+    assert any("the result is wrong. It is off." in note for note in answer.notes)
 
 
 def test_the_conclusion_follows_the_times(answers):
     def text(name, seconds):
         return questions.answer(with_methods(answers[name].results, taking(seconds))).text
 
-    assert "pays already at a batch of 2" in text("batching", lambda run, m: 9e-3 if m == "loop" else 1e-3)
-    assert "pays by a batch of 16" in text("batching", lambda run, m: 9e-3 if m == "loop" and run < 2 else 1e-3)
+    assert "pays even for a batch of 2" in text("batching", lambda run, m: 9e-3 if m == "loop" else 1e-3)
+    assert "pays from a batch of 16" in text("batching", lambda run, m: 9e-3 if m == "loop" and run < 2 else 1e-3)
     assert "does not clearly pay" in text("batching", lambda run, m: 1e-3)
-    assert "3× as long" in (slow := text("prime", lambda run, m: (3e-3, 1e-3)[run]))
+    assert "3× slower" in (slow := text("prime", lambda run, m: (3e-3, 1e-3)[run]))
     assert "Pad to" in slow
     assert "Pad to" not in text("prime", lambda run, m: 1e-3)
-    assert "the fastest is plain NumPy" in text("scal", lambda run, m: 1e-3 if m == "numpy" else 2e-3)
+    assert "the fastest method is plain NumPy" in text("scal", lambda run, m: 1e-3 if m == "numpy" else 2e-3)
 
 
 @pytest.mark.parametrize(
     ("numpy_s", "verdict"),
-    [(9.0, "it helps even with the transfers"), (1e-3, "only if the arrays stay on the card"), (1e-6, "does not help")],
+    [(9.0, "it helps even with the transfers"), (1e-3, "only if the arrays stay on the GPU"), (1e-6, "does not help")],
 )
 def test_a_gpus_answer_says_whether_it_beats_numpy(numpy_s, verdict):
     (result,) = explorer.ask("skinny", replay=True).results
@@ -73,7 +73,7 @@ def test_a_gpus_answer_says_whether_it_beats_numpy(numpy_s, verdict):
     assert verdict in questions.answer([changed]).notes[1]
 
 
-def test_the_outer_product_is_refused_and_the_inner_one_runs(answers):
+def test_the_outer_product_is_rejected_and_the_inner_one_runs(answers):
     inner, outer = answers["gram"].results
     assert inner.best
     assert all(method.status == "skipped" and "5.12 TB" in method.reason for method in outer.methods)
@@ -90,9 +90,9 @@ def test_the_curve_is_a_square_wave():
     np.testing.assert_allclose(curve[[*range(100, 400), *range(600, 900)]], [1] * 300 + [-1] * 300, atol=0.03)
 
 
-def test_part_of_a_question_is_refused(answers):
+def test_part_of_a_question_is_rejected(answers):
     for results in (answers["4095"].results[:1], answers["4095"].results[::-1], []):
-        with pytest.raises(explorer.ExplorerError, match="one whole question"):
+        with pytest.raises(ParameterError, match="every run of one question"):
             questions.answer(results)
 
 
@@ -136,7 +136,7 @@ def test_numpys_own_error_comes_from_a_part_of_a_large_output():
 def test_the_library_lists_and_asks():
     assert explorer.ask()["beta"] == "What does β do?"
     answer = explorer.ask("blocks", device="cpu")
-    assert "1,024 FLOP in place of 128" in answer.text
+    assert "1,024 FLOP instead of 128" in answer.text
     assert [result["question"]["label"] for result in answer.to_dict()["results"]] == [
         "eight 2×2 products",
         "one 16×2 by 2×16",

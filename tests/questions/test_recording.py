@@ -7,6 +7,7 @@ import pytest
 import explorer
 from explorer import questions
 from explorer.cli import main
+from explorer.core.errors import UnknownNameError
 from explorer.engine.request import parse
 from explorer.questions import recording
 
@@ -66,7 +67,7 @@ def test_replay_runs_nothing(recorded, monkeypatch, capsys):
 def test_a_missing_recording_is_said(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "SHIPPED", tmp_path / "none.jsonl")
     assert recording.load() == {}
-    with pytest.raises(explorer.ExplorerError, match="no answer to 'beta'"):
+    with pytest.raises(UnknownNameError, match="no answer to 'beta'"):
         explorer.ask("beta", replay=True)
 
 
@@ -95,7 +96,7 @@ def test_the_command_does_not_record_over_results(answers, tmp_path, capsys):
         (["beta", "--device", "tpu"], "tpu"),
     ],
 )
-def test_the_command_refuses_bad_input(arguments, words, capsys):
+def test_the_command_rejects_bad_input(arguments, words, capsys):
     assert main(["ask", *arguments]) == 2
     assert words in capsys.readouterr().err
 

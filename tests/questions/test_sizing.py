@@ -1,10 +1,11 @@
-"""A question's sizes for a card, found with no CUDA context."""
+"""A question's sizes for a GPU, found with no CUDA context."""
 
 import json
 
 import pytest
 
-from explorer import ExplorerError, Result, questions
+from explorer import Result, questions
+from explorer.core.errors import InsufficientMemoryError
 from explorer.core.records import Asked, ErrorMetrics, Kernel, MethodResult, Time, Work
 from explorer.devices import open_device
 from explorer.engine.planner import plan_on
@@ -20,7 +21,7 @@ def test_every_experiment_has_a_question():
 
 
 @every_question
-def test_a_large_card_gets_the_full_size(question):
+def test_a_large_gpu_gets_the_full_size(question):
     setup = questions.fit(question, gpu())
     assert setup.note == ""
     assert [run.label for run in setup.runs] == [run.label for run in question.runs(1)]
@@ -75,10 +76,10 @@ def test_the_words_for_a_gpu_quote_its_times(question):
 def test_the_note_names_the_cause_and_the_sizes():
     mapping = questions.find("mapping")
     assert questions.fit(mapping, gpu(free_bytes=1 << 30)).note == (
-        "The sizes were shrunk to fit the free memory of this card: "
-        "m=3072 in place of 6144; n=7680 in place of 15360; k=6144 in place of 12288."
+        "The sizes were reduced to fit the free memory of this GPU: "
+        "m=3072 instead of 6144; n=7680 instead of 15360; k=6144 instead of 12288."
     )
-    assert "to finish soon on this card" in questions.fit(mapping, small_gpu(free_bytes=8 << 30)).note
+    assert "to finish quickly on this GPU" in questions.fit(mapping, small_gpu(free_bytes=8 << 30)).note
 
 
 @pytest.mark.parametrize("divisor", [2**power for power in range(11)])
@@ -98,6 +99,6 @@ def test_shrinking_keeps_the_point_of_a_question(divisor):
     assert plan.operand_bytes + plan.output_bytes == 4 * streamed.arguments["memory_limit"]
 
 
-def test_a_full_card_is_refused_in_words():
-    with pytest.raises(ExplorerError, match="Stop what else is using it"):
+def test_a_full_gpu_is_rejected():
+    with pytest.raises(InsufficientMemoryError, match="Close other programs"):
         questions.fit(questions.find("4095"), gpu(free_bytes=1 << 20))

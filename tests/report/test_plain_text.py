@@ -36,7 +36,7 @@ def method(name, *samples, status="ok", **fields):
 def result(*methods, **fields):
     best = next((m.name for m in methods if m.status == "ok"), None)
     names = {"best": best, "default": methods[0].name if methods else None}
-    device = DeviceInfo(kind="cuda", name="A card")
+    device = DeviceInfo(kind="cuda", name="A GPU")
     return Result(experiment="gemm", params={"dtype": "float32"}, device=device, methods=methods, **names, **fields)
 
 
@@ -51,16 +51,22 @@ def against_numpy(seconds, upload_s):
     ("found", "words"),
     [
         (result(), "No method has run yet."),
-        (result(method("one", 1e-3)), "one takes 1 ms. The error, 2.1e-7, is what float32 should give."),
-        (result(method("one", 1e-3), method("two", 3e-3)), "one is fastest: 1 ms, 3× as fast as two."),
-        (result(method("one", 1e-3), method("two", 1.05e-3)), "5% ahead of two."),
-        (result(method("one", 1e-3, 2e-3), method("two", 1.5e-3, 3e-3)), "one and two tie"),
+        (result(method("one", 1e-3)), "one takes 1 ms. The relative error, 2.1e-7, is within the tolerance"),
+        (result(method("one", 1e-3), method("two", 3e-3)), "Fastest method: one, at 1 ms, 3× faster than two."),
+        (result(method("one", 1e-3), method("two", 1.05e-3)), "1.05× faster than two."),
+        (result(method("one", 1e-3), method("two", 1.02e-3)), "Fastest method: one, at 1 ms, tied with two."),
+        (result(method("one", 1e-3, 2e-3), method("two", 1.5e-3, 3e-3)), "but the timings are too noisy to rank."),
+        (
+            result(method("one", 1.0), method("two", 2.0), method("three", 0.5, 3, 9)),
+            "three takes 3 s, but the timings",
+        ),
+        (result(method("one", 1e-3, status="overflow")), "but the result overflows float32."),
         (result(method("one", 1e-3), method("two", 1e-6, status="wrong")), "one takes 1 ms."),
-        (result(method("one", 1e-3, status="wrong", reason="Why.")), "its status is wrong. Why."),
+        (result(method("one", 1e-3, status="wrong", reason="Why.")), "but the result is wrong. Why."),
         (result(method("one", status="failed", reason="Why.")), "one: failed. Why."),
-        (result(method("one", 1e-3), **against_numpy(0.1, 9e-3)), "100× NumPy's speed (10× with transfers)."),
-        (result(method("one", 1e-3), **against_numpy(2e-3, 9e-3)), "but with transfers NumPy is 5× as fast."),
-        (result(method("one", 1e-3), **against_numpy(5e-4, 0)), "NumPy on the CPU is 2× as fast."),
+        (result(method("one", 1e-3), **against_numpy(0.1, 9e-3)), "100× faster than NumPy on the CPU (10× faster with"),
+        (result(method("one", 1e-3), **against_numpy(2e-3, 9e-3)), "(5× slower with transfers)."),
+        (result(method("one", 1e-3), **against_numpy(5e-4, 0)), "2× slower than NumPy on the CPU"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -70,25 +76,28 @@ def test_the_headline(found, words):
 
 
 @pytest.mark.parametrize(
-    ("kind", "capability", "words"),
+    ("dtype", "arithmetic", "words"),
     [
-        ("cpu", "", "computed in float32, with an error of 2.1e-7."),
-        ("cuda", "7.5", "computed in float32"),
-        ("cuda", "9.0", "is within what tf32 allows."),
-        ("cuda", "12.0", "is within what tf32 allows."),
+        ("tf32", "float32", "This tf32 job was computed in float32, and the result has a relative error of 2.1e-7."),
+        ("float16", "float32", "This float16 job was computed in float32,"),
+        ("tf32", "tf32", "is normal for tf32."),
+        ("tf32", "", "is within the tolerance for tf32."),
     ],
 )
-def test_a_float32_error_is_not_credited_to_tf32(kind, capability, words):
-    device = DeviceInfo(kind=kind, name="A device", capability=capability)
-    assert words in headline(result(method("one", 1e-3)).replace(params={"dtype": "tf32"}, device=device))
+def test_an_error_is_credited_only_to_the_format_that_the_method_used(dtype, arithmetic, words):
+    assert words in headline(result(method("one", 1e-3, arithmetic=arithmetic)).replace(params={"dtype": dtype}))
 
 
-def test_a_slower_estimate_is_a_rival_and_a_faster_one_is_not_beaten():
+def test_a_float16_fft_on_the_cpu_says_that_it_ran_in_float32():
+    assert "was computed in float32" in headline(explorer.run("fft", shape=64, dtype="float16", device="cpu"))
+
+
+def test_a_slower_estimate_is_ranked_and_a_faster_one_is_not_beaten():
     def estimated(seconds):
         return MethodResult(name="two", status="ok", time=Time.of([seconds], estimate=True))
 
-    assert "about 3× as fast as two" in headline(result(method("one", 1e-3), estimated(3e-3)))
-    assert "fastest" not in headline(result(method("one", 1e-3), estimated(5e-4)))
+    assert "about 3× faster than two" in headline(result(method("one", 1e-3), estimated(3e-3)))
+    assert "Fastest" not in headline(result(method("one", 1e-3), estimated(5e-4)))
 
 
 def test_no_method_is_said_to_beat_the_limit():
@@ -160,10 +169,3 @@ def test_print_works_in_a_legacy_code_page():
         print(ran, explorer.plan("gemm", alpha=0, device="cpu"), *explorer.code(ran, "tiled"), flush=True)
     assert stream.buffer.getvalue().count(b"alpha is 0") >= 2
     assert "α is 0" in str(ran)
-
-
-def test_device_time_meets_wall_time_only_as_a_whole_call():
-    on_device, on_wall = Time.of([1e-6], clock="device", call_s=4e-5), Time.of([1e-2], call_s=2e-2)
-    assert on_device.beside(on_wall) == 4e-5
-    assert on_device.beside(on_device) == 1e-6
-    assert on_wall.beside(on_device) == 1e-2

@@ -1,4 +1,4 @@
-"""Horizontal bars of time on one linear scale."""
+"""Building blocks for charts of horizontal bars."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 from explorer.report.charts.style import Figure, Part, axis, figure, text, time_unit
 
-OFF_SCALE = 15  # times the yardstick; one longer bar would flatten all the others
+OFF_SCALE = 15  # a bar this many times the reference is cut short, since it would flatten the others
 
 
 @dataclass(frozen=True)
@@ -16,30 +16,34 @@ class TimeScale:
     unit_s: float
 
     @classmethod
-    def of(cls, times: Sequence[float], yardstick_s: float, reach_s: float = 0.0) -> "TimeScale":
-        """Holds `reach_s`, and each of the `times` that is not off the scale."""
-        shown = max(time for time in times if time <= OFF_SCALE * yardstick_s)
-        end = max(reach_s, shown * (1.3 if shown < max(times) else 1.0))
+    def of(cls, times: Sequence[float], reference_s: float, at_least_s: float = 0.0) -> "TimeScale":
+        """A scale long enough for `at_least_s`, and for each of the `times` that is not off the scale."""
+        shown = max(time for time in times if time <= OFF_SCALE * reference_s)
+        end = max(at_least_s, shown * (1.3 if shown < max(times) else 1.0))
         return cls(end, *time_unit(end))
 
     def length(self, seconds: float) -> float:
         return min(seconds, self.end_s) / self.unit_s
 
     def label(self, row: int, seconds: float, words: str, clear_s: float = 0.0, roomy: bool = True) -> Part:
-        """Words after a bar's end, and after `clear_s`. Those of a bar that was cut short say so.
-
-        Only a `roomy` row has a second line for that.
-        """
+        """A label beyond both the bar's end and `clear_s`. It marks a bar that was cut short, in words if `roomy`."""
         cut = seconds > self.end_s
-        return {
-            "x": self.length(max(seconds, clear_s)),
-            "y": row,
-            "text": f"▸▸ {words}" + "<br>off the scale" * roomy if cut else words,
-            "align": "left",
-            "xanchor": "left",
-            "xshift": 4,
-            "showarrow": False,
-        }
+        shown = f"▸▸ {words}" + "<br>off the scale" * roomy if cut else words
+        return bar_label(row, self.length(max(seconds, clear_s)), shown)
+
+
+def bar_label(row: int, x: float, words: str) -> Part:
+    return {"x": x, "y": row, "text": words, "align": "left", "xanchor": "left", "xshift": 4, "showarrow": False}
+
+
+def bars(x: Sequence[float], y: Sequence[int], **settings: Any) -> Part:
+    """A trace of horizontal bars, of lengths `x` in the rows `y`."""
+    return {"type": "bar", "orientation": "h", "x": list(x), "y": list(y), "width": 0.56, **settings}
+
+
+def bar_marker(colour: str, status: str) -> Part:
+    """A bar is hatched unless its method is ok."""
+    return {"color": colour, "cornerradius": 3, "pattern": {"shape": "/" * (status != "ok"), "solidity": 0.5}}
 
 
 def bar_figure(traces: Sequence[Part], names: Sequence[str], scale: TimeScale, title: str, **layout: Any) -> Figure:

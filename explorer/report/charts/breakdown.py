@@ -1,9 +1,9 @@
-"""Where one method's time goes, from the work itself to a round trip from the host."""
+"""The chart that splits one method's time into computing, launch overhead, set-up and transfers."""
 
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
-from explorer.report.charts.bars import TimeScale, bar_figure
+from explorer.report.charts.bars import TimeScale, bar_figure, bars
 from explorer.report.charts.style import GREY, Figure, Palette, Part
 
 # Muted, so that none is taken for a method's colour. In the order in which they happen.
@@ -22,8 +22,8 @@ def breakdown_chart(result: Result, method: MethodResult, palette: Palette) -> F
         return None
     rows = _rows(result, method.time)
     totals = {name: sum(parts.values()) for name, parts in rows.items()}
-    yardstick = max(total for name, total in totals.items() if name not in ("First call", "NumPy"))
-    scale = TimeScale.of(list(totals.values()), yardstick)
+    reference_s = max(total for name, total in totals.items() if name not in ("First call", "NumPy"))
+    scale = TimeScale.of(list(totals.values()), reference_s)
     estimates = {
         "With transfers": result.transfers and result.transfers.estimate,
         "NumPy": result.baseline and result.baseline.time.estimate,
@@ -59,14 +59,7 @@ def _part(name: str, colour: str, rows: list[dict[str, float]], scale: TimeScale
     # A row that is off the scale shrinks as a whole, so that its parts keep their proportions.
     totals = [sum(parts.values()) for parts in rows]
     lengths = [parts.get(name, 0) / total * scale.length(total) for parts, total in zip(rows, totals, strict=True)]
-    return {
-        "type": "bar",
-        "orientation": "h",
-        "name": name,
-        "x": lengths,
-        "y": list(range(len(rows))),
-        "width": 0.56,
-        "marker": {"color": colour, "opacity": [0.4 if total > scale.end_s else 1 for total in totals]},
-        "customdata": [units.seconds(parts.get(name, 0)) for parts in rows],
-        "hovertemplate": f"{name}: %{{customdata}}<extra></extra>",
-    }
+    marker = {"color": colour, "opacity": [0.4 if total > scale.end_s else 1 for total in totals]}
+    words = [units.seconds(parts.get(name, 0)) for parts in rows]
+    hover = f"{name}: %{{customdata}}<extra></extra>"
+    return bars(lengths, range(len(rows)), name=name, marker=marker, customdata=words, hovertemplate=hover)

@@ -1,4 +1,4 @@
-"""A measure along one swept parameter: a line for each method, card or value of a second parameter."""
+"""A measure along one swept parameter: a line for each method, device or value of a second parameter."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from statistics import pstdev
 from typing import Any
 
+from explorer.analysis import metrics
 from explorer.analysis.crossovers import Finding
 from explorer.analysis.grouping import is_ordered, position
 from explorer.core import units
@@ -16,12 +17,12 @@ from explorer.report.charts import style
 from explorer.report.charts.measures import Measure, Reading
 from explorer.report.charts.style import ALARM, GREY, Figure, Part, axis, text
 
-_MOST_TICKS = 9
+_MAX_TICKS = 9
 
 
 @dataclass(frozen=True)
-class Stop:
-    """A line's place at one value of the parameter."""
+class LinePoint:
+    """A line's point at one value of the swept parameter."""
 
     value: Any
     index: int  # of the result, which a click on the point gives back
@@ -33,12 +34,12 @@ class Stop:
 class Line:
     title: str
     colour: str
-    stops: tuple[Stop, ...]
+    points: tuple[LinePoint, ...]
     dash: str = "solid"
-    measures: tuple[str, ...] = ("time", "rate", "error")  # in whose charts it belongs
+    measures: tuple[str, ...] = ("time", "rate", "error")  # the charts that show this line
 
 
-class Ruler:
+class SweepAxis:
     """The x axis: logarithmic where the values are spaced so, and evenly spaced where they are not quantities."""
 
     def __init__(self, name: str, values: Sequence[Any]) -> None:
@@ -60,7 +61,7 @@ class Ruler:
         low, high = (self.drawn(self.place(self._values[end])) for end in (0, -1))
         margin, ticks = 0.04 * (high - low) if self.numeric else 0.5, [self._values[0]]
         for value in self._values[1:]:
-            if self.drawn(self.place(value)) - self.drawn(self.place(ticks[-1])) >= (high - low) / (_MOST_TICKS + 0.5):
+            if self.drawn(self.place(value)) - self.drawn(self.place(ticks[-1])) >= (high - low) / (_MAX_TICKS + 0.5):
                 ticks.append(value)
         return axis(
             text(self.name, 40),
@@ -72,37 +73,34 @@ class Ruler:
         )
 
 
-def curves_chart(lines: Sequence[Line], ruler: Ruler, measure: Measure) -> Figure | None:
-    """Bands span the middle 80% of calls. A hollow point is an estimate, and a cross is not `ok`."""
+def curves_chart(lines: Sequence[Line], x_axis: SweepAxis, measure: Measure) -> Figure | None:
+    """Bands span the 10th to the 90th percentile. A hollow point is an estimate, and a cross is not `ok`."""
     lines = [line for line in lines if measure.name in line.measures]
-    readings = [[_reading(measure, stop) for stop in line.stops] for line in lines]
+    readings = [[_reading(measure, point) for point in line.points] for line in lines]
     seen = [reading for row in readings for reading in row if reading]
     if not seen:
         return None
     bands, traces = [], []
     for number, (line, row) in enumerate(zip(lines, readings, strict=True)):
         # Side by side, where each value has room of its own.
-        shift = 0.0 if ruler.numeric else 0.5 * ((number + 0.5) / len(lines) - 0.5)
+        shift = 0.0 if x_axis.numeric else 0.5 * ((number + 0.5) / len(lines) - 0.5)
         if any(row):
-            traces.append(_trace(line, row, ruler, measure, shift))
-            bands += [_band(line, row, ruler)] if ruler.numeric and any(r and r[1] < r[2] for r in row) else []
-    _uncover(traces)
-    return style.figure([*bands, *traces], ruler.axis(), _y_axis(measure, seen), hoverdistance=30)
+            traces.append(_trace(line, row, x_axis, measure, shift))
+            bands += [_band(line, row, x_axis)] if x_axis.numeric and any(r and r[1] < r[2] for r in row) else []
+    _widen_hidden_lines(traces)
+    return style.figure([*bands, *traces], x_axis.axis(), _y_axis(measure, seen), hoverdistance=30)
 
 
-def mark_findings(chart: Figure, ruler: Ruler, findings: Sequence[Finding]) -> None:
-    """A numbered line at each change. Numbers that would collide are set one below the other."""
+def mark_findings(chart: Figure, x_axis: SweepAxis, findings: Sequence[Finding]) -> None:
+    """Draws a numbered line at each crossover. Numbers that would collide are set one below the other."""
     low, high = chart["layout"]["xaxis"]["range"]
     shapes, labels = [], []
     taken: list[float] = []
     for number, finding in enumerate(findings, 1):
-        at = (
-            finding.at
-            if ruler.numeric and finding.at
-            else (ruler.place(finding.before) + ruler.place(finding.after)) / 2
-        )
-        row = sum(abs(ruler.drawn(at) - other) < 0.06 * (high - low) for other in taken)
-        taken.append(ruler.drawn(at))
+        midway = (x_axis.place(finding.before) + x_axis.place(finding.after)) / 2
+        at = finding.at if x_axis.numeric and finding.at else midway
+        row = sum(abs(x_axis.drawn(at) - other) < 0.06 * (high - low) for other in taken)
+        taken.append(x_axis.drawn(at))
         line = {"color": GREY, "width": 1, "dash": "dot"}
         shapes.append({"type": "line", "x0": at, "x1": at, "y0": 0, "y1": 1, "yref": "paper", "line": line})
         badge = {"text": f"<b>{number}</b>", "bgcolor": "#5f7391", "font": {"color": "#fff"}, "width": 14, "height": 14}
@@ -110,54 +108,46 @@ def mark_findings(chart: Figure, ruler: Ruler, findings: Sequence[Finding]) -> N
     chart["layout"] |= {"shapes": shapes, "annotations": labels}
 
 
-def mark_missing(chart: Figure, ruler: Ruler, stops: Sequence[Stop]) -> None:
+def mark_missing(chart: Figure, x_axis: SweepAxis, points: Sequence[LinePoint]) -> None:
     """A cross on the axis for each point that did not run."""
-    for stop in stops:
-        reason = stop.result.methods[0].reason
-        chart["layout"].setdefault("annotations", []).append(
-            {
-                "x": ruler.drawn(ruler.place(stop.value)),
-                "y": 0,
-                "yref": "paper",
-                "text": "✕",
-                "font": {"color": ALARM, "size": 13},
-                "showarrow": False,
-                "hovertext": f"Not run: {text(reason, 70)}",
-            }
-        )
+    for point in points:
+        place = {"x": x_axis.drawn(x_axis.place(point.value)), "y": 0, "yref": "paper", "showarrow": False}
+        hover = f"Not run: {text(point.result.methods[0].reason, 70)}"
+        cross = {"text": "✕", "font": {"color": ALARM, "size": 13}, "hovertext": hover}
+        chart["layout"].setdefault("annotations", []).append(place | cross)
 
 
-def _reading(measure: Measure, stop: Stop) -> Reading | None:
-    reading = measure.read(stop.result, stop.method) if stop.method else None
+def _reading(measure: Measure, point: LinePoint) -> Reading | None:
+    reading = measure.read(point.result, point.method) if point.method else None
     return reading if reading and reading[0] > 0 else None
 
 
-def _trace(line: Line, row: Sequence[Reading | None], ruler: Ruler, measure: Measure, shift: float) -> Part:
-    pairs = list(zip(line.stops, row, strict=True))
+def _trace(line: Line, row: Sequence[Reading | None], x_axis: SweepAxis, measure: Measure, shift: float) -> Part:
+    pairs = list(zip(line.points, row, strict=True))
     trace: Part = {
         "type": "scatter",
-        "mode": "lines+markers" if ruler.numeric else "markers",
+        "mode": "lines+markers" if x_axis.numeric else "markers",
         "name": text(line.title),
-        "x": [ruler.place(stop.value) + shift for stop in line.stops],
+        "x": [x_axis.place(point.value) + shift for point in line.points],
         "y": [reading and reading[0] for reading in row],
-        "customdata": [stop.index for stop in line.stops],
-        "hovertext": [_hover(line, stop, reading, ruler, measure) if reading else "" for stop, reading in pairs],
+        "customdata": [point.index for point in line.points],
+        "hovertext": [_hover(line, point, reading, x_axis, measure) if reading else "" for point, reading in pairs],
         "hoverinfo": "text",
         "line": {"color": line.colour, "width": 1.8, "dash": line.dash},
         "marker": {
             "color": line.colour,
-            "size": 9 if not ruler.numeric else 6 if len(row) <= 40 else 3,
-            "symbol": [_symbol(stop.method, line) for stop in line.stops],
+            "size": 9 if not x_axis.numeric else 6 if len(row) <= 40 else 3,
+            "symbol": [_symbol(point.method, line) for point in line.points],
         },
         "cliponaxis": False,
     }
-    if not ruler.numeric:
+    if not x_axis.numeric:
         above, below = [r and r[2] - r[0] for r in row], [r and r[0] - r[1] for r in row]
         trace["error_y"] = {"array": above, "arrayminus": below, "color": line.colour, "thickness": 1.2, "width": 0}
     return trace
 
 
-def _uncover(traces: Sequence[Part]) -> None:
+def _widen_hidden_lines(traces: Sequence[Part]) -> None:
     """Methods that call the same kernel draw the same line. The one beneath is widened, so that both show."""
     for place in reversed(range(len(traces))):
         trace = traces[place]
@@ -175,25 +165,25 @@ def _symbol(method: MethodResult | None, line: Line) -> str:
     return f"{shape}-open" if method and method.time and method.time.estimate else shape
 
 
-def _hover(line: Line, stop: Stop, reading: Reading, ruler: Ruler, measure: Measure) -> str:
-    assert stop.method is not None
+def _hover(line: Line, point: LinePoint, reading: Reading, x_axis: SweepAxis, measure: Measure) -> str:
+    assert point.method is not None
     value, low, high = map(measure.words, reading)
-    about = "≈ " if stop.method.time and stop.method.time.estimate and measure.name != "error" else ""
-    title = stop.method.title or stop.method.name
+    about = "≈ " if point.method.time and point.method.time.estimate and measure.name != "error" else ""
+    title = metrics.title(point.method)
     rows = [
-        f"{ruler.name}={units.setting(stop.value)}",
+        f"{x_axis.name}={units.setting(point.value)}",
         title * (title != line.title),
         f"{about}{value}" + (f" ({low} to {high})" if low != high else ""),
-        stop.method.status * (stop.method.status != "ok"),
+        point.method.status * (point.method.status != "ok"),
     ]
     return "<br>".join([f"<b>{text(line.title, 60)}</b>", *(text(row, 60) for row in rows if row)])
 
 
-def _band(line: Line, row: Sequence[Reading | None], ruler: Ruler) -> Part:
+def _band(line: Line, row: Sequence[Reading | None], x_axis: SweepAxis) -> Part:
     outline: list[tuple[float | None, float | None]] = []
-    for _, stretch in groupby(zip(line.stops, row, strict=True), key=lambda pair: pair[1] is None):
-        points = [(ruler.place(stop.value), reading) for stop, reading in stretch if reading]
-        outline += [*((x, r[2]) for x, r in points), *((x, r[1]) for x, r in reversed(points)), (None, None)]
+    for _, stretch in groupby(zip(line.points, row, strict=True), key=lambda pair: pair[1] is None):
+        known = [(x_axis.place(point.value), reading) for point, reading in stretch if reading]
+        outline += [*((x, r[2]) for x, r in known), *((x, r[1]) for x, r in reversed(known)), (None, None)]
     return {
         "type": "scatter",
         "mode": "none",

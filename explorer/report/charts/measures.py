@@ -1,4 +1,4 @@
-"""What a sweep's charts can show of a method at a point, and how each is worded."""
+"""The quantities that a sweep's charts can plot, and how each one is formatted."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,24 +33,24 @@ def _rate(work: str, result: Result, method: MethodResult) -> Reading | None:
 
 
 def _error(result: Result, method: MethodResult) -> Reading | None:
-    """An exact answer reads 0. One that is not finite has no reading; the point's verdict tells of it."""
+    """An exact result reads 0. An error that is not finite has no reading; the method's status reports it."""
     error = method.error.relative if method.error else math.nan
     return (error,) * 3 if error == 0 or 1e-300 < error < 1e300 else None
 
 
-def _lead(with_transfers: bool, result: Result, method: MethodResult) -> Reading | None:
-    lead = metrics.speedups(result, method)[with_transfers]
-    return (lead,) * 3 if lead else None
+def _speedup(with_transfers: bool, result: Result, method: MethodResult) -> Reading | None:
+    speedup = metrics.speedups(result, method)[with_transfers]
+    return (speedup,) * 3 if speedup else None
 
 
 TIME = Measure("time", "Time", "median time", _time, units.seconds)
 ERROR = Measure("error", "Error against NumPy", "relative error", _error, lambda e: units.error(e) if e else "exact")
-LEAD = Measure("lead", "Speed against NumPy", "times NumPy's speed", partial(_lead, False), units.times)
-TOTAL_LEAD = Measure("lead", "The same, with transfers", "times NumPy's speed", partial(_lead, True), units.times)
+SPEEDUP = Measure("speedup", "Speed-up over NumPy", "speed-up", partial(_speedup, False), units.times)
+TOTAL_SPEEDUP = Measure("speedup", "Speed-up with transfers", "speed-up", partial(_speedup, True), units.times)
 
 
 def throughput(results: Sequence[Result]) -> Measure:
-    """In one unit for all the points: FLOP/s if any of them is mostly arithmetic, otherwise bytes a second."""
-    arithmetic = any(result.work and result.work.flops > 12 * result.work.bytes for result in results)
+    """In one unit for all the points: FLOP/s if any of them is mostly arithmetic, otherwise bytes per second."""
+    arithmetic = any(result.work and metrics.is_mostly_arithmetic(result.work) for result in results)
     work, unit = ("flops", "FLOP/s") if arithmetic else ("bytes", "B/s")
     return Measure("rate", "Throughput", unit, partial(_rate, work), lambda rate: units.scaled(rate, unit))

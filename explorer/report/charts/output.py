@@ -1,12 +1,14 @@
-"""The answer and its error: numbers when small, otherwise a heatmap, a curve or a spectrum."""
+"""Charts of the output and of its error: numbers for a small array, otherwise a heatmap, a curve or a spectrum."""
+
+from typing import Any
 
 import numpy as np
 
 from explorer.core import units
 from explorer.core.arrays import Array
 from explorer.core.downsample import DisplayAxes, ErrorMap, Thumbnail
-from explorer.report.charts import array
-from explorer.report.charts.style import ALARM, GREY, Figure, Part, axis
+from explorer.report.charts import style
+from explorer.report.charts.style import ALARM, GREY, Figure, Part, axis, packed
 
 FLOOR_DB = 160  # below the peak: an exact zero has no logarithm
 ZIGZAG = 0.1  # a curve whose sign changes at more of its cells than this is noise, not a shape
@@ -18,47 +20,47 @@ _ERROR = [[0, "rgba(132,112,214,0.08)"], [0.5, "rgba(132,112,214,0.75)"], [0.8, 
 
 
 def output_chart(thumbnail: Thumbnail, page: int, colour: str) -> Figure:
-    """One of the pictured batch entries. Cells that hold NaN or an infinity are crossed."""
+    """One batch entry of the output. Cells that hold NaN or an infinity are crossed."""
     frame, values = thumbnail.frame, thumbnail.values[page]
     if _as_numbers(thumbnail):
         return _numbers(frame, values)
-    broken = array.cell_marks(frame, ~np.isfinite(values), "NaN or infinite", "x-thin", ALARM, 6)
-    if array.is_curve(frame):
+    broken = _cell_marks(frame, ~np.isfinite(values), "NaN or infinite", "x-thin", ALARM, 6)
+    if _is_curve(frame):
         traces, title = _curves(frame, values, colour)
-        chart = array.curve_figure(frame, traces + broken, axis(title))
+        chart = _curve_figure(frame, traces + broken, axis(title))
         chart["layout"]["showlegend"] = len(traces) > 1
         return chart
     if frame.look == "spectrum":
-        trace = array.heatmap(frame, _decibels(values), "magnitude (dB)", _MAGNITUDE, ".1f")
+        trace = _heatmap(frame, _decibels(values), "magnitude (dB)", _MAGNITUDE, ".1f")
     elif frame.step == (1, 1) and not np.iscomplexobj(values):
-        trace = array.heatmap(frame, values, "value", _SIGNED, ".5g", zmid=0)
+        trace = _heatmap(frame, values, "value", _SIGNED, ".5g", zmid=0)
     else:
-        trace = array.heatmap(frame, np.abs(values), "magnitude", _MAGNITUDE, ".5g")
-    return array.heatmap_figure(frame, [trace, *broken])
+        trace = _heatmap(frame, np.abs(values), "magnitude", _MAGNITUDE, ".5g")
+    return _heatmap_figure(frame, [trace, *broken])
 
 
 def output_caption(thumbnail: Thumbnail) -> str:
     frame = thumbnail.frame
     shape = f"length {frame.shape[0]:,}" if len(frame.shape) == 1 else units.shape(frame.shape)
-    return shape + ("" if frame.step == (1, 1) else f" · largest of each {_cell(frame)}")
+    return shape + ("" if frame.step == (1, 1) else f" · largest value in each {_cell(frame)}")
 
 
 def error_chart(errors: ErrorMap, colour: str) -> Figure:
     """Each cell's worst error. Blank cells were not compared; ticks mark those that NumPy itself checked."""
     frame, worst = errors.frame, errors.worst
     top = float(worst[np.isfinite(worst)].max(initial=0))
-    marks = _numpy_marks(errors)
-    marks += array.cell_marks(frame, np.isinf(worst), "wrongly NaN or infinite", "x-thin", ALARM, 6)
-    if array.is_curve(frame):
-        trace = array.curve(frame, worst, "error", colour, ".2e")
+    ticks = _numpy_marks(errors)
+    ticks += _cell_marks(frame, np.isinf(worst), "wrongly NaN or infinite", "x-thin", ALARM, 6)
+    if _is_curve(frame):
+        trace = _curve(frame, worst, "error", colour, ".2e")
         if np.isnan(worst).any():
             trace |= {"mode": "markers", "marker": {"size": 3, "color": colour}}
         y = axis("absolute error", range=[0, 1.1 * top or 1], showticklabels=top > 0)
-        chart = array.curve_figure(frame, [trace, *marks], y)
+        chart = _curve_figure(frame, [trace, *ticks], y)
     else:
         scale = {"zmin": 0, "zmax": top or 1, "showscale": top > 0}
-        trace = array.heatmap(frame, worst, "absolute error", _ERROR, ".2e", **scale)
-        chart = array.heatmap_figure(frame, [trace, *marks])
+        trace = _heatmap(frame, worst, "absolute error", _ERROR, ".2e", **scale)
+        chart = _heatmap_figure(frame, [trace, *ticks])
     if top == 0 and not np.isinf(worst).any():
         words = "Nothing was compared" if np.isnan(worst).all() else "No error in any compared element"
         middle = {"x": 0.5, "y": 0.5, "xref": "paper", "yref": "paper", "showarrow": False}
@@ -69,9 +71,9 @@ def error_chart(errors: ErrorMap, colour: str) -> Figure:
 def error_caption(errors: ErrorMap) -> str:
     frame, parts = errors.frame, []
     if frame.step != (1, 1):
-        parts.append(f"worst of each {_cell(frame)}")
+        parts.append(f"worst error in each {_cell(frame)}")
     if frame.page_count > 1:
-        parts.append(f"over all {frame.page_count:,} entries")
+        parts.append(f"over all {frame.page_count:,} batch entries")
     if not errors.by_numpy.all():
         parts.append("ticks: compared with NumPy")
     if np.isnan(errors.worst).any():
@@ -80,7 +82,7 @@ def error_caption(errors: ErrorMap) -> str:
 
 
 def _cell(frame: DisplayAxes) -> str:
-    return f"{max(frame.step):,} elements" if array.is_curve(frame) else f"{units.shape(frame.step)} block"
+    return f"{max(frame.step):,} elements" if _is_curve(frame) else f"{units.shape(frame.step)} block"
 
 
 def _as_numbers(thumbnail: Thumbnail) -> bool:
@@ -96,22 +98,22 @@ def _numbers(frame: DisplayAxes, values: Array) -> Figure:
         words = [[f"{value:.{digits}g}" for value in row] for row in values]
     shades = np.where(np.isfinite(values), values, 0)
     reach = float(np.abs(shades).max()) or 1
-    trace = array.heatmap(frame, shades, "value", _TINTED, "", zmin=-reach, zmax=reach, showscale=False)
+    trace = _heatmap(frame, shades, "value", _TINTED, "", zmin=-reach, zmax=reach, showscale=False)
     trace |= {"text": words, "texttemplate": "%{text}", "xgap": 2, "ygap": 2, "hoverinfo": "skip"}
     del trace["hovertemplate"]
-    return array.heatmap_figure(frame, [trace])
+    return _heatmap_figure(frame, [trace])
 
 
 def _curves(frame: DisplayAxes, values: Array, colour: str) -> tuple[list[Part], str]:
     if frame.look == "spectrum":
-        return [array.curve(frame, _decibels(values), "dB", colour, ".1f")], "magnitude (dB)"
+        return [_curve(frame, _decibels(values), "dB", colour, ".1f")], "magnitude (dB)"
     if np.iscomplexobj(values):
-        imaginary = array.curve(frame, values.imag, "imaginary", "#a9b8cf")
-        return [imaginary, array.curve(frame, values.real, "real", colour)], "value"
+        imaginary = _curve(frame, values.imag, "imaginary", "#a9b8cf")
+        return [imaginary, _curve(frame, values.real, "real", colour)], "value"
     if frame.step != (1, 1) and np.mean(np.diff(values.ravel() < 0)) > ZIGZAG:
         # Peaks of either sign would zigzag across a gap in which most of the elements really lie.
-        return [array.curve(frame, np.abs(values), "magnitude", colour)], "magnitude"
-    return [array.curve(frame, values, "value", colour)], "value"
+        return [_curve(frame, np.abs(values), "magnitude", colour)], "magnitude"
+    return [_curve(frame, values, "value", colour)], "value"
 
 
 def _decibels(values: Array) -> Array:
@@ -126,12 +128,107 @@ def _numpy_marks(errors: ErrorMap) -> list[Part]:
     frame, seen, name = errors.frame, errors.by_numpy, "compared with NumPy"
     if seen.all():
         return []
-    if array.is_curve(frame):
-        return array.cell_marks(frame, seen, name, "line-ns", GREY, 6)
+    if _is_curve(frame):
+        return _cell_marks(frame, seen, name, "line-ns", GREY, 6)
     rows, cols = seen.all(axis=1), seen.all(axis=0)
-    y, x = array.centres(frame, 0)[rows], array.centres(frame, 1)[cols]
+    y, x = _centres(frame, 0)[rows], _centres(frame, 1)[cols]
     return [
-        array.marks(np.full(len(y), -0.5), y, name, "line-ew", GREY, 6),
-        array.marks(x, np.full(len(x), -0.5), name, "line-ns", GREY, 6),
-        *array.cell_marks(frame, seen & ~rows[:, None] & ~cols, name, "line-ns", GREY, 2),
+        _marks(np.full(len(y), -0.5), y, name, "line-ew", GREY, 6),
+        _marks(x, np.full(len(x), -0.5), name, "line-ns", GREY, 6),
+        *_cell_marks(frame, seen & ~rows[:, None] & ~cols, name, "line-ns", GREY, 2),
     ]
+
+
+def _is_curve(frame: DisplayAxes) -> bool:
+    return min(frame.rows, frame.cols) == 1
+
+
+def _centres(frame: DisplayAxes, side: int) -> Array:
+    """The index at the middle of each cell, down the rows (side 0) or along the columns (side 1)."""
+    step, count = frame.step[side], (frame.rows, frame.cols)[side]
+    return np.minimum(np.arange(frame.cells[side]) * step + step // 2, count - 1)
+
+
+def _along(frame: DisplayAxes) -> Array:
+    return _centres(frame, 0 if frame.rows > 1 else 1)
+
+
+def _curve(frame: DisplayAxes, values: Array, name: str, colour: str, form: str = ".4g") -> Part:
+    return {
+        "type": "scatter",
+        "mode": "lines+markers" if values.size <= 64 else "lines",
+        "name": name,
+        "x": packed(_along(frame)),
+        "y": packed(np.where(np.isfinite(values), values, np.nan).ravel()),
+        "line": {"color": colour, "width": 1.2},
+        "marker": {"size": 5},
+        "hovertemplate": f"{name} at %{{x}}: %{{y:{form}}}<extra></extra>",
+    }
+
+
+def _curve_figure(frame: DisplayAxes, traces: list[Part], y: Part) -> Figure:
+    x = axis("frequency bin" if frame.look == "spectrum" else "index", showgrid=False, **_ticks(_along(frame)))
+    return style.figure(traces, x, {"exponentformat": "e", "nticks": 6, **y})
+
+
+def _heatmap(
+    frame: DisplayAxes, values: Array, name: str, colours: list[list[Any]], form: str, **settings: Any
+) -> Part:
+    (tall, wide), near = frame.step, "" if frame.step == (1, 1) else "near "
+    return {
+        "type": "heatmap",
+        "z": packed(np.where(np.isfinite(values), values, np.nan)),
+        "x0": (wide - 1) / 2,
+        "dx": wide,
+        "y0": (tall - 1) / 2,
+        "dy": tall,
+        "colorscale": colours,
+        "colorbar": {
+            "title": {"text": name, "side": "right"},
+            "thickness": 8,
+            "outlinewidth": 0,
+            "exponentformat": "e",
+            "nticks": 5,
+            "xpad": 4,
+            "ypad": 0,
+        },
+        "hoverongaps": False,
+        "hovertemplate": f"{near}row %{{y:.0f}}, column %{{x:.0f}}<br>{name}: %{{z:{form}}}<extra></extra>",
+        **settings,
+    }
+
+
+def _heatmap_figure(frame: DisplayAxes, traces: list[Part]) -> Figure:
+    across, down = ("frequency bin",) * 2 if frame.look == "spectrum" else ("column", "row")
+    x = axis(across, range=[-0.5, frame.cols - 0.5], showgrid=False, **_ticks(range(frame.cols)))
+    y = axis(down, range=[frame.rows - 0.5, -0.5], showgrid=False, **_ticks(range(frame.rows)))
+    return style.figure(traces, x, y)
+
+
+def _marks(x: Array, y: Array, name: str, symbol: str, colour: str, size: int) -> Part:
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "name": name,
+        "x": np.asarray(x).tolist(),
+        "y": np.asarray(y).tolist(),
+        "cliponaxis": False,
+        "marker": {"symbol": symbol, "size": size, "color": colour, "line": {"color": colour, "width": 1.5}},
+        "hovertemplate": f"{name}<extra></extra>",
+    }
+
+
+def _cell_marks(frame: DisplayAxes, chosen: Array, name: str, symbol: str, colour: str, size: int) -> list[Part]:
+    """A mark on each chosen cell (a spread of them, where they are thousands); on a curve, along zero."""
+    rows, cols = (index[:: len(index) // 1500 + 1] for index in np.nonzero(chosen))
+    if not len(rows):
+        return []
+    y, x = _centres(frame, 0)[rows], _centres(frame, 1)[cols]
+    if _is_curve(frame):
+        x, y = x + y, np.zeros(len(x))
+    return [_marks(x, y, name, symbol, colour, size)]
+
+
+def _ticks(indices: Any) -> Part:
+    """Whole numbers only."""
+    return {"dtick": 1} if len(indices) <= 8 else {"nticks": 6}

@@ -1,4 +1,4 @@
-"""A run against its device's measured ceilings."""
+"""Charts of a run against the device's measured peaks."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from explorer.core import units
 from explorer.core.records import Limit, Time, Work
 from explorer.core.result import Result
 from explorer.report.charts import style
-from explorer.report.charts.bars import TimeScale, bar_figure
+from explorer.report.charts.bars import TimeScale, bar_figure, bars
 from explorer.report.charts.style import GREY, Figure, Palette, Part, axis, text
 
 _ROOF, _SLACK = "#5f7391", "rgba(138,147,160,0.4)"
@@ -26,7 +26,7 @@ class _Plane:
 
     @classmethod
     def of(cls, limit: Limit, work: Work) -> "_Plane":
-        """A job with no arithmetic has no place on the usual roofline: its roof is launch cost, then bandwidth."""
+        """A job with no arithmetic has no place on the usual roofline: its roof is launch overhead, then bandwidth."""
         if work.flops > 0:
             return cls(True, "FLOP/s", limit.bytes_per_s, limit.flops_per_s)
         return cls(False, "B/s", 1 / limit.launch_s, limit.bytes_per_s)
@@ -49,14 +49,14 @@ def roofline_chart(result: Result, palette: Palette, others: Sequence[Result] = 
     plane = _Plane.of(limit, work)
     timed = [(m, m.time) for m in result.methods if m.time and _is_timed(m.time)]
     points = [
-        _point(plane, work, time, m.title or m.name, palette[m.name], m.status)
+        _point(plane, work, time, metrics.title(m), palette[m.name], m.status)
         for m, time in sorted(timed, key=lambda pair: pair[1].median_s)
     ]
     if not points:
         return None
     if result.baseline and _is_timed(result.baseline.time):
         points.append(_point(plane, work, result.baseline.time, "NumPy", GREY, "ok"))
-    points += _trail(plane, result, others)
+    points += _other_runs(plane, result, others)
     xs, ys = ([value for point in points for value in point[side]] for side in "xy")
     # The slope keeps two fifths of the width, and a sixth of the height stays above the roof, for their labels.
     right = max(*xs, plane.ridge * 4) * 4
@@ -67,8 +67,8 @@ def roofline_chart(result: Result, palette: Palette, others: Sequence[Result] = 
     cap = work.flops / limit.launch_s  # drawn only where it lies under the roof above this job
     if plane.arithmetic and low < cap < min(plane.top / 2, plane.slope * roofline.intensity(work)):
         roofs.append(_line([left, right], [cap, cap], "launch", dash="dot", width=1.2))
-        labels.append(_label(right, cap, f"{_call(result)} cost, for this job", "right", "top"))
-    title, unit = ("arithmetic intensity (FLOP a byte)", "") if plane.arithmetic else ("data moved", "B")
+        labels.append(_label(right, cap, f"{_call(result)} overhead, for this job", "right", "top"))
+    title, unit = ("arithmetic intensity (FLOP/byte)", "") if plane.arithmetic else ("data moved", "B")
     x, y = _log_axis(title, unit, left, right), _log_axis("", plane.unit, low, high)
     legend = {"x": 1.01, "y": 1, "traceorder": "normal", "itemclick": False, "itemdoubleclick": False}
     # The fastest is drawn last, on top, and is first in the legend.
@@ -76,36 +76,28 @@ def roofline_chart(result: Result, palette: Palette, others: Sequence[Result] = 
     return style.figure(traces, x, y, annotations=labels, showlegend=True, legend=legend)
 
 
-def ceilings_chart(result: Result, palette: Palette) -> Figure | None:
-    """The least time that each ceiling allows, above the time that the leading method took."""
+def peaks_chart(result: Result, palette: Palette) -> Figure | None:
+    """The shortest time that each peak allows, above the time that the primary method took."""
     limit, work, method = result.limit, result.work, metrics.primary_method(result)
     if not (limit and work and method and method.time and _is_measured(limit, work) and _is_timed(method.time)):
         return None
     floors = {
-        "launch": (f"{_call(result).capitalize()} cost", limit.launch_s),
+        "launch": (f"{_call(result).capitalize()} overhead", limit.launch_s),
         "memory": ("Memory", work.bytes / limit.bytes_per_s),
-        "arithmetic": ("Arithmetic", work.flops / limit.flops_per_s),
+        "arithmetic": ("Compute", work.flops / limit.flops_per_s),
     }
     rows = [
         (name, seconds, _ROOF if bound == limit.bound else _SLACK, _least(seconds))
         for bound, (name, seconds) in floors.items()
     ]
-    rows.append(
-        (method.title or method.name, method.time.median_s, palette[method.name], metrics.duration(method.time))
-    )
+    rows.append((metrics.title(method), method.time.median_s, palette[method.name], metrics.duration(method.time)))
     longest = max(seconds for _, seconds, *_ in rows)
     scale = TimeScale.of([longest], longest)
-    bars = {
-        "type": "bar",
-        "orientation": "h",
-        "x": [scale.length(seconds) for _, seconds, *_ in rows],
-        "y": list(range(len(rows))),
-        "width": 0.5,
-        "marker": {"color": [colour for _, _, colour, _ in rows], "cornerradius": 3},
-        "hoverinfo": "skip",
-    }
+    marker = {"color": [colour for _, _, colour, _ in rows], "cornerradius": 3}
+    lengths = [scale.length(seconds) for _, seconds, *_ in rows]
+    trace = bars(lengths, range(len(rows)), width=0.5, marker=marker, hoverinfo="skip")
     labels = [scale.label(row, seconds, words) for row, (_, seconds, _, words) in enumerate(rows)]
-    return bar_figure([bars], [name for name, *_ in rows], scale, "time", annotations=labels)
+    return bar_figure([trace], [name for name, *_ in rows], scale, "time", annotations=labels)
 
 
 def _is_measured(limit: Limit, work: Work) -> bool:
@@ -140,7 +132,7 @@ def _point(plane: _Plane, work: Work, time: Time, title: str, colour: str, statu
     }
 
 
-def _trail(plane: _Plane, result: Result, others: Sequence[Result]) -> list[Part]:
+def _other_runs(plane: _Plane, result: Result, others: Sequence[Result]) -> list[Part]:
     places, names = [], []
     for other in others:
         method, work = metrics.named(other, other.best), other.work
@@ -151,7 +143,7 @@ def _trail(plane: _Plane, result: Result, others: Sequence[Result]) -> list[Part
             places.append(plane.place(work, method.time.median_s))
             shapes = ", ".join(units.shape(operand.shape) for operand in other.operands[:3])
             rate = units.scaled(places[-1][1], plane.unit)
-            names.append(f"{text(other.experiment)} of {shapes}<br>{text(method.title or method.name)}: {rate}")
+            names.append(f"{text(other.experiment)} of {shapes}<br>{text(metrics.title(method))}: {rate}")
     trail = {
         "type": "scatter",
         "mode": "markers",
@@ -167,9 +159,9 @@ def _trail(plane: _Plane, result: Result, others: Sequence[Result]) -> list[Part
 
 def _roofs(plane: _Plane, result: Result, left: float, right: float) -> tuple[list[Part], list[Part]]:
     if plane.arithmetic:
-        rising, level = f"memory<br>{units.scaled(plane.slope, 'B/s')}", "arithmetic"
+        rising, level = f"memory<br>{units.scaled(plane.slope, 'B/s')}", "compute"
     else:
-        rising, level = f"{_call(result)} cost<br>{units.seconds(1 / plane.slope)}", "memory"
+        rising, level = f"{_call(result)} overhead<br>{units.seconds(1 / plane.slope)}", "memory"
     roof = _line([left, plane.ridge, right], [plane.slope * left, plane.top, plane.top], "roof", width=2)
     roof |= {"fill": "tozeroy", "fillcolor": "rgba(95,115,145,0.09)"}
     middle = left**0.35 * plane.ridge**0.65

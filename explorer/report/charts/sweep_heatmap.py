@@ -1,4 +1,4 @@
-"""A measure over two swept parameters, as a heatmap of each point's leading method."""
+"""A measure over two swept parameters, as a heatmap of each point's primary method."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.analysis import metrics
-from explorer.analysis.comparison import judge
+from explorer.analysis.ranking import rank
 from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
@@ -20,27 +20,27 @@ _SCALES = {
     "time": _BLUE,
     "rate": [[0, "rgba(0,158,115,0.06)"], [1, "rgba(0,158,115,0.72)"]],
     "error": [[0, "rgba(132,112,214,0.06)"], [1, "rgba(132,112,214,0.75)"]],
-    "lead": [[0, "rgba(213,94,0,0.72)"], [0.5, "rgba(213,94,0,0.1)"], [0.5, "rgba(43,127,212,0.1)"], _BLUE[1]],
+    "speedup": [[0, "rgba(213,94,0,0.72)"], [0.5, "rgba(213,94,0,0.1)"], [0.5, "rgba(43,127,212,0.1)"], _BLUE[1]],
 }
-_MOST_WORDED = (12, 12)  # rows and columns; beyond them a cell's figure is shown on hovering
+_MAX_LABELLED = (12, 12)  # rows and columns; beyond them a cell's figure is shown on hovering
 
 Cell = tuple[float | None, str]  # its shade, and its words
 
 
 @dataclass(frozen=True)
-class Grid:
+class HeatmapGrid:
     axes: Mapping[str, Sequence[Any]]  # across, then down
     cells: Mapping[tuple[str, str], tuple[int, Result]]  # by the reprs of the two values: a result and its index
 
     @property
-    def room(self) -> tuple[str, ...]:
+    def sizing(self) -> tuple[str, ...]:
         columns, rows = map(len, self.axes.values())
-        needs = {"dense": columns > 3, "wide": 7 < columns <= _MOST_WORDED[1], "tall": rows > 6}
+        needs = {"dense": columns > 3, "wide": 7 < columns <= _MAX_LABELLED[1], "tall": rows > 6}
         return tuple(name for name, needed in needs.items() if needed)
 
 
-def measure_map(grid: Grid, measure: Measure) -> Figure | None:
-    """Shades are logarithmic. Against NumPy they diverge from a tie."""
+def measure_map(grid: HeatmapGrid, measure: Measure) -> Figure | None:
+    """Shades are logarithmic. For a speed-up they diverge from 1×."""
 
     def cell(result: Result, method: MethodResult) -> Cell:
         reading = measure.read(result, method)
@@ -55,24 +55,23 @@ def measure_map(grid: Grid, measure: Measure) -> Figure | None:
     low, high = min(shades), max(shades)
     # Noise must not fill the whole scale.
     reach = max(-low, high, 0.3)
-    low, high = (-reach, reach) if measure.name == "lead" else (low, max(high, low + 0.3))
+    low, high = (-reach, reach) if measure.name == "speedup" else (low, max(high, low + 0.3))
     ticks = [low, (low + high) / 2, high]
     bar = {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 4, "tickvals": ticks}
     bar["ticktext"] = [measure.words(10**tick) for tick in ticks]
     return _figure(grid, trace | {"zmin": low, "zmax": high, "colorbar": bar})
 
 
-def winners_map(grid: Grid, palette: Palette) -> Figure | None:
+def winners_map(grid: HeatmapGrid, palette: Palette) -> Figure | None:
     """Each cell in the colour of its best method."""
     names = list(dict.fromkeys(result.best for _, result in grid.cells.values() if result.best))
     if not names:
         return None
 
     def cell(result: Result, method: MethodResult) -> Cell:
-        tied = any(
-            judge(alternative, method).verdict == "tie" for alternative, _ in metrics.alternatives(result, method)
-        )
-        return (names.index(result.best) + 0.5, method.name[:12] + " (tie)" * tied) if result.best else (None, "none")
+        ranks = {rank(time, method.time).outcome for _, time in metrics.alternatives(result, method) if method.time}
+        suffix = " (noisy)" if "noisy" in ranks else " (tie)" * ("tie" in ranks)
+        return (names.index(result.best) + 0.5, method.name[:12] + suffix) if result.best else (None, "none")
 
     trace = _heatmap(grid, cell)
     steps = [[(at + edge) / len(names), palette[name]] for at, name in enumerate(names) for edge in (0, 1)]
@@ -80,7 +79,7 @@ def winners_map(grid: Grid, palette: Palette) -> Figure | None:
     return _figure(grid, trace | {"colorscale": scale, "zmin": 0, "zmax": len(names), "showscale": False})
 
 
-def _heatmap(grid: Grid, cell: Callable[[Result, MethodResult], Cell]) -> Part:
+def _heatmap(grid: HeatmapGrid, cell: Callable[[Result, MethodResult], Cell]) -> Part:
     (x, across), (y, down) = grid.axes.items()
 
     def fill(row: Any, column: Any) -> tuple[float | None, str, str, int | None]:
@@ -92,12 +91,12 @@ def _heatmap(grid: Grid, cell: Callable[[Result, MethodResult], Cell]) -> Part:
             return None, "✕", f"{place}<br>Not run: {text((method or result.methods[0]).reason, 70)}", index
         shade, words = cell(result, method)
         flag = "" if method.status in ("ok", "unchecked") else f" ({method.status})"
-        hover = f"{place}<br>{text(method.title or method.name, 60)}: <b>{text(words, 40)}</b>{flag}"
-        return shade, text(words, 18).replace(" ", "<br>") + "!" * bool(flag), hover, index
+        hover = f"{place}<br>{text(metrics.title(method), 60)}: <b>{text(words, 40)}</b>{flag}"
+        return shade, text(words, 20).replace(" ", "<br>") + "!" * bool(flag), hover, index
 
     table = [[fill(row, column) for column in across] for row in down]
     z, words, hovers, indices = ([[entry[part] for entry in row] for row in table] for part in range(4))
-    worded = len(down) <= _MOST_WORDED[0] and len(across) <= _MOST_WORDED[1]
+    labelled = len(down) <= _MAX_LABELLED[0] and len(across) <= _MAX_LABELLED[1]
     return {
         "type": "heatmap",
         "z": z,
@@ -106,13 +105,13 @@ def _heatmap(grid: Grid, cell: Callable[[Result, MethodResult], Cell]) -> Part:
         "customdata": indices,
         "hovertext": hovers,
         "hoverinfo": "text",
-        "xgap": 2 * worded,
-        "ygap": 2 * worded,
-        **({"text": words, "texttemplate": "%{text}"} if worded else {}),
+        "xgap": 2 * labelled,
+        "ygap": 2 * labelled,
+        **({"text": words, "texttemplate": "%{text}"} if labelled else {}),
     }
 
 
-def _figure(grid: Grid, trace: Part) -> Figure:
+def _figure(grid: HeatmapGrid, trace: Part) -> Figure:
     return style.figure([trace], *(_axis(name, values) for name, values in grid.axes.items()))
 
 

@@ -1,20 +1,21 @@
-"""How long each method takes: its samples, and the methods side by side."""
+"""Charts of the methods' times: every sample, and the medians side by side."""
 
 from dataclasses import dataclass
 
+from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import Time
 from explorer.core.result import Result
 from explorer.report.charts import style
-from explorer.report.charts.bars import OFF_SCALE, TimeScale, bar_figure
+from explorer.report.charts.bars import OFF_SCALE, TimeScale, bar_figure, bar_marker, bars
 from explorer.report.charts.style import Figure, Palette, Part, axis, text
 
-MOST_SAMPLES = 400  # drawn for each method
+MAX_SAMPLES = 400  # drawn for each method
 ROOMY_ROWS = 4  # with more bars than this, a label has room for only one line
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _TimedRow:
     title: str
     colour: str
     time: Time
@@ -26,9 +27,9 @@ class _Entry:
         return f"{about}{units.seconds(self.time.median_s)}" + ("" if self.status == "ok" else f" · {self.status}")
 
 
-def _entries(result: Result, palette: Palette) -> list[_Entry]:
+def _entries(result: Result, palette: Palette) -> list[_TimedRow]:
     return [
-        _Entry(method.title or method.name, palette[method.name], method.time, method.status)
+        _TimedRow(metrics.title(method), palette[method.name], method.time, method.status)
         for method in result.methods
         if method.time and method.time.median_s > 0
     ]
@@ -51,9 +52,9 @@ def samples_chart(result: Result, palette: Palette) -> Figure | None:
     return style.figure([_samples(entry, unit_s) for entry in entries], x, y, showlegend=True)
 
 
-def _samples(entry: _Entry, unit_s: float) -> Part:
+def _samples(entry: _TimedRow, unit_s: float) -> Part:
     samples = entry.time.samples_s
-    stride = -(-len(samples) // MOST_SAMPLES)
+    stride = -(-len(samples) // MAX_SAMPLES)
     # Each stretch is drawn as its slowest sample, so that thinning never hides a stall.
     shown = [max(samples[start : start + stride]) for start in range(0, len(samples), stride)]
     return {
@@ -71,17 +72,17 @@ def _samples(entry: _Entry, unit_s: float) -> Part:
 
 
 def methods_chart(result: Result, palette: Palette) -> Figure | None:
-    """Median times with their spread, beside NumPy's and the device's limit. Hatched bars are not ok."""
+    """Median times with their spread, beside NumPy's time and the time at peak. Hatched bars are not ok."""
     entries = sorted(_entries(result, palette), key=lambda entry: entry.time.median_s)
     if not entries:
         return None
-    yardstick = entries[min(1, len(entries) - 1)].time.median_s
+    reference_s = entries[min(1, len(entries) - 1)].time.median_s
     if result.baseline:
-        entries.append(_Entry("NumPy", style.GREY, result.baseline.time))
+        entries.append(_TimedRow("NumPy", style.GREY, result.baseline.time))
     times = [entry.time for entry in entries]
-    whisker = max(time.high_s for time in times if time.median_s <= OFF_SCALE * yardstick)
+    whisker = max(time.high_s for time in times if time.median_s <= OFF_SCALE * reference_s)
     # A stall must not flatten the bars: a spread that is cut short is given in words.
-    scale = TimeScale.of([time.median_s for time in times], yardstick, min(whisker, 3 * yardstick))
+    scale = TimeScale.of([time.median_s for time in times], reference_s, min(whisker, 3 * reference_s))
     roomy = len(entries) <= ROOMY_ROWS
     labels = [
         scale.label(
@@ -89,8 +90,8 @@ def methods_chart(result: Result, palette: Palette) -> Figure | None:
         )
         for row, entry in enumerate(entries)
     ]
-    bars = [_bar(row, entry, scale) for row, entry in enumerate(entries)]
-    chart = bar_figure(bars, [entry.title for entry in entries], scale, "median time", annotations=labels)
+    traces = [_bar(row, entry, scale) for row, entry in enumerate(entries)]
+    chart = bar_figure(traces, [entry.title for entry in entries], scale, "median time", annotations=labels)
     if result.limit and result.limit.floor_s <= scale.end_s:
         _mark_limit(chart, result.limit.floor_s, scale)
     return chart
@@ -101,48 +102,26 @@ def _overrun(time: Time, scale: TimeScale, roomy: bool) -> str:
     return f"{'<br>up ' if roomy else ' '}to {units.seconds(time.high_s)}" if cut else ""
 
 
-def _bar(row: int, entry: _Entry, scale: TimeScale) -> Part:
+def _bar(row: int, entry: _TimedRow, scale: TimeScale) -> Part:
     time = entry.time
     low, median, high = (scale.length(value) for value in (time.low_s, time.median_s, time.high_s))
-    spread = f"{units.seconds(time.low_s)} to {units.seconds(time.high_s)}"
-    return {
-        "type": "bar",
-        "orientation": "h",
-        "name": text(entry.title),
-        "x": [median],
-        "y": [row],
-        "width": 0.56,
-        "marker": {
-            "color": entry.colour,
-            "opacity": 0.4 if time.median_s > scale.end_s else 1,
-            "cornerradius": 3,
-            "pattern": {"shape": "" if entry.status == "ok" else "/", "solidity": 0.5},
-        },
-        "error_x": {
-            "array": [high - median],
-            "arrayminus": [median - low],
-            "visible": high > low and time.median_s <= scale.end_s,
-            "thickness": 1.2,
-            "width": 3,
-        },
-        "hovertemplate": f"{text(entry.title)}: {entry.words}<br>spread {spread}<extra></extra>",
-    }
+    spread = f"10th to 90th percentile: {units.seconds(time.low_s)} to {units.seconds(time.high_s)}"
+    fits = time.median_s <= scale.end_s
+    whiskers = {"array": [high - median], "arrayminus": [median - low], "thickness": 1.2, "width": 3}
+    return bars(
+        [median],
+        [row],
+        name=text(entry.title),
+        marker=bar_marker(entry.colour, entry.status) | {"opacity": 1 if fits else 0.4},
+        error_x=whiskers | {"visible": high > low and fits},
+        hovertemplate=f"{text(entry.title)}: {entry.words}<br>{spread}<extra></extra>",
+    )
 
 
 def _mark_limit(chart: Figure, floor_s: float, scale: TimeScale) -> None:
     x, layout = scale.length(floor_s), chart["layout"]
     line = {"color": style.GREY, "width": 1.2, "dash": "dot"}
     layout["shapes"] = [{"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": line}]
-    layout["annotations"].append(
-        {
-            "x": x,
-            "y": 1,
-            "yref": "paper",
-            "text": f"limit {units.seconds(floor_s)}",
-            "xanchor": "left",
-            "yanchor": "bottom",
-            "xshift": -4,
-            "showarrow": False,
-        }
-    )
+    place = {"x": x, "y": 1, "yref": "paper", "xanchor": "left", "yanchor": "bottom", "xshift": -4}
+    layout["annotations"].append(place | {"text": f"{units.seconds(floor_s)} at peak", "showarrow": False})
     layout["margin"]["t"] = 20

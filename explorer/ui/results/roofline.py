@@ -26,7 +26,7 @@ class _Ceilings(ChartPanel):
     missing = _Roof.missing
 
     def chart(self, run: RunState, result: Result) -> tuple[Figure | None, str]:
-        return charts.ceilings_chart(result, run.palette), "the longest of the three limits the job"
+        return charts.peaks_chart(result, run.palette), "the longest of the three limits the job"
 
 
 class _Verdict(ResultPanel):

@@ -36,7 +36,7 @@ class SweepChart:
         self.title.value, self.caption.value = join([chart.title]), join([chart.caption])
         self.plot.draw(chart.figure, chart.missing)
         for need in ("wide", "tall", "dense"):
-            set_class(self.widget, f"gx-{need}", need in chart.room)
+            set_class(self.widget, f"gx-{need}", need in chart.sizing)
 
 
 class SweepPanel:

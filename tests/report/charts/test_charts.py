@@ -83,7 +83,7 @@ def test_a_bar_that_is_cut_short_says_so_and_keeps_its_figure():
     run = result(method("a", 1e-4), method("b", 2e-4, status="wrong"), numpy_s=0.5, limit=limit)
     chart = valid(charts.methods_chart(run, Palette()))
     assert [trace["x"][0] for trace in chart["data"]] == pytest.approx([100, 200, 260])
-    assert labels(chart) == ["100 µs", "200 µs · wrong", "▸▸ 500 ms<br>off the scale", "limit 80 µs"]
+    assert labels(chart) == ["100 µs", "200 µs · wrong", "▸▸ 500 ms<br>off the scale", "80 µs at peak"]
 
 
 def test_the_breakdown_adds_up():

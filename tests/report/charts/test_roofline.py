@@ -1,4 +1,4 @@
-"""The roofline's points and ceilings lie where the figures put them. The records here are invented."""
+"""The roofline's points and peaks lie where the figures put them. The records here are invented."""
 
 import json
 import math
@@ -40,7 +40,7 @@ def test_a_method_lies_at_its_intensity_and_rate_under_a_roof_that_turns_at_the_
     assert "launch" not in found
 
 
-def test_a_small_job_has_the_ceiling_that_a_launch_sets():
+def test_a_small_job_has_the_peak_that_a_launch_sets():
     found = traces(charts.roofline_chart(result(seconds=3e-6, flops=1e4, nbytes=1000), Palette()))
     assert found["launch"][1] == pytest.approx((5e9, 5e9))
 
@@ -64,13 +64,13 @@ def test_only_other_runs_under_the_same_roof_are_shown():
     assert traces(charts.roofline_chart(shown, Palette(), others))["Other runs"] == ((20,), (1e13,))
 
 
-def test_each_ceiling_is_a_least_time():
-    figure = charts.ceilings_chart(result(), Palette())
+def test_each_peak_is_a_least_time():
+    figure = charts.peaks_chart(result(), Palette())
     assert traces(figure)[None][0] == pytest.approx((2, 100, 20, 200))
     assert figure["layout"]["xaxis"]["title"]["text"] == "time (µs)"
 
 
-@pytest.mark.parametrize("chart", [charts.roofline_chart, charts.ceilings_chart])
+@pytest.mark.parametrize("chart", [charts.roofline_chart, charts.peaks_chart])
 @pytest.mark.parametrize(
     "fault",
     [
@@ -86,7 +86,7 @@ def test_figures_that_have_no_logarithm_give_no_chart(chart, fault):
     assert chart(result(**fault), Palette()) is None
 
 
-@pytest.mark.parametrize("chart", [charts.roofline_chart, charts.ceilings_chart, charts.digits_chart])
+@pytest.mark.parametrize("chart", [charts.roofline_chart, charts.peaks_chart, charts.digits_chart])
 def test_a_title_stays_text(chart):
     error = ErrorMetrics(relative=1e-7, max_abs=1e-5, coverage=1, digits=7)
     assert "<a" not in json.dumps(chart(result(title="<a href=x>", error=error), Palette()))
