@@ -74,7 +74,7 @@ def draw_gram(rng, dtype):
 
 def draw_chain(rng, dtype):
     count = rng.integers(2, 6)
-    dims = sizes(rng, count + 1, 4 if PRECISIONS[dtype].uses_tensor_cores else 20)
+    dims = sizes(rng, count + 1, 4 if PRECISIONS[dtype].arithmetic.tensor_cores else 20)
     matrices = [integers(rng, (*batch, *dims[i : i + 2]), dtype, 1) for i, batch in enumerate(batches(rng, count))]
     return {"matrices": matrices}, {}, functools.reduce(np.matmul, matrices)
 
