@@ -12,17 +12,17 @@ H100 = explorer.load(H100_FILE)  # gemm over size: 16, 128, 1024, and one that d
 _CLOSED = ("kind", "status", "clock", "memory", "bound", "cache", "sized", "key")  # no free text is accepted there
 
 
-def poisoned(result):
-    """With hostile text added to every text of the result, and as a parameter's name."""
+def with_hostile_text(result):
+    """A copy with hostile text added to each free-text field, and as a parameter's name."""
 
-    def poison(value, key=""):
+    def inject(value, key=""):
         if isinstance(value, dict):
-            return {name: poison(inner, name) for name, inner in value.items()}
+            return {name: inject(inner, name) for name, inner in value.items()}
         if isinstance(value, list):
-            return [poison(inner, key) for inner in value]
+            return [inject(inner, key) for inner in value]
         return HOSTILE + value if isinstance(value, str) and key not in _CLOSED else value
 
-    document = poison(result.to_dict())
+    document = inject(result.to_dict())
     document["params"][HOSTILE] = 1
     return explorer.Result.model_validate(document)
 

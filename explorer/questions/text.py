@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from explorer.analysis import launches, metrics
-from explorer.analysis.ranking import comparable, rank
+from explorer.analysis.ranking import comparable, rank, too_noisy
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
@@ -83,15 +83,13 @@ def method_times(result: Result, job: str) -> str:
     best, *others = entries
     if not others:
         return f"{job}, {best.title} takes {best.takes}."
-    rankings = [rank(entry.time, best.time) for entry in others]
-    rest = [
-        f"{entry.title} takes {entry.takes} "
-        f"({ranking.words if comparable(best.time, entry.time) is best.time else 'including Python overhead'})"
-        for entry, ranking in zip(others, rankings, strict=True)
-    ]
-    if any(ranking.outcome == "noisy" for ranking in rankings):
-        return f"{job}, {listed([f'{best.title} takes {best.takes}', *rest])}."
-    return f"{job}, the fastest method is {best.title}, at {best.takes}; {listed(rest)}."
+    rest, noisy = [], any(too_noisy(entry.time, best.time) for entry in others)
+    for entry in others:
+        same_clock = comparable(best.time, entry.time) is best.time
+        words = rank(entry.time, best.time).words if same_clock else "including Python overhead"
+        rest.append(f"{entry.title} at {entry.takes} ({words})")
+    opening = "the lowest median is that of" if noisy else "the fastest method is"
+    return f"{job}, {opening} {best.title}, at {best.takes}, followed by {listed(rest)}."
 
 
 def against_peak(result: Result) -> str:

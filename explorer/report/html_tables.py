@@ -70,7 +70,7 @@ def findings(view: SweepView) -> Markup:
     """The list of crossovers. Each number matches a mark in the time chart."""
     items = []
     for label, words in view.findings:
-        kind = "gx-mark" if label.isdecimal() else "gx-lead" if label else "gx-dot"
+        kind = "gx-mark" if label.isdecimal() else "gx-curve-label" if label else "gx-dot"
         items.append(tag("li", "", tag("b", kind, label), tag("span", "", words)))
     return tag("ul", "gx-findings", *items) if items else Markup()
 
@@ -98,7 +98,7 @@ def _against(group: ResultGroup, found: Comparison) -> Markup:
     single = found.pairs[0] if len(found.pairs) == 1 else None
     name = tag("div", "", tag("b", "", group.title), tag("span", "gx-small", group.devices))
     outcome = _verdict(single.best) if single and not found.unmatched else found.sentence
-    parts = [tag("div", "gx-rival-head", name, tag("p", "", outcome))]
+    parts = [tag("div", "gx-comparison-head", name, tag("p", "", outcome))]
     if single and single.methods:
         palette = palette_of(single.other.experiment)
         rows = [] if single.methods == (single.best,) else [_row(tag("b", "", "Best of each"), single.best, True)]
@@ -114,7 +114,7 @@ def _against(group: ResultGroup, found: Comparison) -> Markup:
         cut = f", the first {len(rows)} shown" * (len(rows) < len(found.pairs))
         parts.append(listing if len(rows) <= _OPEN_ROWS else fold(f"{len(found.pairs):,} jobs{cut}", listing))
     parts.append(tag("p", "gx-small", " ".join(found.caveats)) if found.caveats else Markup())
-    return tag("section", "gx-rival", *parts)
+    return tag("section", "gx-comparison", *parts)
 
 
 def _row(name: str, judged: TimeComparison, named: bool) -> list[str]:

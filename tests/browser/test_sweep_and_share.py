@@ -5,7 +5,7 @@ import pytest
 
 import explorer
 from explorer.io.history import to_jsonl
-from tests.hostile import H100, HOSTILE, poisoned
+from tests.hostile import H100, HOSTILE, with_hostile_text
 
 pytestmark = pytest.mark.browser
 
@@ -67,11 +67,11 @@ def test_from_a_sweep_to_a_link_a_comparison_and_a_report(serve, page, tmp_path,
     page.get_by_role("tab", name="History").click()
     page.locator("tr", has_text="gemm over size, 3 points").get_by_role("button", name="Pin").click()
     page.get_by_role("button", name="Unpin").wait_for()
-    theirs = [r.replace(params=r.params | {"data": "constant"}, device=poisoned(r).device) for r in H100]
-    content = to_jsonl([*theirs, *map(poisoned, H100)]) + b"\n" * 3_000_000
+    theirs = [r.replace(params=r.params | {"data": "constant"}, device=with_hostile_text(r).device) for r in H100]
+    content = to_jsonl([*theirs, *map(with_hostile_text, H100)]) + b"\n" * 3_000_000
     name = "<img src=x onerror=alert(1)>.jsonl"
     page.locator(".gx-history input").set_input_files({"name": name, "mimeType": "text/plain", "buffer": content})
-    page.locator(".gx-rival", has_text=name).get_by_text("Of 2 jobs in common").wait_for()
+    page.locator(".gx-comparison", has_text=name).get_by_text("Of 2 jobs in common").wait_for()
     report = download(page, "comparison.html", tmp_path / "report.html")
 
     server.stop()
@@ -144,5 +144,5 @@ def test_the_workbench_in_jupyterlab(serve, page, tmp_path, monkeypatch):
     page.get_by_role("tab", name="History").click()
     page.locator("tr", has_text="14 points").get_by_role("button", name="Pin").click()
     page.locator(".gx-history input").set_input_files(stored)
-    page.locator(".gx-rival", has_text="saved.jsonl").get_by_text("Of 14 jobs in common").wait_for()
+    page.locator(".gx-comparison", has_text="saved.jsonl").get_by_text("Of 14 jobs in common").wait_for()
     assert page.locator(".jp-Notebook .jp-Cell").count() == 1

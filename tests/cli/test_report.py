@@ -21,7 +21,7 @@ from explorer.io import csv_export, store
 from explorer.io.history import HistoryEntry, to_jsonl
 from explorer.report import html_report
 from explorer.report.charts.sweep import views
-from tests.hostile import H100, H100_FILE, HOSTILE, poisoned, require_only_text
+from tests.hostile import H100, H100_FILE, HOSTILE, require_only_text, with_hostile_text
 
 
 def body(page):
@@ -108,7 +108,7 @@ def test_hostile_text_stays_text_in_the_report_and_the_csv(tmp_path):
     variable = "=1+1<img src=x onerror=alert(1)>"
     np.savez(tmp_path / "m.npz", **{variable: np.ones((2, 2))})
     own = explorer.run("sums", a=f"{tmp_path / 'm.npz'}:{variable}", device="cpu")
-    results = [own, *map(poisoned, H100), poisoned(H100[0].replace(sweep=None))]
+    results = [own, *map(with_hostile_text, H100), with_hostile_text(H100[0].replace(sweep=None))]
     page = html_report.report([ResultGroup(HOSTILE, results), ResultGroup(HOSTILE, results[::-1])])
     require_only_text(page, scripts=2)
     assert f"m.npz:{variable}" in unescape(body(page))

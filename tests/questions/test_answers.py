@@ -63,6 +63,16 @@ def test_the_conclusion_follows_the_times(answers):
     assert "the fastest method is plain NumPy" in text("scal", lambda run, m: 1e-3 if m == "numpy" else 2e-3)
 
 
+def test_an_answer_names_no_fastest_method_from_noisy_times(answers):
+    def spread(_, method):
+        median = 2e-3 if method.name == "numpy" else 3e-3
+        return method.replace(time=Time.of([1e-3, median, 9e-3])) if method.time else method
+
+    text = questions.answer(with_methods(answers["scal"].results, spread)).text
+    assert "too noisy to rank" in text
+    assert "the fastest method is" not in text
+
+
 @pytest.mark.parametrize(
     ("numpy_s", "verdict"),
     [(9.0, "it helps even with the transfers"), (1e-3, "only if the arrays stay on the GPU"), (1e-6, "does not help")],

@@ -15,7 +15,7 @@ from explorer.io import history, store
 from explorer.ui.history import recorder as recorder_module
 from explorer.ui.history.panel import HistoryPanel
 from explorer.ui.widgets.basic import walk
-from tests.hostile import H100, HOSTILE, poisoned, require_only_text
+from tests.hostile import H100, HOSTILE, require_only_text, with_hostile_text
 from tests.ui.browserless import downloads, listen, tell, upload
 
 
@@ -150,7 +150,7 @@ def test_a_file_that_is_not_results_is_refused_in_words(ui, recorder, content, w
 def test_hostile_text_in_a_file_and_its_name_stays_text(ui, recorder):
     tab = ui.page.tabs.open("History")
     for results in (H100, H100[:1], H100[:1]):
-        upload(tab.upload, f"{HOSTILE}.jsonl", history.to_jsonl(list(map(poisoned, results))))
+        upload(tab.upload, f"{HOSTILE}.jsonl", history.to_jsonl(list(map(with_hostile_text, results))))
     tab.listing.press(f"open:{recorder.history.entries()[-1].key}")
     panel = ui.page.tabs["Sweep"]
     for board in (tab.listing, tab.comparison, panel.bar, panel.heading, panel.words, panel.omissions):
@@ -163,7 +163,7 @@ def test_hostile_text_in_a_file_and_its_name_stays_text(ui, recorder):
 
 
 def test_a_hostile_result_stays_text_in_every_panel(ui, recorder):
-    result = poisoned(H100[1]).replace(experiment="gemm", params=H100[1].params, sweep=None)
+    result = with_hostile_text(H100[1]).replace(experiment="gemm", params=H100[1].params, sweep=None)
     tab = ui.page.tabs.open("History")
     upload(tab.upload, "x.jsonl", history.to_jsonl([result]))
     tab.listing.press(f"open:{recorder.history.entries()[0].key}")
