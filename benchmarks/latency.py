@@ -2,7 +2,7 @@
 
 Drives the real widgets with a warm worker, and no browser. The clock runs from a change of the m slider
 (the three sizes move together) until the default method's checked and timed result has been written to the
-charts. Each change arrives from the slider's neighbouring stop, while that stop's rivals are still being
+charts. Each change arrives from the slider's neighbouring stop, while that stop's other methods are still being
 timed ("moving"), or after its run has finished ("at rest").
 
 Cancel is timed from the button until the page says that the job has stopped: for a job that listens, for one
@@ -101,7 +101,7 @@ def spinning(a, b):
 def cancel_once(ui, function):
     name = function.__name__
     ui.session.change(extra={name: function}, method=name)
-    ui.session.wait(lambda state: name in state.stage or not state.busy, 120)
+    ui.session.wait(lambda state: state.progress.method == name or not state.busy, 120)
     time.sleep(0.7)  # until it is well inside the function
     started = time.perf_counter()
     ui.page.run_bar.cancel.click()

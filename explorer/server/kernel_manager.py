@@ -12,14 +12,14 @@ from typing import Any
 
 from jupyter_server.services.kernels.kernelmanager import AsyncMappingKernelManager
 
-REFILL_AFTER_S = 20  # by when the page that took the spare has finished its first run
+REFILL_AFTER_S = 20  # by then, the page that took the spare kernel has finished its first run
 
 _WIDGETS = "import explorer.ui.page"
 _WORKER = "from explorer.ui.dashboard import start_worker_early; start_worker_early()"
 
 
 class SpareKernelManager(AsyncMappingKernelManager):
-    """A spare starts before its request, so a page's address is not in its environment: use `location`."""
+    """A spare kernel starts before its page is requested, so the page's URL is not in the kernel's environment."""
 
     _spare: "asyncio.Future[str] | None" = None
 
@@ -28,7 +28,7 @@ class SpareKernelManager(AsyncMappingKernelManager):
         return {}
 
     async def warm_up(self) -> None:
-        """Returns when the first page's kernel is ready. That page is sure to come, so its worker starts too."""
+        """Returns when the first page's kernel is ready. That page is certain to be opened, so start its worker too."""
         self._spare = asyncio.ensure_future(self._launch(_WORKER, _WIDGETS))
         client: Any = self.get_kernel(await self._spare).client()
         client.start_channels(hb=False)
@@ -53,13 +53,13 @@ class SpareKernelManager(AsyncMappingKernelManager):
 
     async def cull_kernel_if_idle(self, kernel_id: str) -> None:
         kernel: Any = self.get_kernel(kernel_id)
-        if kernel.ready.done() and not await kernel.is_alive():  # until it is removed, its page believes in it
+        if kernel.ready.done() and not await kernel.is_alive():  # until it is removed, its page sees it as running
             await self.shutdown_kernel(kernel_id, now=True)  # type: ignore[no-untyped-call]
         elif not (self._spare and self._spare.done() and self._spare.result() == kernel_id):
             await super().cull_kernel_if_idle(kernel_id)  # type: ignore[no-untyped-call]
 
     async def shutdown_all(self, now: bool = True) -> None:  # type: ignore[override]
-        """At once: ipykernel's polite shutdown has a race that can print a traceback after Ctrl-C."""
+        """Kills the kernels, since a race in ipykernel's graceful shutdown can print a traceback after Ctrl-C."""
         await super().shutdown_all(now=now)
 
     def remove_kernel(self, kernel_id: str) -> Any:

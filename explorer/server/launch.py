@@ -26,7 +26,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 def serve_dashboard(port: int | None, open_browser: bool) -> None:
     """Runs Voila until it is interrupted. With no `port`, takes the usual one or else any that is free."""
     port, token = choose_port(port, DASHBOARD_PORT), secrets.token_hex(24)
-    print("Starting GPU Explorer. Its link follows in a few seconds...", flush=True)
+    print("Starting GPU Explorer. The link appears in a few seconds...", flush=True)
     _prepare_jupyter()
     from tornado.ioloop import IOLoop
     from traitlets.config import Config
@@ -41,7 +41,7 @@ def serve_dashboard(port: int | None, open_browser: bool) -> None:
         token=token,
         open_browser=False,
         log_level=logging.ERROR,
-        config_file_paths=[],  # a voila.json meant for other notebooks could lift the token
+        config_file_paths=[],  # a voila.json meant for other notebooks could disable the token
         tornado_settings={"allow_remote_access": False, "log_function": lambda request: None},
     )
     config.VoilaConfiguration.update(
@@ -52,7 +52,7 @@ def serve_dashboard(port: int | None, open_browser: bool) -> None:
         multi_kernel_manager_class="explorer.server.kernel_manager.SpareKernelManager",
         extension_allowlist=["anywidget", "@jupyter-widgets/jupyterlab-manager", "@voila-dashboards/widgets-manager8"],
     )
-    # For a tab that vanished without a word. A kernel whose tab is still connected is never culled.
+    # For a tab that closed without telling the server. A kernel whose tab is still connected is never culled.
     config.MappingKernelManager.update(cull_idle_timeout=60, cull_interval=5, cull_busy=True)
     config.KernelManager.autorestart = False  # a new kernel would know nothing of the page's widgets
     config.KernelManager.transport_encryption = "auto"
@@ -76,16 +76,16 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
     """Runs JupyterLab on the user's own copy of the notebooks until it is interrupted."""
     port, token = choose_port(port, LAB_PORT), secrets.token_hex(24)
     folder = copy_notebooks(data_folder() / "notebooks")
-    print("Starting JupyterLab. Its link follows in a few seconds...", flush=True)
+    print("Starting JupyterLab. The link appears in a few seconds...", flush=True)
     _prepare_jupyter()
-    import voila  # noqa: F401 (JupyterLab would load it later, and its own warning filter would then outrank ours)
+    import voila  # noqa: F401 (JupyterLab would load it later, and its own warning filter would then override ours)
     from jupyterlab.labapp import LabApp
     from tornado.ioloop import IOLoop
 
     # Jupyter's notebook_shim reads every attribute of the server, the deprecated ones too.
     warnings.filterwarnings("ignore", category=DeprecationWarning, module="traitlets")
     page = "/lab/tree/tour.ipynb"
-    # Given as arguments, which outrank the user's Jupyter configuration. They never reach a process list.
+    # Given as arguments, which override the user's Jupyter configuration. They do not appear in a process list.
     server = LabApp.initialize_server(
         argv=[
             f"--ServerApp.ip={HOST}",
@@ -105,9 +105,9 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
     )
-    words = greeting("JupyterLab", f"http://{HOST}:{port}{page}?token={token}", port, os.environ)
+    message = greeting("JupyterLab", f"http://{HOST}:{port}{page}?token={token}", port, os.environ)
     guide = "The tour opens first. For the dashboard alone, open dashboard.ipynb and press Shift+Enter."
-    IOLoop.current().add_callback(print, f"Your notebooks are in {folder}\n{guide}\n{words}", flush=True)
+    IOLoop.current().add_callback(print, f"Your notebooks are in {folder}\n{guide}\n{message}", flush=True)
     server.start()
 
 
@@ -142,7 +142,7 @@ def apps_folder() -> Path:
 
 
 def copy_notebooks(folder: Path) -> Path:
-    """Copies those that are not there yet, so that the user's edits are never lost."""
+    """Copies the notebooks that are not there yet, so that the user's edits are never lost."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for notebook in apps_folder().glob("*.ipynb"):
@@ -161,7 +161,7 @@ def _try_port(port: int) -> int:
 
 
 def _prepare_jupyter() -> None:
-    """Puts first the page's template, and a kernel that is this Python whatever others are registered."""
+    """Makes Jupyter find the page's template first, and use this Python as its kernel whatever else is registered."""
     paths = [str(PACKAGE / "server" / "jupyter"), os.environ.get("JUPYTER_PATH", "")]
     os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, paths))
     for variable in ("GPU_EXPLORER_DATA", "GPU_EXPLORER_CACHE"):  # a kernel starts in its notebook's folder

@@ -1,4 +1,4 @@
-"""The dashboard as its user holds it."""
+"""The object that `explorer.dashboard` returns."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +11,14 @@ _started_early: list[Worker] = []
 
 
 def start_worker_early() -> None:
-    """For the next dashboard. The worker loads its libraries, and opens no device until it has a job."""
+    """Starts the next dashboard's worker, which loads its libraries but opens no device until it has a task."""
     _started_early.append(Worker())
 
 
 class Dashboard:
-    """Sliders and charts for one experiment at a time. Leave it as a cell's last value to show it.
+    """Sliders and charts for one experiment at a time. To show it, make it a notebook cell's last value.
 
-    `arguments` are those of `explorer.run`, and are refused as it would refuse them.
+    `arguments` are those of `explorer.run`, and are validated in the same way.
     """
 
     def __init__(self, experiment: str = "gemm", /, **arguments: Any) -> None:
@@ -26,36 +26,36 @@ class Dashboard:
         try:
             # Imported only now, so that the worker loads its libraries while this process loads its own.
             from explorer._error_hints import several_values
-            from explorer.ui.inputs.model import read_once
+            from explorer.ui.inputs.model import load_arguments
             from explorer.ui.page import Page
             from explorer.ui.state.session import Session
 
-            arguments, unpicked = read_once(experiment, arguments)
+            arguments, ambiguous = load_arguments(experiment, arguments)
             with several_values(experiment, arguments):
                 self.session = Session(worker, experiment, arguments)
             self.page = Page(self.session)
-            self.page.inputs.take(unpicked, arguments.get("read") or {})
+            self.page.inputs.add_arguments(ambiguous, arguments.get("read") or {})
         except BaseException:
             worker.close()
             raise
 
     @property
     def result(self) -> "Result | None":
-        """The result on screen, which grows while a run goes on; None before the first.
+        """The result on screen, or None before the first one. During a run it holds the methods measured so far.
 
-        It has an `output` once a run on operands of your own has finished.
+        It has an `output` once a run on your own operands has finished.
         """
-        run = self.session.state.run
-        return run.result if run else None
+        return self.session.state.result
 
     def wait(self, timeout: float = 120.0) -> "Result | None":
         """Blocks until nothing is running, and returns `result`. Raises TimeoutError after `timeout` s."""
-        self.page.inputs.operands.reader.wait(timeout)
+        loader = self.page.inputs.model.loader
+        loader.wait(lambda: not loader.queue, timeout)
         self.session.wait(lambda state: not state.busy, timeout)
         return self.result
 
     def close(self) -> None:
-        """Ends the worker, which frees its GPU memory, and removes the widgets. `result` stays."""
+        """Ends the worker, which frees its GPU memory, and removes the widgets. `result` is kept."""
         self.session.close()
         self.page.close()
 

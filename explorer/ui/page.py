@@ -1,74 +1,71 @@
-"""Puts the panels on the page. A panel has a `widget`, and a `show(state)` that brings it up to date."""
+"""Creates the panels, lays them out, and subscribes them to the session."""
 
 import anywidget
 
-from explorer.report import html
+from explorer.report.html import static
+from explorer.ui.history.recorder import HistoryRecorder
 from explorer.ui.inputs.panel import InputsPanel
 from explorer.ui.layout.header import Header
 from explorer.ui.layout.status import Notice, RunBar
 from explorer.ui.layout.tabs import Tabs
 from explorer.ui.questions.panel import AnswerPanel, Gallery
+from explorer.ui.results import charts, tables
 from explorer.ui.results.advice import AdvicePanel
 from explorer.ui.results.base import Panel
-from explorer.ui.results.charts import BreakdownPanel, ErrorPanel, MethodsPanel, OutputPanel, SamplesPanel
 from explorer.ui.results.code import CodePanel
 from explorer.ui.results.launches import KernelsPanel
-from explorer.ui.results.roofline import RooflinePanel
 from explorer.ui.results.summary import Summary
-from explorer.ui.results.tables import ConditionsTable, MethodsTable
 from explorer.ui.settings.form import Form
+from explorer.ui.share.panel import SharePanel
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
-from explorer.ui.widgets.basic import box, dispose, static
-from explorer.ui.workbench import Workbench
+from explorer.ui.sweep.controller import SweepController
+from explorer.ui.widgets.basic import box, dispose
+from explorer.ui.widgets.file_transfer import TempFolder
 
 
 class Theme(anywidget.AnyWidget):  # type: ignore[misc]
-    """Brings the style sheet, and keeps the page light or dark."""
+    """Loads the style sheets, and switches the page between light and dark."""
 
-    _esm = static("theme.js")
-    _css = "\n".join(
-        [
-            html.static("layout.css"),
-            static("controls.css"),
-            html.static("results.css"),
-            *map(static, ("questions.css", "tabs.css", "inputs.css")),
-        ]
-    )
+    _esm = static("theme.js", "explorer.ui")
+    _css = static("layout.css") + static("controls.css", "explorer.ui") + static("results.css")
+    _css += "".join(static(name, "explorer.ui") for name in ("questions.css", "tabs.css", "inputs.css"))
 
 
 class Page:
     def __init__(self, session: Session) -> None:
-        self.workbench = Workbench(session)
-        self.header = Header(session, self.workbench.share.widget, Theme())
+        self._session, self._temp = session, TempFolder()
+        self.recorder = HistoryRecorder()
+        self.sweep = SweepController(session, self.recorder, self._temp)
+        self.share = SharePanel(session, self.recorder, self.sweep, self._temp)
+        self.header = Header(session, self.share.widget, Theme())
         self.gallery = Gallery(session)
         self.inputs = InputsPanel(session)
         self.form = Form(session, self.inputs.widget)
-        self.run_bar = RunBar(session, [self.inputs.operands.reader, self.workbench.background])
+        self.run_bar = RunBar(session, [self.inputs.model.loader, session.runner])
         self.notice = Notice()
         self.answer = AnswerPanel(session)
         self.summary = Summary()
         self.charts = {
-            "samples": SamplesPanel(),
-            "methods": MethodsPanel(),
-            "output": OutputPanel(),
-            "error": ErrorPanel(),
+            "samples": charts.SamplesPanel(),
+            "methods": charts.MethodsPanel(),
+            "output": charts.OutputPanel(),
+            "error": charts.ErrorPanel(),
         }
         self.tabs = Tabs(
             session,
             {
-                "Breakdown": BreakdownPanel,
+                "Breakdown": charts.BreakdownPanel,
                 "Advice": lambda: AdvicePanel(session),
-                "Sweep": self.workbench.sweep_panel,
-                "Roofline": RooflinePanel,
+                "Sweep": self._sweep_panel,
+                "Roofline": charts.RooflinePanel,
                 "Kernels": lambda: KernelsPanel(session, self.gallery),
                 "Code": lambda: CodePanel(session),
-                "Methods": MethodsTable,
-                "Conditions": ConditionsTable,
-                "History": lambda: self.workbench.history_panel(lambda: self.tabs.open("Sweep")),
+                "Methods": tables.MethodsTable,
+                "Conditions": tables.ConditionsTable,
+                "History": self._history_panel,
             },
         )
-        self.workbench.controller.progressed = lambda points: self.tabs.count("Sweep", points)
         side: list[Panel] = [self.gallery, self.form, self.run_bar]
         top: list[Panel] = [self.notice, self.answer, self.summary]
         grid = box("gx-grid", *(panel.widget for panel in self.charts.values()))
@@ -78,16 +75,30 @@ class Page:
             box("gx-main", box("gx-first-screen", *(panel.widget for panel in top), grid), self.tabs.widget),
         )
         self.widget = box("gx", self.header.widget, body)
+        session.subscribe(self.recorder.record)
         panels: list[Panel] = [self.header, self.inputs, *side, *top, *self.charts.values(), self.tabs]
         for panel in panels:
             session.subscribe(panel.show)
-        session.subscribe(self._count_advice)
-
-    def _count_advice(self, state: State) -> None:
-        if state.run and state.run.result and state.run.done:
-            self.tabs.count("Advice", len(state.run.result.advice))
+        session.subscribe(self._show_counts)
 
     def close(self) -> None:
-        self.inputs.close()
+        self.inputs.model.close()
         dispose(self.widget)
-        self.workbench.close()
+        self._temp.close()
+
+    def _show_counts(self, state: State) -> None:
+        self.tabs.set_count("Sweep", self.sweep.progress.done if self.sweep.phase == "running" else 0)
+        if state.run and state.run.done and state.result:
+            self.tabs.set_count("Advice", len(state.result.advice))
+
+    # These two tabs are imported when they are first opened, so that they do not slow the page's start.
+
+    def _sweep_panel(self) -> Panel:
+        from explorer.ui.sweep.panel import SweepPanel
+
+        return SweepPanel(self._session, self.sweep)
+
+    def _history_panel(self) -> Panel:
+        from explorer.ui.history.panel import HistoryPanel
+
+        return HistoryPanel(self._session, self.recorder, self.sweep, lambda: self.tabs.open("Sweep"))

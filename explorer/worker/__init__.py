@@ -1,4 +1,4 @@
-"""Backend jobs in a separate process, so that a page never freezes and any job can be stopped."""
+"""Runs tasks in a separate process, so that the page never freezes and any task can be stopped."""
 
 from explorer.worker.client import Task, Worker
 from explorer.worker.messages import Cached, Done, Event, Failure, Stopped, Update

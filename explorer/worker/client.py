@@ -1,4 +1,4 @@
-"""The caller's side of the worker: the newest job wins, and a lost process is replaced."""
+"""The caller's side of the worker: the latest task wins, and a process that dies is replaced."""
 
 import math
 import pickle
@@ -19,34 +19,40 @@ from explorer.worker.process import Process
 CANCEL_GRACE_S = 1.0
 # Longer, because a new process must load the libraries and open the GPU again.
 SUPERSEDE_GRACE_S = 4.0
-TIMEOUT_S = 120.0
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     """The call `function(observe, *arguments)`, made in the worker.
 
-    Each `observe(value)` reaches `listener` as an Update, or raises Cancelled when the job should stop.
-    `listener` is called from a thread. A job that stays silent for `patience_s` counts as hung.
+    Each `observe(value)` reaches `listener` as an Update, or raises Cancelled when the task should stop.
+    `listener` is called from a thread. A task that sends nothing for `timeout_s` has hung.
     """
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     listener: Callable[[Event], None]
-    timeout_s: float = TIMEOUT_S
+    timeout_s: float = 900.0
+    label: str = ""  # for a status line, such as "Sweeping"
 
 
 class Worker:
-    """Starts its process at once. Only `close` blocks; all the state belongs to one supervising thread."""
+    """Runs tasks in a process, which it starts at once. Only `close` blocks.
+
+    `latest` is the one record of which task the caller still wants. The methods that the caller uses set it at once,
+    so an event that was buffered on its way can be checked against it. The other attributes belong to the
+    supervising thread.
+    """
 
     def __init__(self) -> None:
+        self.latest: Task | None = None
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._process: Process | None = None
         self._running: Task | None = None
         self._waiting: Task | None = None
-        self._begun = False  # the process has said that it has the running job
+        self._started = False  # the process has confirmed that it received the running task
         self._resent: Task | None = None
-        self._heard = 0.0
+        self._last_message = 0.0
         self._stop_by = math.inf
         self._thread = threading.Thread(target=self._supervise, name="explorer-worker", daemon=True)
         self._thread.start()
@@ -56,20 +62,27 @@ class Worker:
         process = self._process
         return process.pid if process else None
 
-    def submit(self, job: Task) -> None:
-        """Runs `job` next, and stops any earlier one."""
-        self._inbox.put(partial(self._supersede, job, SUPERSEDE_GRACE_S))
+    def submit(self, task: Task) -> None:
+        """Runs `task` next, and stops any earlier one."""
+        self.latest = task
+        self._inbox.put(partial(self._supersede, task, SUPERSEDE_GRACE_S))
 
     def cancel(self, *, urgent: bool = True) -> None:
-        """Asks the job to stop, and replaces the process if it has not: within a second, when urgent."""
+        """Asks the task to stop, and replaces the process if the task goes on. If `urgent`, it gets one second."""
         self._inbox.put(partial(self._supersede, None, CANCEL_GRACE_S if urgent else SUPERSEDE_GRACE_S))
 
+    def abandon(self, *, urgent: bool) -> None:
+        """Cancels the task, whose remaining events are no longer wanted."""
+        self.latest = None
+        self.cancel(urgent=urgent)
+
     def restart(self) -> None:
-        """Stops any job and replaces the process, which frees all that it holds on a GPU."""
+        """Stops any task and replaces the process, which frees all its GPU memory."""
         self._inbox.put(partial(self._supersede, None, 0.0))
         self._inbox.put(partial(self._replace, Stopped(restarted=True)))
 
     def close(self) -> None:
+        self.latest = None
         self._inbox.put(None)
         self._thread.join(5)
 
@@ -87,13 +100,13 @@ class Worker:
     def _next_step(self) -> Callable[[], None] | None:
         if self._running is None:
             return self._inbox.get()
-        left = min(self._stop_by, self._heard + self._running.timeout_s) - time.monotonic()
+        left = min(self._stop_by, self._last_message + self._running.timeout_s) - time.monotonic()
         try:
             return self._inbox.get(timeout=max(left, 0.0))
         except queue.Empty:
-            return self._overdue
+            return self._on_timeout
 
-    def _overdue(self) -> None:
+    def _on_timeout(self) -> None:
         assert self._running is not None
         assert self._process is not None
         if self._stop_by < math.inf:
@@ -101,10 +114,10 @@ class Worker:
         else:
             self._replace(failures.hung(self._running.timeout_s, self._process.last_output()))
 
-    def _supersede(self, job: Task | None, grace_s: float) -> None:
+    def _supersede(self, task: Task | None, grace_s: float) -> None:
         if self._waiting:
             self._waiting.listener(Stopped())
-        self._waiting = job
+        self._waiting = task
         if self._running and self._process:
             self._process.send("stop")
             self._stop_by = min(self._stop_by, time.monotonic() + grace_s)
@@ -115,22 +128,22 @@ class Worker:
         process = self._process or self._spawn()
         if not (process.ready and process.alive):
             return
-        self._running, self._waiting, self._begun = self._waiting, None, False
+        self._running, self._waiting, self._started = self._waiting, None, False
         try:
-            process.send(_request(self._running, process))
+            process.send(_message(self._running, process))
         except Exception as error:  # pickling runs the user's own code
-            self._finish(failures.unsendable(error))
-        self._heard = time.monotonic()
+            self._finish(failures.unpicklable(error))
+        self._last_message = time.monotonic()
 
     def _receive(self, process: Process, message: Any) -> None:
         if process is not self._process:
             return
-        self._heard = time.monotonic()
+        self._last_message = time.monotonic()
         if message == "ready":
             process.ready = True
-        elif message == "begun":
-            self._begun = True
-        elif message == "ended":
+        elif message == "started":
+            self._started = True
+        elif message == "exited":
             self._on_exit(process)
         elif isinstance(message, Update):
             if self._running and self._stop_by == math.inf:
@@ -138,33 +151,33 @@ class Worker:
         elif isinstance(message, Failure) and message.restarted:
             self._replace(message)
         else:
-            if isinstance(message, Failure) and message.kind != "rejected":
-                process.kept.clear()  # it may have failed while it loaded them
+            if isinstance(message, Failure) and not message.rejected:
+                process.cached.clear()  # the process may have failed while it unpickled them
             late = isinstance(message, Done) and self._stop_by < math.inf
             self._finish(Stopped() if late else message)
 
     def _on_exit(self, process: Process) -> None:
-        failure = failures.ended(process.kill(), process.last_output())
+        failure = failures.exited(process.kill(), process.last_output())
         if process.ready:
-            # A process that was already dying never saw the job. Once only: receiving it may be what kills.
-            if self._running not in (None, self._resent) and not self._begun and self._stop_by == math.inf:
+            # Resend a task that the process never started, but only once: the task itself may have killed it.
+            if self._running not in (None, self._resent) and not self._started and self._stop_by == math.inf:
                 self._resent = self._waiting = self._running
                 self._running = None
             self._replace(failure)
-        else:  # It may never be able to start, so only a new job tries again.
+        else:  # The process may never be able to start, so try again only for a new task.
             self._process, self._running, self._waiting = None, self._waiting, None
             self._finish(failure)
 
-    def _finish(self, ending: Event) -> None:
-        job, self._running, self._stop_by = self._running, None, math.inf
-        if job:
+    def _finish(self, outcome: Event) -> None:
+        task, self._running, self._stop_by = self._running, None, math.inf
+        if task:
             self._resent = None
-            job.listener(ending)
+            task.listener(outcome)
 
-    def _replace(self, ending: Event) -> None:
+    def _replace(self, outcome: Event) -> None:
         self._discard()
         self._spawn()
-        self._finish(ending)
+        self._finish(outcome)
 
     def _discard(self) -> None:
         if self._process:
@@ -176,13 +189,13 @@ class Worker:
         return self._process
 
 
-def _request(job: Task, process: Process) -> TaskMessage:
-    call, kept = pack((job.function, job.arguments))
+def _message(task: Task, process: Process) -> TaskMessage:
+    call, cached = pack((task.function, task.arguments))
     values = {
-        item.key: None if item.key in process.kept else pickle.dumps(item.value, pickle.HIGHEST_PROTOCOL)
-        for item in kept
+        item.key: None if item.key in process.cached else pickle.dumps(item.value, pickle.HIGHEST_PROTOCOL)
+        for item in cached
     }
-    request = TaskMessage(call, values, list(map(str, sys.path)), str(Path.cwd()))
+    message = TaskMessage(call, values, list(map(str, sys.path)), str(Path.cwd()))
     if values:  # the process drops the others
-        process.kept = set(values)
-    return request
+        process.cached = set(values)
+    return message

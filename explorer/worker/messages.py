@@ -1,21 +1,21 @@
-"""What travels over the worker's pipes. Both ends are this package, run by the same user."""
+"""The messages that go through the worker's pipes. Pickle is safe here: the same user runs both ends."""
 
 import io
 import pickle
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import cloudpickle
 
 Observer = Callable[[Any], None]
-Fault = Literal["rejected", "error", "memory", "killed", "crashed", "hung", "context_lost"]
+_WORKER_LOST = ("killed", "crashed", "hung", "context_lost")
 
 
 @dataclass(frozen=True)
 class Update:
-    """Something that the job passed to its observer."""
+    """Something that the task passed to its observer."""
 
     value: Any
 
@@ -27,30 +27,37 @@ class Done:
 
 @dataclass(frozen=True)
 class Stopped:
-    """The job was cancelled, or superseded by a newer one."""
+    """The task was cancelled, or superseded by a newer one."""
 
-    restarted: bool = False  # it did not stop when asked, so its process was replaced
+    restarted: bool = False  # the task did not stop when asked, so the process was replaced
 
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Fault
+    """The task failed. `code` is the code of an ExplorerError, "exception", or one of the ways to lose a worker."""
+
+    code: str
     message: str
-    parameter: str = ""  # the parameter at fault, in a rejection
+    parameter: str = ""  # the parameter at fault, if the input was rejected
     details: str = ""  # a traceback, or the process's last output
+    cause: str = ""  # the message without its advice, where it has any
+
+    @property
+    def rejected(self) -> bool:
+        return self.code not in ("exception", "out_of_memory", *_WORKER_LOST)
 
     @property
     def restarted(self) -> bool:
-        return self.kind in ("killed", "crashed", "hung", "context_lost")
+        return self.code in _WORKER_LOST
 
 
-# A job gives any number of Updates, then exactly one of the others.
+# A task gives any number of Updates, then exactly one of the others.
 Event = Update | Done | Stopped | Failure
 
 
 @dataclass(frozen=True, eq=False)
 class Cached:
-    """A large argument that crosses the pipe once. The job receives `value` in its place."""
+    """A large argument that is sent to the worker only once. The task receives `value` in its place."""
 
     value: Any
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -58,16 +65,16 @@ class Cached:
 
 @dataclass(frozen=True)
 class TaskMessage:
-    """A call to make. It is pickled apart, so that a call that cannot be loaded fails only its own job."""
+    """A call to make. The call is pickled separately, so that an error in unpickling it fails only this task."""
 
     call: bytes
-    kept: dict[str, bytes | None]  # None for a value that the process already has
+    cached: dict[str, bytes | None]  # None for a value that the process already has
     path: list[str]
     folder: str
 
 
 def pack(call: object) -> tuple[bytes, list[Cached]]:
-    """Pickles `call`, notebook functions included, leaving out the Kept values that it finds."""
+    """Pickles `call`, notebook functions included, and returns separately the Cached values that it holds."""
     found: list[Cached] = []
 
     class Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -82,10 +89,10 @@ def pack(call: object) -> tuple[bytes, list[Cached]]:
     return buffer.getvalue(), found
 
 
-def unpack(data: bytes, kept: Mapping[str, Any]) -> Any:
+def unpack(data: bytes, cached: Mapping[str, Any]) -> Any:
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, key: str) -> Any:
-            return kept[key]
+            return cached[key]
 
     return Unpacker(io.BytesIO(data)).load()
 

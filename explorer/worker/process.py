@@ -14,14 +14,14 @@ from explorer.worker.messages import read, write
 
 
 class Process:
-    """Calls `receive(self, message)` from a thread for each message, and last with "ended".
+    """Calls `receive(self, message)` from a thread for each message, and last with "exited".
 
-    On Linux the process dies with the thread that created it.
+    On Linux, the process is killed when the thread that created it ends.
     """
 
     def __init__(self, receive: Callable[["Process", Any], None]) -> None:
         self.ready = False
-        self.kept: set[str] = set()
+        self.cached: set[str] = set()
         self._receive = receive
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=30)
@@ -31,7 +31,7 @@ class Process:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
-            # A group of its own: interrupting a notebook cell must not reach it.
+            # A separate process group, so that interrupting a notebook cell does not interrupt the worker.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
@@ -51,7 +51,7 @@ class Process:
         """Ends the process if it still runs, and returns its exit status."""
         self._child.kill()
         self._outbox.put(None)
-        with contextlib.suppress(subprocess.TimeoutExpired):  # the driver can take seconds to let it go
+        with contextlib.suppress(subprocess.TimeoutExpired):  # the GPU driver can delay the exit by seconds
             return self._child.wait(0.5)
         return -9
 
@@ -78,7 +78,7 @@ class Process:
         finally:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(2)
-            self._receive(self, "ended")
+            self._receive(self, "exited")
 
 
 def _thread(target: Callable[[IO[bytes]], None], pipe: IO[bytes] | None) -> threading.Thread:

@@ -42,8 +42,8 @@ def test_voila_from_the_first_chart_to_closing_the_tab(serve, page):
     page.goto(server.link)
     finished(page, "×")
     assert "token" not in page.url
-    for card in page.locator(".gx-grid .gx-chart, .gx-side, .gx-headline").all():
-        place = card.bounding_box()
+    for chart in page.locator(".gx-grid .gx-chart, .gx-side, .gx-headline").all():
+        place = chart.bounding_box()
         assert place["y"] + place["height"] <= 900
 
     enter(page, "m", "63")

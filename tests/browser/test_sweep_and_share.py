@@ -114,7 +114,7 @@ LABELS_COLLIDE = """() => [...document.querySelectorAll('.gx-sweep .gx-chart')].
 })"""
 
 
-def test_the_workbench_in_jupyterlab(serve, page, tmp_path, monkeypatch):
+def test_the_sweep_and_history_tabs_in_jupyterlab(serve, page, tmp_path, monkeypatch):
     monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
     page.goto(serve("lab").link.replace("tour.ipynb", "dashboard.ipynb"))
     page.get_by_text("| Idle").wait_for()

@@ -12,7 +12,7 @@ from explorer import ExplorerError
 from explorer.server import launch
 
 
-def test_a_busy_port_is_refused_only_when_it_was_asked_for():
+def test_a_busy_port_is_rejected_only_when_it_was_asked_for():
     with socket.create_server((launch.HOST, 0)) as busy:
         port = busy.getsockname()[1]
         assert launch.choose_port(None, port) not in (0, port)
@@ -21,7 +21,7 @@ def test_a_busy_port_is_refused_only_when_it_was_asked_for():
     assert launch.choose_port(port, 1) == port
 
 
-def test_an_impossible_port_is_refused():
+def test_an_impossible_port_is_rejected():
     with pytest.raises(ExplorerError, match="65535"):
         launch.choose_port(70000, 1)
 

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from explorer.worker import Cached, Done, Failure, Stopped, Task, Update, Worker, jobs
+from explorer.worker import Cached, Done, Stopped, Task, Update, Worker, tasks
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -39,7 +39,7 @@ class Submission:
         return event
 
 
-def polite():
+def cooperative():
     def job(observe):
         while True:
             observe("working")
@@ -48,7 +48,7 @@ def polite():
     return job
 
 
-def deaf():
+def unresponsive():
     return lambda observe: (observe("working"), time.sleep(600))
 
 
@@ -81,31 +81,31 @@ def test_updates_arrive_in_order_whatever_the_job_prints(worker):
     assert worker.pid != os.getpid()
 
 
-def test_a_run_streams_snapshots_and_returns_its_result(worker, device):
-    call = Submission(worker, jobs.run, "gemm", {"size": 32, "device": device}, False)
+def test_a_run_streams_progress_and_returns_its_result(worker, device):
+    call = Submission(worker, tasks.run, "gemm", {"size": 32, "device": device}, False)
     result, props = call.ending().value
     assert result.device.kind == props.info.kind == device
     assert result.best is not None
-    assert any(snapshot.default_done for snapshot in call.updates)
-    assert sum(snapshot.thumbnail is not None for snapshot in call.updates) == 1
+    assert any(event.default_done for event in call.updates)
+    assert sum(event.thumbnail is not None for event in call.updates) == 1
 
 
-def test_a_refusal_names_its_parameter(worker):
-    failure = Submission(worker, jobs.run, "gemm", {"m": -3, "device": "cpu"}, False).ending()
-    assert (failure.kind, failure.parameter) == ("rejected", "m")
+def test_a_rejection_names_its_parameter(worker):
+    failure = Submission(worker, tasks.run, "gemm", {"m": -3, "device": "cpu"}, False).ending()
+    assert (failure.code, failure.rejected, failure.parameter) == ("invalid_parameter", True, "m")
 
 
 def test_the_newest_job_wins(worker):
-    first = Submission(worker, polite())
+    first = Submission(worker, cooperative())
     assert first.next() == Update("working")
     pid = worker.pid
-    between = [Submission(worker, polite()) for _ in range(50)]
+    between = [Submission(worker, cooperative()) for _ in range(50)]
     assert_next_job_works(worker)
     assert {call.ending() for call in [first, *between]} == {Stopped()}
     assert worker.pid == pid
 
 
-@pytest.mark.parametrize(("job", "restarted"), [(polite, False), (deaf, True)])
+@pytest.mark.parametrize(("job", "restarted"), [(cooperative, False), (unresponsive, True)])
 def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
     call = Submission(worker, job())
     call.next()
@@ -118,7 +118,7 @@ def test_cancel_replaces_the_process_only_when_it_must(worker, job, restarted):
 
 def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
     """The deadline that is set; benchmarks/latency.py measures the time that it takes."""
-    call, graces, supersede = Submission(worker, polite()), [], worker._supersede
+    call, graces, supersede = Submission(worker, cooperative()), [], worker._supersede
     call.next()
     monkeypatch.setattr(worker, "_supersede", lambda job, grace_s: (graces.append(grace_s), supersede(job, grace_s)))
     worker.cancel()
@@ -128,10 +128,10 @@ def test_cancel_allows_a_job_well_under_two_seconds(worker, monkeypatch):
 
 @posix
 def test_a_killed_worker_is_reported_and_replaced(worker):
-    call = Submission(worker, deaf())
+    call = Submission(worker, unresponsive())
     call.next()
     os.kill(worker.pid, signal.SIGKILL)
-    assert call.ending().kind == "killed"
+    assert call.ending().code == "killed"
     assert_next_job_works(worker)
 
 
@@ -157,14 +157,14 @@ def test_a_worker_killed_while_idle_costs_no_job(worker):
 
 def test_a_crash_comes_with_the_last_output(worker):
     failure = Submission(worker, lambda observe: (print("last words", flush=True), os._exit(7))).ending()
-    assert failure.kind == "crashed"
+    assert failure.code == "crashed"
     assert "exit status 7" in failure.message
     assert "last words" in failure.details
     assert_next_job_works(worker)
 
 
 def test_a_silent_job_is_reported_as_hung(worker):
-    assert Submission(worker, deaf(), timeout_s=0.3).ending().kind == "hung"
+    assert Submission(worker, unresponsive(), timeout_s=0.3).ending().code == "hung"
     assert_next_job_works(worker)
 
 
@@ -174,7 +174,7 @@ def test_running_out_of_memory_is_named(worker, device):
 
         open_device(name).xp.empty(1 << 58, "uint8")
 
-    assert Submission(worker, job, device).ending().kind == "memory"
+    assert Submission(worker, job, device).ending().code == "out_of_memory"
     assert_next_job_works(worker)
 
 
@@ -189,10 +189,10 @@ def test_an_illegal_access_is_named_and_the_next_run_works(worker):
 
     arguments = {"size": 32, "device": "cuda"}
     assert (
-        Submission(worker, jobs.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind
+        Submission(worker, tasks.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind
         == "context_lost"
     )
-    result, _ = Submission(worker, jobs.run, "gemm", arguments, False).ending().value
+    result, _ = Submission(worker, tasks.run, "gemm", arguments, False).ending().value
     assert result.best is not None
 
 
@@ -200,21 +200,21 @@ def test_an_exception_keeps_its_traceback_and_the_process(worker):
     assert_next_job_works(worker)
     pid = worker.pid
     failure = Submission(worker, lambda observe: 1 / 0).ending()
-    assert failure.kind == "error"
+    assert failure.code == "exception"
     assert "ZeroDivisionError" in failure.message
     assert "Traceback" in failure.details
     assert worker.pid == pid
 
 
-def test_a_job_that_cannot_be_pickled_is_refused(worker):
+def test_a_job_that_cannot_be_pickled_is_rejected(worker):
     lock = threading.Lock()
     failure = Submission(worker, lambda observe: lock).ending()
-    assert isinstance(failure, Failure)
+    assert failure.code == "unpicklable"
     assert "explorer.run" in failure.message
     assert_next_job_works(worker)
 
 
-def test_a_kept_value_is_sent_once_and_again_after_a_restart(worker):
+def test_a_cached_value_is_sent_once_and_again_after_a_restart(worker):
     def bump(observe, arrays):
         arrays["a"][0] += 1
         return int(arrays["a"][0])
@@ -227,7 +227,7 @@ def test_a_kept_value_is_sent_once_and_again_after_a_restart(worker):
 
 def test_closing_ends_the_job_and_the_process():
     worker = Worker()
-    call = Submission(worker, deaf())
+    call = Submission(worker, unresponsive())
     call.next()
     pid = worker.pid
     worker.close()

@@ -1,8 +1,10 @@
-"""The History tab: what has been run or opened, and how the pinned entries compare."""
+"""The History tab: past runs, sweeps and opened files, and a comparison of the pinned entries."""
 
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+
+from markupsafe import Markup
 
 from explorer.analysis import metrics
 from explorer.analysis.comparison import ResultGroup
@@ -12,53 +14,54 @@ from explorer.core.result import Result
 from explorer.io import store
 from explorer.io.history import HistoryEntry
 from explorer.report import html_tables
+from explorer.report.html import badge, join, tag
 from explorer.ui.history.recorder import HistoryRecorder
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
-from explorer.ui.sweep.controller import SweepController, view_stored
-from explorer.ui.widgets.basic import Markup, badge, box, html, join, tag
-from explorer.ui.widgets.clickable_html import ClickableHtml, button, pill
+from explorer.ui.sweep.controller import SweepController
+from explorer.ui.widgets.basic import box, button, html, pill
+from explorer.ui.widgets.clickable_html import ClickableHtml
 from explorer.ui.widgets.file_transfer import Upload, UploadedFile
 
-PAGE = 8  # entries shown at first, besides the pinned
-_LARGEST = 50_000_000
+FIRST_ROWS = 8  # entries shown at first, besides the pinned ones
+_MAX_FILE_BYTES = 50_000_000
 _ABOUT = "Pin a run, a sweep or a file to compare it with the other pins and with your latest run."
 _COLUMNS = ("", "Job", "Device", "Best method", "Time", "When", "")
 
 
 class HistoryPanel:
     def __init__(
-        self, session: Session, recorder: HistoryRecorder, controller: SweepController, show_sweep: Callable[[], object]
+        self, session: Session, recorder: HistoryRecorder, sweep: SweepController, show_sweep: Callable[[], object]
     ) -> None:
-        self._session, self._recorder, self._controller, self._show_sweep = session, recorder, controller, show_sweep
-        self._drawn, self._rows, self._remark = -1, PAGE, ""
-        self._unfolded: HistoryEntry | None = None
+        self._session, self._recorder, self._sweep, self._show_sweep = session, recorder, sweep, show_sweep
+        self._drawn_version, self._rows, self._warning = -1, FIRST_ROWS, ""
+        self._expanded: HistoryEntry | None = None
         self._removed: tuple[HistoryEntry, ResultGroup, bool] | None = None
         self._actions: dict[str, Callable[[], None]] = {}
-        instead = "For a larger one, run: gpu-explorer report FILE.jsonl"
-        self.upload = Upload("Open a results file…", self._open, accept=".jsonl,.json", instead=instead, limit=_LARGEST)
+        hint = "For a larger file, run: gpu-explorer report FILE.jsonl"
+        self.upload = Upload("Open a results file…", self._open, hint, accept=".jsonl,.json", limit=_MAX_FILE_BYTES)
         self.comparison, self.listing = ClickableHtml("gx-comparison"), ClickableHtml("gx-listing")
         top = box("gx-history-head", html("gx-small", _ABOUT), self.upload)
         self.widget = box("gx-history", top, self.comparison, self.listing)
 
     def show(self, state: State) -> None:
-        if self._recorder.version != self._drawn:
-            self._drawn, self._actions = self._recorder.version, {}
+        if self._recorder.version != self._drawn_version:
+            self._drawn_version, self._actions = self._recorder.version, {}
             comparison, listing = self._comparison(), self._listing()
             self.comparison.fill(comparison, actions=self._actions)
             self.listing.fill(listing, actions=self._actions)
 
-    def _offer(self, name: str, action: Callable[[], object]) -> str:
+    def _register(self, name: str, action: Callable[[], object]) -> str:
         self._actions[name] = partial(self._act, action)
         return name
 
     def _act(self, action: Callable[[], object]) -> None:
-        with self._session.runner.lock:
-            self._remark = ""
+        with self._session.lock:
+            self._warning = ""
             try:
                 action()
             except ExplorerError as error:
-                self._remark = str(error)
+                self._warning = str(error)
             self._recorder.version += 1
             self.show(self._session.state)
 
@@ -68,106 +71,105 @@ class HistoryPanel:
 
         def keep() -> None:
             self._recorder.add("file", contents.results, file.name).pin(True)
-            self._remark = contents.warning
+            self._warning = contents.warning
 
         self._act(keep)
 
     def _comparison(self) -> Markup:
-        sources = self._recorder.compared()
-        if len(sources) < 2:
+        groups = self._recorder.compared()
+        if len(groups) < 2:
             return Markup()
         choices = [
             pill(
-                self._offer(f"base:{e.key}", partial(setattr, self._recorder, "baseline", e)),
-                e == next(iter(sources)),
+                self._register(f"base:{e.key}", partial(setattr, self._recorder, "baseline", e)),
+                e == next(iter(groups)),
                 tag("span", "", s.title),
                 tag("small", "", _when(e.made)),
                 title=f"{s.title} on {s.devices}",
             )
-            for e, s in sorted(sources.items(), key=lambda item: item[0])
+            for e, s in sorted(groups.items(), key=lambda item: item[0])
         ]
         picker = tag("div", "gx-baselines", tag("span", "gx-eyebrow", "Baseline"), *choices)
-        return join([picker, html_tables.comparisons(list(sources.values()))])
+        return join([picker, html_tables.comparisons(list(groups.values()))])
 
     def _listing(self) -> Markup:
         entries = self._recorder.history.entries()
         pinned = [entry for entry in entries if entry.pinned]
         others = [entry for entry in entries if entry not in pinned]
         rows = [row for entry in (*pinned, *others[: self._rows]) for row in self._entry(entry, entry in pinned)]
-        parts = [html_tables.banner("warn", words) for words in (self._recorder.problem, self._remark) if words]
+        parts = [html_tables.banner("warn", text) for text in (self._recorder.error, self._warning) if text]
         if self._removed:
-            undo = button("gx-link", self._offer("undo", self._undo), "Undo")
+            undo = button("gx-link", self._register("undo", self._undo), "Undo")
             parts.append(tag("p", "gx-small", f"Removed {self._removed[1].title}. ", undo))
         if not rows:
-            return join(
-                [*parts, tag("p", "gx-sweep-placeholder", "Each run and sweep is kept here when it has finished.")]
-            )
+            return join([*parts, tag("p", "gx-sweep-placeholder", "Each finished run and sweep is listed here.")])
         parts.append(html_tables.table("gx-entries", _COLUMNS, rows))
         if (left := len(others) - self._rows) > 0:
-            more = self._offer("more", partial(setattr, self, "_rows", self._rows + 3 * PAGE))
+            more = self._register("more", partial(setattr, self, "_rows", self._rows + 3 * FIRST_ROWS))
             parts.append(button("gx-link", more, f"Show more ({left:,} older)"))
         return join(parts)
 
     def _entry(self, entry: HistoryEntry, pinned: bool) -> list[list[str]]:
-        source = ResultGroup(entry.name, self._recorder.read(entry))
-        remove = self._offer(f"remove:{entry.key}", partial(self._remove, entry, source))
-        bin_ = button("gx-remove", remove, "✕", title="Remove", aria_label="Remove")
-        if not source.results:
-            return [["", tag("span", "gx-muted", "Nothing can be read from this entry."), "", "", "", "", bin_]]
-        toggle, word = self._offer(f"pin:{entry.key}", partial(entry.pin, not pinned)), "Unpin" if pinned else "Pin"
-        pin = button("gx-pin", toggle, title=word, aria_label=word, aria_pressed=str(pinned).lower())
-        single = source.results[0] if len(source.results) == 1 else None
-        opens = self._offer(f"open:{entry.key}", partial(self._view, entry, source))
-        name = button("gx-entry", opens, source.title, data_scrolls="yes" * bool(single), title="Show it")
-        what = join([name, tag("span", "gx-small", source.contents if source.name else "")])
-        row = [pin, what, source.devices, *(_leader(single) if single else ("", "")), _when(entry.made), bin_]
-        return [row, *(self._contents(entry, source) if entry == self._unfolded else ())]
+        group = ResultGroup(entry.name, self._recorder.read(entry))
+        remove = self._register(f"remove:{entry.key}", partial(self._remove, entry, group))
+        remove_button = button("gx-remove", remove, "✕", title="Remove", aria_label="Remove")
+        if not group.results:
+            return [["", tag("span", "gx-muted", "This entry cannot be read."), "", "", "", "", remove_button]]
+        toggle, label = self._register(f"pin:{entry.key}", partial(entry.pin, not pinned)), "Unpin" if pinned else "Pin"
+        pin = button("gx-pin", toggle, title=label, aria_label=label, aria_pressed=str(pinned).lower())
+        single = group.results[0] if len(group.results) == 1 else None
+        opens = self._register(f"open:{entry.key}", partial(self._view, entry, group))
+        name = button("gx-entry", opens, group.title, data_scrolls="yes" * bool(single), title="Open")
+        what = join([name, tag("span", "gx-small", group.contents if group.name else "")])
+        row = [
+            pin,
+            what,
+            group.devices,
+            *(_best_method(single) if single else ("", "")),
+            _when(entry.made),
+            remove_button,
+        ]
+        return [row, *(self._contents(entry, group) if entry == self._expanded else ())]
 
-    def _contents(self, entry: HistoryEntry, source: ResultGroup) -> list[list[str]]:
-        sweeps, singles = split(source.results)
+    def _contents(self, entry: HistoryEntry, group: ResultGroup) -> list[list[str]]:
+        sweeps, singles = split(group.results)
         rows: list[list[str]] = []
-        for place, series in enumerate(sweeps):
-            opens = self._offer(f"sweep:{entry.key}:{place}", partial(self._view_sweep, source, place))
-            rows.append(
-                [
-                    "",
-                    button("gx-entry gx-inner", opens, series.title),
-                    ResultGroup("", series.results).devices,
-                    *[""] * 4,
-                ]
-            )
-        for place, result in enumerate(singles[:200]):
-            opens = self._offer(f"run:{entry.key}:{place}", partial(view_stored, self._session, result))
+        for index, series in enumerate(sweeps):
+            opens = self._register(f"sweep:{entry.key}:{index}", partial(self._view_sweep, group, index))
+            name = button("gx-entry gx-inner", opens, series.title)
+            rows.append(["", name, ResultGroup("", series.results).devices, "", "", "", ""])
+        for index, result in enumerate(singles[:200]):
+            opens = self._register(f"run:{entry.key}:{index}", partial(self._session.view, result))
             name = button("gx-entry gx-inner", opens, ResultGroup("", [result]).title, data_scrolls="yes")
-            rows.append(["", name, result.device.name, *_leader(result), "", ""])
+            rows.append(["", name, result.device.name, *_best_method(result), "", ""])
         return rows
 
-    def _view(self, entry: HistoryEntry, source: ResultGroup) -> None:
-        sweeps, singles = split(source.results)
+    def _view(self, entry: HistoryEntry, group: ResultGroup) -> None:
+        sweeps, singles = split(group.results)
         if len(sweeps) + len(singles) > 1:
-            self._unfolded = None if entry == self._unfolded else entry
+            self._expanded = None if entry == self._expanded else entry
         elif sweeps:
-            self._view_sweep(source, 0)
+            self._view_sweep(group, 0)
         else:
-            view_stored(self._session, singles[0])
+            self._session.view(singles[0])
 
-    def _view_sweep(self, source: ResultGroup, place: int) -> None:
-        self._controller.open(split(source.results)[0][place], source.name or "a sweep from the history")
+    def _view_sweep(self, group: ResultGroup, index: int) -> None:
+        self._sweep.open(split(group.results)[0][index], group.name or "a sweep from the history")
         self._show_sweep()
 
-    def _remove(self, entry: HistoryEntry, source: ResultGroup) -> None:
-        self._removed = (entry, source, entry.pinned) if source.results else None
+    def _remove(self, entry: HistoryEntry, group: ResultGroup) -> None:
+        self._removed = (entry, group, entry.pinned) if group.results else None
         entry.remove()
 
     def _undo(self) -> None:
         if self._removed:
-            entry, source, pinned = self._removed
-            entry.write(source.results, source.name)
+            entry, group, pinned = self._removed
+            entry.write(group.results, group.name)
             entry.pin(pinned)
         self._removed = None
 
 
-def _leader(result: Result) -> tuple[str, str]:
+def _best_method(result: Result) -> tuple[str, str]:
     method = metrics.primary_method(result)
     if method is None or method.time is None:
         return badge((method or result.methods[0]).status), ""

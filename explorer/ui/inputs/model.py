@@ -1,131 +1,202 @@
-"""The rules of "Your own matrices", with no widgets: slots are filled, and a full set goes to the session."""
+"""The state of "Your own matrices", with no widgets. Once every operand has a value, the session gets the set."""
 
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from explorer.engine.inputs import UserArray, flatten, with_loaded_operands
+import numpy as np
+
+from explorer.core.text import sanitize
+from explorer.engine.inputs import UserArray, as_array, flatten, with_loaded_operands
 from explorer.experiments import find
 from explorer.io.matrices import AmbiguousVariable, Loaded
 from explorer.io.matrices.input_file import locate
+from explorer.io.matrices.reader import not_finite
 from explorer.server.allowed_files import offered
-from explorer.ui.inputs.file_loader import FileLoader
-from explorer.ui.inputs.slots import InputChoice, InputSource, OperandInput
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
+from explorer.ui.state.task_runner import TaskRunner
 from explorer.ui.widgets.file_transfer import TempFolder, UploadedFile
+from explorer.worker import Done, Event, Failure, Task, Update, tasks
 
-SPARE_UPLOADS = 4  # kept on disk besides those that are in a slot
+SPARE_UPLOADS = 4  # the number of uploads that stay on disk while no operand uses them
+CANCELLED = "Reading was cancelled."
+
+
+@dataclass(frozen=True, eq=False)
+class InputSource:
+    """A file or an array that can be an operand. The browser picks one from a list, and never names a path."""
+
+    name: str  # the user's name for it
+    path: Path | None = None
+    value: Any = None  # in place of a path: an operand that was passed to the dashboard
+    uploaded: bool = False
+
+    def with_user_name(self, text: str) -> str:
+        """Replaces an upload's temporary path in `text` by the name that the user knows."""
+        if self.path and self.uploaded:
+            text = text.replace(str(self.path), self.path.name).replace(self.path.name, self.name)
+        return sanitize(text)
+
+
+@dataclass(frozen=True)
+class InputChoice:
+    """A source, and how to read it."""
+
+    source: InputSource
+    variable: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class OperandInput:
+    """What the user has chosen for one operand, and what has been read from it."""
+
+    choice: InputChoice | None = None
+    variables: tuple[str, ...] = ()  # the names in a file that holds several matrices
+    value: Any = None  # a Loaded or an array, once there is one
+    array: Any = None
+    notes: tuple[str, ...] = ()
+    error: str = ""
+    progress: float | None = None  # the fraction read, or None unless the file is being read or waiting to be
+    task: Task | None = None  # the last task that was started to read the file
+
+    def set_choice(self, choice: InputChoice | None, value: Any) -> None:
+        if not (choice and self.choice and choice.source is self.choice.source):
+            self.variables = ()
+        self.choice, self.error = choice, ""
+        self.progress = 0.0 if choice and value is None else None
+        self.set_value(value)
+
+    def set_value(self, value: Any) -> None:
+        self.value, self.array, self.notes = value, None, ()
+        if isinstance(value, Loaded | UserArray):
+            self.array, self.notes = value.array, value.notes
+        elif value is not None:
+            self.array = as_array("operand", value)
+            self.notes = tuple(not_finite(self.array)) if isinstance(self.array, np.ndarray) else ()
 
 
 class UserInputs:
-    """Each experiment keeps its own slots. Call it under the session's lock."""
+    """Keeps a separate set of operands for each experiment. Hold the session's lock when calling it.
 
-    def __init__(self, session: Session, redraw: Callable[[], None]) -> None:
-        self._session, self._redraw = session, redraw
+    Files are read by `loader`, in a second worker that opens no device. A slow or damaged file therefore cannot
+    freeze the page, and runs neither interrupt a read nor wait for one.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._temp = TempFolder()
-        self._slots: dict[str, list[OperandInput]] = {}
-        self._generated: dict[str, dict[str, Any]] = {}  # the settings that the user's operands replaced
-        self._followed: dict[str, dict[str, Any]] = {}
+        self._operands: dict[str, list[OperandInput]] = {}
+        self._replaced: dict[str, dict[str, Any]] = {}  # the sizes and dtype that the user's operands replaced
+        self._synced: dict[str, dict[str, Any]] = {}  # the session's operands, as `sync` last saw them
         self.sources = _server_files(offered())
-        self.touched: OperandInput | None = None
-        self.reader = FileLoader(session.runner.lock, self._changed, redraw)
+        self.last_changed: OperandInput | None = None
+        self.loader = TaskRunner(session.lock, session.publish)
 
     @property
-    def slots(self) -> dict[str, OperandInput]:
-        """The current experiment's, by name. A list of operands always ends with an empty one."""
+    def operands(self) -> dict[str, OperandInput]:
+        """The current experiment's operands, by name. A variable-length list always ends with an empty one."""
         experiment = self._session.state.experiment
-        slots = self._slots.setdefault(experiment.name, [OperandInput() for _ in experiment.operand_names])
+        operands = self._operands.setdefault(experiment.name, [OperandInput() for _ in experiment.operand_names])
         if not experiment.variadic:
-            return dict(zip(experiment.operand_names, slots, strict=True))
-        while len(slots) > 2 and not (slots[-1].choice or slots[-2].choice):
-            slots.pop()
-        while len(slots) < 2 or all(slot.choice for slot in slots[-2:]):
-            slots.append(OperandInput())
-        return {f"{experiment.operand_names[0]}[{place}]": slot for place, slot in enumerate(slots)}
+            return dict(zip(experiment.operand_names, operands, strict=True))
+        while len(operands) > 2 and not (operands[-1].choice or operands[-2].choice):
+            operands.pop()
+        while len(operands) < 2 or all(operand.choice for operand in operands[-2:]):
+            operands.append(OperandInput())
+        return {f"{experiment.operand_names[0]}[{index}]": operand for index, operand in enumerate(operands)}
 
     @property
     def optional(self) -> list[str]:
-        experiment, slots = self._session.state.experiment, self.slots
-        return list(slots)[max(len(slots) - 1, 2) :] if experiment.variadic else list(experiment.optional)
+        experiment, names = self._session.state.experiment, list(self.operands)
+        return names[max(len(names) - 1, 2) :] if experiment.variadic else list(experiment.optional)
 
     @property
     def missing(self) -> list[str]:
-        """The slots that keep the user's operands from running. One that was filled is never left out."""
+        """The operands that still need a value. An optional operand needs one too, once a file is chosen for it."""
         optional = self.optional
-        return [n for n, slot in self.slots.items() if slot.value is None and (slot.choice or n not in optional)]
+        return [name for name, o in self.operands.items() if o.value is None and (o.choice or name not in optional)]
 
-    def follow(self, state: State) -> None:
-        """Puts in the slots any operands that came to the session in another way."""
+    def sync(self, state: State) -> None:
+        """Picks up operands that reached the session in another way, such as from a notebook."""
         given = flatten(state.experiment, state.operands)
-        before = self._followed.get(state.experiment.name, {})
-        self._followed[state.experiment.name] = given
+        before = self._synced.get(state.experiment.name, {})
+        self._synced[state.experiment.name] = given
         if not given or (given.keys() == before.keys() and all(given[name] is before[name] for name in given)):
             return
-        for name in dict.fromkeys([*given, *self.slots]):
-            slot, value = self.slots.get(name), given.get(name)
-            if slot and slot.value is not value and slot.progress is None and not isinstance(value, str | os.PathLike):
-                slot.fill(None if value is None else InputChoice(self._source_of(name, value)), value)
+        for name in dict.fromkeys([*given, *self.operands]):
+            operand, value = self.operands.get(name), given.get(name)
+            is_path = isinstance(value, str | os.PathLike)
+            if operand and operand.value is not value and operand.progress is None and not is_path:
+                operand.set_choice(None if value is None else InputChoice(self._source_of(name, value)), value)
 
-    def take(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> None:
-        """Operands from the notebook, among them a file whose variable is still to be picked."""
+    def add_arguments(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+        """Takes operands from a notebook that cannot run yet, because a file's variable is still to be chosen."""
         for name, value in flatten(self._session.state.experiment, operands).items():
             if isinstance(value, str | os.PathLike):
                 path, variable = locate(value)
                 self.sources.append(InputSource(path.name, path.absolute()))
-                self.choose(self.slots[name], InputChoice(self.sources[-1], variable, dict(options)))
+                self.choose(self.operands[name], InputChoice(self.sources[-1], variable, dict(options)))
             else:
-                self.choose(self.slots[name], InputChoice(self._source_of(name, value)))
+                self.choose(self.operands[name], InputChoice(self._source_of(name, value)))
 
-    def receive(self, slot: OperandInput, file: UploadedFile) -> None:
+    def add_upload(self, operand: OperandInput, file: UploadedFile) -> None:
         path = file.path.replace(self._temp.new_path("".join(file.path.suffixes)))
         self.sources.append(InputSource(file.name, path, uploaded=True))
-        self.choose(slot, InputChoice(self.sources[-1]))
-        used = {slot.choice.source for slots in self._slots.values() for slot in slots if slot.choice}
-        spare = [source for source in self.sources if source.uploaded and source not in used]
-        for source in [s for place, s in enumerate(spare[::-1]) if place >= SPARE_UPLOADS or s.name == file.name]:
-            self.sources.remove(source)
-            _remove(source.path)
-        self._redraw()
+        self.choose(operand, InputChoice(self.sources[-1]))
+        used = {other.choice.source for others in self._operands.values() for other in others if other.choice}
+        for age, source in enumerate([s for s in reversed(self.sources) if s.uploaded and s not in used]):
+            if source.path and (age >= SPARE_UPLOADS or source.name == file.name):
+                self.sources.remove(source)
+                with suppress(OSError):  # on Windows the loader may have it open; it is removed with its folder
+                    source.path.unlink()
+        self._session.publish()
 
-    def choose(self, slot: OperandInput, choice: InputChoice | None) -> None:
-        """None empties the slot. A file is read anew, since one on the server may have changed."""
-        slot.fill(choice, choice.source.value if choice else None)
-        self.reader.update(slot)
+    def choose(self, operand: OperandInput, choice: InputChoice | None) -> None:
+        """None clears the operand. A file is always read again, since a file on the server may have changed."""
+        operand.set_choice(choice, choice.source.value if choice else None)
+        self.loader.remove(operand.task)
         experiment = self._session.state.experiment
-        if choice is None and experiment.variadic and slot in self._slots[experiment.name]:
-            self._slots[experiment.name].remove(slot)
-        self._changed(slot if choice else None)
+        if choice and operand.value is None:
+            call, listener = (choice.source.path, choice.variable, choice.options), partial(self._on_read, operand)
+            operand.task = Task(tasks.read_file, call, listener, label=f"Reading {sanitize(choice.source.name)}")
+            self.loader.enqueue(operand.task, first=False)
+        elif choice is None and experiment.variadic and operand in self._operands[experiment.name]:
+            self._operands[experiment.name].remove(operand)
+        self._on_change(operand if choice else None)
 
-    def amend(self, slot: OperandInput, **changes: Any) -> None:
-        if slot.choice:
-            self.choose(slot, replace(slot.choice, **changes))
+    def reread(self, operand: OperandInput, **changes: Any) -> None:
+        """Reads the operand's file again, perhaps with another variable or other options."""
+        if operand.choice:
+            self.choose(operand, replace(operand.choice, **changes))
 
-    def use(self) -> None:
-        """Hands a full set to the session. The sizes, and at first the dtype, then come from the operands."""
+    def use_inputs(self) -> None:
+        """Gives a complete set to the session. The sizes, and at first the dtype, then come from the operands."""
         state, experiment = self._session.state, self._session.state.experiment
         if self.missing:
             return
-        values = {name: slot.value for name, slot in self.slots.items() if slot.value is not None}
+        values = {name: operand.value for name, operand in self.operands.items() if operand.value is not None}
         operands = {experiment.operand_names[0]: list(values.values())} if experiment.variadic else values
-        implied = [field.name for field in experiment.fields if field.kind in ("size", "count", "shape")]
+        inferred = [field.name for field in experiment.fields if field.kind in ("size", "count", "shape")]
         if not state.operands:
-            implied.append("dtype")
-            self._generated[experiment.name] = {name: state.params[name] for name in implied if name in state.params}
-        self._session.change(*implied, *experiment.operand_names, **operands)
+            inferred.append("dtype")
+            self._replaced[experiment.name] = {name: state.params[name] for name in inferred if name in state.params}
+        self._session.change(*inferred, *experiment.operand_names, **operands)
 
-    def generate(self) -> None:
-        """Goes back to generated operands, of the sizes that they had. The slots stay filled."""
+    def use_generated(self) -> None:
+        """Goes back to generated operands, at their earlier sizes. The user's choices are kept."""
         experiment = self._session.state.experiment
         if self._session.state.operands:
-            self._session.change(*experiment.operand_names, **self._generated.get(experiment.name, {}))
+            self._session.change(*experiment.operand_names, **self._replaced.get(experiment.name, {}))
 
     def suggested_fixes(self, rejection: str) -> dict[str, Callable[[], None]]:
-        """The choices that a refusal suggests, such as trans_b='T', by their labels."""
+        """An action for each setting that an error message suggests, such as trans_b='T', by its button's label."""
         return {
             f"Set {field.name} to {choice}": partial(self._session.change, **{field.name: choice})
             for field in self._session.state.experiment.fields
@@ -134,36 +205,55 @@ class UserInputs:
         }
 
     def close(self) -> None:
-        self.reader.close()
-        self._slots.clear()
-        self._followed.clear()
-        self.sources.clear()
-        self._temp.close()
+        with self._session.lock:
+            self.loader.close()
+            for held in (self._operands, self._synced, self.sources):
+                held.clear()
+            self._temp.close()
 
-    def _changed(self, slot: OperandInput | None) -> None:
-        slots = self.slots.values()
-        if slot is None or slot in slots:  # and not of an experiment that the user has left since
-            self.touched = slot
-            if not self.missing:
-                self.use()
-            elif all(other.progress is None for other in slots):
-                self.generate()
+    def _on_read(self, operand: OperandInput, event: Event) -> None:
+        assert operand.choice is not None
+        if isinstance(event, Update):
+            operand.progress = event.value
+            return
+        source, operand.progress = operand.choice.source, None
+        if isinstance(event, Failure):
+            context = "" if event.rejected or event.code == "out_of_memory" else f"Cannot read {source.name}. "
+            operand.error = context + source.with_user_name(event.message)
+        elif not isinstance(event, Done):
+            operand.error = CANCELLED
+        elif isinstance(event.value, Loaded):
+            operand.set_value(replace(event.value, source=source.with_user_name(event.value.source)))
         else:
-            self._followed.clear()  # so that its slots will show what it runs with
-        self._redraw()
+            operand.variables = tuple(event.value)
+        self._on_change(operand)
+
+    def _on_change(self, operand: OperandInput | None) -> None:
+        operands = self.operands.values()
+        if operand is None or operand in operands:
+            self.last_changed = operand
+            if not self.missing:
+                self.use_inputs()
+            elif all(other.progress is None for other in operands):
+                self.use_generated()
+        else:  # the user has left its experiment; on return, show the operands that the experiment runs with
+            self._synced.clear()
+        self._session.publish()
 
     def _source_of(self, name: str, value: Any) -> InputSource:
         for source in self.sources:
             if source.value is value:
                 return source
-        self.sources.append(
-            InputSource(value.source if isinstance(value, Loaded | UserArray) else f"your array {name}", value=value)
-        )
+        label = value.source if isinstance(value, Loaded | UserArray) else f"your array {name}"
+        self.sources.append(InputSource(label, value=value))
         return self.sources[-1]
 
 
-def read_once(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arguments with their files read, so that no slider reads them again, and the operands left for `take`."""
+def load_arguments(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Reads the files among a dashboard's arguments, so that moving a slider does not read them again.
+
+    If a file holds several matrices, the operands are returned separately, for `UserInputs.add_arguments`.
+    """
     experiment, given = find(name), {key: value for key, value in arguments.items() if value is not None}
     try:
         return with_loaded_operands(experiment, given), {}
@@ -173,16 +263,6 @@ def read_once(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], 
 
 
 def _server_files(paths: list[Path]) -> list[InputSource]:
-    """Files of the same name are told apart by their folders."""
+    """Files that have the same name are listed with their folders."""
     counts = Counter(path.name for path in paths)
-    return [
-        InputSource(path.name if counts[path.name] == 1 else f"{path.parent.name}/{path.name}", path) for path in paths
-    ]
-
-
-def _remove(path: Path | None) -> None:
-    try:
-        if path:
-            path.unlink()
-    except OSError:  # Windows, while the reader still has it open; it goes with its folder
-        return
+    return [InputSource(p.name if counts[p.name] == 1 else f"{p.parent.name}/{p.name}", p) for p in paths]

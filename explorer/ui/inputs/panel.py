@@ -1,4 +1,4 @@
-"""The "Your own matrices" section of the settings. Its slots are made when it is first opened."""
+"""The "Your own matrices" section of the form. Its pickers are created when it is first opened."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,117 +6,110 @@ from typing import Any
 import ipywidgets
 
 from explorer.core import units
-from explorer.ui.inputs.model import UserInputs
+from explorer.report.html import tag
+from explorer.ui.inputs.model import OperandInput, UserInputs
 from explorer.ui.inputs.picker import OperandPicker
-from explorer.ui.inputs.slots import OperandInput
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
-from explorer.ui.widgets.basic import box, dispose, html, new, tag
-from explorer.ui.widgets.clickable_html import ClickableHtml, pill
+from explorer.ui.widgets.basic import box, dispose, html, new, pill
+from explorer.ui.widgets.clickable_html import ClickableHtml
 from explorer.ui.widgets.file_transfer import LIMIT
 
 TITLE = "Your own matrices"
-_FORMATS = f".npy, .npz, .mat, .mtx, .h5, .xlsx, .wav or a text table, of up to {units.size(LIMIT)} each."
+_FORMATS = f"Accepts .npy, .npz, .mat, .mtx, .h5, .xlsx, .wav and text tables, of up to {units.size(LIMIT)} each."
 
 
 class InputsPanel:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.operands = UserInputs(session, lambda: self.show(session.state))
-        self.views: dict[OperandInput, OperandPicker] = {}
-        self.switch: ClickableHtml | None = None
-        self._body = box("gx-stack")
-        self._stack: Any = None
+        self.model = UserInputs(session)
+        self.pickers: dict[OperandInput, OperandPicker] = {}
+        self.switch: ClickableHtml  # between generated operands and the user's
+        self._body, self._list = box("gx-stack"), box("gx-stack")
         self.widget = new(ipywidgets.Accordion, [self._body], titles=[TITLE], _dom_classes=["gx-inputs"])
         if session.state.operands:
             self.open()
-        self.widget.observe(self.locked(self._on_toggle), "selected_index")
+        self.widget.observe(self._locked(self._on_toggle), "selected_index")
 
     def open(self) -> None:
         self.widget.selected_index = 0
 
-    def take(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    def add_arguments(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         if operands:
             self.open()
-            self.locked(self.operands.take)(operands, options)
-
-    def view(self, name: str) -> OperandPicker:
-        return self.views[self.operands.slots[name]]
-
-    def locked(self, action: Callable[..., None]) -> Callable[..., None]:
-        def call(*arguments: Any, **named: Any) -> None:
-            with self._session.runner.lock:
-                action(*arguments, **named)
-
-        return call
+            self._locked(self.model.add_arguments)(operands, options)
 
     def show(self, state: State) -> None:
-        self.operands.follow(state)
+        self.model.sync(state)
         self.widget.titles = [f"{TITLE} · in use" if state.operands else TITLE]
         if self.widget.selected_index is None:
             return
-        slots, optional = self.operands.slots, self.operands.optional
-        self._lay_out(list(slots.values()))
-        culprit = _culprit(state, slots, self.operands.touched)
-        for name, slot in slots.items():
-            rejection = state.failure.message if state.failure and slot is culprit else ""
-            self.views[slot].show(name, name in optional, _remarks(state, name), rejection)
+        operands, optional = self.model.operands, self.model.optional
+        self._lay_out(list(operands.values()))
+        at_fault = _at_fault(state, operands, self.model.last_changed)
+        for name, operand in operands.items():
+            rejection = state.failure.message if state.failure and operand is at_fault else ""
+            self.pickers[operand].show(name, name in optional, _cast_notes(state, name), rejection)
         self._show_switch(state)
 
-    def close(self) -> None:
-        self.locked(self.operands.close)()
+    def _locked(self, action: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: Any) -> None:
+            with self._session.lock:
+                action(*arguments)
+
+        return call
 
     def _on_toggle(self, _: object) -> None:
-        self.operands.reader.start()  # so that it is ready by the time a file is
+        self.model.loader.worker()  # so that the worker is ready by the time a file is chosen
         self.show(self._session.state)
 
-    def _lay_out(self, slots: list[OperandInput]) -> None:
-        if self.switch is None:
-            self.switch, self._stack = ClickableHtml("gx-switch"), box("gx-stack")
-            self._body.children = [self.switch, self._stack, html("gx-formats", _FORMATS)]
-        if slots != list(self.views):
-            old = self.views
-            self.views = {slot: old.get(slot) or OperandPicker(self.operands, slot, self.locked) for slot in slots}
-            self._stack.children = [view.widget for view in self.views.values()]
-            for slot in old.keys() - self.views.keys():
-                dispose(old[slot].widget)
+    def _lay_out(self, operands: list[OperandInput]) -> None:
+        if not self._body.children:
+            self.switch = ClickableHtml("gx-switch")
+            self._body.children = [self.switch, self._list, html("gx-formats", _FORMATS)]
+        if operands != list(self.pickers):
+            old = self.pickers
+            self.pickers = {o: old.get(o) or OperandPicker(self.model, o, self._locked) for o in operands}
+            self._list.children = [picker.widget for picker in self.pickers.values()]
+            for operand in old.keys() - self.pickers.keys():
+                dispose(old[operand].widget)
 
     def _show_switch(self, state: State) -> None:
-        assert self.switch is not None
-        missing, mine = self.operands.missing, bool(state.operands)
-        if not any(slot.choice for slot in self.views):
+        missing, in_use = self.model.missing, bool(state.operands)
+        if not any(operand.choice for operand in self.pickers):
             return self.switch.fill()
-        ready = {"disabled": "disabled"} if missing and not mine else {}
-        pills = tag("div", "gx-pair", pill("generate", not mine, "Generated"), pill("use", mine, "Yours", **ready))
-        waiting = f"Yours run once {' and '.join(missing)} {'are' if len(missing) > 1 else 'is'} ready."
-        actions = {"generate": self.locked(self.operands.generate), "use": self.locked(self.operands.use)}
-        self.switch.fill(pills, tag("p", "", waiting) if missing else "", actions=actions)
+        yours = pill("use", in_use, "Yours", disabled=bool(missing) and not in_use)
+        waiting = f"Your matrices will run once {' and '.join(missing)} {'are' if len(missing) > 1 else 'is'} ready."
+        self.switch.fill(
+            tag("div", "gx-pair", pill("generate", not in_use, "Generated"), yours),
+            tag("p", "", waiting) if missing else "",
+            actions={"generate": self._locked(self.model.use_generated), "use": self._locked(self.model.use_inputs)},
+        )
 
 
-def _culprit(state: State, slots: dict[str, OperandInput], touched: OperandInput | None) -> OperandInput | None:
-    """The slot beside which a refusal belongs: the one that it names, or the newest of those whose shape it gives."""
+def _at_fault(state: State, operands: dict[str, OperandInput], last: OperandInput | None) -> OperandInput | None:
+    """The operand to show an error beside: the one that it names, or the last changed of those whose shape it gives."""
     failure = state.failure
-    if not (failure and failure.kind == "rejected" and state.operands):
+    if not (failure and failure.rejected and state.operands):
         return None
-    if failure.parameter in slots:
-        return slots[failure.parameter]
-    filled = {name: slot for name, slot in slots.items() if slot.value is not None}
-    suspects = [
-        slot
-        for name, slot in filled.items()
-        if failure.message.startswith(f"{name} ") or f" {units.shape(slot.array.shape)}" in failure.message
+    if failure.parameter in operands:
+        return operands[failure.parameter]
+    filled = {name: operand for name, operand in operands.items() if operand.value is not None}
+    candidates = [
+        operand
+        for name, operand in filled.items()
+        if failure.message.startswith(f"{name} ") or f" {units.shape(operand.array.shape)}" in failure.message
     ]
-    suspects = suspects or ([] if failure.parameter else list(filled.values()))
-    return touched if touched in suspects else next(reversed(suspects), None)
+    candidates = candidates or ([] if failure.parameter else list(filled.values()))
+    return last if last in candidates else next(reversed(candidates), None)
 
 
-def _remarks(state: State, name: str) -> list[str]:
-    """What the job does to the operand: a cast, and how much that rounded it."""
-    if not (state.operands and state.plan):
+def _cast_notes(state: State, name: str) -> list[str]:
+    """Says whether the job casts the operand to another dtype, and how much that rounded it."""
+    if not (state.operands and state.estimate):
         return []
-    remarks = [note for note in state.plan.notes if note.startswith(f"{name} ")]
-    result = state.run.result if state.run and not state.outdated else None
-    for operand in result.operands if result else ():
+    notes = [note for note in state.estimate.notes if note.startswith(f"{name} ")]
+    for operand in state.result.operands if state.result and not state.outdated else ():
         if operand.name == name and operand.rounding:
-            remarks.append(f"That rounded it by {units.error(operand.rounding)}, apart from the error shown.")
-    return remarks
+            notes.append(f"The cast rounded it by {units.error(operand.rounding)}. The error shown excludes this.")
+    return notes

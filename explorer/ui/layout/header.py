@@ -1,13 +1,15 @@
 """The top bar: which device is in use and why, and a picker where there is a choice."""
 
 import ipywidgets
+from markupsafe import Markup
 
 from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import DeviceInfo
+from explorer.report.html import join, tag
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
-from explorer.ui.widgets.basic import Input, Markup, Widget, box, html, join, new, set_class, tag
+from explorer.ui.widgets.basic import Input, Widget, box, html, set_class
 
 
 class Header:
@@ -15,7 +17,7 @@ class Header:
         self.note = html("gx-note")
         self.device = html("gx-device")
         self.picker = Input(
-            new(ipywidgets.Dropdown, tooltip="Device", _dom_classes=["gx-picker", "gx-hidden"]), session.use_device
+            ipywidgets.Dropdown, session.use_device, tooltip="Device", _dom_classes=["gx-picker", "gx-hidden"]
         )
         logo = tag("span", "gx-logo", *[tag("i", "")] * 4)
         self.widget = box(
@@ -31,8 +33,8 @@ class Header:
         choices = device_choices(state.gpus)
         set_class(self.picker.widget, "gx-hidden", not state.gpus)
         if state.props is None:
-            words = "Opening the device…" if state.busy else "No device"
-            self.device.value, self.note.value = tag("span", "gx-chip", words), _provenance(state)
+            text = "Opening the device…" if state.busy else "No device"
+            self.device.value, self.note.value = tag("span", "gx-chip", text), _provenance(state)
             return
         info = state.props.info
         current = _device_name(info)
@@ -48,8 +50,8 @@ class Header:
 
 
 def _provenance(state: State) -> Markup:
-    """A result that was not measured just now says so for as long as it is on screen, dimmed or not."""
-    result = state.run.result if state.run and state.run.stored else None
+    """Labels a stored or recorded result for as long as it is on screen, even while it is dimmed."""
+    result = state.result if state.run and state.run.stored else None
     if result is None:
         return Markup()
     stored = f"Measured on {result.created[:10]} on {result.device.name}."
@@ -58,7 +60,7 @@ def _provenance(state: State) -> Markup:
 
 
 def device_choices(gpus: tuple[DeviceInfo, ...]) -> list[tuple[str, str]]:
-    """Labels and device names. Cards are numbered when there are several, since they are often alike."""
+    """Labels and device names. GPUs are numbered when there are several, since they are often alike."""
     labels = [f"{gpu.index}: {gpu.name}" if len(gpus) > 1 else gpu.name for gpu in gpus]
     return [*zip(labels, map(_device_name, gpus), strict=True), ("CPU", "cpu")]
 

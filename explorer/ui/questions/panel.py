@@ -1,144 +1,107 @@
-"""The gallery of questions, and the answer to the one that was asked."""
+"""The gallery of questions, and the answer to the question that was asked."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 
+from markupsafe import Markup
+
 from explorer import questions
 from explorer.analysis import metrics
-from explorer.questions import Question, recording
-from explorer.ui.state.model import QuestionMode, QuestionRun, State
+from explorer.questions import recording
+from explorer.report.html import tag
+from explorer.ui.state.model import QuestionMode, RunState, State
 from explorer.ui.state.session import Session
-from explorer.ui.widgets.basic import Markup, join, set_class, tag
-from explorer.ui.widgets.clickable_html import ClickableHtml, button, pill
+from explorer.ui.widgets.basic import button, pill, render, set_class
+from explorer.ui.widgets.clickable_html import ClickableHtml
 
 
 class Gallery:
-    """A button in the side bar, which opens the questions in a dialog. The recording is read only when chosen."""
+    """A button in the side bar that opens the questions in a dialog. The recording is read only when chosen."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self.widget = ClickableHtml("gx-gallery")
         self._has_recording = recording.SHIPPED.exists()
-        self._recorded = False  # where the next answer comes from
+        self._recorded = False  # the next answer comes from the recording
         self._shown: tuple[object, ...] = ()
 
-    def invitation(self, classes: str, words: str) -> Markup:
-        """A button that opens the gallery on the recording, for a board whose "recording" action is `prefer`."""
-        return button(classes, "recording", words, data_opens="1") if self._has_recording else Markup()
+    def recording_button(self, classes: str, label: str) -> Markup:
+        """A button that opens the gallery. Its widget must map the action "recording" to `use_recording`."""
+        return button(classes, "recording", label, data_opens="1") if self._has_recording else Markup()
 
-    def prefer(self, recorded: bool = True) -> None:
-        with self._session.runner.lock:
+    def use_recording(self, recorded: bool = True) -> None:
+        with self._session.lock:
             self._recorded = recorded
             self.show(self._session.state)
 
     def show(self, state: State) -> None:
-        asked = state.inquiry.question if state.inquiry else None
-        device = state.props.info if state.props else None
-        wanted = (asked, device and device.kind, bool(state.gpus), self._recorded)
-        if wanted == self._shown:
+        asked = state.mode.question if isinstance(state.mode, QuestionMode) else None
+        kind = state.props.info.kind if state.props else ""
+        key = (asked, kind, bool(state.gpus), self._recorded)
+        if key == self._shown:
             return
-        self._shown = wanted
-        gallery = questions.gallery()
-        words = asked.text if asked else f"Choose one of {len(gallery)}…"
-        opener = button(
-            f"gx-gallery-button {'' if asked else 'gx-muted'}", "", words, data_opens="1", aria_haspopup="dialog"
-        )
-        no_gpu = device is not None and not state.gpus
-        link = self.invitation("gx-link", "No GPU? See a recording") if no_gpu else ""
-        here = "the CPU" if device and device.kind == "cpu" else "this GPU" if device else "this machine"
-        offered = recording.load() if self._recorded else [question.name for question in gallery]
-        topics = [
-            tag("section", "", tag("h3", "", topic), *(_card(q, q is asked, q.name in offered) for q in members))
-            for topic, members in groupby(gallery, lambda question: question.topic)
-        ]
-        sheet = tag("div", "gx-sheet", self._head(here), tag("div", "gx-topics", *topics))
-        actions: dict[str, Callable[[], None]] = {
-            f"ask:{name}": partial(self._session.ask, name, self._recorded) for name in offered
-        }
-        if self._has_recording:
-            actions |= {"recording": self.prefer, "here": partial(self.prefer, False)}
-        top = tag("div", "gx-between", tag("span", "gx-eyebrow", "Question"), link)
-        self.widget.fill(top, opener, tag("dialog", "", sheet, **{"aria-label": "Questions"}), actions=actions)
-
-    def _head(self, here: str) -> Markup:
-        about = f"One click sets up the experiment, runs it on {here}, and words the answer from what was measured."
+        self._shown, gallery = key, questions.gallery()
+        here = {"cpu": "the CPU", "cuda": "this GPU", "": "this machine"}[kind]
+        available = list(recording.load()) if self._recorded else [question.name for question in gallery]
+        about = f"One click sets up the experiment, runs it on {here}, and writes the answer from the measurements."
         if self._recorded:
-            first = next(iter(recording.load().values()), None)
-            about = recording.label(first.results[0]) if first else "The recording is empty."
-        sources = [
-            pill("here", not self._recorded, f"Run on {here}"),
-            pill("recording", self._recorded, "GPU recording"),
-        ]
-        return tag(
-            "header",
-            "",
-            tag("div", "", tag("h2", "", "What would you like to know?"), tag("p", "gx-muted", about)),
-            tag("div", "gx-answer-sources", *sources) if self._has_recording else "",
-            button("gx-close", "", "×", data_closes="1", aria_label="Close"),
+            about = recording.label(recording.load()[available[0]].results[0]) if available else "Nothing is recorded."
+        content = render(
+            "gallery.html",
+            topics=groupby(gallery, lambda question: question.topic),
+            count=len(gallery),
+            asked=asked,
+            available=available,
+            about=about,
+            here=here,
+            recorded=self._recorded,
+            has_recording=self._has_recording,
+            recording_link=self.recording_button("gx-link", "No GPU? See a recording") * bool(kind and not state.gpus),
         )
+        actions = {f"ask:{name}": partial(self._session.ask, name, self._recorded) for name in available}
+        if self._has_recording:
+            actions |= {"recording": partial(self.use_recording, True), "here": partial(self.use_recording, False)}
+        self.widget.fill(content, actions=actions)
 
 
 class AnswerPanel:
-    """In the headline's place while a question is on screen, with a button for each of its runs."""
+    """Replaces the headline while a question is on screen, and has a button for each of the question's runs."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self.widget = ClickableHtml("gx-answer gx-panel gx-hidden")
 
     def show(self, state: State) -> None:
-        inquiry = state.inquiry
-        set_class(self.widget, "gx-hidden", inquiry is None)
-        if inquiry is None:
+        mode = state.mode
+        set_class(self.widget, "gx-hidden", not isinstance(mode, QuestionMode))
+        if not isinstance(mode, QuestionMode):
             return self.widget.fill()
-        set_class(self.widget, "gx-recorded", inquiry.recorded)
-        ready = [position for position, leg in enumerate(inquiry.runs) if leg.run.displayable]
-        actions = {f"run:{position}": partial(self._session.select_run, position) for position in ready}
-        runs = [_leg(leg, position, inquiry) for position, leg in enumerate(inquiry.runs)]
-        about = "Back to your own settings"
+        set_class(self.widget, "gx-recorded", mode.recorded)
+        actions = {f"run:{i}": partial(self._session.select_run, i) for i, r in enumerate(mode.runs) if r.displayable}
+        runs = [_run_button(run, i, i == mode.selected) for i, run in enumerate(mode.runs) if len(mode.runs) > 1]
+        waiting = "Measuring. The answer appears here after the last run."
+        pending = tag("p", "gx-muted", waiting if state.busy else "The runs did not finish. Press Run to ask again.")
         self.widget.fill(
-            tag("h2", "", inquiry.question.text),
-            button("gx-close", "close", "×", title=about, aria_label=about),
-            _answer(inquiry, state.busy),
-            tag("footer", "", *(runs if len(runs) > 1 else []), *_notes(inquiry)),
-            actions={**actions, "close": partial(self._session.restore, inquiry.back)},
+            tag("h2", "", mode.question.text),
+            button("gx-close", "close", "×", title="Back to your settings", aria_label="Back to your settings"),
+            tag("p", "gx-answer-text", mode.answer.text) if mode.answer else pending,
+            tag("footer", "", *runs, *_notes(mode)),
+            actions={**actions, "close": partial(self._session.restore, mode.previous)},
         )
 
 
-def _card(question: Question, chosen: bool, offered: bool) -> Markup:
-    return button(
-        "gx-question",
-        f"ask:{question.name}",
-        question.text,
-        data_closes="1",
-        data_scrolls="1",
-        aria_current="true" if chosen else "",
-        disabled="" if offered else "disabled",
-    )
-
-
-def _answer(inquiry: QuestionMode, busy: bool) -> Markup:
-    if inquiry.answer:
-        return tag("p", "gx-answer-text", inquiry.answer.text)
-    waiting = "Measuring. The answer appears here after the last run."
-    return tag("p", "gx-muted", waiting if busy else "The runs did not finish. Press Run to ask again.")
-
-
-def _notes(inquiry: QuestionMode) -> list[Markup]:
-    """The label of a recording stands apart, since the header shows it too where the page is wide."""
-    answer = inquiry.answer
-    label = recording.label(answer.results[0]) if answer else ""
-    notes = " ".join(note for note in answer.notes if note != label) if answer else inquiry.note
+def _notes(mode: QuestionMode) -> list[Markup]:
+    """A recording's label has an element of its own, which is hidden on a wide page because the header shows it."""
+    label = recording.label(mode.answer.results[0]) if mode.answer else ""
+    notes = " ".join(note for note in mode.answer.notes if note != label) if mode.answer else mode.note
     return [
-        tag("span", f"gx-notes {kind}", words) for kind, words in (("gx-recording-label", label), ("", notes)) if words
+        tag("span", f"gx-notes {kind}", text) for kind, text in (("gx-recording-label", label), ("", notes)) if text
     ]
 
 
-def _leg(leg: QuestionRun, position: int, inquiry: QuestionMode) -> Markup:
-    run = leg.run
-    primary_method = metrics.primary_method(run.result) if run.result and run.done else None
+def _run_button(run: RunState, position: int, selected: bool) -> Markup:
+    method = metrics.primary_method(run.result) if run.result and run.done else None
     time = "not run" if run.done else "…"
-    if primary_method and primary_method.time:
-        time = f"{primary_method.title or primary_method.name}, {metrics.duration(primary_method.time)}"
-    label = join([leg.label, tag("small", "", time)])
-    return pill(f"run:{position}", position == inquiry.shown, label, disabled="" if run.displayable else "disabled")
+    if method and method.time:
+        time = f"{method.title or method.name}, {metrics.duration(method.time)}"
+    return pill(f"run:{position}", selected, run.label, tag("small", "", time), disabled=not run.displayable)

@@ -1,4 +1,4 @@
-"""What the panels of results share."""
+"""The interface of every panel, and the base class of the panels that show a result."""
 
 from typing import Protocol
 
@@ -14,7 +14,7 @@ class Panel(Protocol):
 
 
 class ResultPanel:
-    """Redraws only for a new outcome, and is dimmed while what it shows is not of the current settings."""
+    """Redraws only when the run changes, and is dimmed while its content does not match the current settings."""
 
     def __init__(self, widget: Widget) -> None:
         self.widget = widget
@@ -22,7 +22,7 @@ class ResultPanel:
         self._current = False
 
     def draw(self, run: RunState, result: Result) -> bool:
-        """Returns False to keep the last run's content, because this one has none for the panel yet."""
+        """Returns False if this run has nothing to show here yet. The previous content then stays, dimmed."""
         raise NotImplementedError
 
     def show(self, state: State) -> None:

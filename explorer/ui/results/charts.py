@@ -1,4 +1,4 @@
-"""The cards that hold a chart."""
+"""The panels that hold a chart: the four on the first screen, and the Breakdown and Roofline tabs."""
 
 import ipywidgets
 import numpy as np
@@ -9,24 +9,25 @@ from explorer.core.downsample import DisplayAxes
 from explorer.core.result import Result
 from explorer.report import charts
 from explorer.report.charts import Figure
+from explorer.report.html import join, tag
 from explorer.ui.results.base import ResultPanel
-from explorer.ui.state.model import RunState
-from explorer.ui.widgets.basic import Input, box, html, join, new, set_class
+from explorer.ui.state.model import QuestionMode, RunState, State
+from explorer.ui.widgets.basic import Input, box, html, set_class
 from explorer.ui.widgets.plot import Plot
 
-MOST_IN_LEGEND = 6
+MAX_IN_LEGEND = 6
 
 
 class ChartPanel(ResultPanel):
     title = ""
-    placeholder = ""  # what will fill the panel
-    missing = ""  # why a finished run left it empty
+    placeholder = ""  # shown before the first result
+    missing = ""  # shown when a finished run has no chart
 
     def __init__(self) -> None:
         self.plot = Plot()
         self.plot.draw(None, self.placeholder)
         self.caption = html("gx-caption")
-        self.picker = Input(new(ipywidgets.Dropdown, _dom_classes=["gx-picker", "gx-hidden"]), self._on_pick)
+        self.picker = Input(ipywidgets.Dropdown, self._on_pick, _dom_classes=["gx-picker", "gx-hidden"])
         self.picked: object = None
         self._source: tuple[object, object] = (None, None)
         self.heading = html("gx-title", self.title)
@@ -38,7 +39,7 @@ class ChartPanel(ResultPanel):
         raise NotImplementedError
 
     def source(self, run: RunState) -> object:
-        """What the chart is made from: it is drawn again only when this is another object."""
+        """The object that the chart is made from. The chart is redrawn only when this object changes."""
         return run.result
 
     def draw(self, run: RunState, result: Result) -> bool:
@@ -53,8 +54,8 @@ class ChartPanel(ResultPanel):
         self.caption.value = join([caption if figure else ""])
         return True
 
-    def offer(self, choices: list[tuple[str, object]], fallback: object) -> object:
-        """Fills the picker, and returns the user's pick while it is among the choices."""
+    def fill_picker(self, choices: list[tuple[str, object]], fallback: object) -> object:
+        """Returns the user's choice if it is still available, and otherwise `fallback`."""
         choice = self.picked if self.picked in [value for _, value in choices] else fallback
         self.picker.show(choice if choices else None, choices)
         set_class(self.picker.widget, "gx-hidden", len(choices) < 2)
@@ -73,24 +74,26 @@ class SamplesPanel(ChartPanel):
     def chart(self, run: RunState, result: Result) -> tuple[Figure | None, str]:
         self.heading.value = join(["Timed calls" if run.stored else self.title])
         clock = "device time" if result.device.kind == "cuda" else "wall time"
-        return _uncrowded(charts.samples_chart(result, run.palette), f"{clock} · {result.conditions.cache} cache")
+        return _without_long_legend(
+            charts.samples_chart(result, run.palette), f"{clock} · {result.conditions.cache} cache"
+        )
 
 
 class MethodsPanel(ChartPanel):
     title = "Methods side by side"
-    placeholder = "The methods line up here as each one is timed."
+    placeholder = "Each method's time appears here once it is measured."
     missing = SamplesPanel.missing
 
     def chart(self, run: RunState, result: Result) -> tuple[Figure | None, str]:
         figure = charts.methods_chart(result, run.palette)
-        cut = figure and any(label["text"].startswith("▸▸") for label in figure["layout"]["annotations"])
-        return figure, "shorter is faster · lines span 80% of calls" + " · ▸▸ off the scale" * bool(cut)
+        clipped = figure and any(label["text"].startswith("▸▸") for label in figure["layout"]["annotations"])
+        return figure, "shorter is faster · whiskers: 10th to 90th percentile" + " · ▸▸ off the scale" * bool(clipped)
 
 
 class OutputPanel(ChartPanel):
     title = "Result"
-    placeholder = "The job's answer appears here."
-    missing = "There is no answer to show: the output is empty, or no method gave one."
+    placeholder = "The job's output appears here."
+    missing = "There is no output to show: it is empty, or no method produced one."
 
     def source(self, run: RunState) -> object:
         return run.result if run.stored else run.thumbnail
@@ -99,12 +102,14 @@ class OutputPanel(ChartPanel):
         thumbnail = run.thumbnail
         self.heading.value = join(["Roofline" if run.stored else self.title])
         if run.stored:
-            self.offer([], None)
-            return _uncrowded(charts.roofline_chart(result, run.palette), "no result array is saved")
+            self.fill_picker([], None)
+            return _without_long_legend(
+                charts.roofline_chart(result, run.palette), "a saved result has no output array"
+            )
         if thumbnail is None:
             return None, ""
         pages = thumbnail.frame.pages
-        page = self.offer([(_entry(thumbnail.frame, page), page) for page in pages], pages[0])
+        page = self.fill_picker([(_entry(thumbnail.frame, page), page) for page in pages], pages[0])
         colour = run.palette[result.default] if result.default else charts.GREY
         return charts.output_chart(thumbnail, pages.index(page), colour), charts.output_caption(thumbnail)
 
@@ -112,21 +117,21 @@ class OutputPanel(ChartPanel):
 class ErrorPanel(ChartPanel):
     title = "Error against NumPy"
     placeholder = "A map of the error, against NumPy in double precision, appears here."
-    missing = "Nothing was compared with NumPy: checking is off, or no method gave an answer."
+    missing = "Nothing was compared with NumPy: checking is off, or no method produced an output."
 
     def source(self, run: RunState) -> object:
         return run.result if run.stored else run.error_maps
 
     def chart(self, run: RunState, result: Result) -> tuple[Figure | None, str]:
         if run.stored:
-            self.offer([], None)
-            return charts.digits_chart(result, run.palette), "longer is closer · the error map is not saved"
+            self.fill_picker([], None)
+            return charts.digits_chart(result, run.palette), "longer is more accurate · a saved result has no error map"
         mapped = [method for method in result.methods if method.name in run.error_maps]
         if not mapped:
             return None, ""
         # A wrong method's map is the one worth seeing.
         first = next((method for method in mapped if method.status == "wrong"), mapped[0])
-        name = str(self.offer([(method.title or method.name, method.name) for method in mapped], first.name))
+        name = str(self.fill_picker([(method.title or method.name, method.name) for method in mapped], first.name))
         errors = run.error_maps[name]
         return charts.error_chart(errors, run.palette[name]), charts.error_caption(errors)
 
@@ -140,21 +145,64 @@ class BreakdownPanel(ChartPanel):
         timed = {method.name: method for method in result.methods if method.time}
         if not timed:
             return None, ""
-        primary_method = metrics.primary_method(result)
-        first = primary_method.name if primary_method and primary_method.name in timed else next(iter(timed))
-        name = self.offer([(method.title or method.name, name) for name, method in timed.items()], first)
-        caption = "the first call includes set-up, compilation and plans"
-        if moved := result.transfers:
-            sizes = f"{units.size(moved.upload_bytes)} up and {units.size(moved.download_bytes)} down"
-            caption = f"{sizes}, from {moved.memory} memory · {caption}"
+        primary = metrics.primary_method(result)
+        first = primary.name if primary and primary.name in timed else next(iter(timed))
+        name = self.fill_picker([(method.title or method.name, name) for name, method in timed.items()], first)
+        caption = "the first call includes set-up, compilation and planning"
+        if transfers := result.transfers:
+            sizes = (
+                f"{units.size(transfers.upload_bytes)} uploaded and {units.size(transfers.download_bytes)} downloaded"
+            )
+            caption = f"{sizes}, from {transfers.memory} memory · {caption}"
         return charts.breakdown_chart(result, timed[str(name)], run.palette), caption
 
 
-def _uncrowded(figure: Figure | None, caption: str) -> tuple[Figure | None, str]:
-    """A long legend would squeeze a small chart, and the methods' own chart already names the colours."""
-    if figure and sum(trace.get("showlegend", True) for trace in figure["data"]) > MOST_IN_LEGEND:
+class RooflineChart(ChartPanel):
+    title = "Roofline"
+    placeholder = "Each method appears here, below the device's measured peaks."
+    missing = "There is no roofline to show: no method was timed, or the job is empty."
+    others: tuple[Result, ...] = ()
+
+    def chart(self, run: RunState, result: Result) -> tuple[Figure | None, str]:
+        caption = f"peaks {'recorded' if result.recording else 'measured'} on {result.device.name}"
+        return charts.roofline_chart(result, run.palette, self.others), caption
+
+
+class LowerBoundsChart(ChartPanel):
+    title = "Lower bounds on the time"
+    placeholder = "The least time that launching, memory traffic and arithmetic each need appears here."
+    missing = RooflineChart.missing
+
+    def chart(self, run: RunState, result: Result) -> tuple[Figure | None, str]:
+        return charts.peaks_chart(result, run.palette), "the longest of the three limits the job"
+
+
+class RooflineVerdict(ResultPanel):
+    def draw(self, run: RunState, result: Result) -> bool:
+        text = result.limit.verdict if result.limit else ""
+        if text or run.done:
+            self.widget.value = tag("p", "", text) if text else ""
+        return bool(text) or run.done
+
+
+class RooflinePanel:
+    def __init__(self) -> None:
+        self.verdict, self.roof, self.bounds = RooflineVerdict(html("gx-verdict")), RooflineChart(), LowerBoundsChart()
+        pair = box("gx-roofs", self.roof.widget, self.bounds.widget)
+        self.widget = box("gx-stack gx-roofline", self.verdict.widget, pair)
+
+    def show(self, state: State) -> None:
+        answer = state.mode.answer if isinstance(state.mode, QuestionMode) else None
+        self.roof.others = answer.results if answer else state.recent
+        for panel in (self.verdict, self.roof, self.bounds):
+            panel.show(state)
+
+
+def _without_long_legend(figure: Figure | None, caption: str) -> tuple[Figure | None, str]:
+    """A long legend would squeeze a small chart, and the methods chart already explains the colours."""
+    if figure and sum(trace.get("showlegend", True) for trace in figure["data"]) > MAX_IN_LEGEND:
         figure["layout"]["showlegend"] = False
-        caption += " · colours as for the methods"
+        caption += " · colours as in the methods chart"
     return figure, caption
 
 

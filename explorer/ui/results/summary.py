@@ -1,15 +1,18 @@
-"""The answer in one sentence, and its five main figures."""
+"""The headline, which sums up the result in one sentence, and its five main figures."""
 
 from collections.abc import Callable
+
+from markupsafe import Markup
 
 from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
 from explorer.report.headline import headline
+from explorer.report.html import badge, join, tag
 from explorer.ui.results.base import ResultPanel
-from explorer.ui.state.model import RunState, State
-from explorer.ui.widgets.basic import Markup, badge, box, html, join, set_class, tag
+from explorer.ui.state.model import QuestionMode, RunState, State
+from explorer.ui.widgets.basic import box, html, set_class
 
 Tile = tuple[str, str]  # the figure, and the line beneath it
 
@@ -18,15 +21,15 @@ _NONE: Tile = ("–", "")
 
 class Summary(ResultPanel):
     def __init__(self) -> None:
-        self.headline = html("gx-headline", tag("span", "gx-muted", "The answer appears here after the first run."))
+        self.headline = html("gx-headline", tag("span", "gx-muted", "A summary appears here after the first run."))
         self.tiles = html("gx-tiles", *(_tile(label, _NONE) for label in _tiles(False)))
         self.warnings = html("gx-warnings")
         super().__init__(box("gx-stack gx-summary", self.headline, self.warnings, self.tiles))
 
     def show(self, state: State) -> None:
         super().show(state)
-        set_class(self.headline, "gx-hidden", state.inquiry is not None)  # the question's answer takes its place
-        set_class(self.warnings, "gx-hidden", state.inquiry is not None)
+        for widget in (self.headline, self.warnings):  # a question's answer takes their place
+            set_class(widget, "gx-hidden", isinstance(state.mode, QuestionMode))
 
     def draw(self, run: RunState, result: Result) -> bool:
         lead, stop, rest = headline(result).partition(". ")
@@ -34,12 +37,12 @@ class Summary(ResultPanel):
         method = metrics.primary_method(result)
         tiles = _tiles(result.device.kind == "cuda").items()
         self.tiles.value = join([_tile(label, make(result, method) if method else _NONE) for label, make in tiles])
-        faults = [
+        failures = [
             tag("div", "gx-banner gx-bad", tag("b", "", f"{other.title or other.name}: {other.status}. "), other.reason)
             for other in result.methods
             if other.status in ("wrong", "failed") and other is not method
         ]
-        self.warnings.value = join([*faults, *(tag("div", "gx-banner gx-warn", w) for w in result.warnings)])
+        self.warnings.value = join([*failures, *(tag("div", "gx-banner gx-warn", w) for w in result.warnings)])
         return True
 
 
@@ -60,14 +63,14 @@ def _time(result: Result, method: MethodResult) -> Tile:
     if time is None:
         return _NONE
     if time.estimate:
-        return f"≈ {units.seconds(time.median_s)}", "estimated from a part"
+        return f"≈ {units.seconds(time.median_s)}", "estimated from part of the job"
     return units.seconds(time.median_s), f"{units.seconds(time.low_s)} to {units.seconds(time.high_s)}"
 
 
 def _rate(result: Result, method: MethodResult) -> Tile:
     share = metrics.share_of_limit(result, method)
-    foot = "" if share is None else f"{units.percent(share)} of measured limit"
-    return metrics.throughput(result, method) or "–", foot
+    detail = "" if share is None else f"{units.percent(share)} of measured peak"
+    return metrics.throughput(result, method) or "–", detail
 
 
 def _numpy(result: Result, method: MethodResult) -> Tile:
@@ -75,14 +78,14 @@ def _numpy(result: Result, method: MethodResult) -> Tile:
     if alone is None or result.baseline is None:
         return _NONE
     about = "≈" if result.baseline.time.estimate else ""
-    foot = f"NumPy takes {metrics.duration(result.baseline.time)}"
-    return f"{about}{units.times(alone)}", f"{about}{units.times(total)} with transfers" if total else foot
+    detail = f"NumPy takes {metrics.duration(result.baseline.time)}"
+    return f"{about}{units.times(alone)}", f"{about}{units.times(total)} with transfers" if total else detail
 
 
 def _first_call(result: Result, method: MethodResult) -> Tile:
     if method.time is None or method.time.first_call_s is None:
         return _NONE
-    return units.seconds(method.time.first_call_s), "with its set-up"
+    return units.seconds(method.time.first_call_s), "including set-up"
 
 
 def _error(result: Result, method: MethodResult) -> Tile:
@@ -96,4 +99,4 @@ def _error(result: Result, method: MethodResult) -> Tile:
 def _memory(result: Result, method: MethodResult) -> Tile:
     if result.work is None:
         return _NONE
-    return units.size(result.work.memory_bytes), f"with the check; arrays {units.size(result.work.bytes)}"
+    return units.size(result.work.memory_bytes), f"{units.size(result.work.bytes)} of arrays, plus the check"

@@ -1,4 +1,4 @@
-"""Every figure of a result, and the conditions under which it was measured."""
+"""The Methods and Conditions tabs: every figure of a result, and the conditions in which it was measured."""
 
 from collections.abc import Iterator
 
@@ -7,55 +7,47 @@ from explorer.core import units
 from explorer.core.records import Baseline, ErrorMetrics, MethodResult, Time
 from explorer.core.result import Result
 from explorer.report.charts import GREY
+from explorer.report.html import badge, join, swatch, tag
 from explorer.ui.results.base import ResultPanel
 from explorer.ui.state.model import RunState
-from explorer.ui.widgets.basic import Markup, badge, cell, html, join, swatch, tag
+from explorer.ui.widgets.basic import html, render
 
-_COLUMNS = ("Method", "Verdict", "Median", "Spread", "Throughput", "Relative error", "Largest error", "Compared")
+_COLUMNS = ("Median", "Spread", "Throughput", "Relative error", "Largest error", "Compared")
+
+_Row = tuple[str, str, list[str], list[str]]  # the name, the verdict, a figure for each column, and remarks
 
 
 class MethodsTable(ResultPanel):
     def __init__(self) -> None:
-        super().__init__(
-            html("gx-table gx-stacking", tag("p", "gx-muted", "Each method's verdict and figures appear here."))
-        )
+        placeholder = tag("p", "gx-muted", "Each method's verdict and figures appear here.")
+        super().__init__(html("gx-table gx-stacking", placeholder))
 
     def draw(self, run: RunState, result: Result) -> bool:
         rows = [_method(result, method, run.palette[method.name]) for method in result.methods]
-        if result.baseline:
-            rows.append(_baseline(result.baseline))
-        head = tag("thead", "", tag("tr", "", *(tag("th", "", name) for name in _COLUMNS)))
-        self.widget.value = tag("table", "", head, *rows)
+        rows += [_baseline(result.baseline)] if result.baseline else []
+        self.widget.value = render("methods.html", columns=_COLUMNS, rows=rows)
         return True
 
 
 class ConditionsTable(ResultPanel):
     def __init__(self) -> None:
-        super().__init__(html("gx-facts", tag("p", "gx-muted", "The device's state and limits appear here.")))
+        super().__init__(html("gx-facts", tag("p", "gx-muted", "The device's state and peak rates appear here.")))
 
     def draw(self, run: RunState, result: Result) -> bool:
-        facts = [join([tag("dt", "", name), tag("dd", "", words)]) for name, words in _facts(result) if words]
+        facts = [join([tag("dt", "", name), tag("dd", "", text)]) for name, text in _facts(result) if text]
         self.widget.value = tag("dl", "", *facts)
         return True
 
 
-def _method(result: Result, method: MethodResult, colour: str) -> Markup:
+def _method(result: Result, method: MethodResult, colour: str) -> _Row:
     name = join([swatch(colour), method.title or method.name, " ", tag("code", "", method.name)])
-    cells = [name, badge(method.status), *_times(method.time), metrics.throughput(result, method)]
-    remarks = [method.reason, method.note, method.error.note if method.error else ""]
-    return _row([*cells, *_errors(method.error)], remarks)
+    figures = [*_times(method.time), metrics.throughput(result, method), *_errors(method.error)]
+    return name, badge(method.status), figures, [method.reason, method.note, method.error.note if method.error else ""]
 
 
-def _baseline(baseline: Baseline) -> Markup:
-    cells = [join([swatch(GREY), "NumPy"]), "baseline", *_times(baseline.time), "", *_errors(baseline.error)]
-    return _row(cells, [f"In {baseline.dtype}, with {baseline.threads} CPU threads.", baseline.note])
-
-
-def _row(cells: list[str], remarks: list[str]) -> Markup:
-    words = " ".join(filter(None, remarks))
-    remark = tag("tr", "gx-remark", tag("td", "", words, colspan=str(len(_COLUMNS)))) if words else ""
-    named = zip(("", "", *_COLUMNS[2:]), cells, strict=True)
-    return tag("tbody", "", tag("tr", "", *(cell(column.lower(), words or "–") for column, words in named)), remark)
+def _baseline(baseline: Baseline) -> _Row:
+    remarks = [f"In {baseline.dtype}, with {baseline.threads} CPU threads.", baseline.note]
+    return join([swatch(GREY), "NumPy"]), "baseline", [*_times(baseline.time), "", *_errors(baseline.error)], remarks
 
 
 def _times(time: Time | None) -> list[str]:
@@ -76,17 +68,17 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "Device", _listed(device.name, device.processors and cores, units.size(device.memory_bytes))
     for operand in result.operands:
         rounding = operand.rounding and f"rounded by {units.error(operand.rounding)}"
-        words = _listed(units.shape(operand.shape), operand.dtype, operand.source, rounding, *operand.notes)
-        yield f"Operand {operand.name}", words
+        text = _listed(units.shape(operand.shape), operand.dtype, operand.source, rounding, *operand.notes)
+        yield f"Operand {operand.name}", text
     if work := result.work:
         yield "Work", _listed(units.scaled(work.flops, "FLOP"), f"{units.size(work.bytes)} read and written")
     if limit := result.limit:
         rates = units.scaled(limit.flops_per_s, "FLOP/s"), units.scaled(limit.bytes_per_s, "B/s")
-        yield "Measured limit", _listed(*rates, f"at least {units.seconds(limit.floor_s)} for this job")
+        yield "Measured peak", _listed(*rates, f"at least {units.seconds(limit.floor_s)} for this job")
         yield "Bound by", limit.bound
     timing = _listed(
         f"{state.cache} cache",
-        state.sm_clock_mhz and f"processors at {state.sm_clock_mhz} MHz",
+        state.sm_clock_mhz and f"SMs at {state.sm_clock_mhz} MHz",
         state.memory_clock_mhz and f"memory at {state.memory_clock_mhz} MHz",
         state.power_w and f"{state.power_w:.0f} W",
         state.busy and "another program was using the device",

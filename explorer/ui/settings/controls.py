@@ -1,4 +1,4 @@
-"""One control for each kind of parameter. A control passes on what was entered; the plan judges it."""
+"""One control for each kind of parameter. A control passes on what was entered, and the session validates it."""
 
 import math
 import re
@@ -8,16 +8,17 @@ from typing import Any
 import ipywidgets
 
 from explorer.experiments.common.params import Field
-from explorer.ui.widgets.basic import Input, Widget, box, dispose, html, join, new, set_class, tag
+from explorer.report.html import join, tag
+from explorer.ui.widgets.basic import Input, Widget, box, dispose, html, set_class
 
-MOST_SLIDERS = 6  # for the dimensions of one shape
+MAX_SLIDERS = 6  # for the dimensions of one shape
 SCALARS = tuple(step / 20 for step in range(-40, 41))
 
 Changed = Callable[[Any], None]
 
 
 class Control:
-    """A labelled row, with room beneath for a refusal. `changed` gets None for a box that was emptied."""
+    """A labelled row, with room beneath it for an error message. `changed` gets None for a box that was emptied."""
 
     def __init__(self, field: Field, *parts: Widget) -> None:
         self.field = field
@@ -57,7 +58,7 @@ class Slider(Control):
 
     def show(self, value: Any) -> None:
         self.box.show(_as_text(value, ", "))
-        _point_at(self.slider, value)
+        _move_to(self.slider, value)
 
 
 class ShapeControl(Control):
@@ -68,36 +69,36 @@ class ShapeControl(Control):
         self.sliders: list[Input] = []
         self.dims: tuple[int, ...] = ()
         self._changed, self._linked = changed, linked
-        self._rack = box("gx-sliders")
-        super().__init__(field, self.box.widget, self._rack)
+        self._slider_box = box("gx-sliders")
+        super().__init__(field, self.box.widget, self._slider_box)
 
     def show(self, value: Any) -> None:
         self.box.show(_as_text(value, "×"))
         self.dims = sizes_in(value) or self.dims
-        count = len(self.dims) if len(self.dims) <= MOST_SLIDERS else 0
+        count = len(self.dims) if len(self.dims) <= MAX_SLIDERS else 0
         if count != len(self.sliders):
-            old, self.sliders = self.sliders, [self._slider(place) for place in range(count)]
-            self._rack.children = [slider.widget for slider in self.sliders]
+            old, self.sliders = self.sliders, [self._slider(axis) for axis in range(count)]
+            self._slider_box.children = [slider.widget for slider in self.sliders]
             for slider in old:
                 dispose(slider.widget)
         for slider, dim in zip(self.sliders, self.dims, strict=False):
-            _point_at(slider, dim)
+            _move_to(slider, dim)
 
     def lock(self, locked: bool) -> None:
         for part in (self.box, *self.sliders):
             part.widget.disabled = locked
 
-    def _slider(self, place: int) -> Input:
+    def _slider(self, axis: int) -> Input:
         def moved(size: int) -> None:
             dims = enumerate(self.dims)
-            self._changed(tuple(size if self._linked() or index == place else dim for index, dim in dims))
+            self._changed(tuple(size if self._linked() or index == axis else dim for index, dim in dims))
 
         return _slider(self.field, moved)
 
 
 class Menu(Control):
     def __init__(self, field: Field, changed: Changed) -> None:
-        self.menu = Input(new(ipywidgets.Dropdown, options=field.choices, tooltip=field.help), changed)
+        self.menu = Input(ipywidgets.Dropdown, changed, options=field.choices, tooltip=field.help)
         super().__init__(field, self.menu.widget)
 
     def show(self, value: Any) -> None:
@@ -106,11 +107,11 @@ class Menu(Control):
 
 class Toggle(Control):
     def __init__(self, field: Field, changed: Changed) -> None:
-        self.tick = Input(new(ipywidgets.Checkbox, indent=False, tooltip=field.help), changed)
-        super().__init__(field, self.tick.widget)
+        self.checkbox = Input(ipywidgets.Checkbox, changed, indent=False, tooltip=field.help)
+        super().__init__(field, self.checkbox.widget)
 
     def show(self, value: Any) -> None:
-        self.tick.show(bool(value))
+        self.checkbox.show(bool(value))
 
 
 def control_for(field: Field, changed: Changed, linked: Callable[[], bool]) -> Control:
@@ -122,28 +123,28 @@ def control_for(field: Field, changed: Changed, linked: Callable[[], bool]) -> C
 
 
 def slider_stops(largest: int) -> tuple[int, ...]:
-    """Round sizes at even steps of the logarithm: four to each doubling."""
-    rungs = {(quarters << power) // 4 for power in range(largest.bit_length()) for quarters in (4, 5, 6, 7)}
-    return tuple(sorted({rung for rung in rungs if rung < largest} | {largest}))
+    """Round sizes, spaced roughly logarithmically: four for each doubling."""
+    stops = {(quarters << power) // 4 for power in range(largest.bit_length()) for quarters in (4, 5, 6, 7)}
+    return tuple(sorted({stop for stop in stops if stop < largest} | {largest}))
 
 
 def sizes_in(value: Any) -> tuple[int, ...]:
-    """The sizes in a number, a shape, or the text of either; none if it is anything else."""
+    """The sizes in a number, a shape, or the text of either. Empty for anything else."""
     parts = re.split(r"\s*[x×,]\s*", _as_text(value, "x").strip())
     return tuple(map(int, parts)) if all(part.isdecimal() and len(part) < 19 for part in parts) else ()
 
 
 def _slider(field: Field, changed: Changed) -> Input:
     stops = SCALARS if field.kind == "scalar" else slider_stops(field.largest)
-    return Input(new(ipywidgets.SelectionSlider, options=stops, readout=False, tooltip=field.help), changed)
+    return Input(ipywidgets.SelectionSlider, changed, options=stops, readout=False, tooltip=field.help)
 
 
 def _text_box(field: Field, changed: Changed) -> Input:
-    widget = new(ipywidgets.Text, continuous_update=False, tooltip=field.help, placeholder="default")
-    return Input(widget, lambda text: changed(text.strip() or None))
+    traits = {"continuous_update": False, "tooltip": field.help, "placeholder": "default"}
+    return Input(ipywidgets.Text, lambda text: changed(text.strip() or None), **traits)
 
 
-def _point_at(slider: Input, value: Any) -> None:
+def _move_to(slider: Input, value: Any) -> None:
     try:
         number = complex(value).real
     except (TypeError, ValueError, OverflowError):

@@ -1,39 +1,45 @@
-"""The settings: an experiment, a control for each of its parameters, and the options of a run."""
+"""The settings form: the experiment, a control for each of its parameters, and the options of a run."""
 
 from functools import partial
 from typing import Any
 
-import ipywidgets
+from ipywidgets import Accordion, Checkbox, Dropdown, Text
 
 from explorer.core.errors import ExplorerError
-from explorer.engine.planner import plan_on
+from explorer.engine.request import CACHES, CHECKS
 from explorer.experiments import catalog
 from explorer.experiments.common.params import Field, parse_size
-from explorer.ui.settings.controls import Control, control_for, sizes_in
-from explorer.ui.settings.options import RunOptions
+from explorer.report.charts import Palette
+from explorer.report.html import join, swatch, tag
+from explorer.ui.settings.controls import control_for, sizes_in
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
-from explorer.ui.widgets.basic import Input, Widget, box, dispose, html, join, new, set_class
+from explorer.ui.widgets.basic import Input, Widget, box, dispose, html, set_class
+
+# Each menu's choices, with the default first, and its tooltip.
+_MENUS = {
+    "check": (CHECKS, "auto checks a sample of a large output; full compares all of it with NumPy."),
+    "cache": (CACHES, "cold flushes the GPU's cache before each timed call."),
+}
 
 
 class Form:
-    def __init__(self, session: Session, operands: Widget) -> None:
+    def __init__(self, session: Session, inputs: Widget) -> None:
         self._session = session
         names = [(experiment.title, name) for name, experiment in catalog().items()]
-        self.experiment = Input(new(ipywidgets.Dropdown, options=names, tooltip="Experiment"), session.load)
-        self._formula = html("gx-formula")
-        self._slot = box("gx-stack")
-        self._built: tuple[object, ...] = ()
+        self.experiment = Input(Dropdown, session.load, options=names, tooltip="Experiment")
+        self._formula, self._body = html("gx-formula"), box("gx-stack")
+        self._built_for: tuple[object, ...] = ()
         self.fields: ParameterControls
         picker = box("gx-stack gx-experiment", html("gx-eyebrow", "Experiment"), self.experiment.widget)
-        self.widget = box("gx-stack gx-form", picker, self._formula, operands, self._slot)
+        self.widget = box("gx-stack gx-form", picker, self._formula, inputs, self._body)
 
     def show(self, state: State) -> None:
         key = (state.experiment.name, tuple(state.methods), tuple(state.operands))
-        if key != self._built:
-            self._built, old = key, self._slot.children
+        if key != self._built_for:
+            self._built_for, old = key, self._body.children
             self.fields = ParameterControls(self._session, state)
-            self._slot.children = [self.fields.widget]
+            self._body.children = [self.fields.widget]
             for widget in old:
                 dispose(widget)
             self.experiment.show(state.experiment.name)
@@ -48,51 +54,45 @@ class ParameterControls:
         self._session = session
         self._shown: tuple[object, ...] = (None, None, None)
         fields = state.experiment.fields
-        self._sizes = [field.name for field in fields if field.kind in ("size", "shape")]
+        self._sizes = {field.name: field for field in fields if field.kind in ("size", "shape")}
         self.square = Input(
-            new(ipywidgets.Checkbox, description="Keep sizes equal", indent=False, _dom_classes=["gx-square"]),
-            self._on_square,
+            Checkbox, self._on_square, description="Keep sizes equal", indent=False, _dom_classes=["gx-square"]
         )
-        self.controls: dict[str, Control] = {
+        self.controls = {
             field.name: control_for(field, partial(self._on_field, field), lambda: self.square.widget.value)
             for field in fields
         }
         self.options = RunOptions(session, state)
         self.square.show(not state.operands)
-        self._more = ipywidgets.Accordion(
-            [
-                box("gx-stack", *(self.controls[field.name].widget for field in fields if field.advanced)),
-                self.options.widget,
-            ],
-            titles=["More parameters", "Methods and checking"],
-        )
-        main = [self.controls[field.name].widget for field in fields if not field.advanced]
-        last = max((main.index(w) for n in self._sizes if (w := self.controls[n].widget) in main), default=-1)
-        main.insert(last + 1, self.square.widget)
-        self.widget = box("gx-stack", *main, self._more)
+        advanced = box("gx-stack", *(self.controls[field.name].widget for field in fields if field.advanced))
+        self._more = Accordion([advanced, self.options.widget], titles=["More parameters", "Methods and checking"])
+        main = [field.name for field in fields if not field.advanced]
+        rows = [self.controls[name].widget for name in main]
+        rows.insert(max((main.index(name) + 1 for name in main if name in self._sizes), default=0), self.square.widget)
+        self.widget = box("gx-stack", *rows, self._more)
 
     def show(self, state: State) -> None:
-        wanted = (state.params, state.plan, state.failure)
+        wanted = (state.params, state.estimate, state.failure)
         if all(new is old for new, old in zip(wanted, self._shown, strict=True)):
             return
         self._shown = wanted
         for name, control in self.controls.items():
             control.show(_value(state, control.field))
-            at_fault = state.failure is not None and state.failure.parameter == name
-            control.show_error(state.failure.message if state.failure and at_fault else "")
-            if at_fault and control.field.advanced:
+            error = state.failure.message if state.failure and state.failure.parameter == name else ""
+            control.show_error(error)
+            if error and control.field.advanced:
                 self._more.selected_index = 0
-            if state.plan and state.operands:
-                control.lock(_set_by_operands(state, control.field))
+            if state.estimate and control.field.kind in ("size", "count", "shape"):
+                control.lock(name in state.inferred)
         self.options.show(state)
         dims = self._dims(state)
         set_class(self.square.widget, "gx-hidden", len(dims) < 2 or bool(state.operands))
-        rejected = state.failure is not None and state.plan is None  # a slip of typing is no wish for unequal sizes
-        if len(set(dims)) > 1 and not rejected:
+        invalid = state.failure is not None and state.estimate is None
+        if len(set(dims)) > 1 and not invalid:  # do not untick "Keep sizes equal" on invalid input
             self.square.show(False)
 
     def _dims(self, state: State) -> list[int]:
-        return [dim for name in self._sizes for dim in sizes_in(_value(state, self.controls[name].field))]
+        return [dim for field in self._sizes.values() for dim in sizes_in(_value(state, field))]
 
     def _on_field(self, field: Field, value: Any) -> None:
         linked = field.kind == "size" and self.square.widget.value
@@ -109,15 +109,70 @@ class ParameterControls:
             self._resize(next(filter(None, dims)))
 
     def _resize(self, size: int) -> None:
-        state, changes = self._session.state, {}
-        for name in self._sizes:
-            field = self.controls[name].field
-            changes[name] = size if field.kind == "size" else (size,) * len(sizes_in(_value(state, field)))
+        changes = {
+            name: size if field.kind == "size" else (size,) * len(sizes_in(_value(self._session.state, field)))
+            for name, field in self._sizes.items()
+        }
         self._session.change(**changes)
 
 
+class RunOptions:
+    """Which methods run, how they are checked, the state of the cache, and the memory limit."""
+
+    def __init__(self, session: Session, state: State) -> None:
+        self._session = session
+        self.methods = {name: Input(Checkbox, self._on_method, value=True, indent=False) for name in state.methods}
+        self.menus: dict[str, Input] = {}
+        self._rows = {}
+        palette, tooltips = Palette(state.methods), {method.name: method.about for method in state.experiment.methods}
+        for name, title in state.methods.items():
+            label = tag("span", "", swatch(palette[name]), title, title=tooltips.get(name, "Your function"))
+            self._rows[name] = box("gx-method", self.methods[name].widget, html("", label))
+        for name, (choices, tooltip) in _MENUS.items():
+            self.menus[name] = Input(Dropdown, partial(self._on_menu, name), options=choices, tooltip=tooltip)
+        tooltip = "The most device memory to use, such as 4GiB. A larger product is streamed in pieces."
+        self.memory = Input(Text, self._on_memory, continuous_update=False, placeholder="no limit", tooltip=tooltip)
+        options = [
+            box("gx-row", html("gx-label", tag("span", "", name, title=option.widget.tooltip)), option.widget)
+            for name, option in {**self.menus, "memory": self.memory}.items()
+        ]
+        self.widget = box("gx-stack", *self._rows.values(), *options)
+
+    def show(self, state: State) -> None:
+        for name, menu in self.menus.items():
+            choice = state.arguments.get(name) or menu.widget.options[0]
+            menu.show(choice if choice in menu.widget.options else None)
+        self.memory.show(str(state.arguments.get("memory_limit") or ""))
+        chosen, available = state.arguments.get("method"), _available_methods(state)
+        chosen = [chosen] if isinstance(chosen, str) else chosen or available
+        for name, checkbox in self.methods.items():
+            checkbox.widget.disabled = name in (state.arguments.get("extra") or ())  # the user's functions always run
+            checkbox.show(name in chosen or checkbox.widget.disabled)
+            set_class(self._rows[name], "gx-hidden", name not in available and name not in chosen)
+
+    def _on_menu(self, name: str, choice: str) -> None:
+        self._session.change(**{name: choice})
+
+    def _on_memory(self, text: str) -> None:
+        self._session.change("memory_limit", **({"memory_limit": text} if text.strip() else {}))
+
+    def _on_method(self, _: bool) -> None:
+        chosen = [name for name, checkbox in self.methods.items() if checkbox.widget.value]
+        if chosen and chosen != _available_methods(self._session.state):
+            self._session.change(method=chosen)
+        else:
+            self._session.change("method")
+
+
+def _available_methods(state: State) -> list[str]:
+    """The names of the methods that run on this kind of device."""
+    kinds = ("any", state.props.info.kind) if state.props else ("any",)
+    unavailable = {method.name for method in state.experiment.methods if method.needs not in kinds}
+    return [name for name in state.methods if name not in unavailable]
+
+
 def _size(value: Any) -> int | None:
-    """None for what is to be refused beside the box in which it was typed."""
+    """None for an invalid size, which then goes only to the box that it was typed in, so the error appears there."""
     try:
         return parse_size(value)
     except ExplorerError:
@@ -125,20 +180,7 @@ def _size(value: Any) -> int | None:
 
 
 def _value(state: State, field: Field) -> Any:
-    """As the plan understood it, which may be from the user's operands; otherwise as it was entered."""
-    if state.failure and not state.plan and field.name in state.arguments:
+    """The parsed or inferred value of a parameter or, while the settings are invalid, what the user entered."""
+    if state.failure and not state.estimate and field.name in state.arguments:
         return state.arguments[field.name]
     return state.params.get(field.name, field.default)
-
-
-def _set_by_operands(state: State, field: Field) -> bool:
-    """Whether the plan would refuse another value for this size."""
-    dims = sizes_in(_value(state, field))
-    if field.kind not in ("size", "count", "shape") or not dims or state.props is None:
-        return False
-    other = tuple(dim + 1 for dim in dims) if field.kind == "shape" else dims[0] + 1
-    try:
-        plan_on(state.props, state.experiment.name, {**state.arguments, field.name: other})
-    except ExplorerError:
-        return True
-    return False

@@ -14,52 +14,46 @@ from explorer.engine.request import parse
 from explorer.io import csv_export, output_files
 from explorer.io.history import to_jsonl
 from explorer.ui.history.recorder import HistoryRecorder
-from explorer.ui.state.model import State
+from explorer.ui.state.model import QuestionMode, State
 from explorer.ui.sweep.controller import SweepController
 
-LARGEST_OUTPUT = 1_000_000_000  # bytes; a browser holds a download in memory
+MAX_OUTPUT_BYTES = 1_000_000_000  # a browser holds a download in memory
+FORMATS = {"html": "Report", "csv": "CSV", "jsonl": "JSONL"}  # each button's label, by file suffix
 
 
 @dataclass(frozen=True)
 class ResultSet:
+    """A row of the Export menu."""
+
     title: str
     about: str
-    gather: Callable[[], Sequence[ResultGroup]]
+    read: Callable[[], Sequence[ResultGroup]]
 
 
-def _flat(sources: Sequence[ResultGroup]) -> list[Result]:
-    return [result for source in sources for result in source.results]
+def encode(groups: Sequence[ResultGroup], suffix: str) -> bytes:
+    if suffix == "html":
+        from explorer.report.html_report import report
+
+        return report(groups).encode("utf-8", "replace")
+    results = [result for group in groups for result in group.results]
+    return csv_export.to_csv(results) if suffix == "csv" else to_jsonl(results)
 
 
-def _report(sources: Sequence[ResultGroup]) -> bytes:
-    from explorer.report.html_report import report
-
-    return report(sources).encode("utf-8", "replace")
-
-
-# By suffix: the label, and the writer.
-FORMATS: dict[str, tuple[str, Callable[[Sequence[ResultGroup]], bytes]]] = {
-    "html": ("Report", _report),
-    "csv": ("CSV", lambda sources: csv_export.to_csv(_flat(sources))),
-    "jsonl": ("JSONL", lambda sources: to_jsonl(_flat(sources))),
-}
-
-
-def scopes(state: State, controller: SweepController, recorder: HistoryRecorder) -> dict[str, ResultSet]:
-    """The sets of results that there are to save now."""
+def result_sets(state: State, sweep: SweepController, recorder: HistoryRecorder) -> dict[str, ResultSet]:
+    """The sets of results that can be saved now."""
     found: dict[str, ResultSet] = {}
 
-    def offer(name: str, title: str, *sources: ResultGroup, about: str = "") -> None:
-        found[name] = ResultSet(title, about or sources[0].title, lambda: sources)
+    def add(name: str, title: str, *groups: ResultGroup, about: str = "") -> None:
+        found[name] = ResultSet(title, about or groups[0].title, lambda: groups)
 
-    if state.run and state.run.result:
-        offer("run", "This run", ResultGroup("", [state.run.result]))
-    if state.inquiry and (answer := state.inquiry.answer):
-        offer("question", "This question", ResultGroup(answer.question, answer.results, answer.text))
-    if controller.series:
-        offer("sweep", "The sweep", ResultGroup("", controller.series.results))
+    if state.result:
+        add("run", "This run", ResultGroup("", [state.result]))
+    if isinstance(state.mode, QuestionMode) and (answer := state.mode.answer):
+        add("question", "This question", ResultGroup(answer.question, answer.results, answer.text))
+    if sweep.series:
+        add("sweep", "The sweep", ResultGroup("", sweep.series.results))
     if len(compared := list(recorder.compared().values())) > 1:
-        offer("comparison", "The comparison", *compared, about=f"{len(compared) - 1} against {compared[0].title}")
+        add("comparison", "The comparison", *compared, about=f"{len(compared) - 1} against {compared[0].title}")
     if entries := recorder.history.entries()[::-1]:
         about = f"{len(entries):,} entr{'ies' if len(entries) > 1 else 'y'}"
         found["history"] = ResultSet(
@@ -72,28 +66,28 @@ def file_name(what: str, suffix: str) -> str:
     return f"gpu-explorer-{what}-{datetime.now():%Y%m%d-%H%M%S}.{suffix}"
 
 
-def output_job(state: State) -> tuple[dict[str, Any], str]:
-    """The arguments that give the output of the run on screen again, and that output in words.
+def output_job(state: State) -> tuple[Result, dict[str, Any], str]:
+    """The result on screen, the arguments that compute its output again, and a description of that output.
 
-    Raises ExplorerError, with the reason, where there is none to save.
+    Raises ExplorerError, with the reason, if there is no output to save.
     """
     run = state.run
     if not (run and run.result and run.done):
-        raise ExplorerError("It can be saved when a run has finished.")
+        raise ExplorerError("The output can be saved when a run has finished.")
     result, method = run.result, metrics.primary_method(run.result)
     if run.stored:
-        raise ExplorerError("A saved result holds no output. Run it here first.")
+        raise ExplorerError("A saved result holds no output. Press Run first.")
     if method is None or method.status in ("wrong", "failed", "skipped"):
-        raise ExplorerError("No method gave an answer that can be trusted.")
+        raise ExplorerError("No method produced an output that can be trusted.")
     device = "cpu" if result.device.kind == "cpu" else f"cuda:{result.device.index or 0}"
     extra = {name: f for name, f in (run.arguments.get("extra") or {}).items() if name == method.name}
     arguments = {**run.arguments, "method": method.name, "extra": extra, "device": device}
     request = parse(result.experiment, arguments, header_only=True)
     if not request.user_arrays and any(operand.source != "generated" for operand in result.operands):
-        raise ExplorerError("This question makes its own operands, and keeps no output.")
+        raise ExplorerError("This question builds special operands, and its output is not kept.")
     dtype = output_files.npy_dtype(request.problem.output.dtype)
     size = request.problem.output.size * dtype.itemsize
-    if size > LARGEST_OUTPUT:
-        raise ExplorerError(f"At {units.size(size)} it is too large for a browser. Use: gpu-explorer run … --save")
+    if size > MAX_OUTPUT_BYTES:
+        raise ExplorerError(f"{units.size(size)} is too large for a browser download. Use: gpu-explorer run … --save")
     flag = f" · {method.status}" * (method.status != "ok")
-    return arguments, f"{units.shape(request.problem.output.shape)} {dtype} · {units.size(size)}{flag}"
+    return result, arguments, f"{units.shape(request.problem.output.shape)} {dtype} · {units.size(size)}{flag}"

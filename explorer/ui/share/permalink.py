@@ -1,4 +1,4 @@
-"""A job's settings as the query of a link, and back. A link holds parameters only: never a path or a token."""
+"""Converts a job's settings to and from a URL's query string, which never holds a path or a token."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from explorer.engine.request import parse
 from explorer.experiments import Experiment, find
 
 _OPTIONS = ("method", "check", "cache")
-_USUAL: dict[str, Any] = {"check": "auto", "cache": "cold"}
-_OF_THE_PAGE = ("experiment", "token", "theme")
-_LONGEST = 4000
+_DEFAULTS: dict[str, Any] = {"check": "auto", "cache": "cold"}
+_PAGE_KEYS = ("experiment", "token", "theme")
+_MAX_LENGTH = 4000
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ def to_query(experiment: Experiment[Any], params: Mapping[str, Any], arguments: 
     methods = ",".join(name for name in ([chosen] if isinstance(chosen, str) else chosen) if name in known)
     check = arguments.get("check")
     options = {"method": methods, "check": "none" if check is False else check, "cache": arguments.get("cache")}
-    values |= {name: value for name, value in options.items() if value not in (None, "", True, _USUAL.get(name))}
+    values |= {name: value for name, value in options.items() if value not in (None, "", True, _DEFAULTS.get(name))}
     return urlencode({"experiment": experiment.name} | {name: _text(value) for name, value in values.items()}, safe=",")
 
 
 def from_link(link: str) -> LinkSettings | None:
-    """None for a link without settings. Anything but parameters and options is dropped unread, and named."""
-    if len(link) > _LONGEST:
-        raise ExplorerError("The link is too long to be one of GPU Explorer's.")
+    """None for a link without settings. Keys other than parameters and options are ignored, and listed in `note`."""
+    if len(link) > _MAX_LENGTH:
+        raise ExplorerError("The link is too long to be a GPU Explorer link.")
     given = dict(parse_qsl(link.strip().partition("#")[0].partition("?")[2]))
     if "experiment" not in given:
         return None
@@ -47,15 +47,15 @@ def from_link(link: str) -> LinkSettings | None:
     if "method" in arguments:
         arguments["method"] = arguments["method"].split(",")
     parse(experiment.name, arguments, header_only=True)
-    dropped = [repr(name[:40]) for name in given if name not in (*allowed, *_OF_THE_PAGE)]
-    note = f"A link sets only parameters. Ignored: {', '.join(dropped[:8])}." if dropped else ""
-    return LinkSettings(experiment.name, _USUAL | arguments, note)
+    dropped = [repr(name[:40]) for name in given if name not in (*allowed, *_PAGE_KEYS)]
+    note = f"A link can set only parameters. Ignored: {', '.join(dropped[:8])}." if dropped else ""
+    return LinkSettings(experiment.name, _DEFAULTS | arguments, note)
 
 
 def from_result(result: Result) -> LinkSettings:
     """The settings that repeat a stored result's job, on generated operands.
 
-    Refuses a result whose `params` hold anything but parameters, so that a file can never name a path to read.
+    Rejects a result whose `params` hold anything but parameters, so that a file can never name a path to read.
     """
     experiment = find(result.experiment)
     params = experiment.params.parse(result.params)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from explorer.core.downsample import ErrorMap, Thumbnail
 from explorer.core.progress import Progress
@@ -15,53 +15,12 @@ from explorer.questions import Answer, Question, Run
 from explorer.report.charts import Palette
 from explorer.worker import Failure
 
-Phase = Literal["starting", "running", "stopping", "cancelled", "idle"]
-
-
-@dataclass(frozen=True, eq=False)
-class RunState:
-    """What one run has given so far."""
-
-    arguments: Mapping[str, Any]
-    palette: Palette
-    result: Result | None = None
-    thumbnail: Thumbnail | None = None
-    error_maps: Mapping[str, ErrorMap] = field(default_factory=dict)
-    default_done: bool = False  # the default method is checked and timed
-    done: bool = False
-    stored: bool = False  # from a file or the recording, which hold no pictures
-
-    @classmethod
-    def empty(cls, experiment: str, arguments: Mapping[str, Any]) -> "RunState":
-        inputs = arguments.get("extra") or ()
-        return cls(arguments, Palette([*(method.name for method in find(experiment).methods), *inputs]))
-
-    @classmethod
-    def from_stored(cls, result: Result) -> "RunState":
-        return replace(
-            cls.empty(result.experiment, result.params), result=result, default_done=True, done=True, stored=True
-        )
-
-    @property
-    def displayable(self) -> bool:
-        """Whether it has a time or a verdict to show."""
-        return (
-            self.done or self.default_done or bool(self.result and any(method.time for method in self.result.methods))
-        )
-
-    def merged(self, snapshot: Progress) -> "RunState":
-        return replace(
-            self,
-            result=snapshot.result or self.result,
-            thumbnail=snapshot.thumbnail or self.thumbnail,
-            error_maps={**self.error_maps, **snapshot.error_maps} if snapshot.error_maps else self.error_maps,
-            default_done=self.default_done or snapshot.default_done,
-        )
+STARTING = Progress("Starting", 0.0, total=0)
 
 
 @dataclass(frozen=True, eq=False)
 class JobSettings:
-    """Settings to go back to."""
+    """Everything that is needed to run a job."""
 
     experiment: str
     arguments: Mapping[str, Any]
@@ -69,76 +28,115 @@ class JobSettings:
 
 
 @dataclass(frozen=True, eq=False)
-class QuestionRun:
-    """One of a question's runs."""
+class RunState:
+    """One run: the job that it was started with, and what it has produced so far."""
 
-    label: str
     experiment: str
-    run: RunState
+    arguments: Mapping[str, Any]
+    label: str = ""  # its name among the runs of a question
+    result: Result | None = None
+    thumbnail: Thumbnail | None = None
+    error_maps: Mapping[str, ErrorMap] = field(default_factory=dict)
+    default_done: bool = False  # the default method has been checked and timed
+    done: bool = False
+    stored: bool = False  # read from a file or the recording, which hold no thumbnail and no error maps
+
+    @classmethod
+    def from_stored(cls, result: Result) -> Self:
+        label = result.question.label if result.question else ""
+        return cls(result.experiment, result.params, label, result, default_done=True, done=True, stored=True)
+
+    @property
+    def palette(self) -> Palette:
+        built_in = [method.name for method in find(self.experiment).methods]
+        ran = [method.name for method in self.result.methods] if self.result else []
+        return Palette(dict.fromkeys([*built_in, *(self.arguments.get("extra") or ()), *ran]))
+
+    @property
+    def displayable(self) -> bool:
+        """Whether there is a time or a verdict to show."""
+        return self.done or self.default_done or bool(self.result and any(m.time for m in self.result.methods))
+
+    def merged(self, event: Progress) -> Self:
+        return replace(
+            self,
+            result=event.result or self.result,
+            thumbnail=event.thumbnail or self.thumbnail,
+            error_maps={**self.error_maps, **event.error_maps} if event.error_maps else self.error_maps,
+            default_done=self.default_done or event.default_done,
+        )
+
+
+@dataclass(frozen=True)
+class SettingsMode:
+    """The controls hold the user's settings, and the page runs them."""
 
 
 @dataclass(frozen=True, eq=False)
 class QuestionMode:
-    """A question of the gallery, and what its runs have given so far."""
+    """The page answers a question of the gallery. The controls show one of the question's runs."""
 
+    previous: JobSettings  # the user's settings, which closing the answer restores
     question: Question
-    recorded: bool
-    back: JobSettings
-    runs: tuple[QuestionRun, ...] = ()
-    shown: int = 0  # the leg that the controls and the charts show
-    note: str = ""  # how the sizes shrank
+    recorded: bool = False  # the answer comes from the GPU recording
+    runs: tuple[RunState, ...] = ()
+    selected: int = 0  # the position of the run on screen
+    note: str = ""  # how the sizes were reduced for this device
     answer: Answer | None = None
 
-    def started(self, runs: Sequence[Run], note: str) -> "QuestionMode":
-        empty = [QuestionRun(run.label, run.experiment, RunState.empty(run.experiment, run.arguments)) for run in runs]
-        return replace(self, runs=tuple(empty), note=note)
+    def restarted(self) -> "QuestionMode":
+        return QuestionMode(self.previous, self.question)
 
-    def merged(self, event: Progress) -> "QuestionMode":
+    def started(self, runs: Sequence[Run], note: str) -> Self:
+        return replace(self, runs=tuple(RunState(run.experiment, run.arguments, run.label) for run in runs), note=note)
+
+    def merged(self, event: Progress) -> Self:
         runs = list(self.runs)
-        run = replace(runs[event.done].run.merged(event), done=event.finished)
-        runs[event.done] = replace(runs[event.done], run=run)
+        runs[event.done] = replace(runs[event.done].merged(event), done=event.finished)
         return replace(self, runs=tuple(runs))
 
-    def answered(self, answer: Answer) -> "QuestionMode":
+    def answered(self, answer: Answer) -> Self:
         if self.recorded:
-            runs = [
-                QuestionRun(r.question.label, r.experiment, RunState.from_stored(r))
-                for r in answer.results
-                if r.question
-            ]
-        else:
-            pairs = zip(self.runs, answer.results, strict=True)
-            runs = [replace(leg, run=replace(leg.run, result=result, done=True)) for leg, result in pairs]
+            return replace(self, runs=tuple(map(RunState.from_stored, answer.results)), answer=answer)
+        runs = [replace(run, result=result, done=True) for run, result in zip(self.runs, answer.results, strict=True)]
         return replace(self, runs=tuple(runs), answer=answer)
+
+
+@dataclass(frozen=True)
+class StoredResultMode:
+    """The page shows a result from the history or a file, with its settings, and runs nothing."""
 
 
 @dataclass(frozen=True, eq=False)
 class AdviceMode:
-    """Advice that the current settings are trying."""
+    """The page measures the effect of a piece of advice."""
 
+    previous: JobSettings  # the settings that Undo restores
     advice: Advice
     before: Result
-    back: JobSettings
+
+
+# Where the settings in the controls came from. Editing any control returns to SettingsMode.
+Mode = SettingsMode | QuestionMode | StoredResultMode | AdviceMode
 
 
 @dataclass(frozen=True, eq=False)
 class State:
     experiment: Experiment[Any]
-    arguments: Mapping[str, Any]  # only those that were set, so that the rest follow the user's operands
-    params: Mapping[str, Any]  # all of them, as last understood
+    arguments: Mapping[str, Any]  # only those that were set, so that the rest can follow the user's operands
+    params: Mapping[str, Any]  # every parameter, as of the last valid settings
     device: str = "auto"
-    live: bool = True
-    props: DeviceProperties | None = None
+    mode: Mode = field(default_factory=SettingsMode)
+    live: bool = True  # run whenever a setting changes
+    props: DeviceProperties | None = None  # None until the device is open
     gpus: tuple[DeviceInfo, ...] = ()
-    plan: RunEstimate | None = None  # None until the device is open, and while the settings are refused
+    inferred: tuple[str, ...] = ()  # the parameters whose values come from the user's operands
+    estimate: RunEstimate | None = None  # None until the device is open, and while the settings are invalid
     failure: Failure | None = None
-    phase: Phase = "starting"
-    stage: str = ""
-    fraction: float = 0.0
-    run: RunState | None = None
-    outdated: bool = False  # the outcome is that of earlier settings, or of an earlier run
-    inquiry: QuestionMode | None = None
-    attempt: AdviceMode | None = None
+    phase: Literal["starting", "running", "stopping", "cancelled", "idle"] = "starting"
+    progress: Progress = STARTING  # the last event of the run or question in progress
+    run: RunState | None = None  # the run on screen
+    outdated: bool = False  # the run on screen belongs to earlier settings, or a new run is replacing it
     recent: tuple[Result, ...] = ()  # the last few finished runs, oldest first, without their outputs
 
     @property
@@ -146,33 +144,27 @@ class State:
         return JobSettings(self.experiment.name, self.arguments, self.device)
 
     @property
-    def viewing(self) -> bool:
-        """Whether the page shows a saved result, whose settings need not suit this device."""
-        return self.run is not None and self.run.stored and not self.outdated
+    def result(self) -> Result | None:
+        """The result on screen, which is incomplete until `run.done`."""
+        return self.run.result if self.run else None
+
+    @property
+    def shows_stored(self) -> bool:
+        """Whether the settings are those of a stored or recorded result, and so need not suit this device."""
+        return isinstance(self.mode, StoredResultMode) or (isinstance(self.mode, QuestionMode) and self.mode.recorded)
 
     @property
     def busy(self) -> bool:
         return self.phase in ("starting", "running", "stopping")
 
     @property
-    def runnable(self) -> bool:
-        return self.plan is not None and self.plan.fits
-
-    @property
     def operands(self) -> dict[str, Any]:
-        """The user's own."""
+        """The operands that the user supplied."""
         names = self.experiment.operand_names
         return {name: self.arguments[name] for name in names if self.arguments.get(name) is not None}
 
     @property
     def methods(self) -> dict[str, str]:
-        """The titles of the experiment's methods, then of the user's own, by name."""
+        """The titles of the experiment's methods, then of the user's functions, by name."""
         titles = {method.name: method.title for method in self.experiment.methods}
         return titles | {name: name for name in self.arguments.get("extra") or ()}
-
-    @property
-    def offered(self) -> dict[str, str]:
-        """Those of `methods` that are for this kind of device."""
-        kinds = ("any", self.props.info.kind) if self.props else ("any",)
-        unfit = {method.name for method in self.experiment.methods if method.needs not in kinds}
-        return {name: title for name, title in self.methods.items() if name not in unfit}

@@ -1,30 +1,26 @@
-"""What can be kept of a run whose worker failed after some of its methods had finished."""
+"""Builds the result of a run whose worker failed after some methods had finished."""
 
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
 from explorer.ui.state.model import State
 from explorer.worker import Failure
 
-_UNREACHED = "the run ended before its turn."
-
 
 def partial_result(result: Result, state: State, failure: Failure) -> Result:
-    """The run's last result, with the method that was at work failed, and those that never ran skipped.
+    """Completes the run's last result: the running method has failed, and the later methods are skipped.
 
-    Where no method can be blamed, the cause is a warning.
+    If no method was running, the cause of the failure becomes a warning.
     """
-    cause = f"{failure.message.partition('. ')[0].rstrip('.')}."  # the rest is advice for now, not for the history
-    methods, titles = {method.name: method for method in result.methods}, state.methods
-    for planned in state.plan.methods if state.plan else ():
-        unreached = MethodResult(
-            name=planned.name, title=titles[planned.name], status="skipped", reason=planned.skip or _UNREACHED
-        )
-        methods.setdefault(planned.name, unreached)
-    # A stage is a verb and a title. A method becomes the best only once it has finished.
-    title = state.stage.partition(" ")[2]
-    culprit = next((m for m in methods.values() if m.title == title and m.name != result.best), None)
-    if culprit and culprit.status != "failed":
-        methods[culprit.name] = culprit.replace(status="failed", reason=cause, time=None)
-    blamed = culprit or (failure.kind == "context_lost" and any(m.status == "failed" for m in result.methods))
-    warnings = () if blamed else (f"The run was cut short. {cause}",)
+    cause = failure.cause or failure.message
+    methods = {method.name: method for method in result.methods}
+    for planned in state.estimate.methods if state.estimate else ():
+        reason, title = planned.skip or "The run ended before this method started.", state.methods[planned.name]
+        code = planned.skip_code or "not_reached"
+        skipped = MethodResult(name=planned.name, title=title, status="skipped", reason=reason, skip_code=code)
+        methods.setdefault(planned.name, skipped)
+    running = methods.get(state.progress.method)
+    if running and running.status != "failed":
+        methods[running.name] = running.replace(status="failed", reason=cause, skip_code="", time=None)
+    explained = running or (failure.code == "context_lost" and any(m.status == "failed" for m in result.methods))
+    warnings = () if explained else (f"The run was cut short. {cause}",)
     return result.replace(methods=tuple(methods.values()), warnings=(*result.warnings, *warnings))

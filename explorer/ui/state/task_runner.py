@@ -1,4 +1,4 @@
-"""Carries the latest job's events from the worker's thread to the page, at a pace that a browser can follow."""
+"""Decides which task a worker runs, and delivers that task's events to the page at a rate the browser can follow."""
 
 import asyncio
 import contextlib
@@ -6,85 +6,85 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from explorer.worker import Event, Task, Update, Worker
-from explorer.worker.client import TIMEOUT_S
+from explorer.worker import Event, Stopped, Task, Update, Worker
 
 FRAME_S = 1 / 15
 
-Handler = Callable[[Event], None]
-
 
 class TaskRunner:
-    """Events are buffered, then handed over in batches under `lock`, each followed by one call of `redraw`.
+    """Runs one foreground task at a time, and the first task of `queue` whenever there is no foreground task.
 
-    That happens on the notebook's event loop, or on a private one where none is running.
+    A queued task that is interrupted starts again later, so it must be safe to repeat. Its listener gets only one
+    final event. Events are buffered, then delivered in batches under `lock`, with one call of `redraw` after each
+    batch. This happens on the notebook's event loop, or on a private loop if none is running.
+
+    Hold `lock` when calling any method except `wait`.
     """
 
-    def __init__(self, worker: Worker, redraw: Callable[[], None]) -> None:
-        self.worker = worker
-        # JupyterLab delivers widget messages on a thread other than the event loop's.
-        self.lock = threading.RLock()
-        self._redraw = redraw
-        self._buffer: deque[tuple[int, Handler, Event]] = deque()
-        self._latest = 0
+    def __init__(self, lock: threading.RLock, redraw: Callable[[], None], worker: Worker | None = None) -> None:
+        self.queue: list[Task] = []
+        self._lock, self._redraw, self._worker = lock, redraw, worker
+        self._foreground = False
+        self._buffer: deque[tuple[Task, Task, Event]] = deque()  # the task as submitted, and as it was given
         self._scheduled = False
         self._flushed = 0.0
         self._arrived = threading.Event()
-        self._loop, self._own_loop = _event_loop()
+        self._loop, self._owns_loop = _event_loop()
 
-    @property
-    def latest(self) -> int:
-        """Changes whenever a job is started or abandoned."""
-        return self._latest
+    def worker(self) -> Worker:
+        """Starts the worker if it has not been started."""
+        self._worker = self._worker or Worker()
+        return self._worker
 
-    def start(
-        self,
-        function: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        handler: Handler,
-        *,
-        milestone: Callable[[Any], bool] = lambda value: False,
-        timeout_s: float = TIMEOUT_S,
-    ) -> None:
-        """Supersedes any earlier job. The first update that is a `milestone` is shown without delay."""
-        self._latest += 1
-        number, reached = self._latest, False
+    def start(self, task: Task, is_milestone: Callable[[Any], bool] | None = None) -> None:
+        """Runs a task in the foreground. The first update that is a milestone is delivered without delay."""
+        self._foreground = True
+        self._submit(task, is_milestone)
 
-        def listen(event: Event) -> None:
-            nonlocal reached
-            urgent = not isinstance(event, Update)
-            if isinstance(event, Update) and not reached:
-                urgent = reached = milestone(event.value)
-            self._buffer.append((number, handler, event))
-            self._wake(urgent)
+    def abandon(self) -> None:
+        """Stops the foreground task, whose listener gets no more events."""
+        if self._foreground:
+            self._release()
+            self._resume()
 
-        self.worker.submit(Task(function, arguments, listen, timeout_s))
+    def enqueue(self, task: Task, *, first: bool) -> None:
+        self.queue.insert(0 if first else len(self.queue), task)
+        if self.is_running(task):
+            self._submit(task)
+        self._redraw()
 
-    def abandon(self, *, urgent: bool = False) -> None:
-        """Stops the job, and drops whatever it still sends."""
-        self._latest += 1
-        self.worker.cancel(urgent=urgent)
+    def is_running(self, task: Task | None) -> bool:
+        """Whether a queued task has the worker now."""
+        return not self._foreground and self.queue[:1] == [task]
 
-    def flush(self) -> None:
-        with self.lock:
-            self._scheduled, self._flushed, changed = False, time.monotonic(), False
-            for _ in range(len(self._buffer)):
-                number, handler, event = self._buffer.popleft()
-                if number == self._latest:
-                    handler(event)
-                    changed = True
-            if changed:
-                self._redraw()
+    def remove(self, task: Task | None) -> None:
+        """Drops a task if it is queued, without telling its listener."""
+        if self.is_running(task):
+            self._release(urgent=True)
+        self.queue = [other for other in self.queue if other is not task]
+        self._resume()
+
+    def cancel(self, task: Task | None) -> None:
+        """Drops a task if it is queued, and tells its listener that it has stopped."""
+        if task and task in self.queue:
+            self.remove(task)
+            task.listener(Stopped())
+            self._redraw()
+
+    def cancel_all(self) -> None:
+        for task in self.queue[::-1]:  # the running task goes last, so that no other starts in its place
+            self.cancel(task)
 
     def wait(self, finished: Callable[[], bool], timeout: float) -> None:
-        """Flushes from the calling thread, which may be blocking the event loop, until `finished()`."""
+        """Delivers events on the calling thread, which may be blocking the event loop, until `finished()`."""
         deadline = time.monotonic() + timeout
         while True:
             self._arrived.clear()
-            with self.lock:
-                self.flush()
+            with self._lock:
+                self._flush()
                 if finished():
                     return
             if time.monotonic() > deadline:
@@ -92,25 +92,57 @@ class TaskRunner:
             self._arrived.wait(FRAME_S)
 
     def close(self) -> None:
-        self._latest += 1
-        self.worker.close()
-        if self._own_loop:
-            self._soon(self._loop.stop)
+        self.queue.clear()
+        if self._worker:
+            self._worker.close()
+        if self._owns_loop:
+            self._call_soon(self._loop.stop)
 
-    def _wake(self, urgent: bool) -> None:
-        if urgent:
-            self._arrived.set()
-            self._soon(self.flush)
-        elif not self._scheduled:
-            self._scheduled = True
-            self._soon(self._loop.call_later, self._flushed + FRAME_S - time.monotonic(), self.flush)
+    def _submit(self, task: Task, is_milestone: Callable[[Any], bool] | None = None) -> None:
+        def buffer(event: Event) -> None:
+            nonlocal is_milestone
+            self._buffer.append((submitted, task, event))
+            if not isinstance(event, Update) or (is_milestone and is_milestone(event.value)):
+                is_milestone = None
+                self._arrived.set()
+                self._call_soon(self._flush)
+            elif not self._scheduled:
+                self._scheduled = True
+                self._call_soon(self._loop.call_later, self._flushed + FRAME_S - time.monotonic(), self._flush)
 
-    def _soon(self, callback: Callable[..., Any], *arguments: Any) -> None:
+        submitted = replace(task, listener=buffer)
+        self.worker().submit(submitted)
+
+    def _release(self, urgent: bool = False) -> None:
+        self._foreground = False
+        self.worker().abandon(urgent=urgent)
+
+    def _resume(self) -> None:
+        if self.queue and self.worker().latest is None:
+            self._submit(self.queue[0])
+
+    def _flush(self) -> None:
+        with self._lock:
+            self._scheduled, self._flushed, changed = False, time.monotonic(), False
+            for _ in range(len(self._buffer)):
+                submitted, task, event = self._buffer.popleft()
+                if submitted is self.worker().latest:
+                    if not isinstance(event, Update):
+                        self._release()
+                        self.queue = [other for other in self.queue if other is not task]
+                    task.listener(event)
+                    self._resume()
+                    changed = True
+            if changed:
+                self._redraw()
+
+    def _call_soon(self, callback: Callable[..., Any], *arguments: Any) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(callback, *arguments)
 
 
 def _event_loop() -> tuple[asyncio.AbstractEventLoop, bool]:
+    """The running event loop or else a new one, and whether it is new."""
     with contextlib.suppress(RuntimeError):
         return asyncio.get_running_loop(), False
     loop = asyncio.new_event_loop()

@@ -1,7 +1,7 @@
 // Shows HTML from the kernel. What a button does is in its attributes:
 //   data-action  sent to the kernel       data-opens   opens the page's dialog
-//   data-closes  closes its dialog        data-copies  copies the board's <pre>
-//   data-scrolls  scrolls to the results
+//   data-closes  closes its dialog        data-copies  copies the widget's <pre>
+//   data-scrolls scrolls to the results
 
 async function copy(button, source) {
   getSelection().selectAllChildren(source);
@@ -32,12 +32,12 @@ function render({ model, el }) {
     if (target.matches("dialog")) return target.close(); // its backdrop
     const button = target.closest("button");
     if (!button) return;
-    const [page, wish] = [el.closest(".gx"), button.dataset];
-    if (wish.action) model.send(wish.action);
-    if (wish.opens) page.querySelector(".gx-gallery dialog").showModal();
-    if (wish.closes) button.closest("dialog").close();
-    if (wish.copies) copy(button, el.querySelector("pre"));
-    if (wish.scrolls) {
+    const [page, data] = [el.closest(".gx"), button.dataset];
+    if (data.action) model.send(data.action);
+    if (data.opens) page.querySelector(".gx-gallery dialog").showModal();
+    if (data.closes) button.closest("dialog").close();
+    if (data.copies) copy(button, el.querySelector("pre"));
+    if (data.scrolls) {
       const results = page.querySelector(".gx-main");
       const { top } = results.getBoundingClientRect();
       if (top < 0 || top > innerHeight / 2) results.scrollIntoView({ behavior: "smooth" });
@@ -45,18 +45,18 @@ function render({ model, el }) {
   }
 
   // Drawing between a button's press and its release would lose the click.
-  let held = false;
+  let pressed = false;
   let due = false;
   const life = new AbortController();
   const release = () =>
     setTimeout(() => {
       if (due) draw();
-      held = due = false;
+      pressed = due = false;
     });
-  el.addEventListener("pointerdown", () => (held = true));
+  el.addEventListener("pointerdown", () => (pressed = true));
   for (const event of ["pointerup", "pointercancel"]) addEventListener(event, release, { signal: life.signal });
   el.addEventListener("click", press);
-  model.on("change:value", () => (held ? (due = true) : draw()));
+  model.on("change:value", () => (pressed ? (due = true) : draw()));
 
   // anywidget drops the listener by which other widgets follow their classes.
   let classes = [...el.classList].filter((name) => name.startsWith("gx-"));

@@ -1,15 +1,15 @@
-// The browser's half of transfer.py. A file's name is only ever set as text.
+// The browser's half of file_transfer.py. A file's name is only ever set as text.
 
 const make = (name, properties = {}) => Object.assign(document.createElement(name), properties);
 
 function progressLine() {
-  const words = make("span", { className: "gx-transfer-name" });
+  const label = make("span", { className: "gx-transfer-name" });
   const bar = make("progress", { max: 1 });
   const line = make("div", { className: "gx-transfer", hidden: true });
-  line.append(words, bar);
+  line.append(label, bar);
   const show = (name, share) => {
     line.hidden = false;
-    words.textContent = name;
+    label.textContent = name;
     bar.value = share;
   };
   return { line, show };

@@ -1,8 +1,8 @@
 // The Share and Export menus. Only `sheet` is HTML, which the kernel has escaped; the rest is set as text.
 
-const OWN_PAGE = "gxPage" in document.documentElement.dataset;
+const STANDALONE = "gxPage" in document.documentElement.dataset;
 // From a notebook, a link leads to where the `gpu-explorer` command serves the dashboard.
-const BASE = OWN_PAGE ? location.origin + location.pathname : "http://127.0.0.1:8866/";
+const BASE = STANDALONE ? location.origin + location.pathname : "http://127.0.0.1:8866/";
 
 const FRAME = `
   <button class="gx-menu-button" data-menu="share" aria-expanded="false">Share</button>
@@ -38,11 +38,11 @@ function render({ model, el }) {
 
   const shows = {
     query: (query) => (link.value = query && `${BASE}?${query}`),
-    about: (words) => (part(".gx-menu-share p").textContent = words),
+    about: (text) => (part(".gx-menu-share p").textContent = text),
     sheet: (html) => (part(".gx-menu-export").innerHTML = html),
-    notice: (words) => {
-      part(".gx-toast span").textContent = words;
-      part(".gx-toast").hidden = !words;
+    notice: (text) => {
+      part(".gx-toast span").textContent = text;
+      part(".gx-toast").hidden = !text;
     },
   };
   for (const [trait, show] of Object.entries(shows)) {
@@ -81,7 +81,7 @@ function render({ model, el }) {
   addEventListener("pointerdown", ({ target }) => el.contains(target) || open(""), { signal: life.signal });
   addEventListener("keydown", ({ key }) => key === "Escape" && open(""), { signal: life.signal });
   // The kernel started before the request, so only the browser knows what was asked for.
-  if (OWN_PAGE && new URLSearchParams(location.search).has("experiment")) model.send({ link: location.search });
+  if (STANDALONE && new URLSearchParams(location.search).has("experiment")) model.send({ link: location.search });
   return () => life.abort();
 }
 

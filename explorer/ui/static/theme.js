@@ -1,4 +1,4 @@
-// Sets <html data-gx-theme>: after JupyterLab's theme, or on the dashboard's own page by a button.
+// Sets <html data-gx-theme>: from the notebook's theme or, on the standalone page, from a button.
 
 const root = document.documentElement;
 const TAB_FILLS_MS = 1000;
@@ -22,7 +22,7 @@ function followHost() {
   return () => observer.disconnect();
 }
 
-// The tab bar lies at the window's foot, so a tab that is opened there would be out of sight.
+// The tab bar is at the bottom of the window, so a tab that is opened there would be out of sight.
 function revealTab({ target }) {
   const tabs = target.closest(".gx-tabs > .lm-TabBar")?.parentElement;
   if (!tabs) return;
@@ -32,7 +32,7 @@ function revealTab({ target }) {
 }
 
 // JupyterLab would take a key that is pressed on a button, a menu or a slider as a command to add or cut a cell.
-// It heeds this mark only on the focused element itself.
+// JupyterLab checks this attribute only on the focused element itself.
 function keepKeys({ target }) {
   if (target.matches?.(".gx :not(:read-write)")) target.dataset.lmSuppressShortcuts = "true";
 }

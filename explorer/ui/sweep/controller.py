@@ -1,7 +1,7 @@
-"""The sweep on the page, with no widgets: one that is running or has run, or one from the history."""
+"""The state of the sweep on the page, with no widgets. It was either started here or opened from the history."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,138 +10,123 @@ from explorer.core.progress import Progress
 from explorer.core.result import Result
 from explorer.experiments import find
 from explorer.ui.history.recorder import HistoryRecorder
-from explorer.ui.share import permalink
-from explorer.ui.state.model import JobSettings
+from explorer.ui.state.model import STARTING, JobSettings
 from explorer.ui.state.session import Session
-from explorer.ui.state.task_queue import Background, Errand
 from explorer.ui.sweep import defaults
 from explorer.ui.widgets.file_transfer import TempFolder
-from explorer.worker import Cached, Done, Event, Failure, Update, errands
+from explorer.worker import Cached, Done, Event, Failure, Task, Update, tasks
 
-Phase = Literal["none", "running", "done", "cancelled", "failed", "stored"]
-
-_FOLLOWED = 50  # points; the History tab reads a longer sweep's file again only at its end
+_LIVE_POINTS = 50  # after this many points, the History tab rereads the sweep's file only when the sweep ends
 
 
 @dataclass(frozen=True)
-class _Order:
-    held: JobSettings
-    errand: Errand
-    names: tuple[str, ...]  # of the axes, x first
+class _SweepJob:
+    fixed: JobSettings  # the settings that are the same at every point
+    task: Task
+    axis_names: tuple[str, ...]  # x first
 
 
 class SweepController:
-    """The worker saves each point to the history, from which an interrupted sweep resumes."""
+    """The worker saves each point to the history, and an interrupted sweep resumes from there.
 
-    def __init__(self, session: Session, background: Background, recorder: HistoryRecorder, temp: TempFolder) -> None:
-        self._session, self._background, self._recorder, self._temp = session, background, recorder, temp
-        self.progressed: Callable[[int], object] = lambda points: None  # those finished; 0 once it has ended
-        self.phase: Phase = "none"
-        self.step = Progress("Starting", 0.0, total=0)
+    Hold the session's lock when calling it.
+    """
+
+    def __init__(self, session: Session, recorder: HistoryRecorder, temp: TempFolder) -> None:
+        self._session, self._recorder, self._temp = session, recorder, temp
+        self.phase: Literal["none", "running", "done", "cancelled", "failed", "stored"] = "none"
+        self.progress = STARTING
         self.failure: Failure | None = None
         self.series: SweepSeries | None = None  # replaced whenever a point arrives
-        self.source = ""  # where a stored sweep is from
-        self._order: _Order | None = None
-        self._stored: Sequence[Result] = ()
+        self.source = ""  # where a stored sweep came from
+        self._job: _SweepJob | None = None
+        self._other_devices: Sequence[Result] = ()  # stored points that are drawn beside the new ones
         self._points: dict[str, Result] = {}
         self._axes: Mapping[str, Sequence[Any]] = {}
 
     @property
-    def waiting(self) -> bool:
-        """Whether it has made way for a run."""
-        return self.phase == "running" and not (self._order and self._background.is_running(self._order.errand))
+    def paused(self) -> bool:
+        """Whether the sweep is waiting for another task to finish."""
+        return self.phase == "running" and not (self._job and self._session.runner.is_running(self._job.task))
 
     @property
     def resumable(self) -> bool:
-        stopped = self.phase in ("cancelled", "failed") and self.step.done < self.step.total
-        return stopped and self._order is not None and self._order.held.device == self._session.state.device
+        stopped = self.phase in ("cancelled", "failed") and self.progress.done < self.progress.total
+        return stopped and self._job is not None and self._job.fixed.device == self._session.state.device
 
     def start(self, axes: Mapping[str, Sequence[Any]]) -> None:
-        """Sweeps the current settings over these values; the first axis is x."""
-        with self._session.runner.lock:
-            state = self._session.state
-            held = defaults.held(state.experiment, state.arguments, state.params, list(axes))
-            self._begin(JobSettings(state.experiment.name, held, state.device), axes, ())
+        """Sweeps the current settings over these values. The first axis is x."""
+        state = self._session.state
+        fixed = defaults.fixed_arguments(state.experiment, state.arguments, state.params, list(axes))
+        self._begin(JobSettings(state.experiment.name, fixed, state.device), axes, ())
 
     def repeat(self) -> None:
-        """Runs the stored sweep on this device, and keeps other cards' curves beside the new ones."""
-        with self._session.runner.lock:
-            state = self._session.state
-            if self.series and self.phase == "stored" and state.props:
-                experiment, held, axes = defaults.repeating(self.series)
-                others = [r for r in self.series.results if device_key(r.device) != device_key(state.props.info)]
-                self._begin(JobSettings(experiment, held, state.device), axes, others)
+        """Runs the stored sweep on this device, and keeps the curves of other devices beside the new ones."""
+        state = self._session.state
+        if self.series and self.phase == "stored" and state.props:
+            experiment, fixed, axes = defaults.from_series(self.series)
+            others = [r for r in self.series.results if device_key(r.device) != device_key(state.props.info)]
+            self._begin(JobSettings(experiment, fixed, state.device), axes, others)
 
     def resume(self) -> None:
-        with self._session.runner.lock:
-            if self._order and self.resumable:
-                self.phase, self.failure = "running", None
-                self._background.add(self._order.errand)
+        if self._job and self.resumable:
+            self.phase, self.failure = "running", None
+            self._session.runner.enqueue(self._job.task, first=True)
 
     def cancel(self) -> None:
-        with self._session.runner.lock:
-            self._background.cancel(self._order.errand if self._order else None)
+        self._session.runner.cancel(self._job.task if self._job else None)
 
     def open(self, series: SweepSeries, source: str) -> None:
-        with self._session.runner.lock:
-            self.cancel()
-            self.phase, self.series, self.source, self.failure = "stored", series, source, None
-            self._order, self._points = None, {}
+        self.cancel()
+        self.phase, self.series, self.source, self.failure = "stored", series, source, None
+        self._job, self._points = None, {}
 
     def load(self, result: Result) -> None:
-        """Puts a point in the sliders. One of this sweep's own runs again; a stored one is shown as it was."""
-        with self._session.runner.lock:
-            if self._order and result.sweep and any(result is point for point in self._points.values()):
-                held = self._order.held
-                point = {name: tuple(v) if isinstance(v, list) else v for name, v in result.sweep.point.items()}
-                device = str(point.pop("device", held.device))
-                self._session.restore(JobSettings(held.experiment, {**held.arguments, **point}, device))
-            else:
-                view_stored(self._session, result)
+        """Puts a point in the controls. A point that was measured here runs again; a stored point is only shown."""
+        if self._job and result.sweep and any(result is point for point in self._points.values()):
+            fixed = self._job.fixed
+            point = {name: tuple(v) if isinstance(v, list) else v for name, v in result.sweep.point.items()}
+            device = str(point.pop("device", fixed.device))
+            self._session.restore(JobSettings(fixed.experiment, {**fixed.arguments, **point}, device))
+        else:
+            self._session.view(result)
 
-    def _begin(self, held: JobSettings, axes: Mapping[str, Sequence[Any]], beside: Sequence[Result]) -> None:
+    def _begin(self, fixed: JobSettings, axes: Mapping[str, Sequence[Any]], others: Sequence[Result]) -> None:
         self.cancel()
-        inputs = find(held.experiment).operand_names
-        arguments = {name: Cached(value) if name in inputs else value for name, value in held.arguments.items()}
-        # The last argument changes fastest, and so each curve is finished before the next begins.
+        operands = find(fixed.experiment).operand_names
+        arguments = {name: Cached(value) if name in operands else value for name, value in fixed.arguments.items()}
+        # The last argument changes fastest. With x last, each curve is finished before the next begins.
         swept = {name: list(values) for name, values in reversed(list(axes.items()))}
-        arguments = ({} if "device" in axes else {"device": held.device}) | arguments | swept
-        errand = Errand(errands.sweep, (held.experiment, arguments, self._new_file()), self._hear, "Sweeping")
-        self._order = _Order(held, errand, tuple(name for name in axes if name != "device"))
-        self._stored, self._points = beside, {}
-        self.phase, self.failure, self.step = "running", None, Progress("Starting", 0.0, total=0)
-        self.series = self.series if beside else None
-        self._background.add(errand)
+        arguments = ({} if "device" in axes else {"device": fixed.device}) | arguments | swept
+        task = Task(tasks.sweep, (fixed.experiment, arguments, self._new_file()), self._on_event, label="Sweeping")
+        self._job = _SweepJob(fixed, task, tuple(name for name in axes if name != "device"))
+        self._other_devices, self._points = others, {}
+        self.phase, self.failure, self.progress = "running", None, STARTING
+        self.series = self.series if others else None
+        self._session.runner.enqueue(task, first=True)
 
     def _new_file(self) -> Path:
-        with self._recorder.noting_problems():
+        with self._recorder.catching_errors():
             self._recorder.latest = self._recorder.history.new("sweep")
             return self._recorder.latest.path
         return self._temp.new_path(".jsonl")
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if not isinstance(event, Update):
             self.failure = event if isinstance(event, Failure) else None
             self.phase = "done" if isinstance(event, Done) else "failed" if self.failure else "cancelled"
             self._recorder.version += 1
         elif isinstance(event.value, Progress):
             self._advance(event.value)
-        elif self._order:
-            self._axes = {name: [point[name] for point in event.value] for name in self._order.names}
-            self.step = Progress(self.step.stage, self.step.fraction, done=len(self._points), total=len(event.value))
-        self.progressed(self.step.done if self.phase == "running" else 0)
+        elif self._job:
+            self._axes = {name: [point[name] for point in event.value] for name in self._job.axis_names}
+            self.progress = replace(self.progress, done=len(self._points), total=len(event.value))
 
-    def _advance(self, step: Progress) -> None:
-        """After an interruption the worker counts its points again, and the page must not go backwards."""
-        if step.result and step.result.sweep:
-            self._points[repr(step.result.sweep.point)] = step.result
-            self.series = series_of([*self._stored, *self._points.values()], self._axes)
-            self._recorder.version += len(self._points) <= _FOLLOWED
+    def _advance(self, event: Progress) -> None:
+        """After an interruption the worker counts from zero again, but the progress shown must not go backwards."""
+        if event.result and event.result.sweep:
+            self._points[repr(event.result.sweep.point)] = event.result
+            self.series = series_of([*self._other_devices, *self._points.values()], self._axes)
+            self._recorder.version += len(self._points) <= _LIVE_POINTS
         done = len(self._points)
-        self.step = Progress(step.stage, max(step.fraction, done / step.total), done=done, total=step.total)
-
-
-def view_stored(session: Session, result: Result) -> None:
-    """Raises ExplorerError for a result whose settings this version could not run."""
-    permalink.from_result(result)
-    session.view(result)
+        self.progress = replace(event, fraction=max(event.fraction, done / event.total), done=done)

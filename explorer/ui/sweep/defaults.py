@@ -1,4 +1,4 @@
-"""Makes a sweep's arguments from one job's settings, and proposes values that are worth a look."""
+"""Builds a sweep's arguments from one job's settings, and proposes a default range for each parameter."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from explorer.ui.share.permalink import from_result
 
 Spacing = Literal["geometric", "linear", "list"]
 
-_POINT_S = 1.0  # the most that a proposed point should take
-_POINT_BYTES = 1 << 31  # and hold: transfers and NumPy, which the plan does not time, grow with the arrays
+_MAX_POINT_S = 1.0  # the longest that a proposed point should take
+_MAX_POINT_BYTES = 1 << 31  # the estimate omits the time of transfers and NumPy, which grows with the arrays
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ValueRange:
     def values(self, experiment: Experiment[Any]) -> list[str]:
         if not all(map(str.strip, [self.listed] if self.spacing == "list" else [self.start, self.end, self.step])):
             raise ParameterError(f"Fill in every box for {self.name}.", self.name)
-        if self.name == "device":  # the colon of cuda:1 is no range
+        if self.name == "device":  # the colon in cuda:1 does not mark a range
             return [part.strip() for part in self.listed.split(",")]
         step = "x" + self.step.strip().lstrip("x×*") if self.spacing == "geometric" else self.step
         field = _field(experiment, self.name)
@@ -49,33 +49,33 @@ def has_ranges(experiment: Experiment[Any], name: str) -> bool:
     return name == "size" or (field is not None and field.kind not in ("choice", "flag", "axes"))
 
 
-def held(
+def fixed_arguments(
     experiment: Experiment[Any], arguments: Mapping[str, Any], params: Mapping[str, Any], swept: Sequence[str]
 ) -> dict[str, Any]:
-    """The arguments that stay as they are. Parsed values stand in for typed text, which might read as a list."""
-    freed = {*swept, *(f.name for f in experiment.fields if "size" in swept and f.kind in ("size", "shape"))}
+    """The arguments that are not swept. Parsed values replace typed text, which a sweep might read as a list."""
+    varied = {*swept, *(f.name for f in experiment.fields if "size" in swept and f.kind in ("size", "shape"))}
     kept = {name: params.get(name, value) for name, value in arguments.items() if name != "size"}
     if arguments.get("size") is not None:
         kept |= {f.name: params[f.name] for f in experiment.fields if f.kind in ("size", "shape") and f.name in params}
-    return {name: value for name, value in kept.items() if name not in freed}
+    return {name: value for name, value in kept.items() if name not in varied}
 
 
 def propose(
     experiment: Experiment[Any],
     name: str,
     others: Mapping[str, Any],
-    now: Any,
+    current: Any,
     props: DeviceProperties,
     spacing: Spacing | None,
 ) -> ValueRange:
-    """Values for `name`, whose value is `now`. Sizes stop where a point would no longer fit, or be quick."""
+    """Values for `name`, whose value is `current`. Sizes stop before a point becomes too large or too slow."""
     field = _field(experiment, name)
     if field is None and name != "size":
         return ValueRange(
             name, listed=", ".join(CACHES if name == "cache" else ("cpu", f"cuda:{props.info.index or 0}"))
         )
     if field and not has_ranges(experiment, name):
-        choices = [c for c in field.choices if _plan(experiment, {**others, name: c}, props)]
+        choices = [c for c in field.choices if _estimate(experiment, {**others, name: c}, props)]
         return ValueRange(
             name, listed=", ".join(map(str, choices or (("false", "true") if field.kind == "flag" else ("0", "-1"))))
         )
@@ -83,20 +83,22 @@ def propose(
         ends = ("0.25", "4", "2") if spacing == "geometric" else ("0", "2", "0.5")
         return ValueRange(name, spacing or "linear", *ends, "0, 0.5, 1")
     if field and field.kind == "integer":
-        low = now if isinstance(now, int) and now else int(spacing == "geometric" or field.default is None)
+        low = current if isinstance(current, int) and current else int(spacing == "geometric" or field.default is None)
         ends = (str(low), str(16 * low), "2") if spacing == "geometric" else (str(low), str(low + 7), "1")
         return ValueRange(name, spacing or "linear", *ends, f"{low}, {low + 1}, {low + 2}")
-    return _sizes(experiment, name, others, len(now) if isinstance(now, tuple) else 0, props, spacing or "geometric")
+    return _sizes(
+        experiment, name, others, len(current) if isinstance(current, tuple) else 0, props, spacing or "geometric"
+    )
 
 
-def repeating(series: SweepSeries) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
-    """The experiment, the held arguments and the axes with which a stored sweep runs again."""
+def from_series(series: SweepSeries) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
+    """The experiment, the fixed arguments and the axes with which a stored sweep runs again."""
     first = series.results[0]
     settings = from_result(first)
     for name in series.axes.keys() - set(known := sweepable(find(settings.experiment))):
-        raise unknown("parameter", name, known)  # an operand's name would have its values read as paths
-    freed = {*series.axes, *(first.sweep.sized if first.sweep and "size" in series.axes else ())}
-    fixed = {name: value for name, value in settings.arguments.items() if name not in freed}
+        raise unknown("parameter", name, known)  # the values of an operand would be read as paths
+    varied = {*series.axes, *(first.sweep.sized if first.sweep and "size" in series.axes else ())}
+    fixed = {name: value for name, value in settings.arguments.items() if name not in varied}
     return settings.experiment, fixed, {name: list(values) for name, values in series.axes.items()}
 
 
@@ -114,7 +116,7 @@ def _sizes(
     field = _field(experiment, name)
     fields = [field] if field else [f for f in experiment.fields if f.kind in ("size", "shape")]
     end, largest = 2, min(f.largest for f in fields)
-    while 2 * end <= largest and _is_quick(_plan(experiment, {**others, name: text(2 * end)}, props)):
+    while 2 * end <= largest and _is_quick(_estimate(experiment, {**others, name: text(2 * end)}, props)):
         end *= 2
     start = 1 if field and field.kind == "count" else max(1, min(16, end // 16))
     factor = 4 if end > start << 10 else 2
@@ -124,17 +126,21 @@ def _sizes(
     return ValueRange(name, spacing, text(start), text(end), str(factor), listed)
 
 
-def _plan(experiment: Experiment[Any], arguments: Mapping[str, Any], props: DeviceProperties) -> RunEstimate | None:
-    """None for a job that is refused, or does not fit."""
+def _estimate(experiment: Experiment[Any], arguments: Mapping[str, Any], props: DeviceProperties) -> RunEstimate | None:
+    """None for a job that is rejected, or does not fit."""
     try:
-        plan = plan_on(props, experiment.name, arguments)
+        estimate = plan_on(props, experiment.name, arguments)
     except ExplorerError:
         return None
-    return plan if plan.fits else None
+    return estimate if estimate.fits else None
 
 
-def _is_quick(plan: RunEstimate | None) -> bool:
-    return plan is not None and plan.seconds <= _POINT_S and plan.operand_bytes + plan.output_bytes <= _POINT_BYTES
+def _is_quick(estimate: RunEstimate | None) -> bool:
+    return (
+        estimate is not None
+        and estimate.seconds <= _MAX_POINT_S
+        and estimate.operand_bytes + estimate.output_bytes <= _MAX_POINT_BYTES
+    )
 
 
 def _field(experiment: Experiment[Any], name: str) -> Field | None:

@@ -7,22 +7,24 @@ from functools import partial
 from typing import Any
 
 import ipywidgets
+from markupsafe import Markup
 
 from explorer.analysis.grouping import SweepSeries
 from explorer.core.errors import ExplorerError
 from explorer.report import html_tables
 from explorer.report.charts.sweep import Chart, clicked, views
+from explorer.report.html import join, tag
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
 from explorer.ui.sweep.controller import SweepController
 from explorer.ui.sweep.form import SweepForm
-from explorer.ui.widgets.basic import Input, Markup, box, html, join, new, progress_bar, set_class, tag
-from explorer.ui.widgets.clickable_html import ClickableHtml, button
+from explorer.ui.widgets.basic import Input, box, button, html, progress_bar, set_class
+from explorer.ui.widgets.clickable_html import ClickableHtml
 from explorer.ui.widgets.plot import Plot
 
-_VACANT = (
-    "A sweep runs the current settings at each of these values, and draws time, throughput and error as they "
-    "arrive. It marks where the GPU overtakes NumPy, and where the best method changes."
+_PLACEHOLDER = (
+    "A sweep runs the current settings at each of these values, and plots time, throughput and error as the "
+    "points finish. It marks where the GPU overtakes NumPy, and where the best method changes."
 )
 
 
@@ -40,29 +42,30 @@ class SweepChart:
 
 
 class SweepPanel:
-    def __init__(self, session: Session, controller: SweepController) -> None:
-        self._session, self._controller = session, controller
-        self._series: SweepSeries | None = None  # as it was drawn
+    def __init__(self, session: Session, sweep: SweepController) -> None:
+        self._session, self._sweep = session, sweep
+        self._series: SweepSeries | None = None  # the one that is drawn
         self._picked, self._rejection, self._loaded, self._next_draw = "", "", "", 0.0
         self.form = SweepForm(session, partial(self._act, lambda: None))
         self.bar = ClickableHtml("gx-sweep-bar")
-        self.heading, self.words, self.omissions = (
-            ClickableHtml(f"gx-sweep-{part}") for part in ("title", "legend", "gaps")
-        )
-        self.picker = Input(new(ipywidgets.Dropdown, tooltip="View", _dom_classes=["gx-picker"]), self._on_pick)
+        self.heading, self.legend = ClickableHtml("gx-sweep-title"), ClickableHtml("gx-sweep-legend")
+        self.omissions = ClickableHtml("gx-sweep-gaps")
+        self.picker = Input(ipywidgets.Dropdown, self._on_pick, tooltip="View", _dom_classes=["gx-picker"])
         self.charts: list[SweepChart] = []
         self.findings = ClickableHtml("gx-told")
         self._grid = box("gx-sweep-charts")
-        self._vacant = html("gx-sweep-placeholder", tag("p", "", _VACANT))
+        self._placeholder = html("gx-sweep-placeholder", tag("p", "", _PLACEHOLDER))
         head = box("gx-sweep-head", self.heading, self.picker.widget)
-        self._results = box("gx-sweep-results gx-hidden", head, self.words, self._grid, self.omissions)
-        self.widget = box("gx-sweep", box("gx-sweep-form", self.form.widget, self.bar), self._vacant, self._results)
+        self._results = box("gx-sweep-results gx-hidden", head, self.legend, self._grid, self.omissions)
+        self.widget = box(
+            "gx-sweep", box("gx-sweep-form", self.form.widget, self.bar), self._placeholder, self._results
+        )
 
     def show(self, state: State) -> None:
         self.form.show(state)
-        series = self._controller.series
+        series = self._sweep.series
         # A long sweep is drawn less often, so that drawing takes a fifth of the time at most.
-        due = self._controller.phase != "running" or series is None or time.monotonic() >= self._next_draw
+        due = self._sweep.phase != "running" or series is None or time.monotonic() >= self._next_draw
         if series is not self._series and due:
             started, self._series, self._loaded = time.monotonic(), series, ""
             self._draw()
@@ -70,7 +73,7 @@ class SweepPanel:
         self._show_bar(state)
 
     def _act(self, action: Callable[[], object]) -> None:
-        with self._session.runner.lock:
+        with self._session.lock:
             self._rejection = self._loaded = ""
             try:
                 action()
@@ -80,34 +83,28 @@ class SweepPanel:
 
     def _start(self) -> None:
         self._picked = ""
-        self._controller.start(self.form.axes())
+        self._sweep.start(self.form.axes())
 
     def _show_bar(self, state: State) -> None:
-        controller, (planned, valid) = self._controller, self._planned(state)
-        offers: list[tuple[str, str, Callable[[], None]]] = [("cancel", "Cancel", controller.cancel)]
-        if controller.phase != "running":
-            offers = [("resume", "Resume", controller.resume)] if controller.resumable else []
-            offers += (
-                [("repeat", "Run it here", controller.repeat)] if controller.phase == "stored" and state.props else []
-            )
-            offers += [("start", "Start sweep", self._start)]
-        buttons = [
-            button(
-                "gx-button" + " gx-primary" * (name == "start"),
-                name,
-                label,
-                disabled="disabled" * (name == "start" and not valid),
-            )
-            for name, label, _ in offers
+        sweep, (planned, valid) = self._sweep, self._planned(state)
+        running = sweep.phase == "running"
+        offers: list[tuple[bool, str, str, Callable[[], None]]] = [
+            (running, "cancel", "Cancel", sweep.cancel),
+            (sweep.resumable, "resume", "Resume", sweep.resume),
+            (sweep.phase == "stored" and state.props is not None, "repeat", "Run it here", sweep.repeat),
         ]
-        running = controller.phase == "running"
-        words = tag("div", "gx-sweep-status", "" if running else planned, self._status(), role="status")
-        failure = controller.failure.message if controller.failure else ""
+        buttons = [button("gx-button", name, label) for available, name, label, _ in offers if available]
+        actions = {name: partial(self._act, action) for available, name, _, action in offers if available}
+        if not running:
+            buttons.append(button("gx-button gx-primary", "start", "Start sweep", disabled=not valid))
+            actions["start"] = partial(self._act, self._start)
+        text = tag("div", "gx-sweep-status", "" if running else planned, self._status(), role="status")
+        failure = sweep.failure.message if sweep.failure else ""
         self.bar.fill(
-            tag("div", "gx-sweep-line", words, *buttons),
-            progress_bar(round(controller.step.fraction, 2)) if running else "",
+            tag("div", "gx-sweep-line", text, *buttons),
+            progress_bar(round(sweep.progress.fraction, 2)) if running else "",
             *(html_tables.banner("bad", message) for message in (failure, self._rejection) if message),
-            actions={name: partial(self._act, action) for name, _, action in offers},
+            actions=actions,
         )
 
     def _planned(self, state: State) -> tuple[Markup, bool]:
@@ -122,27 +119,27 @@ class SweepPanel:
         return tag("p", "", tag("b", "", f"{count:,} point{'s' * (count > 1)}: "), "; ".join(lists)), True
 
     def _status(self) -> Markup:
-        controller, step = self._controller, self._controller.step
-        count = f"{step.done:,} of {step.total:,} points"
-        if controller.phase == "running":
-            stage = "Paused for another job" if controller.waiting else step.stage
-            return tag("p", "gx-sweep-stage", tag("b", "", f"{count} · " if step.total else ""), f"{stage}…")
-        stopped = f"after {count}." if step.total else "before its first point."
-        words = {
+        sweep, progress = self._sweep, self._sweep.progress
+        count = f"{progress.done:,} of {progress.total:,} points"
+        if sweep.phase == "running":
+            stage = "Paused while another job runs" if sweep.paused else progress.stage
+            return tag("p", "gx-sweep-stage", tag("b", "", f"{count} · " if progress.total else ""), f"{stage}…")
+        stopped = f"after {count}." if progress.total else "before its first point."
+        text = {
             "done": f"Finished {count}.",
             "cancelled": f"Cancelled {stopped}",
             "failed": f"Stopped {stopped}",
-            "stored": f"Showing {controller.source}.",
-        }.get(controller.phase, "")
+            "stored": f"Showing {sweep.source}.",
+        }.get(sweep.phase, "")
         if self._loaded:
-            return tag("p", "", f"{words} Loaded {self._loaded}. ", button("gx-link", "", "See it", data_scrolls="yes"))
-        return tag("p", "", words, " Click a point to load it into the sliders." * bool(controller.series))
+            return tag("p", "", f"{text} Loaded {self._loaded}. ", button("gx-link", "", "See it", data_scrolls="yes"))
+        return tag("p", "", text, " Click a point to load it into the controls." * bool(sweep.series))
 
     def _draw(self) -> None:
         series = self._series
         offered = views(series) if series and series.results else {}
         set_class(self._results, "gx-hidden", not offered)
-        set_class(self._vacant, "gx-hidden", bool(offered))
+        set_class(self._placeholder, "gx-hidden", bool(offered))
         if not (series and offered):
             return
         label = self._picked if self._picked in offered else next(iter(offered))
@@ -150,27 +147,27 @@ class SweepPanel:
         set_class(self.picker.widget, "gx-hidden", len(offered) < 2)
         view = offered[label]()
         self.charts += [SweepChart(self._on_click) for _ in view.charts[len(self.charts) :]]
-        for card, chart in zip(self.charts, view.charts, strict=False):
-            card.draw(chart)
-        for place, card in enumerate(self.charts):
-            set_class(card.widget, "gx-hidden", place >= len(view.charts))
-        self._grid.children = (self.findings, *(card.widget for card in self.charts))
+        for panel, chart in zip(self.charts, view.charts, strict=False):
+            panel.draw(chart)
+        for place, panel in enumerate(self.charts):
+            set_class(panel.widget, "gx-hidden", place >= len(view.charts))
+        self._grid.children = (self.findings, *(panel.widget for panel in self.charts))
         self.heading.fill(html_tables.about_sweep(series))
-        self.words.fill(html_tables.legend(view))
+        self.legend.fill(html_tables.legend(view))
         self.findings.fill(html_tables.findings(view))
         self.omissions.fill(html_tables.omissions(series))
 
     def _on_pick(self, label: str) -> None:
-        with self._session.runner.lock:
+        with self._session.lock:
             self._picked = label
             self._draw()
 
-    def _on_click(self, card: SweepChart, click: dict[str, Any]) -> None:
-        with self._session.runner.lock:
-            index = clicked(card.plot.figure, click)
+    def _on_click(self, panel: SweepChart, click: dict[str, Any]) -> None:
+        with self._session.lock:
+            index = clicked(panel.plot.figure, click)
             if self._series and index is not None and index < len(self._series.results):
                 self._act(partial(self._load, self._series, index))
 
     def _load(self, series: SweepSeries, index: int) -> None:
-        self._controller.load(series.results[index])
+        self._sweep.load(series.results[index])
         self._loaded = series.place(series.results[index])

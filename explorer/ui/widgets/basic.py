@@ -1,38 +1,42 @@
-"""The small pieces that the page is built from. Their looks are in the style sheets under static/."""
+"""Helpers that create, style and close widgets. The style sheets are in static/, and the templates in templates/."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets
-from markupsafe import Markup as Markup
+import jinja2
+from markupsafe import Markup
 
-from explorer.report import html as report_html
-from explorer.report.html import badge as badge
-from explorer.report.html import join as join
-from explorer.report.html import swatch as swatch
-from explorer.report.html import tag as tag
+from explorer.report.html import TEMPLATES, join, swatch, tag
 
 Widget = Any  # ipywidgets has no type annotations
 
+_templates = TEMPLATES.overlay(loader=jinja2.PackageLoader("explorer.ui"))
 _shared: dict[type, Widget] = {}
 
 
-def cell(column: str, content: str) -> Markup:
-    """It carries its column's name, which a table of the class gx-stacking shows on a narrow page."""
-    return tag("td", "", content, **{"data-column": column})
+def render(template: str, **values: object) -> Markup:
+    """Fills in a file of ui/templates/, which can call `swatch` and `pill`."""
+    return Markup(_templates.get_template(template).render(values, swatch=swatch, pill=pill))
 
 
-def progress_bar(share: float) -> Markup:
-    return tag("div", "gx-meter", tag("i", "", style=f"width:{100 * min(max(share, 0.0), 1.0):.1f}%"))
+def button(classes: str, action: str, *content: str, disabled: bool = False, **attributes: str) -> Markup:
+    """A button for a ClickableHtml. Underscores in the names of `attributes` become hyphens."""
+    named = {name.replace("_", "-"): value for name, value in {"data_action": action, **attributes}.items()}
+    return tag("button", classes, *content, type="button", disabled="disabled" if disabled else "", **named)
 
 
-def static(name: str) -> str:
-    return report_html.static(name, "explorer.ui")
+def pill(action: str, chosen: bool, *content: str, **attributes: Any) -> Markup:
+    """One button of a row of choices."""
+    return button("gx-pill", action, *content, aria_pressed=str(chosen).lower(), **attributes)
+
+
+def progress_bar(fraction: float) -> Markup:
+    return tag("div", "gx-meter", tag("i", "", style=f"width:{100 * min(max(fraction, 0.0), 1.0):.1f}%"))
 
 
 def new(kind: type, *arguments: Any, **traits: Any) -> Widget:
-    """A widget without a layout and a style of its own, which would treble what the browser must load."""
+    """Creates a widget with a shared layout and style. Separate ones would treble what the browser must load."""
     for name in ("layout", "style"):
         if hasattr(kind, name):
             part = getattr(kind, name).klass
@@ -62,6 +66,7 @@ def walk(widget: Widget) -> Iterator[Widget]:
 
 
 def dispose(root: Widget) -> None:
+    """Closes a widget and all its descendants."""
     for widget in list(walk(root)):
         for part in (getattr(widget, "layout", None), getattr(widget, "style", None), widget):
             if part is not None and part not in _shared.values():
@@ -69,23 +74,18 @@ def dispose(root: Widget) -> None:
 
 
 class Input:
-    """A widget whose `changed` hears the user, and never the page's own writes."""
+    """An input widget that calls `changed` for the user's edits, but not for values set with `show`."""
 
-    def __init__(self, widget: Widget, changed: Callable[[Any], None]) -> None:
-        self.widget = widget
-        self._quiet = False
-        widget.observe(lambda change: None if self._quiet else changed(change.new), "value")
+    def __init__(self, kind: type, changed: Callable[[Any], None], **traits: Any) -> None:
+        self.widget = new(kind, **traits)
+        self._showing = False
+        self.widget.observe(lambda change: None if self._showing else changed(change.new), "value")
 
     def show(self, value: Any, options: Sequence[Any] | None = None) -> None:
-        with self._quietly():
+        self._showing = True
+        try:
             if options is not None and tuple(options) != tuple(self.widget.options):
                 self.widget.options = tuple(options)
             self.widget.value = value
-
-    @contextmanager
-    def _quietly(self) -> Iterator[None]:
-        self._quiet = True
-        try:
-            yield
         finally:
-            self._quiet = False
+            self._showing = False

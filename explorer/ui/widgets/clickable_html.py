@@ -1,19 +1,19 @@
-"""HTML with buttons, as one widget: a widget for each button would slow the page's start."""
+"""HTML with buttons, as one widget. A separate widget for each button would slow the page's start."""
 
 from collections.abc import Callable, Mapping
 
 import anywidget
 import traitlets
 
-from explorer.ui.widgets.basic import Markup, join, static, tag
+from explorer.report.html import join, static
 
 Actions = Mapping[str, Callable[[], object]]
 
 
 class ClickableHtml(anywidget.AnyWidget):  # type: ignore[misc]
-    """static/board.js lists the attributes that act in the browser alone."""
+    """A click on a button calls the action named by its data-action. static/clickable_html.js has more attributes."""
 
-    _esm = static("clickable_html.js")
+    _esm = static("clickable_html.js", "explorer.ui")
     value = traitlets.Unicode("").tag(sync=True)
 
     def __init__(self, classes: str, *content: str) -> None:
@@ -26,17 +26,6 @@ class ClickableHtml(anywidget.AnyWidget):  # type: ignore[misc]
         self.value = join(content)
 
     def press(self, action: object) -> None:
-        """Anything that the board does not offer now, such as a late click, is ignored."""
+        """Ignores an action that is not on offer now, such as one from a late click."""
         if isinstance(action, str) and action in self.actions:
             self.actions[action]()
-
-
-def button(classes: str, action: str, *content: str, **attributes: str) -> Markup:
-    """Underscores in the names of `attributes` become hyphens."""
-    named = {name.replace("_", "-"): value for name, value in {"data_action": action, **attributes}.items()}
-    return tag("button", classes, *content, type="button", **named)
-
-
-def pill(action: str, chosen: bool, *content: str, **attributes: str) -> Markup:
-    """One of a row of choices."""
-    return button("gx-pill", action, *content, aria_pressed=str(chosen).lower(), **attributes)

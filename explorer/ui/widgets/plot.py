@@ -22,7 +22,7 @@ class Plot(anywidget.AnyWidget):  # type: ignore[misc]
         """`clicked` gets a point's `trace`, `point`, `x` and `y`, unchecked, as the browser sent them."""
         super().__init__(_dom_classes=["gx-plot"])
         self._clicked = clicked
-        self.on_msg(self._answer)
+        self.on_msg(self._on_message)
 
     @property
     def figure(self) -> Figure | None:
@@ -34,7 +34,7 @@ class Plot(anywidget.AnyWidget):  # type: ignore[misc]
             self.spec = json.dumps(figure, separators=(",", ":"))
             self.message = "" if figure else message
 
-    def _answer(self, _: object, content: object, buffers: object) -> None:
+    def _on_message(self, _: object, content: object, buffers: object) -> None:
         if content == "plotly":
             self.send("plotly", [(files("plotly") / "package_data" / "plotly.min.js").read_bytes()])
         elif isinstance(content, dict) and self._clicked:

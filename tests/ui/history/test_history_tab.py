@@ -22,7 +22,7 @@ from tests.ui.browserless import downloads, listen, tell, upload
 @pytest.fixture
 def recorder(ui, tmp_path, monkeypatch):
     """An empty history."""
-    recorder = ui.page.workbench.recorder
+    recorder = ui.page.recorder
     monkeypatch.setattr(recorder.history, "folder", tmp_path / "data" / "history")
     recorder.version += 1
     return recorder
@@ -30,7 +30,7 @@ def recorder(ui, tmp_path, monkeypatch):
 
 @pytest.fixture
 def share(ui):
-    return ui.page.workbench.share
+    return ui.page.share
 
 
 def run(ui, **changes):
@@ -43,7 +43,7 @@ def kept(recorder, name):
 
 
 def export(ui, action):
-    share = ui.page.workbench.share
+    share = ui.page.share
     sent = listen(share.download)
     tell(share.menus, "export")
     assert f'data-action="{action}"' in share.menus.sheet
@@ -55,7 +55,7 @@ def export(ui, action):
 
 
 def test_the_tests_keep_out_of_the_users_own_history(ui):
-    assert "gpu-explorer-tests-" in str(ui.page.workbench.recorder.history.folder)
+    assert "gpu-explorer-tests-" in str(ui.page.recorder.history.folder)
 
 
 def test_a_drag_leaves_one_entry_and_a_result_that_was_looked_at_stays(ui, recorder, monkeypatch):
@@ -76,7 +76,7 @@ def test_runs_and_pins_are_there_after_a_restart(ui, recorder, tmp_path, monkeyp
     ui.page.tabs.open("History").listing.press(f"pin:{recorder.latest.key}")
     monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
     fresh = recorder_module.HistoryRecorder()
-    panel = HistoryPanel(ui.session, fresh, ui.page.workbench.controller, print)
+    panel = HistoryPanel(ui.session, fresh, ui.page.sweep, print)
     panel.show(ui.session.state)
     assert "gemm m=21 n=48 k=48" in panel.listing.value
     assert 'aria-pressed="true"' in panel.listing.value
@@ -89,7 +89,7 @@ def test_runs_and_pins_are_there_after_a_restart(ui, recorder, tmp_path, monkeyp
 def test_a_question_is_one_entry_and_its_report_has_the_answer(ui, recorder):
     ui.session.ask("beta")
     ui.wait()
-    answer = ui.session.state.inquiry.answer
+    answer = ui.session.state.mode.answer
     ui.session.select_run(1)
     assert [(entry.name, entry.read()) for entry in recorder.history.entries()] == [
         (answer.question, list(answer.results))
@@ -119,7 +119,7 @@ def test_a_pin_is_compared_with_the_latest_run(ui, recorder):
 
 
 def test_a_sweep_from_another_machine_is_run_here_and_its_curve_stays_apart(ui, recorder):
-    tab, controller = ui.page.tabs.open("History"), ui.page.workbench.controller
+    tab, controller = ui.page.tabs.open("History"), ui.page.sweep
     theirs = [r.replace(device=r.device.replace(name="Their card", uuid="")) for r in H100[:2]]
     upload(tab.upload, "theirs.jsonl", history.to_jsonl(theirs) + b'{"format":1,"exp')
     assert "theirs.jsonl: left out line 3" in tab.listing.value
@@ -140,7 +140,7 @@ def test_a_sweep_from_another_machine_is_run_here_and_its_curve_stays_apart(ui, 
     ("content", "words"),
     [(b"a,b\n1,2\n", "is not a results file"), (b'{"format": 2}', "Upgrade GPU Explorer"), (b"\n", "holds no results")],
 )
-def test_a_file_that_is_not_results_is_refused_in_words(ui, recorder, content, words):
+def test_a_file_that_is_not_results_is_rejected_in_words(ui, recorder, content, words):
     tab = ui.page.tabs.open("History")
     upload(tab.upload, "x.jsonl", content)
     assert words in tab.upload.message
@@ -153,12 +153,12 @@ def test_hostile_text_in_a_file_and_its_name_stays_text(ui, recorder):
         upload(tab.upload, f"{HOSTILE}.jsonl", history.to_jsonl(list(map(with_hostile_text, results))))
     tab.listing.press(f"open:{recorder.history.entries()[-1].key}")
     panel = ui.page.tabs["Sweep"]
-    for board in (tab.listing, tab.comparison, panel.bar, panel.heading, panel.words, panel.omissions):
-        require_only_text(board.value)
-        assert HOSTILE[:30] in unescape(board.value)
+    for widget in (tab.listing, tab.comparison, panel.bar, panel.heading, panel.legend, panel.omissions):
+        require_only_text(widget.value)
+        assert HOSTILE[:30] in unescape(widget.value)
     assert "<img" not in panel.charts[0].plot.spec
-    tell(ui.page.workbench.share.menus, "export")
-    require_only_text(ui.page.workbench.share.menus.sheet)
+    tell(ui.page.share.menus, "export")
+    require_only_text(ui.page.share.menus.sheet)
     require_only_text(export(ui, "history.html").decode(), scripts=2)
 
 
@@ -195,9 +195,10 @@ def test_a_results_file_cannot_name_a_path_to_read(ui, recorder, tmp_path):
 def test_a_history_that_cannot_be_written_stops_neither_runs_nor_sweeps(ui, recorder, tmp_path):
     (tmp_path / "data").write_text("a file, where the folder should be")
     assert run(ui, m=9).params["m"] == 9
-    assert "The history is not being kept" in ui.page.tabs.open("History").listing.value
-    controller = ui.page.workbench.controller
-    controller.start({"m": ["4"]})
+    assert "The history is not being saved" in ui.page.tabs.open("History").listing.value
+    controller = ui.page.sweep
+    with ui.session.lock:
+        controller.start({"m": ["4"]})
     ui.session.wait(lambda _: controller.phase != "running", 120)
     assert (controller.phase, len(controller.series.results)) == ("done", 1)
 
@@ -234,7 +235,7 @@ def test_the_output_is_the_librarys_for_the_same_settings(ui, device, dtype):
     np.testing.assert_array_equal(stored, expected.astype(np.float32))
 
 
-def test_own_operands_give_their_output_and_stay_out_of_the_link(ui, share):
+def test_user_operands_give_their_output_and_stay_out_of_the_link(ui, share):
     a = np.arange(6.0).reshape(2, 3)
     ui.session.load("gemm", {"a": a, "b": a.T})
     ui.wait()

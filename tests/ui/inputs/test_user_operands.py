@@ -17,7 +17,7 @@ from explorer.engine.request import parse
 from explorer.experiments import catalog
 from explorer.server import allowed_files, launch
 from explorer.ui.inputs import model
-from explorer.ui.inputs.preview import preview
+from explorer.ui.inputs.picker import preview
 from explorer.ui.widgets import file_transfer
 from explorer.ui.widgets.basic import walk
 from tests.ui.browserless import upload
@@ -42,12 +42,16 @@ def inputs(ui):
     inputs.open()
     yield inputs
     for _ in range(4):  # a list's slots move up
-        for name in list(inputs.operands.slots)[:1] if ui.session.state.experiment.variadic else inputs.operands.slots:
-            inputs.view(name).head.press("empty")
+        for name in list(inputs.model.operands)[:1] if ui.session.state.experiment.variadic else inputs.model.operands:
+            picker(ui, name).head.press("clear")
 
 
-def give(ui, slot, name, content):
-    upload(ui.page.inputs.view(slot).upload, name, content)
+def picker(ui, name):
+    return ui.page.inputs.pickers[ui.page.inputs.model.operands[name]]
+
+
+def give(ui, operand, name, content):
+    upload(picker(ui, operand).upload, name, content)
     return ui.wait()
 
 
@@ -55,8 +59,8 @@ def pick(menu, label):
     menu.widget.label = label
 
 
-def facts(ui, slot):
-    return ui.page.inputs.view(slot).facts.value
+def facts(ui, operand):
+    return picker(ui, operand).facts.value
 
 
 def sources(result):
@@ -70,13 +74,13 @@ def markup(ui):
 def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(ui, inputs, device):
     assert sources(give(ui, "a", "left.npy", npy(A.astype("int32")))) == ["generated"] * 2
     assert "once b is ready" in inputs.switch.value
-    assert "3×4 int32" in inputs.view("a").head.value
+    assert "3×4 int32" in picker(ui, "a").head.value
 
     table = "\n".join(["p;q;r;s;t", *(";".join(f"{x:.1f}".replace(".", ",") for x in row) for row in B)])
     result = give(ui, "b", "right.csv", table.encode())
     np.testing.assert_array_equal(result.output, A @ B)
     assert (result.device.kind, sources(result)) == (device, ["left.npy", "right.csv"])
-    assert sources(ui.page.workbench.recorder.latest.read()[0]) == ["left.npy", "right.csv"]
+    assert sources(ui.page.recorder.latest.read()[0]) == ["left.npy", "right.csv"]
     assert "gpu-explorer-" not in str(result.to_dict()) + markup(ui)
     assert "promoted from int32 to float64" in facts(ui, "a")
     assert "Skipped" in facts(ui, "b")
@@ -86,16 +90,16 @@ def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(
     assert (sources(ui.wait()), ui.result.params["m"]) == (["generated"] * 2, 48)
     inputs.switch.press("use")
     assert sources(ui.wait()) == ["left.npy", "right.csv"]
-    inputs.view("b").head.press("empty")
+    picker(ui, "b").head.press("clear")
     assert sources(ui.wait()) == ["generated"] * 2
 
 
 def test_a_file_is_read_once_and_not_by_the_pages_process(ui, inputs, monkeypatch):
-    monkeypatch.setattr("explorer.io.matrices.reader._read", None)
+    monkeypatch.setattr("explorer.io.matrices.reader._identify", None)
     give(ui, "a", "a.npy", npy(A))
     give(ui, "b", "b.npy", npy(B))
-    for slot in "ab":
-        inputs.operands.slots[slot].choice.source.path.unlink()
+    for operand in "ab":
+        inputs.model.operands[operand].choice.source.path.unlink()
     ui.session.change(alpha=2)
     np.testing.assert_array_equal(ui.wait().output, 2 * A @ B)
 
@@ -103,10 +107,10 @@ def test_a_file_is_read_once_and_not_by_the_pages_process(ui, inputs, monkeypatc
 def test_variables_are_picked_and_hostile_names_stay_text(ui, inputs):
     give(ui, "a", f"{HOSTILE}.npz", npz(**{HOSTILE: A, "../../B": B}))
     assert "holds 2 matrices" in facts(ui, "a")
-    pick(inputs.view("a").variable, HOSTILE)
-    pick(inputs.view("b").source, f"{HOSTILE}.npz")
+    pick(picker(ui, "a").variable, HOSTILE)
+    pick(picker(ui, "b").source, f"{HOSTILE}.npz")
     ui.wait()
-    pick(inputs.view("b").variable, "../../B")
+    pick(picker(ui, "b").variable, "../../B")
     np.testing.assert_array_equal(ui.wait().output, A @ B)
     assert sources(ui.result) == [f"{HOSTILE}.npz:{HOSTILE}", f"{HOSTILE}.npz:../../B"]
     for tab in ("Conditions", "Code", "History"):
@@ -114,23 +118,23 @@ def test_variables_are_picked_and_hostile_names_stay_text(ui, inputs):
         assert "<img" not in markup(ui)
     assert "&lt;img" in markup(ui)
     give(ui, "b", f"{HOSTILE}.csv", f"1,2\n3,{HOSTILE}\n5,6\n".encode())
-    assert f"Cannot read {HOSTILE}.csv" in inputs.operands.slots["b"].problem
+    assert f"Cannot read {HOSTILE}.csv" in inputs.model.operands["b"].error
     assert "<img" not in markup(ui)
 
 
-def test_a_mismatch_is_named_beside_the_slot_and_its_mend_works(ui, inputs):
+def test_a_mismatch_is_named_beside_the_operand_and_its_suggested_fix_works(ui, inputs):
     give(ui, "a", "a.npy", npy(A))
     give(ui, "b", "b.npy", npy(B.T))
     assert all(words in facts(ui, "b") for words in ("3×4", "5×4", "trans_b"))
     assert "gx-rejection" not in facts(ui, "a")
-    inputs.view("b").facts.press("Set trans_b to T")
+    picker(ui, "b").facts.press("Set trans_b to T")
     np.testing.assert_array_equal(ui.wait().output, A @ B)
     assert "gx-rejection" not in facts(ui, "b")
 
 
 def test_an_ambiguous_table_opens_the_options_that_settle_it(ui, inputs):
     give(ui, "a", "a.csv", b"1,234\t2,500\n3,750\t4,125\n")
-    view = inputs.view("a")
+    view = picker(ui, "a")
     assert "decimal" in facts(ui, "a")
     pick(view.options["decimal"], "comma")
     view.options["header"].widget.value = "many"
@@ -163,7 +167,7 @@ def test_a_damaged_addend_is_never_left_out_in_silence(ui, inputs):
     assert "beta" in facts(ui, "c")
     ui.session.change(beta=1)
     np.testing.assert_array_equal(ui.wait().output, 2 * A @ B)
-    inputs.view("c").head.press("empty")
+    picker(ui, "c").head.press("clear")
     assert "beta" in ui.page.notice.widget.value
 
 
@@ -172,10 +176,10 @@ def test_a_list_of_operands_grows_and_shrinks(ui, inputs):
     for place, matrix in enumerate((A, B, B.T)):
         give(ui, f"matrices[{place}]", f"{place}.npy", npy(matrix))
     np.testing.assert_array_equal(ui.result.output, A @ B @ B.T)
-    assert len(inputs.views) == 4
-    inputs.view("matrices[0]").head.press("empty")
+    assert len(inputs.pickers) == 4
+    picker(ui, "matrices[0]").head.press("clear")
     np.testing.assert_array_equal(ui.wait().output, B @ B.T)
-    assert len(inputs.views) == 3
+    assert len(inputs.pickers) == 3
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
@@ -187,9 +191,9 @@ def test_every_experiment_runs_from_uploads_and_goes_back(ui, inputs, name):
     )
     ui.session.load(name, {"size": 6})
     generated = ui.wait().params
-    for slot, array in arrays.items():
-        give(ui, slot, f"{slot}.npy", npy(array))
-    assert (sources(ui.result), ui.result.methods[0].status) == ([f"{slot}.npy" for slot in arrays], "ok")
+    for operand, array in arrays.items():
+        give(ui, operand, f"{operand}.npy", npy(array))
+    assert (sources(ui.result), ui.result.methods[0].status) == ([f"{operand}.npy" for operand in arrays], "ok")
     inputs.switch.press("generate")
     assert (ui.wait().params, set(sources(ui.result))) == (generated, {"generated"})
 
@@ -198,20 +202,21 @@ def test_a_slider_does_not_undo_a_replacement_that_waits_for_another(ui, inputs)
     give(ui, "a", "a.npy", npy(A))
     give(ui, "b", "b.npy", npy(B))
     give(ui, "b", "twice.npy", npy(2 * B))
-    with ui.session.runner.lock:  # which keeps the reading from ending
-        upload(inputs.view("a").upload, "thrice.npy", npy(3 * A))
-        inputs.view("b").head.press("empty")
+    with ui.session.lock:  # which keeps the reading from ending
+        upload(picker(ui, "a").upload, "thrice.npy", npy(3 * A))
+        picker(ui, "b").head.press("clear")
         ui.session.change(alpha=5)
-        assert inputs.operands.slots["b"].choice is None
-        pick(inputs.view("b").source, "b.npy")
+        assert inputs.model.operands["b"].choice is None
+        pick(picker(ui, "b").source, "b.npy")
     np.testing.assert_array_equal(ui.wait().output, 15 * A @ B)
 
 
 def test_uploads_are_swept_under_their_own_names(ui, inputs):
     give(ui, "a", "a.npy", npy(A))
     give(ui, "b", "b.npy", npy(B))
-    controller = ui.page.workbench.controller
-    controller.start({"dtype": ["float32", "float64"]})
+    controller = ui.page.sweep
+    with ui.session.lock:
+        controller.start({"dtype": ["float32", "float64"]})
     ui.session.wait(lambda _: controller.phase != "running", 120)
     assert [sources(result) for result in controller.series.results] == [["a.npy", "b.npy"]] * 2
 
@@ -219,20 +224,20 @@ def test_uploads_are_swept_under_their_own_names(ui, inputs):
 def test_the_limit_is_stated_and_a_larger_file_is_sent_to_the_command(ui, inputs):
     assert file_transfer.LIMIT >= 200 << 20
     assert units.size(file_transfer.LIMIT) in markup(ui)
-    upload(inputs.view("a").upload, "vast.npy", b"", size=file_transfer.LIMIT + 1)
-    assert "gpu-explorer --files" in inputs.view("a").upload.message
+    upload(picker(ui, "a").upload, "vast.npy", b"", size=file_transfer.LIMIT + 1)
+    assert "gpu-explorer --files" in picker(ui, "a").upload.message
 
 
-def test_a_lost_reader_is_reported_beside_the_slot_and_replaced(ui, inputs):
+def test_a_lost_file_worker_is_reported_beside_the_operand_and_replaced(ui, inputs):
     give(ui, "a", "a.npy", npy(A))
-    reader = psutil.Process(inputs.operands.reader.start().worker.pid)
+    reader = psutil.Process(inputs.model.loader.worker().pid)
     reader.suspend()
-    upload(inputs.view("b").upload, "b.npy", npy(B))
+    upload(picker(ui, "b").upload, "b.npy", npy(B))
     assert "Reading" in facts(ui, "b")
     ui.session.change(m=24)
     ui.session.wait(lambda state: not state.busy, 120)
     assert ui.result.params["m"] == 24  # the page is alive meanwhile
-    worker = inputs.operands.reader.start().worker
+    worker = inputs.model.loader.worker()
     reader.kill()
     # It never saw the file, so a new reader gets it. Kill that one too, while it is still starting.
     while (second := worker.pid) in (None, reader.pid):
@@ -245,30 +250,30 @@ def test_a_lost_reader_is_reported_beside_the_slot_and_replaced(ui, inputs):
 
 def test_cancel_stops_every_reading_and_each_can_be_started_again(ui, inputs):
     run_bar = ui.page.run_bar
-    with ui.session.runner.lock:  # so that neither can end first
-        upload(inputs.view("a").upload, f"{HOSTILE}.npy", npy(A))
-        upload(inputs.view("b").upload, "b.npy", npy(B))
+    with ui.session.lock:  # so that neither can end first
+        upload(picker(ui, "a").upload, f"{HOSTILE}.npy", npy(A))
+        upload(picker(ui, "b").upload, "b.npy", npy(B))
         assert (run_bar.cancel.disabled, "Reading &lt;img" in run_bar.status.value) == (False, True)
         run_bar.cancel.click()
     assert sources(ui.wait()) == ["generated"] * 2
     assert (run_bar.cancel.disabled, "Cancelled." in run_bar.status.value) == (True, True)
-    for slot in "ab":
-        assert "was cancelled" in facts(ui, slot)
-        inputs.view(slot).facts.press("again")
+    for operand in "ab":
+        assert "was cancelled" in facts(ui, operand)
+        picker(ui, operand).facts.press("reread")
     np.testing.assert_array_equal(ui.wait().output, A @ B)
     assert run_bar.cancel.disabled
 
 
 def test_old_uploads_are_removed(ui, inputs):
     for number in range(model.SPARE_UPLOADS + 3):
-        upload(inputs.view("a").upload, f"{number}.npy", npy(A + number))
+        upload(picker(ui, "a").upload, f"{number}.npy", npy(A + number))
     ui.wait()
-    slot = inputs.operands.slots["a"]
-    assert slot.array[0, 0] == number
-    assert len(list(slot.choice.source.path.parent.iterdir())) == model.SPARE_UPLOADS + 1
+    operand = inputs.model.operands["a"]
+    assert operand.array[0, 0] == number
+    assert len(list(operand.choice.source.path.parent.iterdir())) == model.SPARE_UPLOADS + 1
 
 
-def test_arrays_and_files_from_the_notebook_are_in_the_slots(tmp_path, device):
+def test_arrays_and_files_from_the_notebook_are_in_the_pickers(tmp_path, device):
     np.savetxt(tmp_path / "b.txt", B)
     array = np.where(A == 1, np.inf, A)
     if device == "cuda":
@@ -297,18 +302,18 @@ def test_server_files_are_offered_and_closing_leaves_nothing(tmp_path, monkeypat
     try:
         ui.wait()
         inputs = ui.page.inputs
-        assert [label for label, _ in inputs.view("b").source.widget.options[1:]] == [
+        assert [label for label, _ in picker(ui, "b").source.widget.options[1:]] == [
             "b.npy",
             "both.mat",
             "your array b",
         ]
-        pick(inputs.view("a").variable, "A")
-        pick(inputs.view("b").source, "b.npy")
+        pick(picker(ui, "a").variable, "A")
+        pick(picker(ui, "b").source, "b.npy")
         assert sources(ui.wait()) == ["both.mat:A", "b.npy"]
         np.testing.assert_array_equal(ui.result.output, A @ B)
         give(ui, "b", str(tmp_path / "private.npy"), npy(2 * B))  # a name is only a name
         np.testing.assert_array_equal(ui.result.output, 2 * A @ B)
-        stored, reader = inputs.operands.slots["b"].choice.source.path, inputs.operands.reader.start().worker.pid
+        stored, reader = inputs.model.operands["b"].choice.source.path, inputs.model.loader.worker().pid
     finally:
         ui.close()
     assert not stored.exists()
@@ -317,7 +322,7 @@ def test_server_files_are_offered_and_closing_leaves_nothing(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("command", [[], ["lab"]])
-def test_the_flag_takes_several_files_and_refuses_others(tmp_path, monkeypatch, capsys, command):
+def test_the_flag_takes_several_files_and_rejects_others(tmp_path, monkeypatch, capsys, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     served = []

@@ -10,12 +10,12 @@ def test_progress_and_cancel(device):
     fractions = set()
 
     def advancing(state):
-        if state.stage.startswith("Running"):
-            fractions.add(state.fraction)
+        if state.progress.method == "interpolated":
+            fractions.add(state.progress.fraction)
         return len(fractions) >= 3
 
     try:
-        ui.session.wait(lambda state: state.plan is not None, 120)
+        ui.session.wait(lambda state: state.estimate is not None, 120)
         ui.session.run()
         ui.session.wait(advancing, 120)
         assert len(fractions) >= 3
@@ -31,15 +31,15 @@ def test_cancel_stops_a_question(ui):
     assert not ui.page.run_bar.cancel.disabled
     ui.page.run_bar.cancel.click()
     ui.wait()
-    assert (ui.session.state.phase, ui.session.state.inquiry.answer) == ("cancelled", None)
+    assert (ui.session.state.phase, ui.session.state.mode.answer) == ("cancelled", None)
 
 
 def test_cancel_stops_the_output_that_is_being_computed_for_an_export(ui):
-    share, cancel = ui.page.workbench.share, ui.page.run_bar.cancel
+    share, cancel = ui.page.share, ui.page.run_bar.cancel
     sent = listen(share.download)
-    with ui.session.runner.lock:  # so that it cannot end first
-        share.hear("export")
-        share.hear("output.npy")
+    with ui.session.lock:  # so that it cannot end first
+        share.on_message("export")
+        share.on_message("output.npy")
         assert (cancel.disabled, "Computing the output" in ui.page.run_bar.status.value) == (False, True)
         cancel.click()
     assert (cancel.disabled, share.menus.notice) == (True, "")

@@ -14,7 +14,8 @@ from tests.ui.browserless import tell
 
 @pytest.fixture
 def tab(ui):
-    ui.page.workbench.controller.cancel()
+    with ui.session.lock:
+        ui.page.sweep.cancel()
     return ui.page.tabs.open("Sweep")
 
 
@@ -26,7 +27,7 @@ def choose(tab, *axes):
 
 
 def finish(ui):
-    controller = ui.page.workbench.controller
+    controller = ui.page.sweep
     ui.session.wait(lambda state: controller.phase != "running" and not state.busy, 240)
     return controller
 
@@ -52,8 +53,8 @@ def start_stalling(ui, tab, marker):
     ui.wait()
     choose(tab, ("size", "16, 24, 32"))
     tab.bar.press("start")
-    controller = ui.page.workbench.controller
-    ui.session.wait(lambda _: controller.step.stage.startswith("size=24") and "stalling" in controller.step.stage, 120)
+    controller = ui.page.sweep
+    ui.session.wait(lambda _: controller.progress.done == 1 and "stalling" in controller.progress.stage, 120)
     return controller
 
 
@@ -61,7 +62,7 @@ def test_curves_grow_skip_what_does_not_fit_and_load_a_clicked_point(ui, tab, de
     ui.session.change(alpha="2")
     choose(tab, ("size", "16, 32, 4000000"))
     tab.bar.press("start")
-    controller = ui.page.workbench.controller
+    controller = ui.page.sweep
     ui.session.wait(lambda _: tab.charts and tab.charts[0].plot.figure and controller.series, 120)
     finish(ui)
     assert (controller.phase, sizes(controller)) == ("done", [16, 32, 4_000_000])
@@ -69,8 +70,8 @@ def test_curves_grow_skip_what_does_not_fit_and_load_a_clicked_point(ui, tab, de
     assert "size=4000000" in tab.omissions.value
     assert controller.series.results[2].methods[0].reason[:20] in tab.omissions.value
     assert ("With transfers, the GPU" in tab.findings.value) == (device == "cuda")
-    for card in tab.charts[:3]:
-        assert go.Figure(card.plot.figure).data
+    for chart in tab.charts[:3]:
+        assert go.Figure(chart.plot.figure).data
 
     plot = tab.charts[0].plot
     number, trace = next((n, t) for n, t in enumerate(plot.figure["data"]) if "customdata" in t)
@@ -111,8 +112,8 @@ def test_a_slider_interrupts_a_sweep_which_then_goes_on(ui, tab):
     ui.session.change(method=ui.result.default)
     choose(tab, ("size", "16, 24, 32"))
     tab.bar.press("start")
-    controller = ui.page.workbench.controller
-    ui.session.wait(lambda _: controller.step.done >= 1, 120)
+    controller = ui.page.sweep
+    ui.session.wait(lambda _: controller.progress.done >= 1, 120)
     first = controller.series.results[0]
     ui.session.change(m=20, dtype="float64")
     assert ui.wait().params["m"] == 20
@@ -123,12 +124,12 @@ def test_a_slider_interrupts_a_sweep_which_then_goes_on(ui, tab):
 
 @pytest.mark.parametrize("fault", ["cancel", "side bar", "kill"])
 def test_a_stopped_sweep_keeps_its_points_and_the_history_and_resumes(ui, tab, tmp_path, fault):
-    recorder, run_bar = ui.page.workbench.recorder, ui.page.run_bar
+    recorder, run_bar = ui.page.recorder, ui.page.run_bar
     controller = start_stalling(ui, tab, tmp_path / "stall")
     before = {entry: entry.read() for entry in recorder.history.entries()[:3]}
     assert "Sweep · 1" in ui.page.tabs.widget.titles
     if fault == "kill":
-        psutil.Process(ui.session.runner.worker.pid).kill()
+        psutil.Process(ui.session.runner.worker().pid).kill()
     elif fault == "cancel":
         tab.bar.press("cancel")
     else:
@@ -154,7 +155,7 @@ def test_a_stopped_sweep_keeps_its_points_and_the_history_and_resumes(ui, tab, t
 def test_cancel_stops_a_run_and_the_sweep_that_waits_for_it(ui, tab, tmp_path):
     controller = start_stalling(ui, tab, tmp_path / "stall")
     ui.session.change(m=24)
-    assert controller.waiting
+    assert controller.paused
     ui.page.run_bar.cancel.click()
     assert (finish(ui).phase, ui.session.state.phase) == ("cancelled", "cancelled")
     assert ui.page.run_bar.cancel.disabled
@@ -164,8 +165,9 @@ def test_closed_tabs_are_not_built_and_another_device_stops_a_sweep(tmp_path):
     ui = explorer.dashboard("gemm", size=16, device="auto", method="stalling", extra=stall_at(24, tmp_path / "stall"))
     try:
         ui.wait()
-        controller = ui.page.workbench.controller
-        controller.start({"size": ["24"]})
+        controller = ui.page.sweep
+        with ui.session.lock:
+            controller.start({"size": ["24"]})
         assert not {"Sweep", "History"} & set(ui.page.tabs.panels)
         ui.session.use_device("cpu")
         assert (ui.wait().device.kind, controller.phase, controller.resumable) == ("cpu", "cancelled", False)

@@ -17,7 +17,7 @@ def files():
 
 @pytest.fixture
 def widget(files):
-    widget = Upload("Open", files.append, limit=3 * file_transfer.CHUNK)
+    widget = Upload("Open", files.append, "Use gpu-explorer run.", limit=3 * file_transfer.CHUNK)
     yield widget
     widget.close()
 
@@ -55,12 +55,12 @@ def test_the_limit_holds_whatever_the_browser_says(widget, files):
     assert file_transfer.LIMIT >= 200 << 20
 
 
-def test_a_refused_file_is_removed_and_the_reason_shown(files):
+def test_a_rejected_file_is_removed_and_the_reason_shown(files):
     def reject(file):
         files.append(file)
         raise ExplorerError("It holds no matrix.")
 
-    widget = Upload("Open", reject)
+    widget = Upload("Open", reject, "")
     upload(widget, "notes.txt", b"words")
     assert widget.message == "It holds no matrix."
     assert not files[0].path.exists()
