@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from explorer.core.arrays import Array, to_host
+from explorer.core.arrays import Array, HostArray, to_host
 from explorer.core.downsample import DisplayAxes, ErrorMap
 
 
@@ -13,7 +13,7 @@ class ErrorMapBuilder:
         self._frame = frame
         self._worst, self._by_numpy = np.full(frame.cells, np.nan), np.zeros(frame.cells, bool)
 
-    def paint(self, index: tuple[Array, ...], error: Array, by_numpy: bool) -> None:
+    def paint(self, index: tuple[HostArray, ...], error: Array, by_numpy: bool) -> None:
         frame = self._frame
         shown = [np.zeros(1, int)] * (2 - len(frame.axes)) + [index[axis] for axis in frame.axes]
         flat = error.transpose(frame.page_axes + frame.axes).reshape(-1, *map(len, shown))
@@ -30,7 +30,7 @@ class ErrorMapBuilder:
         return ErrorMap(self._frame, self._worst, self._by_numpy)
 
 
-def _cell_maxima(rows: Array, cells: Array) -> tuple[Array, Array]:
+def _cell_maxima(rows: Array, cells: HostArray) -> tuple[Array, HostArray]:
     """The maximum over each run of rows that share a cell, and those cells."""
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
     if isinstance(rows, np.ndarray):

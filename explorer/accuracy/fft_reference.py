@@ -10,7 +10,7 @@ import numpy as np
 from explorer.accuracy.sampling import Index, fetch, take
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
-from explorer.core.arrays import Array, Module, Shape, module_of
+from explorer.core.arrays import Array, Module, Shape, all_finite
 from explorer.core.dtypes import Arithmetic, Precision, widest
 from explorer.core.fft_lengths import is_fast
 
@@ -27,7 +27,7 @@ class Spectrum:
 
     precision: Precision
     operands: Sequence[Array]
-    evaluate: Callable[..., tuple[Array, Array]]
+    evaluate: Callable[..., tuple[Array, Array | None]]
     whole_axes: tuple[int, ...]
     lengths: Shape
     factor: float = 1.0  # applied last, so values are 1/factor times larger on the way
@@ -36,7 +36,7 @@ class Spectrum:
         return 30 * math.prod(piece) * math.log2(math.prod(self.lengths) + 1), math.prod(piece)
 
     def finite_inputs(self) -> bool:
-        return all(bool(module_of(x).isfinite(x).all()) for x in self.operands)
+        return all_finite(*self.operands)
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
         return None
@@ -56,7 +56,7 @@ class Spectrum:
         value = value.astype(widest(value.dtype), copy=False)
         magnitude = xp.abs(value)
         peak, is_one_transform = magnitude.max(axis=self.whole_axes, keepdims=True), scale is None
-        scale = root_mean_square(magnitude, self.whole_axes) if is_one_transform else scale.astype(np.float64)
+        scale = root_mean_square(magnitude, self.whole_axes) if scale is None else scale.astype(np.float64)
         # Errors grow as the root of the number of passes; an awkward length takes three longer transforms.
         passes = sum(math.log2(n) * (1 if is_fast(n) else 8) for n in self.lengths)
         u, points = self.precision.roundoff, math.prod(self.lengths)

@@ -5,12 +5,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from explorer.accuracy.sampling import Index, fetch, take
 from explorer.accuracy.verdict import Expected
-from explorer.core.arrays import Array, Module, Shape, ceil_div, module_of, to_host
+from explorer.core.arrays import Array, Module, Shape, all_finite, ceil_div, isfinite, module_of, to_host
 from explorer.core.dtypes import Arithmetic, Precision, widest
 
 # Where a sum is cut to see how large its partial sums grow. Uneven, so that periodic data cannot hide.
@@ -33,7 +34,7 @@ class Product:
     conjugated: tuple[int, ...] = ()
     alpha: float | complex = 1.0
     beta: float | complex = 0.0
-    addend: Array = None
+    addend: Array | None = None
     vector_axis: int | None = None
     whole_axes: tuple[int, ...] = ()
 
@@ -43,7 +44,7 @@ class Product:
         inner = [factor.shape[-1] for factor in self.factors[:-1]]
         return inner if self.alpha != 0 and 0 not in inner else []
 
-    def _as_matrices(self, per_axis: Sequence[Array], filler: Array) -> list[Array]:
+    def _as_matrices(self, per_axis: Sequence[Any], filler: int | None) -> list[Any]:
         items = list(per_axis)
         if self.vector_axis is not None:
             items.insert(len(items) + 1 + self.vector_axis, filler)
@@ -60,8 +61,11 @@ class Product:
         return count * terms * self.precision.flops_per_term, count * (rows * cols + read / 4)
 
     def finite_inputs(self) -> bool:
-        used = [*(self.factors if self._inner else ()), *([self.addend] if self.beta else [])]
-        return all(bool(module_of(x).isfinite(x).all()) for x in used)
+        used = [
+            *(self.factors if self._inner else ()),
+            *([self.addend] if self.beta and self.addend is not None else []),
+        ]
+        return all_finite(*used)
 
     def _wide(self, xp: Module, part: Array, position: int = -1) -> Array:
         wide = fetch(xp, part).astype(widest(part.dtype))
@@ -80,7 +84,7 @@ class Product:
             )
             spread = xp.maximum(peak, rms)
             value = value if self.alpha == 1 else self.alpha * value
-        if self.beta:
+        if self.beta and self.addend is not None:
             addend = self.beta * self._wide(xp, take(self._aligned(self.addend, len(shape)), index))
             value, added = value + addend, xp.abs(addend)
         typical, worst, max_intermediate = self._tolerances(xp, arithmetic, spread, rms, tail_coherence, added)
@@ -124,7 +128,7 @@ class Product:
                 middle = self._wide(xp, parts[position], position)
                 left = np.add(*_split_matmul(left, middle)) if exact else left @ middle
                 left_squares = left_squares @ _squares(middle, units[position])
-        total: Array = 0.0
+        total: Any = 0.0
         correction = peak = squares = total
         for segment in _segments(left.shape[-1], _NUMPY_SEGMENT if xp is np else _GPU_SEGMENT):
             a = left[..., segment] if last > 1 else self._wide(xp, left[..., segment], 0)
@@ -142,7 +146,7 @@ class Product:
         paths = math.sqrt(math.prod(map(float, self._inner[:-1])) * a.shape[-1])
         return total + correction, peak, rms, _coherence(xp, xp.abs(latest), paths * latest_rms)
 
-    def _unit(self, xp: Module, part: Array, axes: Shape) -> Array:
+    def _unit(self, xp: Module, part: Array, axes: Shape) -> Array | None:
         """What to divide a factor by so that its squares stay in range. Only double precision needs it."""
         if not self.precision.is_double:
             return None
@@ -151,7 +155,7 @@ class Product:
             home.abs(band).max(axis=axes, keepdims=True) for band in home.array_split(part, count, axes[0] % part.ndim)
         )
         top = fetch(xp, functools.reduce(home.maximum, tops))
-        return xp.where((top > 1e-300) & xp.isfinite(top), top, 1.0)
+        return xp.where((top > 1e-300) & isfinite(top), top, 1.0)
 
     def _tolerances(
         self, xp: Module, arithmetic: Arithmetic, spread: Array, rms: Array, tail_coherence: Array, added: Array
@@ -185,11 +189,11 @@ class Product:
             for position in reversed(range(len(self.factors))):
                 true, size = self._apply(self.factors[position], position, true, size)
             true, size = self.alpha * true, abs(self.alpha) * size
-            if self.beta:
+            if self.beta and self.addend is not None:
                 addend = xp.broadcast_to(self.addend, self.addend.shape[:-2] + output.shape[-2:])
                 more, more_size = self._apply(addend, -1, probes, xp.abs(probes))
                 true, size = true + self.beta * more, size + abs(self.beta) * more_size
-            if not bool(xp.isfinite(true).all()):
+            if not all_finite(true):
                 return None
             gap = xp.abs(self._apply(output, -1, probes, xp.abs(probes))[0] - true).sum(axis=-1)
             score = to_host(xp.where(gap == 0, 0.0, gap / size.sum(axis=-1)))
@@ -222,14 +226,14 @@ def _matmul(a: Array, b: Array) -> Array:
     return a * b if a.shape[-1] == 1 else a @ b
 
 
-def _squares(x: Array, unit: Array) -> Array:
+def _squares(x: Array, unit: Array | None) -> Array:
     x = x if unit is None else x / unit
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
-def _root(xp: Module, squares: Array, units: Sequence[Array]) -> Array:
+def _root(xp: Module, squares: Array, units: Sequence[Array | None]) -> Array:
     root = math.prod((unit for unit in units if unit is not None), start=xp.sqrt(squares))
-    return xp.where(xp.isfinite(root), root, 0.0)
+    return xp.where(isfinite(root), root, 0.0)
 
 
 def _coherence(xp: Module, total: Array, most: Array) -> Array:
@@ -237,7 +241,7 @@ def _coherence(xp: Module, total: Array, most: Array) -> Array:
     return xp.minimum(total / xp.where(most > 0, most, xp.inf), 1.0)
 
 
-def _split_matmul(a: Array, b: Array) -> tuple[Array, Array]:
+def _split_matmul(a: Array, b: Array) -> tuple[Array, Array | float]:
     """a·b as an exact product of leading bits, and a small remainder (Ozaki's splitting)."""
     shift = 2.0 ** (29 + ceil_div(a.shape[-1].bit_length(), 2)) * (1 + 1j if a.dtype.kind == "c" else 1)
     a_pivot, b_pivot = shift * np.abs(a).max(-1, keepdims=True), shift * np.abs(b).max(-2, keepdims=True)

@@ -15,12 +15,12 @@ from explorer.accuracy import verdict
 from explorer.accuracy.error_map import ErrorMapBuilder
 from explorer.accuracy.verdict import ElementErrors, ErrorStats, Expected, Verdict
 from explorer.core import progress, units
-from explorer.core.arrays import Array, Module, Shape, ceil_div, module_of, to_host
+from explorer.core.arrays import Array, HostArray, Module, Shape, ceil_div, module_of, to_host
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import Arithmetic, Precision
 from explorer.devices import DeviceProperties
 
-Index = tuple[Array, ...]  # for each axis of the output, the sorted positions taken along it
+Index = tuple[HostArray, ...]  # for each axis of the output, the sorted positions taken along it
 Rerun = Callable[..., Array]  # runs the method on other operands, for a check that needs parts of the job
 
 _WHOLE_COST, _SAMPLE_COST = 4e8, 2e7  # in operations: about 50 ms and 3 ms of NumPy
@@ -64,7 +64,7 @@ def _piece_elements(budget: int) -> int:
     return max(_LEAST_PIECE, min(_PIECE, budget // (2 * _BYTES_PER_ELEMENT)))
 
 
-def take(array: Array, index: Sequence[Array | None]) -> Array:
+def take(array: Array, index: Sequence[HostArray | None]) -> Array:
     """The elements at the crossings of the positions. None, and a broadcast axis, take the whole axis."""
     scattered = []
     for axis, positions in enumerate(index):

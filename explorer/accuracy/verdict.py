@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array, module_of
+from explorer.core.arrays import Array, isfinite, module_of
 from explorer.core.downsample import ErrorMap
 from explorer.core.dtypes import Precision
 from explorer.core.records import ErrorMetrics, Status
@@ -32,7 +32,7 @@ class Expected:
     worst: Array
     max_intermediate: Array
     pooled: tuple[int, ...] = ()
-    single: Array = None
+    single: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def compare(output: Array, expected: Expected, largest: float) -> ElementErrors:
         error, magnitude = xp.abs(got - value), xp.abs(value)
         in_range = math.isfinite(float(error.max())) and float(magnitude.max()) <= largest
         if not in_range:
-            comparable = xp.isfinite(value) & xp.isfinite(got)
+            comparable = isfinite(value) & isfinite(got)
             error, magnitude = xp.where(comparable, error, 0.0), xp.where(comparable, magnitude, 0.0)
         pooled = root_mean_square(error, expected.pooled) if expected.pooled else error
         error_ratio = xp.broadcast_to(xp.where(pooled > 0, pooled / expected.typical, 0.0), error.shape)
@@ -112,10 +112,10 @@ def compare(output: Array, expected: Expected, largest: float) -> ElementErrors:
     )
 
 
-def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Array, Array, Array, Array]:
+def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Any, Any, Any, Any]:
     """Where a NaN or an infinity is misplaced, and where the result is too large, overflowed or undefined."""
     xp, value = module_of(got), expected.value
-    defined, finite = xp.isfinite(value), xp.isfinite(got)
+    defined, finite = isfinite(value), isfinite(got)
     part = xp.maximum(xp.abs(value.real), xp.abs(value.imag)) if value.dtype.kind == "c" else xp.abs(value)
     too_large = defined & (part > largest)
     overflowed = defined & ~finite & (expected.max_intermediate > largest * 0.99)
@@ -126,7 +126,7 @@ def root_mean_square(magnitudes: Array, axes: tuple[int, ...]) -> Array:
     """Scaled first, so that the squares of very large or very small values survive."""
     xp = module_of(magnitudes)
     top = magnitudes.max(axis=axes, keepdims=True)
-    unit = xp.where((top > 0) & xp.isfinite(top), top, 1.0)
+    unit = xp.where((top > 0) & isfinite(top), top, 1.0)
     return unit * xp.sqrt(xp.square(magnitudes / unit).mean(axis=axes, keepdims=True))
 
 

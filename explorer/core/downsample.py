@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from explorer.core.arrays import Array, Module, Shape, ceil_div, to_host
+from explorer.core.arrays import Array, HostArray, Module, Shape, ceil_div, to_host
 from explorer.core.dtypes import widest
 
 SIDE = 128  # cells along each side of a map
@@ -74,7 +74,7 @@ class Thumbnail:
     """
 
     frame: DisplayAxes
-    values: Array
+    values: HostArray
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ class ErrorMap:
     """
 
     frame: DisplayAxes
-    worst: Array
-    by_numpy: Array
+    worst: HostArray
+    by_numpy: HostArray
 
 
 def thumbnail(xp: Module, output: Array, frame: DisplayAxes) -> Thumbnail | None:
@@ -95,7 +95,7 @@ def thumbnail(xp: Module, output: Array, frame: DisplayAxes) -> Thumbnail | None
     return Thumbnail(frame, np.stack([_peaks(xp, frame.page(output, page), frame) for page in frame.pages]))
 
 
-def _peaks(xp: Module, page: Array, frame: DisplayAxes) -> Array:
+def _peaks(xp: Module, page: Array, frame: DisplayAxes) -> HostArray:
     """Reduces a band of cells at a time, so that the double-precision copy stays small."""
     (tall, wide), across = frame.step, frame.cells[1]
     band = tall * max(1, (1 << 22) // (tall * frame.cols))

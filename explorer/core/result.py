@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.records import (
     Advice,
     Asked,
@@ -79,10 +79,10 @@ class Result(Record):
     question: Asked | None = None
     recording: bool = False  # recorded earlier, to be shown on other machines
 
-    _output: Array = PrivateAttr(default=None)
+    _output: HostArray | None = PrivateAttr(default=None)
 
     @property
-    def output(self) -> Array:
+    def output(self) -> HostArray | None:
         """The best method's output as a NumPy array, or None. The class's docstring has the details."""
         return self._output
 
@@ -104,7 +104,7 @@ class Result(Record):
         return notebook_html(self)
 
 
-def with_output(result: Result, output: Array) -> Result:
+def with_output(result: Result, output: HostArray | None) -> Result:
     holder = result.replace()
     holder._output = output
     return holder

@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 from explorer.core import host
-from explorer.core.arrays import Array, Module, Shape, round_to_half, to_host
+from explorer.core.arrays import Array, Module, RandomGenerator, Shape, round_to_half, to_host
 from explorer.core.dtypes import Arithmetic
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Conditions, DeviceInfo
@@ -60,7 +60,7 @@ class CpuBlas:
             c = _working(out).T
             _keep(out, _routine("gemm", a)(alpha, first, second, beta, c, trans_a, trans_b, True).T)
         elif alpha == 1 and beta == 0 and a.dtype == out.dtype:  # SciPy's BLAS has no batched call
-            np.matmul(a, b, out=out)
+            np.matmul(a, b, out=to_host(out))
         else:
             out[...] = alpha * (a @ b) + (beta * _working(out) if beta else 0)
 
@@ -97,7 +97,7 @@ class CpuFft:
 
         unscaled = "forward" if transform.inverse else "backward"
         routine = getattr(scipy.fft, f"{transform.kind}n")
-        out = routine(x, transform.lengths, transform.axes, unscaled, workers=host.cores())
+        out: Array = routine(x, transform.lengths, transform.axes, unscaled, workers=host.cores())
         if transform.half:  # the CPU has no half FFT: single precision, with half's range and rounding
             out = round_to_half(out)
         if transform.factor != 1:
@@ -163,12 +163,12 @@ class CpuDevice:
     def copy(self, source: Array, target: Array) -> None:
         """One core cannot saturate the memory, so a large copy is shared between them."""
         if source.nbytes < 1 << 25 or source.strides != target.strides:
-            return np.copyto(target, source)
+            return np.copyto(to_host(target), source)
         parts = (np.array_split(x.ravel("K"), self.info.processors) for x in (target, source))
         with ThreadPoolExecutor(self.info.processors) as threads:
             list(threads.map(np.copyto, *parts))
 
-    def generator(self, seed: int) -> Any:
+    def generator(self, seed: int) -> RandomGenerator:
         return np.random.default_rng(seed)
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:

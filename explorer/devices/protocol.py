@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, cast
 
 import numpy as np
 
-from explorer.core.arrays import Array, Module, Shape, View
+from explorer.core.arrays import Array, HostArray, Module, RandomGenerator, Shape, View
 from explorer.core.dtypes import Arithmetic, Precision
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 
@@ -163,7 +163,7 @@ class Device(Protocol):
     def copy(self, source: Array, target: Array) -> None:
         """The fastest copy between two contiguous arrays of this device."""
 
-    def generator(self, seed: int) -> Any:
+    def generator(self, seed: int) -> RandomGenerator:
         """A random generator with NumPy's interface."""
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
@@ -190,10 +190,10 @@ class StagingBuffer(Protocol):
     def blas(self) -> BlasLibrary:
         """With a workspace of the size that was asked for."""
 
-    def send(self, *pieces: Array) -> list[Array]:
+    def send(self, *pieces: HostArray) -> list[Array]:
         """Copies on the GPU, good for the work that is queued before the next `send`."""
 
-    def fetch(self, array: Array, target: Array) -> None:
+    def fetch(self, array: Array, target: HostArray) -> None:
         """Copies a packed array into a host view, at the latest when the conveyor closes."""
 
 

@@ -1,7 +1,7 @@
 """What a GPU run is compared with: NumPy on the host, and the cost of getting data there and back."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -86,10 +86,11 @@ def transfers(problem: Problem[Any], device: Device, free_bytes: int) -> Transfe
         if nbytes == 0:
             return 0.0
         on_host = np.ones(nbytes, np.uint8)
-        on_gpu = device.to_device(on_host)
+        copy: Callable[[], Array] = partial(device.to_device, on_host)
         if upload:
-            on_gpu = None
-        copy = (lambda: device.to_device(on_host)) if upload else (lambda: to_host(on_gpu))
+            copy()  # a warm-up, which leaves a block of this size in the memory pool
+        else:
+            copy = partial(to_host, copy())
         return statistics.median(timing.wall(device, copy) for _ in range(3)) * spec.nbytes / nbytes
 
     return Transfers(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array, Spec, module_of, round_to_half, to_host
+from explorer.core.arrays import Array, Spec, all_finite, isfinite, module_of, round_to_half, to_host
 from explorer.core.dtypes import is_numeric, widest
 from explorer.core.errors import DtypeError, OperandError
 from explorer.core.records import Operand
@@ -105,7 +105,7 @@ def _from_file(name: str, source: Any, read: Any, header_only: bool, is_vector: 
 def as_array(name: str, value: Any) -> Array:
     """A NumPy array, or a CuPy array for whatever is on a GPU. Only what is not yet an array is copied."""
     try:
-        array = _convert(value)
+        array: Array = _convert(value)
     except (TypeError, ValueError, RuntimeError, BufferError, ImportError) as error:
         raise OperandError(f"{name} cannot be read as an array: {error}", name) from None
     if is_numeric(array.dtype):
@@ -130,7 +130,7 @@ def _pick_one(name: str, mapping: Mapping[Any, Any]) -> str:
     return f"{name} is an archive or mapping, which holds {listed(keys, 40)}. Pick one array, by adding [{keys[0]}]."
 
 
-def _convert(value: Any) -> Array:
+def _convert(value: Any) -> Any:
     if _is_cupy(value):
         return value
     if np.ma.is_masked(value):
@@ -148,7 +148,7 @@ def _convert(value: Any) -> Array:
     return np.from_dlpack(value) if only_dlpack else np.asarray(value)
 
 
-def _dense(sparse: Any) -> Array:
+def _dense(sparse: Any) -> Any:
     from explorer.core.host import free_memory
 
     needed = Spec(sparse.shape, sparse.dtype).nbytes
@@ -181,8 +181,8 @@ def cast(name: str, array: Array, spec: Spec, *, wait: bool = True) -> Array:
         converted = array.astype(spec.dtype, copy=False)
         converted = round_to_half(converted) if spec.half else converted
         xp = module_of(array)
-        if (wait or xp is np) and not bool(xp.isfinite(converted).all()):
-            lost = xp.isfinite(array) & ~xp.isfinite(converted)
+        if (wait or xp is np) and not all_finite(converted):
+            lost = isfinite(array) & ~isfinite(converted)
             if bool(lost.any()):
                 raise DtypeError(
                     f"{name} holds {units.figure(float(xp.abs(array[lost]).max()))}, which overflows "

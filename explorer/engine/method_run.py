@@ -10,7 +10,7 @@ import numpy as np
 from explorer.accuracy.sampling import Checker
 from explorer.accuracy.verdict import Verdict
 from explorer.core import host, progress, units
-from explorer.core.arrays import Array, module_of, to_host
+from explorer.core.arrays import Array, HostArray, module_of, to_host
 from explorer.core.dtypes import Arithmetic
 from explorer.core.records import Kernel, MethodResult, Time
 from explorer.devices import Device, DeviceProperties, open_device
@@ -82,7 +82,7 @@ class MethodRun:
         except Exception as error:
             self._fail(error)
 
-    def output(self) -> Array:
+    def output(self) -> HostArray | None:
         """The answer once more, on the host. None if the method fails this time."""
         assert self._plan is not None
         try:

@@ -93,7 +93,7 @@ def launch_of(device: Device, free_bytes: int) -> float | None:
     return _cached(device, "launch", measure, free_bytes)
 
 
-def _seconds(device: Device, work: Callable[[], object]) -> float:
+def _seconds(device: Device, work: Callable[[], Any]) -> float:
     work()
     *_, last = timing.sample(device, Plan(work), (), cold=True)
     return max(last.median_s, 1e-9)

@@ -10,7 +10,7 @@ from typing import Any
 from explorer.analysis import advice, metrics, roofline
 from explorer.analysis.ranking import rank
 from explorer.core import progress
-from explorer.core.arrays import Array, module_of, to_host
+from explorer.core.arrays import Array, HostArray, module_of, to_host
 from explorer.core.downsample import thumbnail
 from explorer.core.progress import Observer, Progress
 from explorer.core.records import Conditions, MethodResult, Work
@@ -71,7 +71,7 @@ class _Run:
         self._entries = planned.methods
         self._stage, self._step, self._default_done = "", 0, False
         self._unsent: dict[str, Any] = {}
-        self._output: Array = None
+        self._output: HostArray | None = None
         self._output_of = self._running = ""
         self._result = Result(
             experiment=problem.experiment,

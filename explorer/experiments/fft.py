@@ -192,7 +192,7 @@ class Fft(SampledExperiment[FftParams]):
             return replace(problem, notes=(note, *problem.notes))
         return problem
 
-    def resized(self, problem: FftProblem, operands: Sequence[Array]) -> FftProblem:
+    def resized(self, problem: FftProblem, operands: Sequence[Array | Spec]) -> FftProblem:
         t = transform_of(problem)
         pinned = problem.params.replace(axes=t.axes, length=t.lengths[-1] if t.kind == "irfft" else None)
         return super().resized(replace(problem, params=pinned), operands)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.result import Result
 from explorer.questions.model import Question, Run, run
 from explorer.questions.text import against_peak, library, method_times, sizes, timed
@@ -66,7 +66,7 @@ def _tall_sum_runs(divisor: int) -> list[Run]:
     return [run("column sums", "sums", m=20_000_000 // divisor, n=3, axis=0)]
 
 
-def square_wave(points: int) -> dict[str, Array]:
+def square_wave(points: int) -> dict[str, HostArray]:
     """Odd sine harmonics as the rows of A, and the weights that add them up to a square wave."""
     orders = np.arange(1, 2 * _HARMONICS, 2)
     basis = np.sin(orders[:, None] * np.linspace(0, 2 * np.pi, points))

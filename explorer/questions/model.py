@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Run:
     label: str  # "β=0"
     experiment: str
     arguments: dict[str, Any]  # for `explorer.run`: plain values, which a form or a link can hold
-    operands: Callable[[], dict[str, Array]] | None = None  # makes operands to use in place of generated ones
+    operands: Callable[[], dict[str, HostArray]] | None = None  # makes operands to use in place of generated ones
     needs_gpu: bool = False  # the run is left out on a CPU
     may_not_fit: bool = False  # being rejected is part of the answer, so the sizes are not reduced for it
 

@@ -203,7 +203,7 @@ def _is_dense(array: Array) -> bool:
 
 def _pointer_table(layout: GemmLayout, bases: tuple[int, int, int]) -> Array:
     (_, outer), (length, inner) = ((1, (0, 0, 0)), (1, (0, 0, 0)), *layout.levels)[-2:]
-    table = cupy.empty(3 * layout.count, np.int64)
+    table: Array = cupy.empty(3 * layout.count, np.int64)
     numbers = (
         layout.count,
         length,

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cupy
 import numpy as np
@@ -127,7 +127,7 @@ class CudaDevice:
         return _ALREADY_ACTIVE if _runtime.getDevice() == self.index else cupy.cuda.Device(self.index)
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        return cupy.ndarray(shape, dtype)
+        return self.xp.ndarray(shape, dtype)
 
     def nan_filled(self) -> AbstractContextManager[object]:
         allocate = cupy.cuda.get_allocator()
@@ -142,14 +142,15 @@ class CudaDevice:
 
     def to_device(self, array: Array) -> Array:
         if isinstance(array, cupy.ndarray):
-            return array if array.data.device_id == self.index else array.copy()
+            on_gpu: Array = array if array.data.device_id == self.index else array.copy()
+            return on_gpu
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             array = np.ascontiguousarray(array)
         # cupy.asarray would stage the whole array in pinned memory, and keep that memory.
         copy = cupy.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
         with host_sync_hook.get()():
             copy.set(array)
-        return copy
+        return cast(Array, copy)
 
     def copy(self, source: Array, target: Array) -> None:
         target.data.copy_from_device_async(source.data, source.nbytes)
@@ -164,7 +165,8 @@ class CudaDevice:
         stream = cupy.cuda.get_current_stream()
         if getattr(self._local, "stream", None) is not stream:
             self._local.stream, self._local.block_counters = stream, cupy.zeros(BLOCK_COUNTERS, np.uint32)
-        return self._local.block_counters
+        counters: Array = self._local.block_counters
+        return counters
 
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
         return staging.staging(slot_bytes, blas_bytes)

@@ -128,7 +128,7 @@ class CudaFft:
             source = source.copy("C")
         dtype = real if key.kind == "irfft" else np.dtype(real.char.upper())
         if transform.half:
-            out = self._in_half(source, key, shape, transform.inverse).view(dtype)
+            out: Array = self._in_half(source, key, shape, transform.inverse).view(dtype)
         else:
             out = cupy.empty(shape, dtype)
             self._plan(key).execute(source, out, transform.inverse)
@@ -140,7 +140,7 @@ class CudaFft:
         """The output's real numbers as float32. NumPy has no complex32, so pairs of float16 stand for it."""
         if source.dtype.kind == "c":
             source = source.view(np.float32).astype(np.float16)
-        out = cupy.empty(shape if key.kind == "irfft" else (*shape[:-1], 2 * shape[-1]), np.float16)
+        out: Array = cupy.empty(shape if key.kind == "irfft" else (*shape[:-1], 2 * shape[-1]), np.float16)
         self._plan(key).execute(source, out, inverse)
         return out.astype(np.float32)
 
@@ -149,7 +149,7 @@ def _real_spectrum(x: Array, lengths: Shape, factor: float) -> Array:
     """A scaled copy that cuFFT may destroy: cut or padded to the length, and symmetric where it must be."""
     x = x if x.flags.c_contiguous else x.copy("C")
     (rows, cols), width = (1, 1, *lengths[:-1])[-2:], lengths[-1] // 2 + 1
-    out = cupy.ndarray((*x.shape[:-1], width), x.dtype)
+    out: Array = cupy.ndarray((*x.shape[:-1], width), x.dtype)
     sizes = struct(out.size, rows, cols, x.shape[-1], width, 0 if lengths[-1] % 2 else width - 1)
     scale = np.float32(factor) if x.itemsize == 8 else np.float64(factor)
     load(_HERMITIAN, "real_spectrum", T=x.dtype)((ceil_div(out.size, 1024),), (256,), (x, out, sizes, scale))

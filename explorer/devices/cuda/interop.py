@@ -6,4 +6,5 @@ from explorer.core.arrays import Array
 
 
 def share(value: object) -> Array:
-    return cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+    array: Array = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+    return array

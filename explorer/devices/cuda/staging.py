@@ -9,13 +9,13 @@ import cupy
 import cupyx
 import numpy as np
 
-from explorer.core.arrays import Array, round_up
+from explorer.core.arrays import Array, HostArray, round_up
 from explorer.devices.cuda.blas import CudaBlas
 
 
 @dataclass
 class _Slot:
-    pinned: Array
+    pinned: HostArray
     memory: Array
     arrived: Any  # an event: the copy to the GPU has finished
     consumed: Any  # an event: the work that reads it has finished
@@ -28,13 +28,13 @@ class PinnedDoubleBuffer:
         self.blas = CudaBlas(blas_bytes)
         self._work, self._copies = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
         self._slots = [self._slot(slot_bytes), self._slot(slot_bytes)]
-        self._return: tuple[Any, Array, Array] | None = None
+        self._return: tuple[Any, HostArray, HostArray] | None = None
 
     def _slot(self, nbytes: int) -> _Slot:
         memory = cupy.empty(nbytes, np.uint8)
         return _Slot(cupyx.empty_pinned(nbytes, np.uint8), memory, self._copies.record(), self._work.record())
 
-    def send(self, *pieces: Array) -> list[Array]:
+    def send(self, *pieces: HostArray) -> list[Array]:
         slot, previous = self._slots
         self._slots.reverse()
         previous.consumed = self._work.record()
@@ -53,7 +53,7 @@ class PinnedDoubleBuffer:
         self._work.wait_event(slot.arrived)
         return arrays
 
-    def fetch(self, array: Array, target: Array) -> None:
+    def fetch(self, array: Array, target: HostArray) -> None:
         self.deliver()
         pinned = cupyx.empty_pinned(array.nbytes, np.uint8)
         array.data.copy_to_host_async(pinned.ctypes.data, array.nbytes, self._work)

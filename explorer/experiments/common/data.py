@@ -1,15 +1,13 @@
 """Generated operands, drawn on the device that will use them."""
 
-from typing import Any
-
 import numpy as np
 
-from explorer.core.arrays import Array, Module, Spec, round_to_half
+from explorer.core.arrays import Array, Module, RandomGenerator, Spec, round_to_half
 
 _CHUNK = 1 << 20  # real numbers drawn at a time, so that temporaries stay small
 
 
-def generate(xp: Module, rng: Any, spec: Spec, kind: str) -> Array:
+def generate(xp: Module, rng: RandomGenerator, spec: Spec, kind: str) -> Array:
     """normal: N(0, 1). uniform: [0, 1). integers: −4 to 4. constant: 0.1, which no binary format holds.
 
     ill-conditioned: normal, with the rows and the columns each scaled over three decades.
@@ -27,7 +25,7 @@ def generate(xp: Module, rng: Any, spec: Spec, kind: str) -> Array:
     return round_to_half(out) if spec.half else out
 
 
-def _draw(xp: Module, rng: Any, kind: str, count: int, dtype: type) -> Array:
+def _draw(xp: Module, rng: RandomGenerator, kind: str, count: int, dtype: type) -> Array:
     if kind == "constant":
         return xp.full(count, 0.1, dtype)
     if kind == "uniform":

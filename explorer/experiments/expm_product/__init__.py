@@ -9,7 +9,7 @@ import numpy as np
 
 from explorer.accuracy.sampling import Checker
 from explorer.core import units
-from explorer.core.arrays import Array, Module, Spec, to_host
+from explorer.core.arrays import Array, Module, Spec, all_finite, to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import OperandError, ShapeError
 from explorer.devices import Device, DeviceProperties
@@ -93,7 +93,7 @@ class ExpmProduct(Experiment[ExpmParams]):
 
     def validate_inputs(self, problem: ExpmProblem, operands: list[Array], device: Device) -> tuple[str, ...]:
         for name, x in zip(self.operand_names, operands, strict=True):
-            if not bool(device.xp.isfinite(x).all()):
+            if not all_finite(x):
                 values = to_host(x)
                 where = tuple(np.argwhere(~np.isfinite(values))[0].tolist())
                 what = "NaN" if np.isnan(values[where]) else "infinite"

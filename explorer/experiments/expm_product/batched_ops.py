@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import Array, ceil_div, round_up
+from explorer.core.arrays import Array, HostArray, ceil_div, round_up
 from explorer.devices import Device
 
 MOST_COMBINED, MOST_INVERTED, MOST_DEGREES, MOST_TERMS = 4, 32, 48, 512
@@ -28,7 +28,7 @@ def diagonals(stack: Array) -> Array:
     return stack.reshape(len(stack), -1)[:, :: stack.shape[-1] + 1]
 
 
-def add_to_diagonals(stack: Array, addend: Array) -> None:
+def add_to_diagonals(stack: Array, addend: Array | float) -> None:
     view = diagonals(stack)
     view += addend
 
@@ -59,17 +59,17 @@ class Stacks:
 
     def pencil(self, a: Array, b: Array, v: Array, scale: float, out: Array) -> None:
         """out[i] = scale·(a + v[i]·b)."""
-        np.multiply(v[:, None, None], b, out=out)
+        self.xp.multiply(v[:, None, None], b, out=out)
         out += a
         out *= scale
 
-    def combine(self, weights: Array, stacks: Array) -> Array:
+    def combine(self, weights: HostArray, stacks: Array) -> Array:
         """out[q] = Σₚ weights[q, p]·stacks[p]. The weights are real, on the host, and MOST_COMBINED a side at most."""
         out = self.empty((len(weights), *stacks.shape[1:]), stacks.dtype)
-        np.matmul(weights.astype(real_dtype(stacks.dtype)), as_rows(stacks), out=as_rows(out))
+        self.xp.matmul(weights.astype(real_dtype(stacks.dtype)), as_rows(stacks), out=as_rows(out))
         return out
 
-    def norms(self, stack: Array, out: Array = None, normalise: bool = False) -> Array:
+    def norms(self, stack: Array, out: Array | None = None, normalise: bool = False) -> Array:
         """The Frobenius norms, as doubles on the device. With `normalise`, the stack is divided by them."""
         rows = as_rows(stack)
         top = np.maximum(np.abs(rows).max(axis=1).astype(float), 1e-300)
@@ -77,16 +77,16 @@ class Stacks:
         root = np.linalg.norm(scaled, axis=1)
         if normalise:
             rows[...] = scaled / np.where(root == 0, 1, root)[:, None]
-        return np.multiply(top, root, out=out)
+        return self.xp.multiply(top, root, out=out)
 
     def invert(self, stack: Array, out: Array) -> None:
         """For views with equal strides, of matrices within 1 of I, whose side is at most MOST_INVERTED."""
         out[...] = np.linalg.inv(stack)
 
-    def weights(self, v: Array, group: int, centre: float, radius: float, terms: Array) -> Array:
+    def weights(self, v: Array, group: int, centre: float, radius: float, terms: HostArray) -> Array:
         """Tᵢ(x)·Tⱼ(y) as (groups, terms). A group is one or two values of v, mapped to x and y in [−1, 1]."""
         x = np.clip((v.astype(float) - centre) / radius, -1, 1)
-        table = np.polynomial.chebyshev.chebvander(x, int(terms.max())).astype(v.dtype)
+        table: HostArray = np.polynomial.chebyshev.chebvander(x, int(terms.max())).astype(v.dtype)
         return table[::group, terms[:, 0]] * table[group - 1 :: group, terms[:, 1]]
 
 
@@ -113,7 +113,7 @@ class KernelStacks(Stacks):
             (a, b, v, out, np.int64(a.size), np.int64(len(v)), real.type(scale)),
         )
 
-    def combine(self, weights: Array, stacks: Array) -> Array:
+    def combine(self, weights: HostArray, stacks: Array) -> Array:
         out, real = self.empty((len(weights), *stacks.shape[1:]), stacks.dtype), real_dtype(stacks.dtype)
         size = stacks.nbytes // len(stacks) // real.itemsize
         table = _by_value(weights, real, (MOST_COMBINED, MOST_COMBINED))
@@ -124,7 +124,7 @@ class KernelStacks(Stacks):
         )
         return out
 
-    def norms(self, stack: Array, out: Array = None, normalise: bool = False) -> Array:
+    def norms(self, stack: Array, out: Array | None = None, normalise: bool = False) -> Array:
         out, real = self.empty((len(stack),), np.dtype(float)) if out is None else out, real_dtype(stack.dtype)
         size = stack.nbytes // len(stack) // real.itemsize
         self._kernel("norms", REAL=real)(
@@ -140,7 +140,7 @@ class KernelStacks(Stacks):
             (ceil_div(count * side, 128),), (128,), (stack, out, np.int32(n), np.int64(count), down, between)
         )
 
-    def weights(self, v: Array, group: int, centre: float, radius: float, terms: Array) -> Array:
+    def weights(self, v: Array, group: int, centre: float, radius: float, terms: HostArray) -> Array:
         count = len(v) // group
         out = self.empty((len(terms), round_up(count, 4)), v.dtype)  # cuBLAS's quick kernels want aligned rows
         sizes = np.int64(count), np.int64(out.shape[1]), np.int32(group)
@@ -153,7 +153,7 @@ class KernelStacks(Stacks):
         return out[:, :count].T
 
 
-def _by_value(table: Array, dtype: np.dtype[Any], shape: tuple[int, int]) -> Array:
+def _by_value(table: HostArray, dtype: np.dtype[Any], shape: tuple[int, int]) -> HostArray:
     """A small table as a kernel's struct argument, which spares an upload and the wait for it."""
     struct = np.zeros(1, [("at", dtype, shape)])
     struct["at"][0, : table.shape[0], : table.shape[1]] = table

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from explorer.core.arrays import Array, round_up, to_host
+from explorer.core.arrays import Array, HostArray, round_up, to_host
 from explorer.experiments.expm_product.batched_ops import MOST_TERMS, Stacks, as_rows
 from explorer.experiments.expm_product.exponentials import TAYLOR, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
@@ -24,7 +24,7 @@ class Series:
     low: float
     high: float
     group: int  # the steps that one evaluation covers
-    terms: Array
+    terms: HostArray
     coefficients: Array
     trials: Array  # values of v, and
     truths: Array  # what the series should give for them
@@ -56,7 +56,7 @@ def widest_interval(pencil: Pencil) -> float:
     return 2 / max(pencil.norm_b / 8, pencil.growth_b, 1e-300)
 
 
-def _bounds(pencil: Pencil, width: float) -> Array:
+def _bounds(pencil: Pencil, width: float) -> HostArray:
     """2·(ρ/2)ᵏ/k!, for ρ = ‖B‖·width/2: about the most that term k adds to any mode. The last is negligible."""
     bounds = [2.0]
     while bounds[-1] > pencil.roundoff / 4:
@@ -86,7 +86,7 @@ def matrices_made(nodes: int) -> int:
 
 
 @cache
-def _transform(count: int) -> tuple[Array, Array]:
+def _transform(count: int) -> tuple[HostArray, HostArray]:
     """Chebyshev's nodes, and the matrix that takes values there to coefficients."""
     turns = np.outer(np.arange(count), 2 * np.arange(count) + 1) % (4 * count)  # reduced exactly, as integers
     cosines = np.cos(turns * (math.pi / (2 * count)))

@@ -11,7 +11,7 @@ from explorer.accuracy import verdict
 from explorer.accuracy.error_map import ErrorMapBuilder
 from explorer.accuracy.verdict import ErrorStats, Verdict
 from explorer.core import units
-from explorer.core.arrays import Array, module_of, to_host
+from explorer.core.arrays import Array, HostArray, module_of, to_host
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import Arithmetic, widest
 from explorer.core.records import Status
@@ -36,7 +36,7 @@ class _Finding:
     status: Status
     reason: str
     relative: float
-    error: Array  # absolute, for each element
+    error: HostArray  # absolute, for each element
 
     @property
     def severity(self) -> tuple[int, float]:
@@ -72,7 +72,7 @@ class ProductChecker:
         canvas.paint(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
         return Verdict(finding.status, finding.reason, verdict.error_record(stats, coverage, note), canvas.finish())
 
-    def _cross_check(self, output: Array, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
+    def _cross_check(self, output: HostArray, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
         """The worst finding on the whole product, the worst of all, the share that SciPy saw, and a note."""
         steps, (products, double) = len(self._v), self._witnesses
         within = max(truth.product.amplification for _, truth in self._stretches)
@@ -127,7 +127,7 @@ class ProductChecker:
         with reference.sensible_threads(len(self._a)):
             return Tolerance(self._problem, self._a, self._b, self._v)
 
-    def _compare(self, output: Array, truth: Truth, steps: slice, within: float = 1.0) -> _Finding:
+    def _compare(self, output: HostArray, truth: Truth, steps: slice, within: float = 1.0) -> _Finding:
         limits = self._tolerance.limits(steps, truth.product.amplification * within)
         finding, margin = self._measure(output, truth.product, limits), _DOUBT_MARGIN * truth.doubt
         if truth.doubt < FEW_DIGITS and (margin <= self._useless or finding.relative > margin):
@@ -140,7 +140,7 @@ class ProductChecker:
             return replace(finding, status="unchecked", reason=reason)
         return replace(finding, status="imprecise", reason=f"The output is not finite. {reason}")
 
-    def _measure(self, output: Array, truth: Traced, limits: Limits) -> _Finding:
+    def _measure(self, output: HostArray, truth: Traced, limits: Limits) -> _Finding:
         """The finding, if the reference is exact."""
         precision, value, exponent = self._problem.precision, to_host(truth.value[0]), float(truth.exponent[0])
         size = exponent + float(np.log2(np.abs(value.view(value.real.dtype)).max()))
@@ -193,7 +193,7 @@ class ProductChecker:
         note = "SciPy's expm loses digits on these matrices, so a Taylor series of the checker's own took its place."
         return note * any(truth.overrules_scipy for truth in truths)
 
-    def _beyond_range(self, output: Array, what: str, limits: Limits) -> _Finding:
+    def _beyond_range(self, output: HostArray, what: str, limits: Limits) -> _Finding:
         precision, lost = self._problem.precision, np.where(np.isfinite(output), 0.0, np.inf)
         if lost.any():
             reason = (
@@ -211,7 +211,7 @@ class ProductChecker:
             "unchecked", "The reference itself overflowed, so there is nothing to compare with.", np.inf, lost
         )
 
-    def _unitarity(self, output: Array) -> str:
+    def _unitarity(self, output: HostArray) -> str:
         limit = 4 * self._problem.precision.roundoff
         skew = all(np.abs(x + x.conj().T).max() <= limit * np.abs(x).max() for x in (self._a, self._b))
         if not skew or self._v.imag.any() or not np.isfinite(output).all():
@@ -221,6 +221,6 @@ class ProductChecker:
         return f"Loss of orthogonality, ‖PᴴP − I‖/‖I‖: {units.error(loss)}."
 
 
-def _times_power_of_two(value: Array, exponent: float) -> Array:
+def _times_power_of_two(value: HostArray, exponent: float) -> HostArray:
     half = max(-1000.0, exponent // 2)
-    return value * 2.0**half * 2.0 ** max(-1000.0, exponent - half)
+    return value * math.pow(2, half) * math.pow(2, max(-1000.0, exponent - half))

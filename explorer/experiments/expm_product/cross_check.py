@@ -60,9 +60,10 @@ def _by_lanes(pencil: Pencil, source: Factors, most_traced: int) -> Traced:
         del made
     rest = [source.make(v[lanes * length :])] if len(v) % lanes else []
     whole = None
+    assert products is not None
     for stack in (products, *rest):
-        for start in range(0, len(stack), most_traced):  # type: ignore[arg-type]
-            part = reference.trace(stack[start : start + most_traced], rng)  # type: ignore[index]
+        for start in range(0, len(stack), most_traced):
+            part = reference.trace(stack[start : start + most_traced], rng)
             whole = part if whole is None else reference.join(whole, part, rng)
     assert whole is not None
     return whole

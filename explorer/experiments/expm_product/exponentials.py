@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from explorer.core.arrays import Array, round_up, to_host
+from explorer.core.arrays import Array, HostArray, round_up, to_host
 from explorer.experiments.expm_product.batched_ops import MOST_INVERTED, Stacks, add_to_diagonals, diagonals
 from explorer.experiments.expm_product.pencil import Pencil
 
@@ -134,7 +134,7 @@ def exponentials(pencil: Pencil, family: Family, v: Array) -> Array:
     return _square_each(stacks, result, squarings)
 
 
-def _square_each(stacks: Stacks, m: Array, squarings: Array) -> Array:
+def _square_each(stacks: Stacks, m: Array, squarings: HostArray) -> Array:
     """(I + m[i]) squared squarings[i] times."""
     apart, done = stacks.xp.ones(m.shape[:2], m.dtype), 0
     for count in np.unique(squarings).astype(int).tolist():

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array, to_host
+from explorer.core.arrays import Array, HostArray, to_host
 from explorer.experiments.expm_product import chebyshev
 from explorer.experiments.expm_product.chebyshev import Series
 from explorer.experiments.expm_product.exponentials import STACKS_HELD, TAYLOR, Family, choose, exponentials
@@ -86,7 +86,7 @@ class _Interpolation:
                 waiting += self._halves(low, high)
         return sorted(pieces, key=lambda piece: -piece.steps), reason
 
-    def _tiles(self, values: Array, width: float) -> list[tuple[float, float, int]]:
+    def _tiles(self, values: HostArray, width: float) -> list[tuple[float, float, int]]:
         """Equal intervals that cover all the sorted values, if each of them is worth a series."""
         count = np.ceil((values[-1] - values[0]) / width)
         if count > _MOST_PIECES:
@@ -97,7 +97,7 @@ class _Interpolation:
         ]
         return tiles if all(steps >= self._least_steps(high - low) for low, high, steps in tiles) else []
 
-    def _crowds(self, values: Array, width: float) -> list[tuple[float, float, int]]:
+    def _crowds(self, values: HostArray, width: float) -> list[tuple[float, float, int]]:
         """Intervals of at most this width that hold many of the sorted values, the fullest first."""
         starts = np.arange(0, len(values), max(1, len(values) >> 14))
         ends = np.searchsorted(values, values[starts] + width, "right")

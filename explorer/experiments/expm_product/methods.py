@@ -64,6 +64,7 @@ def _one_by_one(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
     for step in tree_reduce.paced(stacks.device, len(pencil.v), 1, _loop_step_s(costs)):
         factor = exponentials(pencil, PADE, pencil.v[step])[0]
         product = factor.copy() if product is None else stacks.multiply(product, factor)
+    assert product is not None
     return product, ""
 
 

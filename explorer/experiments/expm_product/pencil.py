@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import Array, to_host
+from explorer.core.arrays import Array, HostArray, Module, to_host
 from explorer.experiments.expm_product.batched_ops import Stacks
 
 _SQUARINGS = 3  # of XᴴX. The bound is then at most n^(1/32) times the 2-norm, and usually within 6% of it.
@@ -31,8 +31,7 @@ class Pencil:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self.a.dtype
-        return dtype
+        return self.a.dtype
 
     @property
     def roundoff(self) -> float:
@@ -42,12 +41,10 @@ class Pencil:
     def is_real(self) -> bool:
         return bool(self.v.dtype.kind != "c")
 
-    def norms(self, v: Array) -> Array:
+    def norms(self, v: HostArray) -> HostArray:
         """Bounds for values on the host, from the triangle inequality and from the norm's convexity in v."""
-        bound = np.minimum(self.norm_a + np.abs(v).astype(float) * self.norm_b, self.largest_norm)
-        if not self.is_real:
-            return bound
-        return np.fmin(bound, np.interp(v, (self.low, self.high), self.end_norms))
+        bound: HostArray = np.minimum(self.norm_a + np.abs(v).astype(float) * self.norm_b, self.largest_norm)
+        return np.fmin(bound, np.interp(v, (self.low, self.high), self.end_norms)) if self.is_real else bound
 
 
 def survey(stacks: Stacks, a: Array, b: Array, v: Array) -> Pencil:
@@ -69,12 +66,12 @@ def survey(stacks: Stacks, a: Array, b: Array, v: Array) -> Pencil:
     return Pencil(stacks, a, b, v, low, high, norm_a, norm_b, growths[0], growths[1], (at_low, at_high), largest)
 
 
-def real_if_possible(xp: Any, v: Array) -> Array:
+def real_if_possible(xp: Module, v: Array) -> Array:
     """A complex job's v arrives as complex numbers, though it seldom is."""
     return xp.ascontiguousarray(v.real if v.dtype.kind == "c" and not bool(v.imag.any()) else v)
 
 
-def norm_bounds(stacks: Stacks, matrices: Array) -> Array:
+def norm_bounds(stacks: Stacks, matrices: Array) -> HostArray:
     """Upper bounds on the 2-norms, on the host. Overwrites the matrices.
 
     The 1-norm of a dense matrix is about √n/2 times its 2-norm, and each factor of 2 would cost a squaring.
@@ -89,4 +86,4 @@ def norm_bounds(stacks: Stacks, matrices: Array) -> Array:
     stacks.norms(gram, norms[1])
     frobenius, of_power = to_host(norms)
     with np.errstate(all="ignore"):
-        return frobenius * np.sqrt(of_power ** (0.5**_SQUARINGS) / balance)
+        return np.asarray(frobenius * np.sqrt(of_power ** (0.5**_SQUARINGS) / balance))

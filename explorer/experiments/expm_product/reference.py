@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from explorer.core import progress
-from explorer.core.arrays import Array, module_of, to_host
+from explorer.core.arrays import Array, HostArray, RandomGenerator, module_of, to_host
 from explorer.core.dtypes import widest
 
 _BLOCK_BYTES, _BLOCK_STEPS = 1 << 22, 512
@@ -37,7 +36,7 @@ class Traced:
 
     value: Array  # (count, n, n)
     noise: Array  # (count, samples, n, n)
-    exponent: Array  # (count,), on the host
+    exponent: HostArray  # (count,), on the host
     sources: int  # of noise
     peak: float
     trough: float
@@ -49,7 +48,7 @@ class Traced:
         return max(1.0, noise / size / math.sqrt(self.sources * self.noise.shape[1])) if size > 0 else 1.0
 
 
-def trace(stack: Array, rng: Any) -> Traced:
+def trace(stack: Array, rng: RandomGenerator) -> Traced:
     """The ordered product of a stack, as a Traced of one matrix."""
     samples = 4 if stack.shape[-1] <= 16 else 1  # a small matrix has too few elements to average over
     leaves = _normalised(stack, stack[:, None][:, :0], np.zeros(len(stack)), len(stack), -math.inf, math.inf)
@@ -57,7 +56,7 @@ def trace(stack: Array, rng: Any) -> Traced:
     return _reduce(Traced(leaves.value, noise, leaves.exponent, len(stack), leaves.peak, leaves.trough), rng)
 
 
-def join(first: Traced, second: Traced, rng: Any) -> Traced:
+def join(first: Traced, second: Traced, rng: RandomGenerator) -> Traced:
     xp = module_of(first.value)
     both = Traced(
         xp.concatenate([first.value, second.value]),
@@ -70,11 +69,11 @@ def join(first: Traced, second: Traced, rng: Any) -> Traced:
     return _reduce(both, rng)
 
 
-def _draw(rng: Any, stack: Array, samples: int) -> Array:
+def _draw(rng: RandomGenerator, stack: Array, samples: int) -> Array:
     return rng.standard_normal((len(stack), samples, *stack.shape[1:]))
 
 
-def _reduce(t: Traced, rng: Any) -> Traced:
+def _reduce(t: Traced, rng: RandomGenerator) -> Traced:
     xp = module_of(t.value)
     while (pairs := len(t.value) // 2) > 0:
         first, second, odd = slice(0, 2 * pairs, 2), slice(1, None, 2), slice(2 * pairs, None)
@@ -92,7 +91,7 @@ def _reduce(t: Traced, rng: Any) -> Traced:
     return t
 
 
-def _normalised(value: Array, noise: Array, exponent: Array, sources: int, peak: float, trough: float) -> Traced:
+def _normalised(value: Array, noise: Array, exponent: HostArray, sources: int, peak: float, trough: float) -> Traced:
     xp = module_of(value)
     tops = to_host(xp.abs(value).max(axis=(1, 2))).astype(float)
     shift = np.clip(np.frexp(tops)[1], -1000, 1000)
@@ -112,7 +111,7 @@ def sensible_threads(n: int) -> AbstractContextManager[object]:
     return limit
 
 
-def traced_product(exponentiate: Callable[[Array], Array], a: Array, b: Array, v: Array) -> Traced:
+def traced_product(exponentiate: Callable[[HostArray], HostArray], a: HostArray, b: HostArray, v: HostArray) -> Traced:
     """On the host, in double precision. `exponentiate` maps a stack of matrices to their exponentials."""
     a, b, v = (x.astype(widest(x.dtype)) for x in (a, b, v))
     rng, block = np.random.default_rng(0), max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // a.nbytes))
@@ -138,7 +137,7 @@ class Truth:
     overrules_scipy: bool = False
 
 
-def establish(a: Array, b: Array, v: Array, *, is_hard: bool, floor: float) -> Truth:
+def establish(a: HostArray, b: HostArray, v: HostArray, *, is_hard: bool, floor: float) -> Truth:
     """Only a hard product is computed more than once. Digits below `floor` do not count."""
     scipy = traced_product(by_scipy, a, b, v)
     if not is_hard:
@@ -153,7 +152,7 @@ def establish(a: Array, b: Array, v: Array, *, is_hard: bool, floor: float) -> T
     return Truth(scipy, max(apart, spread))
 
 
-def _spread(series: Traced, a: Array, b: Array, v: Array, floor: float) -> float:
+def _spread(series: Traced, a: HostArray, b: HostArray, v: HostArray, floor: float) -> float:
     """How far the product moves when the matrices change in their last digit. One trial may be lucky."""
     rng, spread = np.random.default_rng(0), 0.0
     for _ in range(3):
@@ -176,14 +175,14 @@ def gap(first: Traced, second: Traced, floor: float) -> float:
     return min(1.0, float(np.linalg.norm(x - y)) / max(float(np.linalg.norm(x)), float(np.linalg.norm(y)), 0.5))
 
 
-def by_scipy(stack: Array) -> Array:
+def by_scipy(stack: HostArray) -> HostArray:
     """One at a time: its batched form has had faults."""
     from scipy.linalg import expm
 
     return np.stack([expm(x) for x in stack])
 
 
-def by_series(stack: Array) -> Array:
+def by_series(stack: HostArray) -> HostArray:
     """Horner's rule at a tiny norm, then squaring. It judges the methods, so it must share no code with them."""
     norms, eye = np.abs(stack).sum(axis=1).max(axis=1), np.eye(stack.shape[-1])
     squarings = np.maximum(0, np.frexp(norms)[1] + _HALVINGS)
@@ -199,4 +198,4 @@ def by_series(stack: Array) -> Array:
         r = r @ r + (d[:, :, None] + d[:, None, :]) * r
         moved = d * (np.abs(r.diagonal(axis1=1, axis2=2)) > 0.5)
         rest[todo], ones[todo] = r + moved[:, None] * eye, d - moved
-    return rest + ones[:, None] * eye
+    return np.asarray(rest + ones[:, None] * eye)

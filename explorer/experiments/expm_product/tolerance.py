@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.dtypes import widest
 from explorer.devices import open_device
 from explorer.experiments.expm_product.batched_ops import stacks_of
@@ -28,7 +28,7 @@ class Limits(NamedTuple):
 class Tolerance:
     """Measures how hard the exponentials are at a few quantiles of v, and takes the rest as linear between them."""
 
-    def __init__(self, problem: ExpmProblem, a: Array, b: Array, v: Array) -> None:
+    def __init__(self, problem: ExpmProblem, a: HostArray, b: HostArray, v: HostArray) -> None:
         self._problem, self._keys = problem, (np.abs(v) if v.imag.any() else v.real).astype(float)
         quantiles = np.linspace(0, len(v) - 1, 5 if scipy_seconds(problem) < 0.02 else 2).round().astype(int)
         chosen = np.argsort(self._keys)[quantiles] if len(v) else quantiles[:0]
@@ -60,7 +60,7 @@ class Tolerance:
 class _Sample:
     """One step, in double precision."""
 
-    def __init__(self, a: Array, b: Array, value: Array) -> None:
+    def __init__(self, a: HostArray, b: HostArray, value: HostArray) -> None:
         self._x, self._sizes = a + value * b, np.abs(a) + np.abs(value * b)
         self.norm = float(norm_bounds(stacks_of(open_device("cpu")), self._x[None].copy())[0])
 
@@ -86,7 +86,7 @@ class _Sample:
         return condition, 40 * response(4 * DOUBLE), min(modelled, observed)
 
 
-def _distance(x: Array, truth: Array) -> float:
+def _distance(x: HostArray, truth: HostArray) -> float:
     """Relative, and at most 1."""
     top = np.abs(truth).max()
     return float(np.fmin(1, np.linalg.norm((x - truth) / top) / np.linalg.norm(truth / top)))

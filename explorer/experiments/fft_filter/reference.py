@@ -9,7 +9,7 @@ from explorer.accuracy.fft_reference import Spectrum
 from explorer.accuracy.sampling import Index, fetch, take
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
-from explorer.core.arrays import Array, Module, Shape, module_of
+from explorer.core.arrays import Array, Module, Shape, all_finite
 from explorer.core.dtypes import Arithmetic, Precision
 
 _LEAST_BAND = 1 << 18  # elements
@@ -30,7 +30,7 @@ class Filtered:
         return 30 * math.prod(piece) * math.log2(math.prod(self.x.shape[-2:]) + 1), math.prod(piece)
 
     def finite_inputs(self) -> bool:
-        return all(bool(module_of(x).isfinite(x).all()) for x in (self.x, self.hx, self.hy))
+        return all_finite(self.x, self.hx, self.hy)
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
         return None

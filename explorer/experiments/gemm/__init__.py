@@ -74,7 +74,7 @@ class Gemm(SampledExperiment[GemmParams]):
         p, (a, b, *c) = problem.params, operands
         factors = op_view(a, p.trans_a), op_view(b, p.trans_b)
         conjugated = tuple(i for i in (0, 1) if p.conjugate[i])
-        return Product(problem.precision, factors, conjugated, p.alpha, p.beta, *c)
+        return Product(problem.precision, factors, conjugated, p.alpha, p.beta, c[0] if c else None)
 
     def part(self, problem: GemmProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         axis = blas_common.longest_batch_axis(problem.output.shape, 2)

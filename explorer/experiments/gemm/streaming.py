@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from explorer.core import progress
-from explorer.core.arrays import Array, ceil_div, round_up
+from explorer.core.arrays import Array, HostArray, ceil_div, round_up
 from explorer.core.dtypes import GEMM_DTYPES
 from explorer.devices import Device, DeviceProperties, open_device
 from explorer.devices.protocol import StagingBuffer, as_gpu
@@ -83,7 +83,9 @@ def _prepare(problem: GemmProblem, device: Device) -> Plan:
     p, tiles, batch = problem.params, tiles_of(problem, device.properties), problem.output.shape[:-2] or (1,)
     shape, panels = (*batch, p.m, p.n), _cuts(p.k, tiles.k)
 
-    def fill(staging: StagingBuffer, tile: Array, a: Array, b: Array, c: Array, alpha: complex, beta: complex) -> None:
+    def fill(
+        staging: StagingBuffer, tile: Array, a: HostArray, b: HostArray, c: HostArray, alpha: complex, beta: complex
+    ) -> None:
         if beta:
             (tile[...],) = staging.send(c)
         for number, panel in enumerate(panels):

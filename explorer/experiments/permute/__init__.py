@@ -10,7 +10,7 @@ import numpy as np
 from explorer.accuracy.sampling import Index, Reference, fetch, take
 from explorer.accuracy.verdict import Expected
 from explorer.core import units
-from explorer.core.arrays import Array, Module, Shape, Spec, module_of, to_host
+from explorer.core.arrays import Array, Module, Shape, Spec, all_finite, to_host
 from explorer.core.dtypes import PRECISIONS, STORED_DTYPES, Arithmetic, widest
 from explorer.core.errors import ShapeError
 from explorer.devices import Device
@@ -44,7 +44,7 @@ class _Permuted:
         return 0.0, math.prod(piece)
 
     def finite_inputs(self) -> bool:
-        return bool(module_of(self.a).isfinite(self.a).all())
+        return all_finite(self.a)
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
         return None

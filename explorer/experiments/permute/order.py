@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from explorer.core.arrays import Array, to_host
+from explorer.core.arrays import Array, HostArray, to_host
 from explorer.core.errors import OperandError
 from explorer.devices import Device
 
@@ -49,7 +49,7 @@ def validate_inputs(given: Array, device: Device) -> tuple[Array, str]:
     return order, _NOTES[base]
 
 
-def zero_based(values: Array) -> tuple[Array, int]:
+def zero_based(values: HostArray) -> tuple[HostArray, int]:
     """A copy that counts from 0, and the number that `values` counts from. Rejects all but a permutation."""
     n, values = len(values), _whole(values)
     if n == 0:
@@ -66,7 +66,7 @@ def zero_based(values: Array) -> tuple[Array, int]:
     return np.subtract(order, base, dtype=index_dtype(n), casting="unsafe"), base
 
 
-def _whole(values: Array) -> Array:
+def _whole(values: HostArray) -> HostArray:
     """Text files give floats, which serve as long as they are whole."""
     if values.dtype.kind in "iu":
         return values
@@ -86,7 +86,7 @@ def _out_of_range(index: int, n: int) -> OperandError:
     )
 
 
-def _repeated(order: Array, base: int) -> OperandError:
+def _repeated(order: HostArray, base: int) -> OperandError:
     counts = np.bincount(order, minlength=len(order) + base)
     index, missing = int(np.argmax(counts > 1)), base + int(np.argmin(counts[base:]))
     return OperandError(

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from explorer.core import host, units
-from explorer.core.arrays import Array, Spec
+from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import InsufficientMemoryError, ReadError
 
 
@@ -16,7 +18,7 @@ from explorer.core.errors import InsufficientMemoryError, ReadError
 class Loaded:
     """A NumPy array in native byte order, with notes on how the file was interpreted."""
 
-    array: Array
+    array: HostArray
     source: str  # the file's name without its folders, followed by ":variable" if the variable has a name
     notes: tuple[str, ...] = ()
     vector: bool = False  # a single row or column, which can be used as a vector
@@ -38,7 +40,7 @@ class Variable:
     """A variable or sheet in a file, listed before its values are read. In a single-matrix format, `name` is empty."""
 
     name: str
-    load: Callable[[list[str]], Array]  # appends to the list of notes that it is given
+    load: Callable[[list[str]], HostArray]  # appends to the list of notes that it is given
     spec: Spec | None = None  # the shape and dtype that `load` returns, if the file declares them
     copies: float = 1  # the peak memory of `load`, in units of the array's size
     signal_axes: tuple[int, ...] | None = None
@@ -46,7 +48,7 @@ class Variable:
 
 
 def no_matrix(name: str, non_matrix: str) -> Variable:
-    def reject(notes: list[str]) -> Array:
+    def reject(notes: list[str]) -> HostArray:
         raise ReadError(f"it is {non_matrix}, not a matrix of numbers.")
 
     return Variable(name, reject, non_matrix=non_matrix)
@@ -73,7 +75,7 @@ def require_memory(nbytes: float, what: str, hint: str = "Save a smaller part of
         raise InsufficientMemoryError(f"{what} {sizes}. {hint}")
 
 
-def dense(matrix: Any, notes: list[str]) -> Array:
+def dense(matrix: Any, notes: list[str]) -> HostArray:
     """Converts a SciPy sparse matrix to a dense array. The caller has checked that it fits."""
     if hasattr(matrix, "check_format"):
         # toarray trusts the indices, and would write outside the array if they were damaged.
@@ -81,4 +83,4 @@ def dense(matrix: Any, notes: list[str]) -> Array:
         if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
             raise ValueError("the sparse index is out of order")
     notes.append(f"Made dense from a sparse matrix of {counted(matrix.nnz, 'stored value')}.")
-    return matrix.toarray()
+    return np.asarray(matrix.toarray())

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import scipy.sparse
 
-from explorer.core.arrays import Array, Spec
+from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import ReadError
 from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
@@ -53,7 +53,7 @@ def _matlab(name: str, item: Any) -> Variable:
     parts = dict(_walk(item, "", ".", set()))
     shape = (int(item.attrs["MATLAB_sparse"]), parts["jc"].size - 1)
 
-    def read(notes: list[str]) -> Array:
+    def read(notes: list[str]) -> HostArray:
         # A matrix of zeros is saved without values and rows.
         values, rows, starts = (
             _values(parts[key]).ravel() if key in parts else np.zeros(0, int) for key in ("data", "ir", "jc")
@@ -63,7 +63,7 @@ def _matlab(name: str, item: Any) -> Variable:
     return matlab_variable(name, kind, shape, "data" in parts and bool(parts["data"].dtype.names), read)
 
 
-def _values(dataset: Any) -> Array:
+def _values(dataset: Any) -> HostArray:
     if dataset.external or dataset.is_virtual:
         raise ReadError("its values are kept in other files, which are not opened. Save them in this file.")
     if dataset.dtype.hasobject:

@@ -16,7 +16,7 @@ from typing import TypeAlias
 import scipy.io
 import scipy.sparse
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
@@ -48,7 +48,7 @@ def _version_4(source: InputFile) -> Iterator[Variable]:
         yield matlab_variable(name, kind, value.shape, value.dtype.kind == "c", partial(_as_array, value))
 
 
-def _as_array(value: Array, notes: list[str]) -> Array:
+def _as_array(value: HostArray, notes: list[str]) -> HostArray:
     return dense(value, notes) if scipy.sparse.issparse(value) else value
 
 
@@ -125,7 +125,7 @@ class _Version5:
             else:
                 yield no_matrix(name, "empty")
 
-    def _decode(self, data: memoryview, notes: list[str]) -> Array:
+    def _decode(self, data: memoryview, notes: list[str]) -> HostArray:
         (_, flag_bytes), (_, size), _, *parts = islice(self._elements(data), 8)
         flags, nzmax = self._integers(flag_bytes)
         indices = 2 if _CLASSES[flags & 0xFF] == "sparse" else 0
@@ -139,9 +139,10 @@ class _Version5:
         array = _as_array(real, notes)
         return to_complex(array, _as_array(imaginary[0], [])) if imaginary else array
 
-    def _by_scipy(self, elements: list[Element]) -> Array:
+    def _by_scipy(self, elements: list[Element]) -> HostArray:
         pieces: list[bytes | memoryview] = []
         for code, data in elements:
             pieces += [struct.pack(self.order + "II", code, len(data)), data, bytes(-len(data) % 8)]
         tag = struct.pack(self.order + "II", _MATRIX, sum(map(len, pieces)))
-        return scipy.io.loadmat(io.BytesIO(b"".join([self.header, tag, *pieces])), mat_dtype=True)["x"]
+        array: HostArray = scipy.io.loadmat(io.BytesIO(b"".join([self.header, tag, *pieces])), mat_dtype=True)["x"]
+        return array

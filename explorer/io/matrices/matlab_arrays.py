@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array, Shape, Spec
+from explorer.core.arrays import HostArray, Shape, Spec
 from explorer.io.matrices.base import Variable, no_matrix
 
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
@@ -20,7 +20,7 @@ def dtype_of(kind: str, is_complex: bool) -> np.dtype[Any]:
     return np.dtype(DTYPES[kind])
 
 
-def to_complex(real: Array, imaginary: Array) -> Array:
+def to_complex(real: HostArray, imaginary: HostArray) -> HostArray:
     """Combines two parts into a complex array. `real + 1j * imaginary` would turn an infinity into NaN."""
     array = real.astype(np.complex64 if real.dtype.name == "float32" else np.complex128)
     array.imag = imaginary
@@ -28,7 +28,7 @@ def to_complex(real: Array, imaginary: Array) -> Array:
 
 
 def matlab_variable(
-    name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[list[str]], Array]
+    name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[list[str]], HostArray]
 ) -> Variable:
     """Describes a variable of a MATLAB class. `read` returns its values in MATLAB's order of axes."""
     if kind not in DTYPES:
@@ -39,7 +39,7 @@ def matlab_variable(
         raise ValueError(f"a variable has the size {shape}")
     spec = Spec(shape[2:] + shape[:2], dtype_of(kind, is_complex))
 
-    def load(notes: list[str]) -> Array:
+    def load(notes: list[str]) -> HostArray:
         array = read(notes).astype(spec.dtype, copy=False).reshape(shape, order="F")
         if len(shape) > 2:
             stored, moved = units.shape(shape), units.shape(spec.shape)

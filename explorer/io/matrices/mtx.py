@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from explorer.core.arrays import Array, Spec
+from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import ReadError
 from explorer.io.matrices.base import Variable, counted, quoted, require_memory
 from explorer.io.matrices.input_file import InputFile
@@ -67,7 +67,7 @@ def _header(source: InputFile) -> _MtxHeader:
     return _MtxHeader(sparse, field, symmetry, (rows, cols), count, end)
 
 
-def _load(source: InputFile, header: _MtxHeader, notes: list[str]) -> Array:
+def _load(source: InputFile, header: _MtxHeader, notes: list[str]) -> HostArray:
     dtype, parts = _FIELDS[header.field]
     width = 2 * header.sparse + parts
     require_memory(8 * header.stored * (width + 4), f"its list of {header.stored:,} entries")
@@ -95,7 +95,7 @@ def _load(source: InputFile, header: _MtxHeader, notes: list[str]) -> Array:
     return _assemble(values, rows, cols, header, notes)
 
 
-def _coordinates(pairs: Array, header: _MtxHeader) -> Array:
+def _coordinates(pairs: HostArray, header: _MtxHeader) -> HostArray:
     inside = ((pairs >= 1) & (pairs <= header.shape) & (pairs == pairs.round())).all(axis=1)
     if not inside.all():
         at = int(inside.argmin())
@@ -106,12 +106,12 @@ def _coordinates(pairs: Array, header: _MtxHeader) -> Array:
     return pairs.T.astype(np.int64) - 1
 
 
-def _assemble(values: Array, rows: Array, cols: Array, header: _MtxHeader, notes: list[str]) -> Array:
+def _assemble(values: HostArray, rows: HostArray, cols: HostArray, header: _MtxHeader, notes: list[str]) -> HostArray:
     matrix = scipy.sparse.coo_array((values, (rows, cols)), shape=header.shape)
     matrix.sum_duplicates()
     if matrix.nnz < len(values):
         notes.append("Entries with the same row and column were summed.")
-    array = matrix.toarray()
+    array: HostArray = matrix.toarray()
     if mirror := _MIRRORS[header.symmetry]:
         rows, cols = rows[rows != cols], cols[rows != cols]
         if array[cols, rows].any():

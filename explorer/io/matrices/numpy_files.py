@@ -8,7 +8,7 @@ from typing import IO
 from numpy.lib import format as npy
 
 from explorer.core import units
-from explorer.core.arrays import Array, Spec
+from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import ReadError
 from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
@@ -53,7 +53,7 @@ def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Variable:
             f"{units.size(spec.nbytes)}, and holds {units.size(held)}. Save or copy it again."
         )
 
-    def load(notes: list[str]) -> Array:
+    def load(notes: list[str]) -> HostArray:
         with opener() as stream:
             array = npy.read_array(stream, allow_pickle=False)
             if stream.read(1):

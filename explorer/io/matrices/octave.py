@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from explorer.core.arrays import Array, Shape
+from explorer.core.arrays import HostArray, Shape
 from explorer.io.matrices.base import Variable, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.layout import TableLayout
@@ -72,11 +72,11 @@ def _shape(saved: _OctaveVariable) -> Shape:
     return 1, 1
 
 
-def _table(saved: _OctaveVariable, width: int, skip: int = 0) -> Array:
+def _table(saved: _OctaveVariable, width: int, skip: int = 0) -> HostArray:
     return TableReader(TableLayout(saved.first + skip, width), suggest_options=False).read([(saved.first, saved.lines)])
 
 
-def _values(saved: _OctaveVariable, shape: Shape, notes: list[str]) -> Array:
+def _values(saved: _OctaveVariable, shape: Shape, notes: list[str]) -> HostArray:
     kind = saved.keys["type"]
     if "ndims" in saved.keys:
         return _table(saved, 1, skip=1).reshape(shape, order="F")

@@ -12,7 +12,7 @@ from importlib import import_module
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.errors import InsufficientMemoryError, ReadError, unknown
 from explorer.io.matrices.base import AmbiguousVariable, Loaded, Variable, counted, listed, require_memory
 from explorer.io.matrices.input_file import InputFile, locate
@@ -172,7 +172,7 @@ def _others(entries: list[Variable]) -> str:
     return listed([f"{entry.name} ({entry.non_matrix})" for entry in entries if entry.non_matrix])
 
 
-def _load(entry: Variable, notes: list[str]) -> Array:
+def _load(entry: Variable, notes: list[str]) -> HostArray:
     if spec := entry.spec:
         require_memory(spec.nbytes * entry.copies, f"its dense {units.shape(spec.shape)} {spec.dtype} array")
     array = entry.load(notes)
@@ -183,7 +183,7 @@ def _load(entry: Variable, notes: list[str]) -> Array:
     return array
 
 
-def not_finite(array: Array) -> list[str]:
+def not_finite(array: HostArray) -> list[str]:
     """Notes on the NaN and infinite values of a NumPy array."""
     if array.dtype.kind not in "fc":
         return []

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
 from explorer.io.matrices.base import counted, quoted, require_memory
@@ -38,7 +38,7 @@ class TableReader:
     last_line: str = ""
     _gap: list[int] = field(default_factory=list)  # empty lines since the last row
 
-    def read(self, blocks: Iterable[LineBlock], size: int = 0) -> Array:
+    def read(self, blocks: Iterable[LineBlock], size: int = 0) -> HostArray:
         """Returns rows × columns of float64 or complex128. `size`, the text's length, predicts the memory needed."""
         # A bytearray grows in place, where joining the blocks would double the peak memory.
         store, checked = bytearray(), 0
@@ -56,7 +56,7 @@ class TableReader:
                 require_memory(max(expected - checked, _CHECK_BYTES), "judging by its start, the rest")
         return np.frombuffer(store, dtype).reshape(-1, self.layout.width - len(self.layout.skipped))
 
-    def _block(self, first: int, lines: list[str]) -> Array:
+    def _block(self, first: int, lines: list[str]) -> HostArray:
         if self.decimal is None:
             self.decimal = self._find_decimal(first, lines)
         if not self._gap and (values := self._by_numpy(lines)) is not None:
@@ -89,7 +89,7 @@ class TableReader:
         row = cells.split(line, self.separator)
         return len(row) == self.layout.width and cells.kind(row[-1]) == "number"
 
-    def _by_numpy(self, lines: list[str]) -> Array | None:
+    def _by_numpy(self, lines: list[str]) -> HostArray | None:
         if not lines:
             return None
         if self.separator == " " and not all(map(str.isascii, lines)):  # NumPy splits at no-break spaces too
@@ -108,7 +108,7 @@ class TableReader:
             return None  # the i or j may have been in a row's name
         return values
 
-    def _loadtxt(self, lines: list[str], dtype: type[Any]) -> Array | None:
+    def _loadtxt(self, lines: list[str], dtype: type[Any]) -> HostArray | None:
         layout = self.layout
         converters: dict[Any, Any] = {column: self._skipper(column) for column in layout.skipped}
         try:
@@ -140,7 +140,7 @@ class TableReader:
             return not cell
         return column < self.layout.margin + self.layout.index or cells.kind(cell) != "number"
 
-    def _by_cell(self, numbered: Sequence[tuple[int, str]]) -> Array:
+    def _by_cell(self, numbered: Sequence[tuple[int, str]]) -> HostArray:
         return np.array([value for number, line in numbered for value in self._row(number, line)])
 
     def _find_decimal(self, first: int, lines: list[str]) -> str | None:

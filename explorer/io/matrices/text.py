@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
 from explorer.io.matrices.base import Variable, counted, listed, quoted
@@ -31,7 +31,7 @@ def read_table(
     notes: list[str],
     size: int = 0,
     column_name: Callable[[int], str] | None = None,
-) -> Array:
+) -> HostArray:
     """A table's values as rows × columns. `column_name` is given for a sheet, whose lines are called rows."""
     unit = "row" if column_name else "line"
     seen, sample, comments = _sample(blocks, options)

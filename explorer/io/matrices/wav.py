@@ -7,7 +7,7 @@ import numpy as np
 from scipy.io import wavfile
 
 from explorer.core import units
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.io.matrices.base import Variable, counted, require_memory
 from explorer.io.matrices.input_file import InputFile
@@ -19,7 +19,7 @@ def entries(source: InputFile) -> Iterator[Variable]:
     yield Variable("", lambda notes: _load(source, notes), signal_axes=(-1,))
 
 
-def _load(source: InputFile, notes: list[str]) -> Array:
+def _load(source: InputFile, notes: list[str]) -> HostArray:
     require_memory(4 * source.size, "the recording")
     contents = source.open().read()
     declared = int.from_bytes(contents[4:8], "big" if contents.startswith(b"RIFX") else "little")

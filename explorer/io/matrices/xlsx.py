@@ -10,7 +10,7 @@ import openpyxl
 from openpyxl.utils import get_column_letter
 
 from explorer.core import units
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.core.progress import advance
 from explorer.io.matrices import cells
@@ -69,7 +69,7 @@ def _is_numeric(value: Any) -> bool:
     return is_number_text or isinstance(value, int | float) or _is_formula(value)
 
 
-def _load(source: InputFile, sheet: Any, notes: list[str]) -> Array:
+def _load(source: InputFile, sheet: Any, notes: list[str]) -> HostArray:
     declared, rows = sheet.max_row or 0, []
     for row in _rows(sheet):
         rows.append(row)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.downsample import DisplayAxes, ErrorMap, Thumbnail
 from explorer.report.charts import style
 from explorer.report.charts.style import ALARM, GREY, Figure, Part, axis, packed
@@ -89,7 +89,7 @@ def _as_numbers(thumbnail: Thumbnail) -> bool:
     return thumbnail.frame.rows <= (4 if np.iscomplexobj(thumbnail.values) else 8) and thumbnail.frame.cols <= 8
 
 
-def _numbers(frame: DisplayAxes, values: Array) -> Figure:
+def _numbers(frame: DisplayAxes, values: HostArray) -> Figure:
     digits = 5 if frame.cols <= 4 else 3
     if np.iscomplexobj(values):
         words = [[f"{z.real:.{digits}g}<br>{z.imag:+.{digits}g}j" for z in row] for row in values]
@@ -104,7 +104,7 @@ def _numbers(frame: DisplayAxes, values: Array) -> Figure:
     return _heatmap_figure(frame, [trace])
 
 
-def _curves(frame: DisplayAxes, values: Array, colour: str) -> tuple[list[Part], str]:
+def _curves(frame: DisplayAxes, values: HostArray, colour: str) -> tuple[list[Part], str]:
     if frame.look == "spectrum":
         return [_curve(frame, _decibels(values), "dB", colour, ".1f")], "magnitude (dB)"
     if np.iscomplexobj(values):
@@ -116,11 +116,11 @@ def _curves(frame: DisplayAxes, values: Array, colour: str) -> tuple[list[Part],
     return [_curve(frame, values, "value", colour)], "value"
 
 
-def _decibels(values: Array) -> Array:
+def _decibels(values: HostArray) -> HostArray:
     magnitude = np.abs(values)
     peak = float(magnitude[np.isfinite(magnitude)].max(initial=0)) or 1.0
     with np.errstate(divide="ignore"):
-        return np.maximum(20 * np.log10(magnitude), 20 * np.log10(peak) - FLOOR_DB)
+        return np.asarray(np.maximum(20 * np.log10(magnitude), 20 * np.log10(peak) - FLOOR_DB))
 
 
 def _numpy_marks(errors: ErrorMap) -> list[Part]:
@@ -130,7 +130,7 @@ def _numpy_marks(errors: ErrorMap) -> list[Part]:
         return []
     if _is_curve(frame):
         return _cell_marks(frame, seen, name, "line-ns", GREY, 6)
-    rows, cols = seen.all(axis=1), seen.all(axis=0)
+    rows, cols = np.asarray(seen.all(axis=1)), seen.all(axis=0)
     y, x = _centres(frame, 0)[rows], _centres(frame, 1)[cols]
     return [
         _marks(np.full(len(y), -0.5), y, name, "line-ew", GREY, 6),
@@ -143,17 +143,17 @@ def _is_curve(frame: DisplayAxes) -> bool:
     return min(frame.rows, frame.cols) == 1
 
 
-def _centres(frame: DisplayAxes, side: int) -> Array:
+def _centres(frame: DisplayAxes, side: int) -> HostArray:
     """The index at the middle of each cell, down the rows (side 0) or along the columns (side 1)."""
     step, count = frame.step[side], (frame.rows, frame.cols)[side]
     return np.minimum(np.arange(frame.cells[side]) * step + step // 2, count - 1)
 
 
-def _along(frame: DisplayAxes) -> Array:
+def _along(frame: DisplayAxes) -> HostArray:
     return _centres(frame, 0 if frame.rows > 1 else 1)
 
 
-def _curve(frame: DisplayAxes, values: Array, name: str, colour: str, form: str = ".4g") -> Part:
+def _curve(frame: DisplayAxes, values: HostArray, name: str, colour: str, form: str = ".4g") -> Part:
     return {
         "type": "scatter",
         "mode": "lines+markers" if values.size <= 64 else "lines",
@@ -172,7 +172,7 @@ def _curve_figure(frame: DisplayAxes, traces: list[Part], y: Part) -> Figure:
 
 
 def _heatmap(
-    frame: DisplayAxes, values: Array, name: str, colours: list[list[Any]], form: str, **settings: Any
+    frame: DisplayAxes, values: HostArray, name: str, colours: list[list[Any]], form: str, **settings: Any
 ) -> Part:
     (tall, wide), near = frame.step, "" if frame.step == (1, 1) else "near "
     return {
@@ -205,7 +205,7 @@ def _heatmap_figure(frame: DisplayAxes, traces: list[Part]) -> Figure:
     return style.figure(traces, x, y)
 
 
-def _marks(x: Array, y: Array, name: str, symbol: str, colour: str, size: int) -> Part:
+def _marks(x: HostArray, y: HostArray, name: str, symbol: str, colour: str, size: int) -> Part:
     return {
         "type": "scatter",
         "mode": "markers",
@@ -218,7 +218,7 @@ def _marks(x: Array, y: Array, name: str, symbol: str, colour: str, size: int) -
     }
 
 
-def _cell_marks(frame: DisplayAxes, chosen: Array, name: str, symbol: str, colour: str, size: int) -> list[Part]:
+def _cell_marks(frame: DisplayAxes, chosen: HostArray, name: str, symbol: str, colour: str, size: int) -> list[Part]:
     """A mark on each chosen cell (a spread of them, where they are thousands); on a curve, along zero."""
     rows, cols = (index[:: len(index) // 1500 + 1] for index in np.nonzero(chosen))
     if not len(rows):

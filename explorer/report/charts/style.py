@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 
 Figure = dict[str, Any]
 Part = dict[str, Any]  # a trace, an axis, a shape or an annotation
@@ -44,7 +44,7 @@ def text(words: str, most: int = 200) -> str:
     return html.escape(short, quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
 
 
-def packed(array: Array) -> Part:
+def packed(array: HostArray) -> Part:
     """An array in plotly.js's binary form, which also carries NaN."""
     values = np.ascontiguousarray(array, "<f8")
     shape = ",".join(map(str, values.shape))
