@@ -28,7 +28,7 @@ def driver_cuda():
     return None if failed else version.value // 1000
 
 
-def has_old_card():
+def has_old_gpu():
     """Whether a card is from before Turing: a driver for CUDA 13 may run it, but that version's libraries do not."""
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
     try:
@@ -74,7 +74,7 @@ def main(folder, *wanted):
     # A CuPy that an extra installed keeps that extra, so that a changed pyproject.toml reaches it too.
     ours = [stamp.name.partition("-")[2] for stamp in folder.glob("installed-cuda*")]
     cuda = driver_cuda()
-    if cuda is not None and cuda > 12 and not has_cupy and has_old_card():
+    if cuda is not None and cuda > 12 and not has_cupy and has_old_gpu():
         cuda = 12
     extras = choose_extras([*wanted, *ours], cuda, has_cupy, sys.platform)
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)).hexdigest()

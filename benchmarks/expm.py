@@ -22,7 +22,7 @@ CASES = [
     (2, 1_000_000, "float64", 1_000_000, {None: 10}),
 ]
 AGREEMENT = 1e-9
-MOST_BYTES = 4 << 30
+MAX_BYTES = 4 << 30
 
 
 def operands(n, steps, dtype):
@@ -82,16 +82,16 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def race():
+def compare():
     row("n", "Steps", "dtype", "Method", "PyTorch", "Explorer", "Speed-up", "Target", "Difference", "Memory", "Met")
     row(*["---"] * 11)
     for n, steps, dtype, chunk, targets in CASES:
         given = operands(n, steps, dtype)
-        stock_s, truth = time_stock(given, chunk)
+        stock_s, reference = time_stock(given, chunk)
         for method, target in targets.items():
             seconds, answer, memory = time_ours(given, method)
-            difference = np.linalg.norm(answer - truth) / np.linalg.norm(truth)
-            met = stock_s / seconds >= target and difference <= AGREEMENT and memory < MOST_BYTES
+            difference = np.linalg.norm(answer - reference) / np.linalg.norm(reference)
+            met = stock_s / seconds >= target and difference <= AGREEMENT and memory < MAX_BYTES
             times = f"{stock_s * 1e3:.1f} ms", f"{seconds * 1e3:.2f} ms", f"{stock_s / seconds:.2f}×", f"{target}×"
             row(n, f"{steps:,}", dtype, method or "default", *times, f"{difference:.1e}", gibibytes(memory), word(met))
             yield met
@@ -100,7 +100,7 @@ def race():
 def scaling():
     (short_s, _, _), (long_s, answer, memory) = (time_ours(operands(200, n, "float64")) for n in (10**5, 10**6))
     loss = np.linalg.norm(answer.T @ answer - np.eye(200)) / 200**0.5
-    met = 8.5 <= long_s / short_s <= 11 and memory < MOST_BYTES and loss <= AGREEMENT
+    met = 8.5 <= long_s / short_s <= 11 and memory < MAX_BYTES and loss <= AGREEMENT
     row("n=200, float64", "100,000 steps", "1,000,000 steps", "Ratio", "Memory", "Loss of orthogonality", "Met")
     row(*["---"] * 7)
     times = f"{short_s * 1e3:.1f} ms", f"{long_s * 1e3:.1f} ms", f"{long_s / short_s:.2f}"
@@ -118,7 +118,7 @@ def word(met):
 
 def main():
     print(f"{torch.cuda.get_device_name()}, CuPy {cupy.__version__}, PyTorch {torch.__version__}\n", flush=True)
-    results = list(race())
+    results = list(compare())
     print()
     return 0 if all([*results, scaling()]) else 1
 

@@ -28,7 +28,7 @@ from explorer.devices import open_device
 from explorer.engine import pipeline, planner
 from explorer.experiments import catalog
 
-MOST_BYTES, MOST_FLOPS = 24e6, 2e9
+MAX_BYTES, MAX_FLOPS = 24e6, 2e9
 
 
 def length(rng, largest):
@@ -65,7 +65,7 @@ def settings(rng, experiment, device):
             plan = planner.plan(experiment.name, chosen | {"device": device})
         except ExplorerError:
             continue
-        if plan.operand_bytes + plan.output_bytes <= MOST_BYTES and plan.flops <= MOST_FLOPS:
+        if plan.operand_bytes + plan.output_bytes <= MAX_BYTES and plan.flops <= MAX_FLOPS:
             return chosen
 
 

@@ -94,28 +94,28 @@ def measure(row: Row, compilers: bool) -> tuple[str, bool]:
     problem = experiment.describe(row.params, {})
     operands = experiment.generate(problem, GPU)
     # Our permute takes its order from the host, and validates it on every call; the peers get it on the card.
-    own = {
+    user_inputs = {
         name: to_host(x) if name in experiment.indices else x for name, x in zip(problem.inputs, operands, strict=True)
     }
-    own = {experiment.operand_names[0]: operands.copy()} if experiment.variadic else own
+    user_inputs = {experiment.operand_names[0]: operands.copy()} if experiment.variadic else user_inputs
     experiment.validate_inputs(problem, operands, GPU)
     settings = {name: value for name, value in row.params.items() if name in ("axes", "axis", "kind", "alpha", "trans")}
     if row.experiment == "fft":
         settings.setdefault("axes", tuple(range(-len(problem.params.shape), 0)))
     tensors, in_torch = [to_torch(x) for x in operands], expression(torch, row.experiment, problem.params)
     contenders = {
-        "ours": partial(explorer.compute, row.experiment, **own, **settings),
+        "ours": partial(explorer.compute, row.experiment, **user_inputs, **settings),
         "cupy": partial(expression(cupy, row.experiment, problem.params), *operands),
         "torch": partial(in_torch, *tensors),
     }
     if compilers and "torch.compile" in row.compilers:
         contenders["torch.compile"] = partial(torch.compile(multiply_and_sum), *tensors)
     checker = experiment.checker(problem, operands, GPU.query(), False)
-    statuses = {name: checker.judge(to_cupy(work())).status for name, work in contenders.items()}
+    statuses = {name: checker.check(to_cupy(work())).status for name, work in contenders.items()}
     times = device_times(contenders)
     if compilers and "jax" in row.compilers:
         times["jax"], output = jax_time(row, problem.params, operands)
-        statuses["jax"] = checker.judge(to_cupy(output)).status
+        statuses["jax"] = checker.check(to_cupy(output)).status
     hosts = host_times([contenders["ours"], contenders["cupy"]], times["ours"] + times["cupy"])
 
     def cell(name: str) -> str:
@@ -128,7 +128,7 @@ def measure(row: Row, compilers: bool) -> tuple[str, bool]:
     cells = [
         f"{row.experiment} "
         + " ".join(f"{k}={'x'.join(map(str, v)) if isinstance(v, tuple) else v}" for k, v in row.params.items()),
-        explorer.plan(row.experiment, **own, **settings).default,
+        explorer.plan(row.experiment, **user_inputs, **settings).default,
         *map(cell, ("ours", "cupy", "torch")),
         ", ".join(f"{name} {cell(name)}" for name in row.compilers if name in times),
         f"{stock / ours:.2f}",

@@ -25,13 +25,13 @@ def answers(name, device, **arguments):
     return {m: to_host(explorer.compute(name, device=device, method=m, **arguments)) for m in methods}
 
 
-def judge(name, output, **arguments):
+def verdict_on(name, output, **arguments):
     """NumPy's verdict on every element of an output, for own operands on the host."""
     request, cpu = parse(name, arguments), open_device("cpu")
     assert (output.shape, output.dtype) == (request.problem.output.shape, request.problem.output.dtype)
     with cpu.active():
         arrays = inputs.prepare_inputs(request.experiment, request.problem, request.user_arrays, cpu)[0]
-        return request.experiment.checker(request.problem, arrays, cpu.query(), True).judge(to_host(output))
+        return request.experiment.checker(request.problem, arrays, cpu.query(), True).check(to_host(output))
 
 
 def checked(name, device, **arguments):

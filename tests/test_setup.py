@@ -36,15 +36,15 @@ def test_the_cupy_extra_matches_the_driver(cuda, has_cupy, platform, expected):
 
 
 @pytest.mark.parametrize(
-    ("cuda", "cards", "expected"),
+    ("cuda", "gpus", "expected"),
     [(13, [75, 120], "cuda13"), (13, [70], "cuda12"), (12, [90], "cuda12"), (None, [], "cuda13"), (11, [80], "Update")],
 )
-def test_the_mend_suits_the_driver_and_the_cards(cuda, cards, expected):
-    assert expected in availability.hint(cuda, cards)
+def test_the_fix_suits_the_driver_and_the_gpus(cuda, gpus, expected):
+    assert expected in availability.hint(cuda, gpus)
 
 
 @pytest.mark.gpu
-def test_nvml_sees_the_card_that_cuda_sees():
+def test_nvml_sees_the_gpu_that_cuda_sees():
     info = open_device("cuda").info
     assert int(info.capability.replace(".", "")) in nvml.capabilities()
     assert nvml.cuda_major() >= 12
@@ -58,7 +58,7 @@ def test_a_field_that_nvml_lacks_is_no_error(monkeypatch):
     monkeypatch.setattr(nvml, "_started", lambda: True)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: "a card")
     monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", unsupported)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", lambda card, clock: 900)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", lambda gpu, clock: 900)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", unsupported, raising=False)
     monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", raising=False)
     assert nvml.state("GPU-0") == {"sm_clock_mhz": 900, "memory_clock_mhz": 900, "power_w": None, "throttle": ()}

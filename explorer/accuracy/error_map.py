@@ -9,16 +9,16 @@ from explorer.core.downsample import DisplayAxes, ErrorMap
 class ErrorMapBuilder:
     """Collects each cell's worst error as pieces are compared."""
 
-    def __init__(self, frame: DisplayAxes) -> None:
-        self._frame = frame
-        self._worst, self._by_numpy = np.full(frame.cells, np.nan), np.zeros(frame.cells, bool)
+    def __init__(self, display: DisplayAxes) -> None:
+        self._display = display
+        self._worst, self._by_numpy = np.full(display.cells, np.nan), np.zeros(display.cells, bool)
 
-    def paint(self, index: tuple[HostArray, ...], error: Array, by_numpy: bool) -> None:
-        frame = self._frame
-        shown = [np.zeros(1, int)] * (2 - len(frame.axes)) + [index[axis] for axis in frame.axes]
-        flat = error.transpose(frame.page_axes + frame.axes).reshape(-1, *map(len, shown))
+    def add(self, index: tuple[HostArray, ...], error: Array, by_numpy: bool) -> None:
+        display = self._display
+        shown = [np.zeros(1, int)] * (2 - len(display.axes)) + [index[axis] for axis in display.axes]
+        flat = error.transpose(display.page_axes + display.axes).reshape(-1, *map(len, shown))
         flat, cells = flat[0] if len(flat) == 1 else flat.max(axis=0), []
-        for positions, step in zip(shown, frame.step, strict=True):
+        for positions, step in zip(shown, display.step, strict=True):
             flat, touched = _cell_maxima(flat, positions // step)
             flat = flat.T
             cells.append(touched)
@@ -27,7 +27,7 @@ class ErrorMapBuilder:
         self._by_numpy[where] |= by_numpy
 
     def finish(self) -> ErrorMap:
-        return ErrorMap(self._frame, self._worst, self._by_numpy)
+        return ErrorMap(self._display, self._worst, self._by_numpy)
 
 
 def _cell_maxima(rows: Array, cells: HostArray) -> tuple[Array, HostArray]:

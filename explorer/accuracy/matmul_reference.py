@@ -150,11 +150,12 @@ class Product:
         """What to divide a factor by so that its squares stay in range. Only double precision needs it."""
         if not self.precision.is_double:
             return None
-        home, count = module_of(part), min(part.shape[axes[0]], ceil_div(part.size, _BAND))
+        part_xp, count = module_of(part), min(part.shape[axes[0]], ceil_div(part.size, _BAND))
         tops = (
-            home.abs(band).max(axis=axes, keepdims=True) for band in home.array_split(part, count, axes[0] % part.ndim)
+            part_xp.abs(band).max(axis=axes, keepdims=True)
+            for band in part_xp.array_split(part, count, axes[0] % part.ndim)
         )
-        top = fetch(xp, functools.reduce(home.maximum, tops))
+        top = fetch(xp, functools.reduce(part_xp.maximum, tops))
         return xp.where((top > 1e-300) & isfinite(top), top, 1.0)
 
     def _tolerances(

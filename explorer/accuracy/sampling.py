@@ -27,13 +27,13 @@ _WHOLE_COST, _SAMPLE_COST = 4e8, 2e7  # in operations: about 50 ms and 3 ms of N
 _SAMPLE_SHARE = 1e-3  # a long job can afford a larger sample
 _ELEMENT_COST = 300  # of fetching, widening and comparing one element, in operations
 _SCAN_SECONDS = 0.5
-_PIECE, _LEAST_PIECE = 1 << 24, 1 << 16  # elements held at a time
+_PIECE, _MIN_PIECE = 1 << 24, 1 << 16  # elements held at a time
 _BYTES_PER_ELEMENT = 128  # the double-precision temporaries that one element of a piece needs
 NUMPY_BUDGET = 1 << 28  # on the host, larger pieces only fall out of the cache
 
 
 class Checker(Protocol):
-    def judge(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
+    def check(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
         """Judges the output of a method with that arithmetic: by default, the one that the job's dtype asks for."""
 
 
@@ -61,7 +61,7 @@ def reference_bytes(elements: int, budget: int, uncut: int = 1) -> int:
 
 
 def _piece_elements(budget: int) -> int:
-    return max(_LEAST_PIECE, min(_PIECE, budget // (2 * _BYTES_PER_ELEMENT)))
+    return max(_MIN_PIECE, min(_PIECE, budget // (2 * _BYTES_PER_ELEMENT)))
 
 
 def take(array: Array, index: Sequence[HostArray | None]) -> Array:
@@ -87,14 +87,14 @@ class SamplingChecker:
     def __init__(
         self,
         reference: Reference,
-        frame: DisplayAxes,
+        display: DisplayAxes,
         precision: Precision,
         props: DeviceProperties,
         budget: int,
         full: bool,
     ) -> None:
-        self._reference, self._frame, self._precision, self._props = reference, frame, precision, props
-        self._piece, self._shape = _piece_elements(budget), frame.shape
+        self._reference, self._display, self._precision, self._props = reference, display, precision, props
+        self._piece, self._shape = _piece_elements(budget), display.shape
         self._numpy_piece = _piece_elements(min(budget, NUMPY_BUDGET))
         # A scan of NumPy's arrays is NumPy's work too, so sampling them saves little until projections take over.
         affordable = _WHOLE_COST * (10 if props.host_arrays else 1)
@@ -102,11 +102,11 @@ class SamplingChecker:
         self._arithmetic = precision.arithmetic
         self._cached: dict[tuple[int, Arithmetic], Expected] = {}  # shared by the methods with the same arithmetic
 
-    def judge(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
+    def check(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
         if output.size == 0:
             return Verdict("ok", "", verdict.error_record(ErrorStats(), 1.0))
         self._arithmetic = arithmetic or self._precision.arithmetic
-        canvas = ErrorMapBuilder(self._frame)
+        error_map = ErrorMapBuilder(self._display)
         sample = self._everything() if self._whole else self._sample()
         stats, pieces = ErrorStats(), list(self._pieces(sample, self._numpy_piece))
         keep = math.prod(map(len, sample)) <= self._numpy_piece
@@ -115,32 +115,32 @@ class SamplingChecker:
             expected = self._cached.get((number, self._arithmetic)) or self._expect(np, index)
             if keep:
                 self._cached[number, self._arithmetic] = expected
-            stats += self._compare(np, output, index, canvas, expected).stats
+            stats += self._compare(np, output, index, error_map, expected).stats
         coverage, note, figures = stats.count / output.size, "", stats
         if coverage < 1:
-            scanned, suspect, way = self._scan(output, canvas)
+            scanned, suspect, way = self._scan(output, error_map)
             note = f"NumPy compared {units.percent(coverage)} of the output, and {way} covered the rest."
             if suspect is not None:
-                stats += self._compare(np, output, suspect, canvas).stats
+                stats += self._compare(np, output, suspect, error_map).stats
                 figures = scanned if scanned.count == output.size else stats
         if stats.undefined and self._reference.finite_inputs():  # then it overflowed double precision
             stats += ErrorStats(too_large=stats.undefined)
-        status, reason = verdict.judge(stats, self._precision)
-        return Verdict(status, reason, verdict.error_record(figures, coverage, note), canvas.finish())
+        status, reason = verdict.classify(stats, self._precision)
+        return Verdict(status, reason, verdict.error_record(figures, coverage, note), error_map.finish())
 
     def _expect(self, xp: Module, index: Index) -> Expected:
         with np.errstate(all="ignore"):
             return self._reference.expect(xp, index, self._arithmetic)
 
     def _compare(
-        self, xp: Module, output: Array, index: Index, canvas: ErrorMapBuilder, expected: Expected | None = None
+        self, xp: Module, output: Array, index: Index, error_map: ErrorMapBuilder, expected: Expected | None = None
     ) -> ElementErrors:
         piece = fetch(xp, take(output, index))
         found = verdict.compare(piece, expected or self._expect(xp, index), self._precision.largest)
-        canvas.paint(index, found.error, by_numpy=xp is np)
+        error_map.add(index, found.error, by_numpy=xp is np)
         return found
 
-    def _scan(self, output: Array, canvas: ErrorMapBuilder) -> tuple[ErrorStats, Index | None, str]:
+    def _scan(self, output: Array, error_map: ErrorMapBuilder) -> tuple[ErrorStats, Index | None, str]:
         """Looks at the rest where it lives, and returns the worst element if any is suspect."""
         xp = module_of(output)
         slow = 2 * self._reference.cost(self._shape)[0] > _SCAN_SECONDS * self._props.double_flops_per_s
@@ -150,7 +150,7 @@ class SamplingChecker:
         stats, suspect, highest = ErrorStats(), None, 0.99 * verdict.ELEMENT_LIMIT
         for number, index in enumerate(pieces):
             progress.advance(number, len(pieces))
-            found = self._compare(xp, output, index, canvas)
+            found = self._compare(xp, output, index, error_map)
             stats += found.stats
             if (score := float(found.score.max())) > highest:
                 place = np.unravel_index(int(found.score.argmax()), found.score.shape)

@@ -139,7 +139,7 @@ def _norm_and_max(magnitudes: Array) -> tuple[float, float]:
     return top * math.sqrt(float(xp.square(magnitudes / top).sum())), top
 
 
-def judge(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
+def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
     """The status of a method whose comparison with NumPy gave this tally, and the reason."""
     error = units.error(stats.relative)
     if stats.unexplained and math.isinf(stats.max_abs):

@@ -37,6 +37,6 @@ def until_failure(calls: Sequence[CCall], status_type: str) -> list[str]:
 
 
 def source(header: str, comment: Iterable[str], signature: CCall, body: Iterable[str]) -> str:
-    remarks = "".join(f"// {line}\n" for line in comment)
+    comments = "".join(f"// {line}\n" for line in comment)
     statements = textwrap.indent("\n".join(body), "    ")
-    return f"#include <{header}>\n\n{remarks}{signature.after()}\n{{\n{statements}\n}}\n"
+    return f"#include <{header}>\n\n{comments}{signature.after()}\n{{\n{statements}\n}}\n"

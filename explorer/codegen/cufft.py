@@ -60,7 +60,7 @@ def transform(t: Transform, shapes: tuple[Shape, Shape], precision: Precision, l
     comment = [
         f"out = {t.kind}n(x, axes={t.axes}), as in NumPy.",
         f"x has the shape {shapes[0]} and out {shapes[1]}; both are {layout}, in device memory.",
-        *_remarks(t),
+        *_comments(t),
     ]
     body = ["cufftHandle plan;", "cufftResult status;"]
     for step in passes:
@@ -125,13 +125,13 @@ def _passes(kind: str, axes: Sequence[int], source: Shape, target: Shape) -> lis
     return [main, *(Pass(kind.removeprefix("r"), run, target, target, ("out", "out")) for run in runs[1:])]
 
 
-def _remarks(t: Transform) -> list[str]:
-    remarks = [
+def _comments(t: Transform) -> list[str]:
+    comments = [
         f"cuFFT does not normalise: multiply out by {t.factor!r} for NumPy's values." * (t.factor != 1),
         "x is destroyed, and must be the spectrum of a real signal." * (t.kind == "irfft"),
         "A real number is a float16, and a complex one a pair of them. They overflow above 65504." * t.half,
     ]
-    return [*filter(None, remarks), "Link with -lcufft."]
+    return [*filter(None, comments), "Link with -lcufft."]
 
 
 def _types(precision: Precision) -> tuple[str, str]:

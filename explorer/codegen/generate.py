@@ -36,13 +36,13 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
         raise ExplorerError(f"code takes one Result, from run, sweep or load; got {type(result).__name__}.")
     experiment = find(result.experiment)
     problem, code = _problem(experiment, result), _code_of(experiment)
-    chosen, forced, remark = _choose(experiment, result, method)
+    chosen, forced, caveat = _choose(experiment, result, method)
     on_gpu = (result.device.kind if chosen.needs == "any" else chosen.needs) == "cuda"
     writer = scripts.ScriptWriter(experiment, code, problem, chosen, on_gpu, result.operands)
     has_work = all(spec.size for spec in problem.inputs.values())
     calls = [call for layout in LAYOUTS if has_work for call in code.c(problem, chosen.name, layout)]
     return [
-        writer.through_compute(forced, remark),
+        writer.through_compute(forced, caveat),
         *writer.plain(),
         *calls,
         *(_kernel_sources(chosen) if on_gpu else []),
@@ -51,14 +51,14 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
 
 def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
     """A file may hold anything, so only what the experiment validates and names itself reaches the code."""
-    own = [operand for operand in result.operands if operand.source != "generated"]
+    user_operands = [operand for operand in result.operands if operand.source != "generated"]
     names = experiment.operand_names
-    known = [f"{names[0]}[{i}]" for i in range(len(own))] if experiment.variadic else names
+    known = [f"{names[0]}[{i}]" for i in range(len(user_operands))] if experiment.variadic else names
     try:
-        for operand in own:
+        for operand in user_operands:
             if operand.name not in known:
                 raise unknown("operand", operand.name, known)
-        shapes = {operand.name: operand for operand in own}
+        shapes = {operand.name: operand for operand in user_operands}
         specs = {name: Spec(shapes[name].shape, np.dtype(shapes[name].dtype)) for name in known if name in shapes}
         return experiment.describe(result.params, specs)
     except (ExplorerError, TypeError, ValueError, SyntaxError) as error:

@@ -26,18 +26,18 @@ class ScriptWriter:
     on_gpu: bool
     records: Sequence[Operand]
 
-    def through_compute(self, forced: bool, remark: str) -> Snippet:
+    def through_compute(self, forced: bool, caveat: str) -> Snippet:
         """Without `forced`, the choice of method is left to `compute`."""
         settings = _settings(self.experiment, self.problem) | ({"method": self.method.name} if forced else {})
-        if self._home == "np":
+        if self._xp == "np":
             settings["device"] = "cuda" if self.on_gpu else "cpu"
         arguments = [python.literal(self.experiment.name), *(f"{name}={name}" for name in self._names)]
         arguments += [f"{name}={python.literal(value)}" for name, value in settings.items()]
         text = self._script(f"import explorer\nout = explorer.compute({', '.join(arguments)})")
         notes = [
-            remark,
+            caveat,
             "Leave method out, and compute chooses for the shapes and the GPU." * forced,
-            "CuPy arrays stay on the GPU; NumPy arrays work too, and pay for the transfers." * (self._home == "cp"),
+            "CuPy arrays stay on the GPU; NumPy arrays work too, and pay for the transfers." * (self._xp == "cp"),
             "An operand may also be a file's path." * any(map(_is_file, self.records)),
         ]
         return Snippet("Python, through compute", "python", text, " ".join(filter(None, notes)))
@@ -47,8 +47,8 @@ class ScriptWriter:
         write = code.methods.get(self.method.name, code.plain)
         if write is None:
             return []
-        body = write(self.problem, self._home)
-        text = self._script(self._in_single(body))
+        body = write(self.problem, self._xp)
+        text = self._script(self._in_float32(body))
         if self.method.name == library.lower():
             note = self.method.about
         elif self.method.name in code.methods:
@@ -59,7 +59,7 @@ class ScriptWriter:
         return [Snippet(f"Python, plain {library}", "python", prefix + text, note)]
 
     @property
-    def _home(self) -> str:
+    def _xp(self) -> str:
         """The alias of the module that holds the operands."""
         return "cp" if self.on_gpu and not self.method.on_host else "np"
 
@@ -67,9 +67,9 @@ class ScriptWriter:
     def _names(self) -> Sequence[str]:
         return self.experiment.operand_names if self.experiment.variadic else list(self.problem.inputs)
 
-    def _in_single(self, body: str) -> str:
+    def _in_float32(self, body: str) -> str:
         halves = [name for name, spec in self.problem.inputs.items() if spec.dtype.itemsize == 2]
-        reason, xp = self._against_halves(body), self._home
+        reason, xp = self._reason_to_widen(body), self._xp
         if not (halves and reason):
             return body
         lines = [f"{name} = {name}.astype({xp}.float32)" for name in halves]
@@ -79,7 +79,7 @@ class ScriptWriter:
             [f"# {reason}", *lines, body, f"out = out.astype({python.dtype(self.problem.output.dtype, xp)})"]
         )
 
-    def _against_halves(self, body: str) -> str:
+    def _reason_to_widen(self, body: str) -> str:
         """Why these statements should not be given 16-bit arrays, if there is a reason."""
         if not self.on_gpu:
             return "NumPy emulates 16-bit arithmetic, slowly."
@@ -96,22 +96,20 @@ class ScriptWriter:
         body = "\n".join(line for line in body.splitlines() if line not in imports)
         values = self._operands()
         imports |= {line for prefix, line in _IMPORTS.items() if any(prefix in x for x in (body, *values.values()))}
-        imports.add(_IMPORTS[f"{self._home}."])
+        imports.add(_IMPORTS[f"{self._xp}."])
         parts = sorted(imports, key=lambda line: (line.startswith("from"), line)), self._assignments(values), [body]
         return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
     def _operands(self) -> dict[str, str]:
-        special = self.code.operands(self.problem, self._home)
-        return {
-            name: special.get(name) or python.normal(spec, self._home) for name, spec in self.problem.inputs.items()
-        }
+        special = self.code.operands(self.problem, self._xp)
+        return {name: special.get(name) or python.normal(spec, self._xp) for name, spec in self.problem.inputs.items()}
 
     def _assignments(self, values: dict[str, str]) -> list[str]:
         # repr leaves no line break or other control character that could end the comment.
         files = {record.name: f"  # in place of {record.source!r}" for record in self.records if _is_file(record)}
         lines = [
             "# Random operands: put yours here.",
-            f"rng = {self._home}.random.default_rng({self.problem.params.seed})",
+            f"rng = {self._xp}.random.default_rng({self.problem.params.seed})",
         ]
         if self.experiment.variadic:
             items = (f"    {value},{files.get(name, '')}" for name, value in values.items())

@@ -16,7 +16,7 @@ HostArray: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 View: TypeAlias = tuple[Shape, Shape]  # shape, and strides in bytes
 # Entered wherever the host meets the card: a copy either way, or a wait. A capture of launches pauses there.
-host_sync_hook: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("meeting", default=nullcontext)
+host_sync_hook: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("host_sync", default=nullcontext)
 
 
 class Array(Protocol):

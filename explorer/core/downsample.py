@@ -73,7 +73,7 @@ class Thumbnail:
     `values` is pages × cell rows × cell columns, float64 or complex128. With a step of (1, 1) it is exact.
     """
 
-    frame: DisplayAxes
+    display: DisplayAxes
     values: HostArray
 
 
@@ -84,27 +84,27 @@ class ErrorMap:
     `by_numpy` marks the cells in which at least one element was compared with NumPy itself.
     """
 
-    frame: DisplayAxes
+    display: DisplayAxes
     worst: HostArray
     by_numpy: HostArray
 
 
-def thumbnail(xp: Module, output: Array, frame: DisplayAxes) -> Thumbnail | None:
+def thumbnail(xp: Module, output: Array, display: DisplayAxes) -> Thumbnail | None:
     if output.size == 0:
         return None
-    return Thumbnail(frame, np.stack([_peaks(xp, frame.page(output, page), frame) for page in frame.pages]))
+    return Thumbnail(display, np.stack([_peaks(xp, display.page(output, page), display) for page in display.pages]))
 
 
-def _peaks(xp: Module, page: Array, frame: DisplayAxes) -> HostArray:
+def _peaks(xp: Module, page: Array, display: DisplayAxes) -> HostArray:
     """Reduces a band of cells at a time, so that the double-precision copy stays small."""
-    (tall, wide), across = frame.step, frame.cells[1]
-    band = tall * max(1, (1 << 22) // (tall * frame.cols))
+    (tall, wide), across = display.step, display.cells[1]
+    band = tall * max(1, (1 << 22) // (tall * display.cols))
     strips = []
-    for top in range(0, frame.rows, band):
+    for top in range(0, display.rows, band):
         part = page[top : top + band]
         down = ceil_div(len(part), tall)
         padded = xp.zeros((down * tall, across * wide), widest(page.dtype))
-        padded[: len(part), : frame.cols] = part
+        padded[: len(part), : display.cols] = part
         cells = padded.reshape(down, tall, across, wide).swapaxes(1, 2).reshape(down * across, -1)
         strips.append(to_host(cells[xp.arange(len(cells)), xp.abs(cells).argmax(axis=1)]).reshape(down, -1))
     return np.concatenate(strips)

@@ -23,7 +23,7 @@ from explorer.core.errors import ExplorerError
 from explorer.core.records import Conditions, DeviceInfo
 from explorer.devices.protocol import DeviceProperties, Launcher, Scalar, Timer, Transform
 
-_nan_filling = ContextVar("poisoning", default=False)
+_nan_filling = ContextVar("nan_filling", default=False)
 
 
 def _routine(name: str, array: Array) -> Any:
@@ -58,7 +58,7 @@ class CpuBlas:
         if out.ndim == 2:  # BLAS is column-major, so it computes outᵀ = bᵀ·aᵀ
             (first, trans_a), (second, trans_b) = _transposed(b), _transposed(a)
             c = _working(out).T
-            _keep(out, _routine("gemm", a)(alpha, first, second, beta, c, trans_a, trans_b, True).T)
+            _store(out, _routine("gemm", a)(alpha, first, second, beta, c, trans_a, trans_b, True).T)
         elif alpha == 1 and beta == 0 and a.dtype == out.dtype:  # SciPy's BLAS has no batched call
             np.matmul(a, b, out=to_host(out))
         else:
@@ -71,7 +71,7 @@ class CpuBlas:
             return self.gemm(a, x[..., None], out[..., None], alpha, beta, (conjugate, False))
         matrix, trans = _transposed(_working(a, conjugate).T)
         y = _working(out) if beta else np.zeros(out.shape, matrix.dtype)
-        _keep(out, _routine("gemv", matrix)(alpha, matrix, _working(x), beta, y, trans=trans, overwrite_y=True))
+        _store(out, _routine("gemv", matrix)(alpha, matrix, _working(x), beta, y, trans=trans, overwrite_y=True))
 
     def gram(self, a: Array, out: Array, conjugate_left: bool) -> None:
         routine = _routine("herk" if a.dtype.kind == "c" else "syrk", a)
@@ -82,10 +82,10 @@ class CpuBlas:
     def scal(self, x: Array, alpha: Scalar) -> None:
         flat = x.ravel("K")
         wide = _working(flat)
-        _keep(flat, _routine("scal", wide)(alpha, wide))
+        _store(flat, _routine("scal", wide)(alpha, wide))
 
 
-def _keep(out: Array, answer: Array) -> None:
+def _store(out: Array, answer: Array) -> None:
     """SciPy works in place when the layout lets it, and on a copy otherwise."""
     if not np.may_share_memory(out, answer):
         out[...] = answer

@@ -214,7 +214,7 @@ class Gpu(Device, Protocol):
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
         """Takes twice `slot_bytes` on the GPU, and `blas_bytes`. One `send` fits a slot."""
 
-    def launches(self, work: Callable[[], object], foreign: bool = False) -> tuple[tuple[Kernel, ...], str]:
+    def launches(self, work: Callable[[], object], untrusted: bool = False) -> tuple[tuple[Kernel, ...], str]:
         """What warm `work` launches, and a note on whatever is missing. Users' code is `foreign`."""
 
 

@@ -18,7 +18,7 @@ from explorer.experiments.common.library_methods import widen_16bit
 from explorer.experiments.common.method import Plan, Problem
 
 _BASELINE_S = 0.4  # above this prediction, NumPy does a part of the job
-_HOPELESS_S = 20.0
+_MAX_BASELINE_S = 20.0
 _COPIES = 8  # of the operands and the output, that widening, temporaries and the check may hold
 _CHECKED_ELEMENTS = 1 << 20  # of NumPy's output: scanning a large one on the host would take many seconds
 _TRANSFER_BYTES = 128 << 20
@@ -38,18 +38,18 @@ def numpy_baseline(
     share = min(most, allowed_s / max(experiment.numpy_seconds(problem, props), 1e-9))
     with cpu.active():
         for _ in range(2):  # the prediction is cautious: where the warm-up shows time to spare, a larger part is taken
-            chosen = operands if share == 1 else experiment.part(problem, operands, share)
+            chosen = operands if share == 1 else experiment.subproblem_operands(problem, operands, share)
             part = problem if share == 1 else experiment.resized(problem, chosen)
-            if _COPIES * part.bytes > props.free_bytes or experiment.numpy_seconds(part, props) > _HOPELESS_S:
+            if _COPIES * part.bytes > props.free_bytes or experiment.numpy_seconds(part, props) > _MAX_BASELINE_S:
                 return None
             arrays = [to_host(x) for x in chosen]
-            wide, call = widen_16bit(arrays), Plan(experiment.expression(np, part))
-            warm_up_s = timing.wall(cpu, partial(call, *wide))
+            wide, plan = widen_16bit(arrays), Plan(experiment.expression(np, part))
+            warm_up_s = timing.wall(cpu, partial(plan, *wide))
             if part.bytes == problem.bytes or share == most or 2 * warm_up_s > allowed_s:
                 break
-            share = min(most, share * min(allowed_s / warm_up_s, _HOPELESS_S / 2 / allowed_s))
+            share = min(most, share * min(allowed_s / warm_up_s, _MAX_BASELINE_S / 2 / allowed_s))
         error = _numpy_error(experiment, replace(part, budget=props.free_bytes), arrays, props) if check else None
-        for time in timing.sample(cpu, call, wide, cold=False):
+        for time in timing.sample(cpu, plan, wide, cold=False):
             progress.advance(0, 1)  # so that it can be cancelled
             if quick and len(time.samples_s) >= (2 if time.median_s > allowed_s else 3):
                 break
@@ -68,10 +68,10 @@ def _numpy_error(
 ) -> ErrorMetrics:
     part = problem
     if problem.output.size > _CHECKED_ELEMENTS:
-        arrays = experiment.part(problem, arrays, _CHECKED_ELEMENTS / problem.output.size)
+        arrays = experiment.subproblem_operands(problem, arrays, _CHECKED_ELEMENTS / problem.output.size)
         part = experiment.resized(problem, arrays)
     output = np.asarray(experiment.expression(np, part)(*widen_16bit(arrays))).astype(part.output.dtype, copy=False)
-    error = experiment.checker(part, arrays, props, False).judge(output).error
+    error = experiment.checker(part, arrays, props, False).check(output).error
     if part.output.size == problem.output.size:
         return error
     return error.replace(coverage=error.coverage * part.output.size / problem.output.size, note="")

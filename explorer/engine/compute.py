@@ -86,25 +86,25 @@ def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: in
     with device.active():
         plan = experiment.prepare(method, problem, device)
 
-    home = open_device("cpu") if method.on_host else device
+    input_device = open_device("cpu") if method.on_host else device
     finish = to_host if from_host else device.to_device
     to_convert = [
         (position, given.name, wanted)
         for position, (given, wanted) in enumerate(zip(specs, problem.inputs.values(), strict=True))
-        if given.name not in experiment.indices and not _is_ready(given, wanted, home)
+        if given.name not in experiment.indices and not _is_ready(given, wanted, input_device)
     ]
 
     def call(arrays: list[Array], scalars: dict[str, Any]) -> Array:
         scalars = scalars and experiment.parse_scalars(problem, scalars)
         with device.active():
             for position, name, spec in to_convert:
-                arrays[position] = home.to_device(inputs.cast(name, arrays[position], spec, wait=False))
-            experiment.validate_inputs(problem, arrays, home)
+                arrays[position] = input_device.to_device(inputs.cast(name, arrays[position], spec, wait=False))
+            experiment.validate_inputs(problem, arrays, input_device)
             return finish(plan.run(*arrays, **scalars))
 
     return call
 
 
-def _is_ready(given: OperandSpec, wanted: Spec, home: Device) -> bool:
+def _is_ready(given: OperandSpec, wanted: Spec, input_device: Device) -> bool:
     """Whether the operand needs neither a cast nor a copy."""
-    return given.device_id == home.info.index and given.dtype == wanted.dtype and not wanted.half
+    return given.device_id == input_device.info.index and given.dtype == wanted.dtype and not wanted.half

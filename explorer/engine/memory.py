@@ -89,7 +89,7 @@ class Memory:
         have = units.size(self.host_free if on_host else self.available)
         arrays = {f"operand {name}": spec for name, spec in problem.inputs.items()} | {"the result": problem.output}
         largest, spec = max(arrays.items(), key=lambda item: item[1].nbytes)
-        hint = self.request.experiment.smaller(problem)
+        hint = self.request.experiment.memory_hint(problem)
         hint = hint or f"Use smaller sizes{', a higher limit' if limited else ''} or a narrower dtype."
         if self._check(0, by_numpy=True) > max(needed // 2, NUMPY_BUDGET):
             hint += " Most of that memory is for the accuracy check, which check='none' leaves out."

@@ -111,7 +111,7 @@ class MethodRun:
         if call_s > _LISTED_S and untrusted:
             return (), f"Its launches are not listed, since it takes over {units.seconds(_LISTED_S)}."
         if call_s > _LISTED_S and self._method.multi_launch:  # a million launches would take gigabytes as a graph
-            operands = request.experiment.part(problem, operands, _PART_S / call_s)
+            operands = request.experiment.subproblem_operands(problem, operands, _PART_S / call_s)
             plan = self._prepare(problem := request.experiment.resized(problem, operands))
             plan(*operands)
         kernels, note = as_gpu(self._context.device).launches(plan.timed_call(*operands), untrusted)
@@ -133,7 +133,9 @@ class MethodRun:
         if method.on_host and not asked_for and context.problem.bytes > _STREAMED_UNASKED_BYTES:
             return Skip("not_needed", f"the data fits in GPU memory, so streaming is unnecessary. {force}")
         if predicted > tolerable and not asked_for:
-            self._operands = context.request.experiment.part(context.problem, context.operands, _PART_S / predicted)
+            self._operands = context.request.experiment.subproblem_operands(
+                context.problem, context.operands, _PART_S / predicted
+            )
             self._problem = context.request.experiment.resized(context.problem, self._operands)
             if method.seconds(self._problem, context.props) > tolerable or method.skip(self._problem, context.props):
                 return Skip("too_slow", f"it would take about {units.seconds(predicted)}. {force}")
@@ -211,7 +213,7 @@ class MethodRun:
             with progress.listening(None):
                 return self._prepare(context.request.experiment.resized(self._problem, part))(*part)
 
-        self.verdict = verdict = context.checker(self._problem, operands, self._method.on_host).judge(
+        self.verdict = verdict = context.checker(self._problem, operands, self._method.on_host).check(
             output, self._arithmetic, rerun
         )
         error = verdict.error.replace(coverage=verdict.error.coverage * (1 if self.is_whole else self._share))

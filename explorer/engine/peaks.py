@@ -20,8 +20,8 @@ from explorer.engine import timing
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.method import Plan, Problem, gemm_arithmetic
 
-_LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 256 << 20, 1 << 30
-_DOUBTFUL_S = 300.0
+_MIN_FREE_BYTES, _AMPLE_FREE_BYTES = 256 << 20, 1 << 30
+_UNRELIABLE_LIFETIME_S = 300.0
 
 
 def limit_of(
@@ -108,11 +108,11 @@ def _cached(device: Device, name: str, measure: Callable[[], float], free_bytes:
         known, expiry = map(float, path.read_text().split())
         if 0 < known < math.inf and time.time() < expiry:
             return known
-    if free_bytes < _LEAST_FREE_BYTES:
+    if free_bytes < _MIN_FREE_BYTES:
         return None
     cores = host.CoreWatch()
     value = measure()
     device.release()
-    doubtful = free_bytes < _AMPLE_FREE_BYTES or (cores.busy() if on_cpu else device.conditions(cold=True).busy)
-    host.write_cache(path, f"{value!r} {time.time() + _DOUBTFUL_S if doubtful else math.inf}".encode())
+    unreliable = free_bytes < _AMPLE_FREE_BYTES or (cores.busy() if on_cpu else device.conditions(cold=True).busy)
+    host.write_cache(path, f"{value!r} {time.time() + _UNRELIABLE_LIFETIME_S if unreliable else math.inf}".encode())
     return value

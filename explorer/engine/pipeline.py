@@ -122,8 +122,10 @@ class _Run:
 
     def _prepare_inputs(self, timed: bool) -> RunContext:
         self._publish("Preparing the operands")
-        request, home = self._request, open_device("cpu") if self._planned.memory.streams else self._device
-        arrays, records, notes = inputs.prepare_inputs(request.experiment, request.problem, request.user_arrays, home)
+        request, input_device = self._request, open_device("cpu") if self._planned.memory.streams else self._device
+        arrays, records, notes = inputs.prepare_inputs(
+            request.experiment, request.problem, request.user_arrays, input_device
+        )
         self._update(operands=records, notes=(*self._result.notes, *notes))
         return RunContext(self._request, self._planned.problem, self._device, self._props, arrays, timed)
 
@@ -175,8 +177,8 @@ class _Run:
         if self._thumbnails and run.is_whole and run.verdict and run.verdict.map:
             self._unsent["error_maps"] = {run.result.name: run.verdict.map}
         if self._thumbnails and is_default:
-            frame = self._request.experiment.frame(self._planned.problem)
-            self._unsent["thumbnail"] = thumbnail(module_of(output), output, frame)
+            display = self._request.experiment.display_axes(self._planned.problem)
+            self._unsent["thumbnail"] = thumbnail(module_of(output), output, display)
         if self._keep_output and is_default and run.result.status != "wrong":
             self._output, self._output_of = to_host(output), run.result.name
 

@@ -13,9 +13,9 @@ from explorer.devices.cpu import WallTimer
 from explorer.experiments.common.method import Plan
 
 _BUDGET_S = 0.4
-_LEAST_S = 0.015  # sampling for less would see only one state of the clocks
+_MIN_S = 0.015  # sampling for less would see only one state of the clocks
 _REPORT_S = 0.02
-_MOST_SAMPLES = 200
+_MAX_SAMPLES = 200
 
 
 def wall(device: Device, work: Callable[[], object]) -> float:
@@ -48,9 +48,9 @@ def sample(device: Device, plan: Plan, operands: Sequence[Array], cold: bool, on
 
 def _enough(samples: list[float], spent: float) -> bool:
     """The budget is spent, or the median is known to about half a percent."""
-    if spent > _BUDGET_S or len(samples) >= _MOST_SAMPLES:
+    if spent > _BUDGET_S or len(samples) >= _MAX_SAMPLES:
         return True
-    if len(samples) < 15 or spent < _LEAST_S:
+    if len(samples) < 15 or spent < _MIN_S:
         return False
     low, median, high = statistics.quantiles(samples)
     return (high - low) / math.sqrt(len(samples)) <= max(0.005 * median, 3e-8)

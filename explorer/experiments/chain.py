@@ -23,7 +23,7 @@ from explorer.experiments.common.library_methods import array_api_methods
 from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Count, Dims, Dtype, Params, batch_param, dtype_param, param
 
-_MOST_SEARCHED = 128  # finding the cheapest order takes time that grows as the cube of the chain's length
+_MAX_SEARCHED = 128  # finding the cheapest order takes time that grows as the cube of the chain's length
 
 
 class ChainParams(Params):
@@ -76,7 +76,7 @@ def cheapest(shapes: tuple[Shape, ...]) -> Order:
     """By dynamic programming. A very long chain is searched a stretch at a time."""
     orders = _singles(shapes)
     while len(orders) > 1:
-        orders = [_search(orders[i : i + _MOST_SEARCHED]) for i in range(0, len(orders), _MOST_SEARCHED)]
+        orders = [_search(orders[i : i + _MAX_SEARCHED]) for i in range(0, len(orders), _MAX_SEARCHED)]
     return orders[0]
 
 
@@ -206,7 +206,7 @@ class Chain(SampledExperiment[ChainParams]):
     def numpy_seconds(self, problem: ChainProblem, cpu: DeviceProperties) -> float:
         return _LEFT_TO_RIGHT.seconds(problem, cpu)
 
-    def part(self, problem: ChainProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: ChainProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         """Only a batch divides: fewer rows would change which order is cheapest."""
         axis = blas_common.longest_batch_axis(problem.output.shape, 2)
         return operands if axis is None else [leading_part(x, axis, share) for x in operands]

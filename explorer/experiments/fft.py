@@ -219,7 +219,7 @@ class Fft(SampledExperiment[FftParams]):
             t.factor,
         )
 
-    def part(self, problem: FftProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: FftProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         (x,), axes = operands, transform_of(problem).axes
         batch = [axis for axis in range(x.ndim) if axis not in axes]
         return [leading_part(x, max(batch, key=x.shape.__getitem__) - x.ndim, share)] if batch else operands
@@ -227,7 +227,7 @@ class Fft(SampledExperiment[FftParams]):
     def min_check_elements(self, problem: FftProblem) -> int:
         return math.prod(problem.output.shape[axis] for axis in transform_of(problem).axes)
 
-    def frame(self, problem: FftProblem) -> DisplayAxes:
+    def display_axes(self, problem: FftProblem) -> DisplayAxes:
         t = transform_of(problem)
         look: Any = "spectrum" if not t.inverse else "matrix" if len(t.axes) > 1 else "vector"
         return DisplayAxes(problem.output.shape, tuple(sorted(t.axes))[-2:], look)

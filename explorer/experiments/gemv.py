@@ -146,7 +146,7 @@ class Gemv(SampledExperiment[GemvParams]):
         factors, conjugated = (op_view(a, p.trans), x[..., None]), (0,) if p.conjugate else ()
         return Product(problem.precision, factors, conjugated, p.alpha, p.beta, y[0] if y else None, vector_axis=-1)
 
-    def part(self, problem: GemvProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: GemvProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, x, *y = operands
         axis = blas_common.longest_batch_axis(problem.output.shape, 1)
         if axis is not None:
@@ -154,7 +154,7 @@ class Gemv(SampledExperiment[GemvParams]):
         rows = -2 if problem.params.trans == "N" else -1
         return [leading_part(a, rows, share), x, *(leading_part(v, -1, share) for v in y)]
 
-    def frame(self, problem: GemvProblem) -> DisplayAxes:
+    def display_axes(self, problem: GemvProblem) -> DisplayAxes:
         return DisplayAxes(problem.output.shape, (len(problem.output.shape) - 1,), "vector")
 
 

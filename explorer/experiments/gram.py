@@ -175,7 +175,7 @@ class Gram(SampledExperiment[GramParams]):
         p, (a,) = problem.params, operands
         return Product(problem.precision, (p.wide(a), p.tall(a)), (0,) if p.inner else (1,))
 
-    def part(self, problem: GramProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: GramProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         p = problem.params
         if (axis := blas_common.longest_batch_axis(problem.output.shape, 2)) is not None:
             return [leading_part(operands[0], axis, share)]
@@ -183,7 +183,7 @@ class Gram(SampledExperiment[GramParams]):
             return [leading_part(operands[0], -2 if p.inner else -1, share)]
         return [leading_part(operands[0], -1 if p.inner else -2, share**0.5)]
 
-    def smaller(self, problem: GramProblem) -> str:
+    def memory_hint(self, problem: GramProblem) -> str:
         p = problem.params
         if p.order <= p.depth:
             return ""

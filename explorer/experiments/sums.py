@@ -146,7 +146,7 @@ class Sums(SampledExperiment[SumsParams]):
         vector = weights[0] if weights else xp.broadcast_to(xp.ones(1, a.dtype), (len(lines),))
         return Product(problem.precision, (lines.T, vector[:, None]), vector_axis=-1)
 
-    def part(self, problem: SumsProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: SumsProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, *weights = operands
         axis = 0 if problem.params.m >= problem.params.n else 1
         return [

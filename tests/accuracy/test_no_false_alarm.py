@@ -5,7 +5,7 @@ import pytest
 
 import explorer
 from explorer.core.dtypes import PRECISIONS
-from tests.harness import assert_all, checked, judge
+from tests.harness import assert_all, checked, verdict_on
 
 GENERATED = ("normal", "uniform", "integers", "ill-conditioned", "constant")
 LENGTHS = (1, 2, 8, 64, 4096, 65536)
@@ -48,7 +48,7 @@ def alarms(device, dtype, a, b):
     outputs = {"default": explorer.compute("gemm", a=a, b=b, dtype=dtype, device=device)}
     if device == "cpu":
         outputs["sequential"] = one_term_at_a_time(a, b, dtype)
-    verdicts = {name: judge("gemm", output, a=a, b=b, dtype=dtype) for name, output in outputs.items()}
+    verdicts = {name: verdict_on("gemm", output, a=a, b=b, dtype=dtype) for name, output in outputs.items()}
     return [(name, a.shape, v.status, v.reason) for name, v in verdicts.items() if v.status != "ok"]
 
 
@@ -104,7 +104,7 @@ def test_an_addend_that_cancels_the_product(device, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("data", GENERATED)
 @pytest.mark.parametrize("dtype", PRECISIONS)
-def test_long_sums_that_the_card_does_not_split(dtype, data):
+def test_long_sums_that_the_gpu_does_not_split(dtype, data):
     """With this many outputs, cuBLAS gives each sum to one accumulator."""
     alpha = 0.125 if dtype == "float16" else 1
     assert_all(checked("gemm", "cuda", m=2048, n=1536, k=65536, alpha=alpha, dtype=dtype, data=data, method="cublas"))
@@ -118,7 +118,7 @@ def test_transforms(device, dtype, kind):
     for n in lengths:
         x = draw(kind, dtype, (max(2, 600 // n), n), rng)
         for settings in ({"kind": "fft", "axes": 1}, {"kind": "rfft", "axes": 1, "norm": "ortho"}):
-            verdict = judge("fft", explorer.compute("fft", x=x, device=device, **settings), x=x, **settings)
+            verdict = verdict_on("fft", explorer.compute("fft", x=x, device=device, **settings), x=x, **settings)
             found += [(n, settings, verdict.reason)] * (verdict.status != "ok")
     assert found == []
 

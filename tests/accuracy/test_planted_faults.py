@@ -11,7 +11,7 @@ from explorer.core.arrays import round_to_half, to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import open_device
 from explorer.experiments import find
-from tests.harness import checked, judge
+from tests.harness import checked, verdict_on
 
 ROUTES = {"whole": "", "recomputed": "a float64 recomputation", "projected": "random projections"}
 
@@ -68,7 +68,7 @@ def checker_on(device, route, name, job, operands, monkeypatch):
         monkeypatch.setattr(sampling, "_SAMPLE_COST", 1e5)
     props = replace(on.query(), double_flops_per_s=1.0 if route == "projected" else 1e18)
     checker = find(name).checker(job, [on.to_device(x) for x in operands], props, route == "whole")
-    return lambda output: checker.judge(on.to_device(output))
+    return lambda output: checker.check(on.to_device(output))
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -98,7 +98,7 @@ def test_a_large_product_at_its_natural_size(device):
     """Nothing is forced here: the checker chooses to sample."""
     size = 4096 if device == "cuda" else 1400
 
-    def spoiled(value):
+    def faulty(value):
         def method(a, b):
             out = a @ b
             out[size // 3, size // 5] += value
@@ -106,7 +106,7 @@ def test_a_large_product_at_its_natural_size(device):
 
         return method
 
-    extra = {"right": spoiled(0), "off": spoiled(0.05), "nan": spoiled(np.nan)}
+    extra = {"right": faulty(0), "off": faulty(0.05), "nan": faulty(np.nan)}
     result = checked("gemm", device, size=size, extra=extra, method=list(extra))
     assert [m.status for m in result.methods[::2]] == ["ok", "wrong"]
     assert result.methods[1].status in ("wrong", "imprecise")
@@ -140,28 +140,28 @@ def test_inverse_fft(device, dtype, n, route, monkeypatch):
 
 
 @pytest.mark.parametrize("k", [64, 4096, 65536])
-def test_tf32_posing_as_float32_is_named(k):
+def test_tf32_in_place_of_float32_is_named(k):
     _, (a, b) = operands_of("gemm", m=16, n=16, k=k)
-    verdict = judge("gemm", tf32(a) @ tf32(b), a=a, b=b)
+    verdict = verdict_on("gemm", tf32(a) @ tf32(b), a=a, b=b)
     assert verdict.status in ("imprecise", "wrong")
     assert "TF32" in verdict.reason
 
 
 def test_sums_in_half_precision_are_named():
     _, (a, b) = operands_of("gemm", m=16, n=16, k=4096, dtype="float16")
-    verdict = judge("gemm", np.cumsum(a[:, None] * b.T, axis=-1)[..., -1], a=a, b=b)
+    verdict = verdict_on("gemm", np.cumsum(a[:, None] * b.T, axis=-1)[..., -1], a=a, b=b)
     assert (verdict.status, "16 bits" in verdict.reason) == ("imprecise", True)
 
 
 @pytest.mark.parametrize("data", ["normal", "uniform"])
 def test_zeros_are_wrong_even_where_the_worst_case_bound_allows_them(data):
     _, (a, b) = operands_of("gemm", m=2, n=2, k=1_000_000, data=data)
-    assert judge("gemm", np.zeros((2, 2), np.float32), a=a, b=b).status == "wrong"
+    assert verdict_on("gemm", np.zeros((2, 2), np.float32), a=a, b=b).status == "wrong"
 
 
 def test_a_finite_value_where_numpy_has_nan_is_wrong():
     a = with_value(np.ones((4, 4)), (1, 1), np.nan)
-    assert judge("gemm", np.nan_to_num(a @ a, nan=4), a=a, b=a).status == "wrong"
+    assert verdict_on("gemm", np.nan_to_num(a @ a, nan=4), a=a, b=a).status == "wrong"
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

@@ -68,7 +68,7 @@ def test_every_method_has_code_with_no_gpu(name):
 
 
 @pytest.mark.parametrize("name", ["fft", "fft_filter"])
-def test_the_place_for_ones_own_work_is_marked(name):
+def test_the_place_for_the_users_code_is_marked(name):
     for method in find(name).methods:
         assert "own work" in explorer.code(recorded(name, "cuda"), method.name)[1].text
 
@@ -110,11 +110,11 @@ def test_an_extra_function_or_a_skipped_method_leaves_the_choice_to_compute():
         assert names["out"].shape == (4, 4)
 
 
-def test_a_wrong_method_is_not_passed_off_as_good():
+def test_a_wrong_method_is_not_presented_as_correct():
     assert "blas was wrong here" in explorer.code(with_methods(recorded("gemm", "cpu"), blas="wrong"))[0].note
 
 
-def test_bad_input_is_refused():
+def test_bad_input_is_rejected():
     result = recorded("gram", "cpu", a=np.eye(2))
     (a,) = result.operands
     for arguments, words in [

@@ -70,7 +70,7 @@ def test_a_missing_list_is_explained():
 
 
 @gpu
-def test_our_own_kernel_is_listed_as_it_was_launched():
+def test_a_custom_kernel_is_listed_as_it_was_launched():
     (tiled,) = run("gemm", m=100, n=70, k=33, tile=16, method="tiled")["tiled"].kernels
     info = open_device("cuda").info
     assert (tiled.name, tiled.count, tiled.grid, tiled.block) == ("tiled", 1, (7 * 5, 1, 1), (16, 16, 1))

@@ -19,7 +19,7 @@ JUNK = [
 
 
 @pytest.mark.parametrize("experiment", catalog().values(), ids=catalog())
-def test_junk_in_any_argument_is_accepted_or_refused_cleanly(experiment):
+def test_junk_in_any_argument_is_accepted_or_rejected_cleanly(experiment):
     options = ("device", "method", "extra", "check", "cache", "memory_limit", "read")
     rejected = 0
     for name in (*(field.name for field in experiment.fields), "size", *experiment.operand_names, *options):
@@ -91,7 +91,7 @@ def test_operands_that_do_not_go_together(name, arguments, message):
 
 
 @pytest.mark.gpu
-def test_a_card_that_is_not_there():
+def test_a_gpu_that_is_not_there():
     with pytest.raises(ParameterError, match=r"no cuda:99\. Choose from: cuda:0"):
         explorer.run("gemm", device="cuda:99")
 

@@ -72,7 +72,7 @@ def test_the_rounding_of_a_cast_is_apart_from_the_error(device, shape):
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("float16", 7e4), ("float32", 1e39), ("bfloat16", 1e39)])
-def test_a_cast_that_overflows_is_refused(device, dtype, value):
+def test_a_cast_that_overflows_is_rejected(device, dtype, value):
     a = np.array([[np.inf, value]])
     for call, operand in ((explorer.compute, a), (explorer.run, open_device(device).to_device(a))):
         with pytest.raises(explorer.ExplorerError, match=f"a holds .* overflows {dtype}"):
@@ -122,7 +122,7 @@ def test_settings_need_not_be_hashable(axes):
     np.testing.assert_allclose(explorer.compute("fft", x=A, axes=axes, device="cpu"), np.fft.fft(A, axis=0))
 
 
-def test_a_scalar_that_rounds_to_zero_lends_no_plan_to_one_that_does_not():
+def test_a_scalar_that_rounds_to_zero_shares_no_plan_with_one_that_does_not():
     assert (
         explorer.compute("gemm", a=A, b=B, beta=np.longdouble(1e-300) ** 2, device="cpu").tolist() == (A @ B).tolist()
     )
@@ -130,7 +130,7 @@ def test_a_scalar_that_rounds_to_zero_lends_no_plan_to_one_that_does_not():
         explorer.compute("gemm", a=A, b=B, beta=np.longdouble(3), device="cpu")
 
 
-def test_a_scalar_that_turns_complex_is_refused_for_real_operands(device):
+def test_a_scalar_that_turns_complex_is_rejected_for_real_operands(device):
     assert explorer.compute("scale", a=A, alpha=2 + 0j, device=device).tolist() == (2 * A).tolist()
     with pytest.raises(explorer.ExplorerError, match="alpha is complex"):
         explorer.compute("scale", a=A, alpha=2 + 1j, device=device)
@@ -139,7 +139,7 @@ def test_a_scalar_that_turns_complex_is_refused_for_real_operands(device):
 @pytest.mark.parametrize(
     "arguments", [{}, {"a": A, "b": B, "check": "full"}, {"a": A, "b": B, "method": ["blas", "numpy"]}]
 )
-def test_compute_refuses_what_only_run_does(arguments):
+def test_compute_rejects_what_only_run_does(arguments):
     with pytest.raises(explorer.ExplorerError, match="run"):
         explorer.compute("gemm", device="cpu", **arguments)
 
@@ -180,12 +180,12 @@ def test_threads_and_streams_do_not_disturb_each_other(device, name, shapes):
     alone = [to_host(explorer.compute(name, device=device, **job)) for job in jobs]
 
     def repeat(job):
-        own = on.xp.cuda.Stream(non_blocking=True) if device == "cuda" else nullcontext()
+        private = on.xp.cuda.Stream(non_blocking=True) if device == "cuda" else nullcontext()
         outputs = []
-        for stream in [own, own, nullcontext(), nullcontext()] * 5:
+        for stream in [private, private, nullcontext(), nullcontext()] * 5:
             with stream:
                 outputs.append(explorer.compute(name, device=device, **job))
-        with own:
+        with private:
             on.synchronize()
         return [to_host(output) for output in outputs]
 

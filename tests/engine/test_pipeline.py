@@ -50,7 +50,7 @@ def test_an_unchecked_run_has_an_output_but_no_best(device):
     assert (result.best, result.output.tolist(), result.conditions.cache) == (None, [1, 2, 3], "warm")
 
 
-def test_a_slow_rival_does_a_part_and_is_labelled(device, monkeypatch):
+def test_a_slow_alternative_does_a_part_and_is_labelled(device, monkeypatch):
     monkeypatch.setattr(method_run, "_SLOW_METHOD_S", 0.01)
     monkeypatch.setattr(method_run, "_PART_S", 0.002)
     result = explorer.run("gemm", size=3, batch=2000, device=device)
@@ -71,7 +71,7 @@ def test_numpy_is_timed_on_a_part_of_a_long_job(device, monkeypatch):
     assert 1e-4 < found.error.relative < 5e-4
 
 
-def test_memory_that_runs_out_after_the_race_loses_no_result(monkeypatch):
+def test_memory_that_runs_out_after_the_methods_loses_no_result(monkeypatch):
     def starve(*arguments):
         raise MemoryError
 
@@ -90,7 +90,7 @@ def test_disturbances_become_warnings(monkeypatch):
     assert "power cap" in result.warnings[1]
 
 
-def test_a_card_that_was_busy_only_for_a_middle_method_is_reported(monkeypatch):
+def test_a_gpu_that_was_busy_only_for_a_middle_method_is_reported(monkeypatch):
     turns = [None]
     monkeypatch.setattr(open_device("cpu"), "conditions", lambda cold: Conditions(busy=turns[-1] == "middle"))
     extra = {name: lambda a, b, name=name: turns.append(name) or a @ b for name in ("middle", "last")}
@@ -117,7 +117,7 @@ while not select.select([sys.stdin], [], [], 0)[0]:
 
 
 @pytest.mark.gpu
-def test_a_busy_card_is_reported():
+def test_a_busy_gpu_is_reported():
     explorer.run("gemm", size=64, method="cublas", device="cuda")  # compiles, so that the neighbour's stay is short
     with subprocess.Popen([sys.executable, "-c", SPIN], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
         assert neighbour.stdout.readline()
@@ -128,7 +128,7 @@ def test_a_busy_card_is_reported():
 
 @pytest.mark.gpu
 @pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the card to itself: run it without -n")
-def test_an_idle_process_on_the_card_does_not_make_it_busy():
+def test_an_idle_process_on_the_gpu_does_not_make_it_busy():
     idle = "import cupy, sys; cupy.ones(9).get(); print(flush=True); sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", idle], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
         assert neighbour.stdout.readline()
@@ -182,8 +182,8 @@ class Square(SampledExperiment):
     name, title, formula, operand_names = "square", "Matrix square", "A·A", ("a",)
     params, methods, expression = SquareParams, array_api_methods(expression, FULL_DTYPES), staticmethod(expression)
 
-    def infer(self, p, own):
-        return {"side": own["a"][0]}
+    def infer(self, p, user_shapes):
+        return {"side": user_shapes["a"][0]}
 
     def problem(self, p, user_shapes):
         spec = Spec((p.side, p.side), PRECISIONS[p.dtype].storage)

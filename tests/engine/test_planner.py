@@ -22,12 +22,12 @@ from tests.gpu_specs import gpu, small_gpu
 from tests.harness import assert_all, checked
 
 INFO = DeviceInfo(kind="cuda", name="A card", memory_bytes=8 << 30, processors=40)
-CARD = DeviceProperties(INFO, 8 << 30, 3e11, 8e12, 2e11, 3e13, capability=86, l2_bytes=4 << 20, shared_bytes=99 << 10)
+GPU = DeviceProperties(INFO, 8 << 30, 3e11, 8e12, 2e11, 3e13, capability=86, l2_bytes=4 << 20, shared_bytes=99 << 10)
 LARGE = {"m": 6144, "n": 15360, "k": 12288}
 
 
 @pytest.fixture
-def roomy_host(monkeypatch):
+def ample_host_memory(monkeypatch):
     monkeypatch.setattr(host, "free_memory", lambda: 64 << 30)
 
 
@@ -35,9 +35,9 @@ def skip_of(plan, name):
     return next(method.skip for method in plan.methods if method.name == name)
 
 
-def test_a_large_product_is_counted_without_being_allocated(roomy_host):
+def test_a_large_product_is_counted_without_being_allocated(ample_host_memory):
     tracemalloc.start()
-    plan = plan_on(replace(CARD, free_bytes=2 << 30), "gemm", LARGE)
+    plan = plan_on(replace(GPU, free_bytes=2 << 30), "gemm", LARGE)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
@@ -55,27 +55,27 @@ def test_the_large_product_runs():
     assert_all(checked("gemm", "cuda", method="cublas", **LARGE))
 
 
-def test_a_job_that_fits_nowhere_is_refused_with_what_it_needs_and_what_is_free(device):
+def test_a_job_that_fits_nowhere_is_rejected_with_what_it_needs_and_what_is_free(device):
     plan = explorer.plan("gemm", size=1_000_000, device=device)
     assert not plan.fits
     with pytest.raises(InsufficientMemoryError, match=r"needs \d\d(\.\d)? TB of .* memory, and .*B is free.* 4 TB"):
         explorer.run("gemm", size=1_000_000, device=device)
 
 
-def test_memory_limit_is_named_in_a_refusal(device):
+def test_memory_limit_is_named_in_a_rejection(device):
     with pytest.raises(InsufficientMemoryError, match=r"memory_limit allows 1 MB.*a higher limit"):
         explorer.run("gemv", size=2000, memory_limit="1MB", device=device)
 
 
-def test_what_does_not_fit_the_card_is_streamed_from_the_host(roomy_host):
+def test_what_does_not_fit_the_gpu_is_streamed_from_the_host(ample_host_memory):
     for arguments in ({"size": 40_000}, {"size": 8192, "memory_limit": "256MiB"}):
-        plan = plan_on(CARD, "gemm", arguments)
+        plan = plan_on(GPU, "gemm", arguments)
         assert (plan.fits, plan.default) == (True, "streaming")
         assert plan.device_bytes <= min(plan.device_free_bytes, 256 << 20 if len(arguments) > 1 else np.inf)
         assert plan.host_bytes > plan.operand_bytes + plan.output_bytes
         assert [method.name for method in plan.methods if not method.skip] == ["streaming"]
-    assert "of host memory" in plan_on(CARD, "gemm", {"size": 100_000}).reason
-    assert not plan_on(CARD, "gemm", {"size": 40_000, "method": "cublas"}).fits
+    assert "of host memory" in plan_on(GPU, "gemm", {"size": 100_000}).reason
+    assert not plan_on(GPU, "gemm", {"size": 40_000, "method": "cublas"}).fits
 
 
 @pytest.mark.gpu
@@ -125,46 +125,46 @@ def test_the_plan_covers_what_the_cpu_allocates(name, arguments):
 
 def test_one_vast_transform_is_counted_with_its_check(monkeypatch):
     monkeypatch.setattr(host, "free_memory", lambda: 2 << 30)
-    plan = plan_on(CARD, "fft", {"shape": (8192, 8192)})
+    plan = plan_on(GPU, "fft", {"shape": (8192, 8192)})
     assert "of host memory" in plan.reason
     assert "check='none'" in plan.reason
-    assert plan_on(CARD, "fft", {"shape": (8192, 8192), "check": "none"}).fits
+    assert plan_on(GPU, "fft", {"shape": (8192, 8192), "check": "none"}).fits
 
 
-def test_a_card_that_drives_a_display_launches_nothing_long(roomy_host):
+def test_a_gpu_that_drives_a_display_launches_nothing_long(ample_host_memory):
     job = {"size": 8192, "dtype": "float64"}
-    assert not skip_of(plan_on(CARD, "gemm", job), "cublas")
+    assert not skip_of(plan_on(GPU, "gemm", job), "cublas")
     with pytest.raises(explorer.ExplorerError, match="watchdog"):
-        plan_on(replace(CARD, watchdog=True), "gemm", job | {"method": "cublas"})
+        plan_on(replace(GPU, watchdog=True), "gemm", job | {"method": "cublas"})
 
 
 @pytest.mark.parametrize(
     "job", [{"size": 8192, "dtype": "float64"}, {"size": 1024, "batch": 50, "dtype": "complex128"}]
 )
-def test_streamed_products_are_short_on_a_card_that_drives_a_display(job):
+def test_streamed_products_are_short_on_a_gpu_that_drives_a_display(job):
     props, job = small_gpu(), parse("gemm", job).problem
     for tiles, is_short in ((streaming.tiles_of(job), False), (streaming.tiles_of(job, props), True)):
         assert (math.prod(tiles) * job.precision.flops_per_term < props.rate(job.precision)) == is_short
 
 
 @pytest.mark.parametrize(("dtype", "default"), [("float16", "padded"), ("bfloat16", "cublas"), ("tf32", "cublas")])
-def test_padding_is_the_default_only_where_the_card_has_tensor_cores_for_the_dtype(roomy_host, dtype, default):
+def test_padding_is_the_default_only_where_the_gpu_has_tensor_cores_for_the_dtype(ample_host_memory, dtype, default):
     job = {"size": 2047, "dtype": dtype}
     assert (plan_on(gpu(), "gemm", job).default, plan_on(small_gpu(), "gemm", job).default) == ("padded", default)
 
 
 @pytest.mark.parametrize(("dtype", "default"), [("bfloat16", "padded"), ("tf32", "cublas")])
-def test_the_wider_copies_of_tf32_need_larger_matrices_to_repay_them(roomy_host, dtype, default):
+def test_the_wider_copies_of_tf32_need_larger_matrices_to_repay_them(ample_host_memory, dtype, default):
     assert plan_on(gpu(), "gemm", {"size": 701, "batch": 7, "dtype": dtype}).default == default
 
 
-def test_bfloat16_is_refused_where_cupy_lacks_it():
+def test_bfloat16_is_rejected_where_cupy_lacks_it():
     assert plan_on(gpu(bfloat16=False), "gemm", {"dtype": "float16"}).fits
     with pytest.raises(explorer.ExplorerError, match=r"needs CuPy 14 .* or choose float16"):
         plan_on(gpu(bfloat16=False), "gemm", {"dtype": "bfloat16"})
 
 
-def test_a_method_that_cannot_run_is_skipped_or_refused():
+def test_a_method_that_cannot_run_is_skipped_or_rejected():
     plan = explorer.plan("gemm", device="cpu")
     assert {m.name for m in plan.methods} == {m.name for m in find("gemm").methods}
     assert skip_of(plan, "cublas") == "it needs a CUDA GPU."
@@ -173,7 +173,7 @@ def test_a_method_that_cannot_run_is_skipped_or_refused():
 
 
 @pytest.mark.parametrize("experiment", catalog().values(), ids=catalog())
-def test_empty_operands_are_planned_or_refused(experiment):
+def test_empty_operands_are_planned_or_rejected(experiment):
     """Each size in turn is 0, or all are. The sizes differ, so a value tells which axes it is."""
     sizes = {f.name: 16 + 3 * i for i, f in enumerate(experiment.fields) if f.kind in ("size", "count")}
     planned = 0
@@ -181,10 +181,14 @@ def test_empty_operands_are_planned_or_refused(experiment):
         specs = experiment.describe({"dtype": dtype, **sizes}, {}).inputs
         lengths = {n for spec in specs.values() for n in spec.shape}
         for zeroed in ((), *([n] for n in lengths), lengths):
-            own = {name: np.empty([n * (n not in zeroed) for n in s.shape], s.dtype) for name, s in specs.items()}
-            own = {experiment.operand_names[0]: list(own.values())} if experiment.variadic else own
+            user_inputs = {
+                name: np.empty([n * (n not in zeroed) for n in s.shape], s.dtype) for name, s in specs.items()
+            }
+            user_inputs = (
+                {experiment.operand_names[0]: list(user_inputs.values())} if experiment.variadic else user_inputs
+            )
             with suppress(explorer.ExplorerError):
-                planned += plan_on(CARD, experiment.name, own | {"dtype": dtype}).fits
+                planned += plan_on(GPU, experiment.name, user_inputs | {"dtype": dtype}).fits
     assert planned
 
 

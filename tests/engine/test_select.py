@@ -88,9 +88,9 @@ def test_the_checker_allows_only_the_error_of_the_stated_arithmetic():
     a, b = gemm.generate(problem, cpu)
     rounded = a.astype("float16").astype("float32") @ b.astype("float16").astype("float32")  # 11 bits, like tf32
     checker = gemm.checker(problem, [a, b], cpu.query(), True)
-    assert checker.judge(rounded, PRECISIONS["tf32"].arithmetic).status == "ok"
-    assert checker.judge(rounded, PRECISIONS["float32"].arithmetic).status != "ok"
-    assert checker.judge(a @ b, PRECISIONS["float32"].arithmetic).status == "ok"
+    assert checker.check(rounded, PRECISIONS["tf32"].arithmetic).status == "ok"
+    assert checker.check(rounded, PRECISIONS["float32"].arithmetic).status != "ok"
+    assert checker.check(a @ b, PRECISIONS["float32"].arithmetic).status == "ok"
 
 
 def test_a_result_records_each_methods_arithmetic():

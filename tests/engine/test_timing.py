@@ -91,7 +91,7 @@ def test_every_sample_starts_from_the_same_addend(device):
 
 
 @pytest.mark.gpu
-def test_work_that_waits_for_the_card_is_timed_by_the_wall_clock():
+def test_work_that_waits_for_the_gpu_is_timed_by_the_wall_clock():
     on = open_device("cuda")
     x = on.xp.ones(4)
     *_, waiting = timing.sample(on, Plan(lambda: x.get()), (), cold=False)
@@ -108,7 +108,7 @@ def lab(tmp_path, monkeypatch):
     return state
 
 
-def test_a_limit_is_kept_until_it_is_forgotten(lab, monkeypatch):
+def test_a_peak_is_cached_until_it_is_forgotten(lab, monkeypatch):
     cpu = open_device("cpu")
     assert peaks.launch_of(cpu, 1 << 30) == 1
     lab.seconds = 2.0
@@ -118,7 +118,7 @@ def test_a_limit_is_kept_until_it_is_forgotten(lab, monkeypatch):
     assert peaks.launch_of(cpu, 1 << 30) == 2
 
 
-def test_a_limit_measured_on_busy_cores_expires(lab, monkeypatch):
+def test_a_peak_measured_on_busy_cores_expires(lab, monkeypatch):
     cpu, lab.busy = open_device("cpu"), True
     assert peaks.launch_of(cpu, 1 << 30) == 1
     lab.seconds = 0.5
@@ -128,7 +128,7 @@ def test_a_limit_measured_on_busy_cores_expires(lab, monkeypatch):
 
 
 @pytest.mark.parametrize("damage", [b"", b"nan inf", b"-1 inf", b"\xff\x00"])
-def test_a_damaged_limit_is_measured_again(lab, tmp_path, damage):
+def test_a_damaged_peak_is_measured_again(lab, tmp_path, damage):
     peaks.launch_of(open_device("cpu"), 1 << 30)
     (path,) = (tmp_path / "limits").iterdir()
     path.write_bytes(damage)
@@ -136,7 +136,7 @@ def test_a_damaged_limit_is_measured_again(lab, tmp_path, damage):
     assert peaks.launch_of(open_device("cpu"), 1 << 30) == 3
 
 
-def test_no_limit_is_measured_without_room(lab):
+def test_no_peak_is_measured_without_free_memory(lab):
     assert peaks.limit_of(find("gemm").describe({}, {}), open_device("cpu"), free_bytes=1 << 20) is None
 
 
@@ -144,7 +144,7 @@ def test_no_limit_is_measured_without_room(lab):
     ("name", "size", "bound", "floor_s"),
     [("gemm", 1000, "arithmetic", 2e-3), ("gemv", 1000, "memory", 4.008e-5), ("gemm", 10, "launch", 1.2e-8)],
 )
-def test_the_floor_and_what_bounds_it(monkeypatch, name, size, bound, floor_s):
+def test_the_least_time_and_what_bounds_it(monkeypatch, name, size, bound, floor_s):
     for measure, value in (("bandwidth_of", 1e11), ("rate_of", 1e12), ("launch_of", 1e-6)):
         monkeypatch.setattr(peaks, measure, lambda *arguments, value=value: value)
     limit = peaks.limit_of(find(name).describe({"size": size}, {}), open_device("cpu"), 1 << 30)

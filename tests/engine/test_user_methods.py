@@ -65,19 +65,19 @@ def test_a_fault_is_reported_for_that_method_alone(device, function, status, rea
 
 
 def test_it_gets_copies_of_the_operands_in_order_and_is_timed(device):
-    own = dict(zip("abc", np.random.default_rng(0).random((3, 8, 8)), strict=True))
-    own["b"], seen = np.asfortranarray(own["b"]), []
+    user_inputs = dict(zip("abc", np.random.default_rng(0).random((3, 8, 8)), strict=True))
+    user_inputs["b"], seen = np.asfortranarray(user_inputs["b"]), []
 
     def mine(a, b, c):
         seen[:] = a, b, c
         return a @ b + c
 
-    result = explorer.run("gemm", beta=1, extra={"mine": mine}, method="mine", device=device, **own)
+    result = explorer.run("gemm", beta=1, extra={"mine": mine}, method="mine", device=device, **user_inputs)
     assert [(m.name, m.status) for m in result.methods] == [("mine", "ok")]
     assert result.methods[0].time.median_s > 0
-    assert [bits(x) for x in seen] == [bits(x) for x in own.values()]
+    assert [bits(x) for x in seen] == [bits(x) for x in user_inputs.values()]
     assert all(type(x) is open_device(device).xp.ndarray and x.flags.c_contiguous for x in seen)
-    np.testing.assert_allclose(result.output, own["a"] @ own["b"] + own["c"])
+    np.testing.assert_allclose(result.output, user_inputs["a"] @ user_inputs["b"] + user_inputs["c"])
 
 
 @pytest.mark.parametrize(("later", "status"), [(raises, "failed"), (scribbles, "wrong")])
@@ -94,7 +94,7 @@ def test_a_fault_that_appears_only_while_it_is_timed(device, later, status):
 
 
 @pytest.mark.parametrize("extra", [len, {"mine": 3}, {"": len}, {3: len}, [len], {"blas": len}])
-def test_bad_extra_is_refused(extra):
+def test_bad_extra_is_rejected(extra):
     with pytest.raises(explorer.ExplorerError, match=r"extra must map|another name"):
         explorer.run("gemm", extra=extra, device="cpu")
 

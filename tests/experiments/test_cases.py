@@ -22,7 +22,7 @@ def assert_product(expected, device, a, x, **settings):
     assert_every_method_gives(np.array(expected)[:, None], "gemm", device, a=a, b=x[:, None], **settings)
 
 
-def test_no_tf32_by_stealth(device):
+def test_no_tf32_unless_requested(device):
     a = np.full((256, 256), 1024.5, np.float32)
     assert_every_method_gives(a, "gemm", device, a=a, b=np.eye(256, dtype=np.float32))
     assert_every_method_gives([a, a], "gemm", device, a=np.stack([a, a]), b=np.stack([np.eye(256, dtype="f")] * 2))
@@ -112,7 +112,7 @@ def test_batch_above_65535(device):
         assert (output == 64).all(), method
 
 
-def test_above_two_to_the_31_elements_is_refused_where_it_does_not_fit(device):
+def test_above_two_to_the_31_elements_is_rejected_where_it_does_not_fit(device):
     a, b = np.ones((8209, 512, 1), np.float32), np.ones((8209, 1, 512), np.float32)
     with pytest.raises(InsufficientMemoryError, match=r"8\.61 GB"):
         explorer.compute("gemm", a=open_device(device).to_device(a), b=b, device=device, memory_limit="1GiB")

@@ -15,7 +15,7 @@ from explorer.devices import open_device
 from explorer.engine import inputs
 from explorer.engine.request import parse
 from explorer.experiments import catalog
-from tests.harness import LAYOUTS, assert_all, bits, judge, laid_out, runnable
+from tests.harness import LAYOUTS, assert_all, bits, laid_out, runnable, verdict_on
 
 # Sizes that differ and fill no tile come first; the later ones suit methods for one family of shapes.
 SIZES = ((37, 29, 43), (32, 16, 8), (301, 3, 5), (5, 3, 7), (3, 301, 5), (4, 4, 4), (2, 2, 2), (256, 256, 256))
@@ -63,7 +63,7 @@ def as_arguments(experiment, arrays):
     return {experiment.operand_names[0]: list(arrays.values())} if experiment.variadic else arrays
 
 
-def find_job(device, experiment, method=None, **settings):
+def find_problem(device, experiment, method=None, **settings):
     """The dimensions and host operands of the first job that the method takes, or None."""
     for dims in dimensions(experiment):
         with suppress(explorer.ExplorerError):
@@ -75,11 +75,11 @@ def find_job(device, experiment, method=None, **settings):
 
 
 def keeps_the_contract(device, experiment, method, arrays, settings, layouts):
-    def compute(own):
-        return explorer.compute(experiment.name, device=device, method=method.name, **own, **settings)
+    def compute(user_inputs):
+        return explorer.compute(experiment.name, device=device, method=method.name, **user_inputs, **settings)
 
     def assert_right(output, layout):
-        verdict = judge(experiment.name, output, **as_arguments(experiment, arrays), **settings)
+        verdict = verdict_on(experiment.name, output, **as_arguments(experiment, arrays), **settings)
         assert verdict.status == "ok", (settings, layout, verdict.reason)
 
     before = [bits(x) for x in arrays.values()]
@@ -134,7 +134,7 @@ def test_methods_support_the_dtypes_in_the_table():
     ("where", "experiment", "method", "dtype"), [on(d, e, m, dtype) for d, e, m in METHODS for dtype in e.dtypes]
 )
 def test_method_in_every_dtype_and_layout(where, experiment, method, dtype):
-    found, pair = find_job(where, experiment, method.name, dtype=dtype), (experiment.name, method.name, dtype)
+    found, pair = find_problem(where, experiment, method.name, dtype=dtype), (experiment.name, method.name, dtype)
     assert (found is not None) == (pair in PAIRS - NO_SUCH_SHAPE)
     if found:
         keeps_the_contract(where, experiment, method, found[1], {"dtype": dtype}, LAYOUTS)
@@ -142,7 +142,7 @@ def test_method_in_every_dtype_and_layout(where, experiment, method, dtype):
 
 def prepared(where, experiment, method, **settings):
     """A plan, its operands where the method wants them, and the same operands as arguments on the host."""
-    host_arrays, device = find_job(where, experiment, method.name, **settings)[1], open_device(where)
+    host_arrays, device = find_problem(where, experiment, method.name, **settings)[1], open_device(where)
     given = as_arguments(experiment, host_arrays)
     request, home = parse(experiment.name, given | settings), "cpu" if method.on_host else where
     arrays = inputs.prepare_inputs(experiment, request.problem, request.user_arrays, open_device(home))[0]
@@ -174,7 +174,7 @@ def test_one_plan_takes_any_scalars(where, experiment, method, dtype):
     for chosen in itertools.product(values, repeat=len(names)):
         scalars = dict(zip(names, chosen, strict=True))
         with open_device(where).nan_filled():
-            verdict = judge(experiment.name, plan(*arrays, **scalars), dtype=dtype, **given, **scalars)
+            verdict = verdict_on(experiment.name, plan(*arrays, **scalars), dtype=dtype, **given, **scalars)
         assert verdict.status == "ok", (scalars, verdict.reason)
 
 
@@ -182,7 +182,7 @@ def test_one_plan_takes_any_scalars(where, experiment, method, dtype):
 def test_method_with_every_setting(where, experiment, method):
     for dtype in (richest_dtype(experiment), *experiment.dtypes):
         settings = [{"dtype": dtype, **changes} for changes in ({}, *variations(experiment, dtype))]
-        jobs = [(found[1], s) for s in settings if (found := find_job(where, experiment, method.name, **s))]
+        jobs = [(found[1], s) for s in settings if (found := find_problem(where, experiment, method.name, **s))]
         if jobs:
             break
     assert jobs, "The method takes none of the contract's jobs."
@@ -192,7 +192,7 @@ def test_method_with_every_setting(where, experiment, method):
 
 @pytest.mark.parametrize(("where", "experiment", "dtype"), JOBS)
 def test_run_on_generated_operands(where, experiment, dtype):
-    dims, _ = find_job(where, experiment, dtype=dtype)
+    dims, _ = find_problem(where, experiment, dtype=dtype)
     result = explorer.run(experiment.name, device=where, dtype=dtype, **dims)
     assert_all(result)
     assert result.device.kind == where
@@ -212,18 +212,22 @@ def test_run_on_generated_operands(where, experiment, dtype):
 
 @pytest.mark.parametrize(("where", "experiment"), [on(d, e) for d in DEVICES for e in catalog().values()])
 def test_compute_gives_what_run_gives(where, experiment):
-    own = as_arguments(experiment, find_job(where, experiment)[1])
-    result = explorer.run(experiment.name, device=where, **own)
+    user_inputs = as_arguments(experiment, find_problem(where, experiment)[1])
+    result = explorer.run(experiment.name, device=where, **user_inputs)
     assert_all(result)
     assert {operand.source for operand in result.operands} == {"array"}
-    assert bits(explorer.compute(experiment.name, device=where, method=result.best, **own)) == bits(result.output)
-    by_default = explorer.compute(experiment.name, device=where, **own)
-    assert bits(by_default) == bits(explorer.compute(experiment.name, device=where, method=result.default, **own))
+    assert bits(explorer.compute(experiment.name, device=where, method=result.best, **user_inputs)) == bits(
+        result.output
+    )
+    by_default = explorer.compute(experiment.name, device=where, **user_inputs)
+    assert bits(by_default) == bits(
+        explorer.compute(experiment.name, device=where, method=result.default, **user_inputs)
+    )
 
 
 @pytest.mark.parametrize(("where", "experiment"), [on(d, e) for d in DEVICES for e in catalog().values()])
 def test_every_kind_of_data_is_seeded(where, experiment):
-    (dims, _), device = find_job(where, experiment), open_device(where)
+    (dims, _), device = find_problem(where, experiment), open_device(where)
 
     def drawn(**settings):
         return [bits(x) for x in experiment.generate(experiment.describe(dims | settings, {}), device)]
@@ -235,17 +239,17 @@ def test_every_kind_of_data_is_seeded(where, experiment):
 
 @pytest.mark.parametrize("sampled", [False, True], ids=["whole", "sampled"])
 @pytest.mark.parametrize(("where", "experiment"), [on(d, e) for d in DEVICES for e in catalog().values()])
-def test_the_check_notices_a_spoiled_output(where, experiment, sampled, monkeypatch):
+def test_the_check_notices_a_corrupted_output(where, experiment, sampled, monkeypatch):
     if sampled:
         monkeypatch.setattr(sampling, "_WHOLE_COST", 0)
         monkeypatch.setattr(sampling, "_SAMPLE_COST", 0)
-    own, device = as_arguments(experiment, find_job(where, experiment)[1]), open_device(where)
-    request, right = parse(experiment.name, own), explorer.compute(experiment.name, device=where, **own)
+    user_inputs, device = as_arguments(experiment, find_problem(where, experiment)[1]), open_device(where)
+    request, right = parse(experiment.name, user_inputs), explorer.compute(experiment.name, device=where, **user_inputs)
     arrays = inputs.prepare_inputs(experiment, request.problem, request.user_arrays, device)[0]
     checker = experiment.checker(request.problem, arrays, device.query(), False)
     one = np.arange(right.size).reshape(right.shape) == right.size * 3 // 7
     outputs = [right, 0 * right, 1.01 * right, np.where(one, np.nan, right), right + one * abs(right).max() / 100]
-    passed = [checker.judge(device.to_device(output)).status == "ok" for output in outputs]
+    passed = [checker.check(device.to_device(output)).status == "ok" for output in outputs]
     assert passed == [True, False, False, False, False]
 
 

@@ -14,9 +14,9 @@ from explorer.devices import open_device
 from explorer.engine.planner import schedule
 from explorer.engine.request import parse
 from explorer.experiments.expm_product import chebyshev
-from explorer.experiments.expm_product.batched_ops import stacks_of
+from explorer.experiments.expm_product.batched_ops import ops_for
 from explorer.experiments.expm_product.methods import LOOP
-from explorer.experiments.expm_product.pencil import survey
+from explorer.experiments.expm_product.pencil import make_pencil
 from explorer.experiments.expm_product.problem import Costs
 from tests.gpu_specs import gpu
 
@@ -50,9 +50,9 @@ def expected(a, b, v):
 
 
 def error(got, given):
-    truth = expected(**given)
-    top = np.abs(truth).max()
-    return np.linalg.norm((got - truth) / top) / np.linalg.norm(truth / top)
+    reference = expected(**given)
+    top = np.abs(reference).max()
+    return np.linalg.norm((got - reference) / top) / np.linalg.norm(reference / top)
 
 
 def noted(device, given, method="interpolated", **options):
@@ -105,8 +105,8 @@ def long_job(device, monkeypatch):
 def against_batched(device, given, **options):
     """SciPy would take too long over a job that is long for a GPU."""
     got, note = noted(device, given, **options)
-    truth = explorer.compute("expm_product", **given, method="batched", device=device)
-    return np.linalg.norm(got - truth) / np.linalg.norm(truth), note
+    reference = explorer.compute("expm_product", **given, method="batched", device=device)
+    return np.linalg.norm(got - reference) / np.linalg.norm(reference), note
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -233,7 +233,7 @@ def test_no_steps_give_the_identity(device):
     ("name", "value", "text"), [("a", np.nan, r"a\[1, 2\] is NaN"), ("v", np.inf, r"v\[5\] is inf")]
 )
 @pytest.mark.parametrize("call", [explorer.run, explorer.compute])
-def test_values_that_are_not_finite_are_refused(device, call, name, value, text):
+def test_values_that_are_not_finite_are_rejected(device, call, name, value, text):
     given = operands(3, 10)
     given[name].flat[5] = value
     with pytest.raises(explorer.ExplorerError, match=text):
@@ -251,7 +251,7 @@ def test_values_that_are_not_finite_are_refused(device, call, name, value, text)
         ({"dtype": "float16"}, "dtype"),
     ],
 )
-def test_operands_that_do_not_go_together_are_refused(change, text):
+def test_operands_that_do_not_go_together_are_rejected(change, text):
     with pytest.raises(explorer.ExplorerError, match=text):
         explorer.compute("expm_product", **operands(3, 10) | change, device="cpu")
 
@@ -271,7 +271,7 @@ def test_progress_rises_and_cancel_stops_it(method):
 
 
 @pytest.mark.gpu
-def test_progress_follows_the_card():
+def test_progress_follows_the_gpu():
     stream, reports = open_device("cuda").xp.cuda.get_current_stream(), []
     with progress.listening(lambda fraction: reports.append((fraction, stream.done))):
         explorer.compute("expm_product", **operands(200, 400_000), device="cuda")
@@ -318,13 +318,13 @@ def test_direct_kernels_sanitized(method, n, dtype):
 @pytest.mark.gpu
 def test_series_kernels_sanitized():
     device, given = open_device("cuda"), operands(5, 262)
-    pencil = survey(stacks_of(device), *map(device.to_device, given.values()))
+    pencil = make_pencil(ops_for(device), *map(device.to_device, given.values()))
     series = chebyshev.paired(pencil, chebyshev.fit(pencil, pencil.low, pencil.high, 100))
     series.evaluate(pencil.stacks, pencil.v, out := device.empty((131, 5, 5), pencil.dtype))
     assert error(out[-1].get(), given | {"v": given["v"][-2:]}) < 1e-14
 
 
-def test_costs_follow_what_a_card_can_do():
+def test_costs_follow_what_a_gpu_can_do():
     job = parse("expm_product", {"n": 2, "steps": 1000}).problem
     usual = Costs(job, gpu())
     assert Costs(job, gpu(product_s=1.0)).product == 1 / gpu().sm_count

@@ -12,7 +12,7 @@ def coverage(request, monkeypatch):
     """Makes a short job count as too long for SciPy."""
     if request.param == "stretches":
         monkeypatch.setattr(checker, "_WHOLE_S", 0.0)
-        monkeypatch.setattr(checker, "_STRETCHES_S", 0.002)
+        monkeypatch.setattr(checker, "_SEGMENTS_S", 0.002)
     return request.param
 
 
@@ -33,12 +33,12 @@ def swapped(a, b, v):
 
 
 def one_element(value):
-    def spoilt(a, b, v):
+    def faulty(a, b, v):
         out = product(a, b, v)
         out[-1, 0] += value
         return out
 
-    return spoilt
+    return faulty
 
 
 FAULTS = {
@@ -142,7 +142,7 @@ def test_awkward_operands_raise_no_false_alarm(coverage, kind):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_a_method_is_not_blamed_for_scipys_error(shuffled):
+def test_a_method_is_not_flagged_for_scipys_error(shuffled):
     rng = np.random.default_rng(0)
     order = rng.permutation(16) if shuffled else np.arange(16)
     a, b = ((np.triu(x, 1) * 300 + np.diag(x.diagonal()))[order][:, order] for x in rng.standard_normal((2, 16, 16)))

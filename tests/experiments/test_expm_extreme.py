@@ -8,7 +8,7 @@ from explorer.experiments.expm_product import checker
 from explorer.experiments.expm_product.reference import by_series
 from tests.experiments.test_expm_checking import FAULTS, coverage, product  # noqa: F401  (coverage is a fixture)
 from tests.experiments.test_expm_hard import HARD, case, error
-from tests.harness import checked, judge, statuses
+from tests.harness import checked, statuses, verdict_on
 
 SOUND = ["interpolated", "batched", "taylor"]
 
@@ -39,9 +39,9 @@ def exact(a, b, v):
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_the_checkers_own_exponential_is_as_good_as_scipys(name):
-    a, truth, allowed = case(name)
-    assert error(by_series(np.stack([a / 1000, a]))[1], truth) <= allowed
+def test_the_checkers_taylor_exponential_is_as_good_as_scipys(name):
+    a, reference, allowed = case(name)
+    assert error(by_series(np.stack([a / 1000, a]))[1], reference) <= allowed
 
 
 TOO_HARD_FOR_SCIPY = [
@@ -55,7 +55,7 @@ TOO_HARD_FOR_SCIPY = [
 @pytest.mark.parametrize("given", TOO_HARD_FOR_SCIPY, ids=str)
 def test_the_reference_is_right_where_scipy_is_not(given):
     given = operands(*given)
-    verdict = judge("expm_product", exact(**given), **given)
+    verdict = verdict_on("expm_product", exact(**given), **given)
     assert verdict.status == "ok"
     assert verdict.error.relative < 1e-12
 
@@ -75,12 +75,12 @@ def test_sound_methods_pass_and_faults_do_not_where_scipy_is_off(given):
     [("rotated nilpotent", 8, 300, 1), ("rotated nilpotent", 5, 1000, 3), ("rotated nilpotent", 6, 300, 40)],
     ids=str,
 )
-def test_no_answer_is_judged_by_a_reference_without_digits(given):
+def test_no_answer_is_checked_by_a_reference_without_digits(given):
     """SciPy's loop would agree with itself, and the exact product with nothing."""
     given = operands(*given)
-    truth, result = exact(**given), checked("expm_product", "cpu", **given)
-    assert np.isfinite(truth).all()
-    assert judge("expm_product", truth, **given).status == "unchecked"
+    reference, result = exact(**given), checked("expm_product", "cpu", **given)
+    assert np.isfinite(reference).all()
+    assert verdict_on("expm_product", reference, **given).status == "unchecked"
     assert set(statuses(result).values()) <= {"unchecked", "imprecise"}
     assert all("even for double precision" in method.reason for method in result.methods if method.error)
 
@@ -94,9 +94,9 @@ def test_rounding_that_leaves_no_digits_is_not_called_a_fault(given):
     assert all("Use double precision" in method.reason for method in result.methods)
 
 
-def test_a_verdict_on_a_stretch_says_so(monkeypatch):
+def test_a_verdict_on_a_segment_says_so(monkeypatch):
     monkeypatch.setattr(checker, "_WHOLE_S", 0.0)
-    monkeypatch.setattr(checker, "_STRETCHES_S", 0.002)
+    monkeypatch.setattr(checker, "_SEGMENTS_S", 0.002)
     extra = {"short": lambda a, b, v: product(a, b, v) * (1 if len(v) == 200 else 2)}
     result = checked("expm_product", "cpu", n=3, steps=200, method="short", extra=extra)
     assert result.methods[0].status == "wrong"

@@ -51,21 +51,21 @@ def case(name):
     """The matrix, its exponential, and the error allowed."""
     a = np.array(HARD[name]) * 1.0
     with mpmath.workdps(100):
-        truth = np.array(mpmath.expm(mpmath.matrix(a.tolist())).tolist(), complex)
-    return a, truth, max(1e-11, 100 * error(scipy.linalg.expm(a), truth))
+        reference = np.array(mpmath.expm(mpmath.matrix(a.tolist())).tolist(), complex)
+    return a, reference, max(1e-11, 100 * error(scipy.linalg.expm(a), reference))
 
 
-def error(got, truth):
-    top = np.abs(truth).max()
-    return np.linalg.norm((got - truth) / top) / np.linalg.norm(truth / top)
+def error(got, reference):
+    top = np.abs(reference).max()
+    return np.linalg.norm((got - reference) / top) / np.linalg.norm(reference / top)
 
 
 @pytest.mark.parametrize("method", [None, "interpolated", "batched", "taylor", "loop"])
 def test_a_single_exponential_is_as_good_as_scipys(device, method):
     for name in HARD:
-        a, truth, allowed = case(name)
+        a, reference, allowed = case(name)
         got = explorer.compute("expm_product", a=a, b=0 * a, v=np.zeros(1), method=method, device=device)
-        assert error(got, truth) <= allowed, name
+        assert error(got, reference) <= allowed, name
 
 
 @pytest.mark.parametrize("name", HARD)

@@ -8,7 +8,7 @@ from explorer.core import fft_lengths
 from explorer.core.arrays import round_to_half, to_host
 from explorer.devices import open_device
 from explorer.devices.protocol import Transform
-from tests.harness import LAYOUTS, assert_all, bits, checked, judge, laid_out
+from tests.harness import LAYOUTS, assert_all, bits, checked, laid_out, verdict_on
 
 KINDS = ("fft", "ifft", "rfft", "irfft")
 LENGTHS = (1, 2, 3, 4, 5, 7, 8, 11, 12, 16, 17, 30, 32)
@@ -43,7 +43,7 @@ def test_default_method_matches_numpy(device, kind, dtype, seed):
         view, buffer = laid_out(x, layout, device)
         before = bits(buffer)
         output = to_host(explorer.compute("fft", x=view, device=device, **settings))
-        verdict = judge("fft", output, x=x, **settings)
+        verdict = verdict_on("fft", output, x=x, **settings)
         near = np.linalg.norm(output - expected) <= 20 * np.finfo(dtype).eps * np.linalg.norm(expected)
         if not (near and verdict.status == "ok" and bits(buffer) == before):
             faults.append((x.shape, layout, settings, verdict.reason, verdict.error.relative))
@@ -117,13 +117,13 @@ def test_axes_default_to_those_of_shape_or_of_x():
         ({"dtype": "bfloat16"}, "dtype"),
     ],
 )
-def test_refusals(arguments, message):
+def test_rejections(arguments, message):
     with pytest.raises(explorer.ExplorerError, match=message):
         explorer.run("fft", device="cpu", **arguments)
 
 
 @pytest.mark.gpu
-def test_a_plan_that_cufft_refuses_is_explained_and_the_next_one_works():
+def test_a_plan_that_cufft_rejects_is_explained_and_the_next_one_works():
     gpu = open_device("cuda")
     x = gpu.xp.ones(1000, np.complex64)
     with pytest.raises(explorer.ExplorerError, match=r"cuFFT cannot plan a transform of 1,?000 .*next_fast_len"):

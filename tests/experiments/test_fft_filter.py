@@ -9,7 +9,7 @@ import explorer
 from explorer.devices import open_device
 from explorer.engine.planner import plan_on
 from explorer.experiments.fft_filter.tiling import tiling
-from tests.harness import LAYOUTS, answers, assert_all, bits, judge, laid_out, statuses
+from tests.harness import LAYOUTS, answers, assert_all, bits, laid_out, statuses, verdict_on
 
 
 def operands(shape, dtype="complex64", seed=0):
@@ -18,27 +18,27 @@ def operands(shape, dtype="complex64", seed=0):
     return {name: (rng.standard_normal(s) + 1j * rng.standard_normal(s)).astype(dtype) for name, s in shapes.items()}
 
 
-def card_with(shared_bytes):
+def gpu_with(shared_bytes):
     cpu = open_device("cpu").query()
     info = cpu.info.replace(kind="cuda", processors=40)
     return replace(cpu, info=info, shared_bytes=shared_bytes, free_bytes=1 << 36, l2_bytes=1 << 22)
 
 
 def assert_fused_right(shape, dtype):
-    own = operands(shape, dtype)
+    user_inputs = operands(shape, dtype)
     with open_device("cuda").nan_filled():
-        output = explorer.compute("fft_filter", device="cuda", method="fused", **own)
-    assert judge("fft_filter", output, **own).status == "ok"
+        output = explorer.compute("fft_filter", device="cuda", method="fused", **user_inputs)
+    assert verdict_on("fft_filter", output, **user_inputs).status == "ok"
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_shapes_and_strides(device, seed):
     rng = np.random.default_rng(seed)
     shape = (*rng.integers(1, 4, rng.integers(3)), *np.exp(rng.uniform(0, 5.5, 2)).astype(int))
-    own = operands(shape, ("complex64", "complex128")[seed // 6], seed)
-    views = {name: laid_out(x, ("c", *LAYOUTS)[seed % 6], device)[0] for name, x in own.items()}
+    user_inputs = operands(shape, ("complex64", "complex128")[seed // 6], seed)
+    views = {name: laid_out(x, ("c", *LAYOUTS)[seed % 6], device)[0] for name, x in user_inputs.items()}
     for method, output in answers("fft_filter", device, **views).items():
-        assert judge("fft_filter", output, **own).status == "ok", (method, shape)
+        assert verdict_on("fft_filter", output, **user_inputs).status == "ok", (method, shape)
 
 
 @pytest.mark.gpu
@@ -76,7 +76,7 @@ def test_phase_ramps_shift_the_rows_and_the_columns(device):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_filter_that_removes_nearly_everything_is_not_blamed(device, dtype):
+def test_a_filter_that_removes_nearly_everything_is_not_flagged(device, dtype):
     x = 1000 + np.cos(0.3 * np.arange(48)) + np.zeros((60, 1))
     hx, hy = np.arange(48) == 7, np.arange(60) > 0
     assert_all(explorer.run("fft_filter", x=x, hx=hx, hy=hy, dtype=dtype, device=device))
@@ -102,9 +102,9 @@ def test_the_check_catches_faults():
 
 
 def test_nan_spreads_over_its_own_image_only(device):
-    own = operands((2, 6, 8))
-    own["x"][1, 2, 3] = np.nan
-    for output in answers("fft_filter", device, **own).values():
+    user_inputs = operands((2, 6, 8))
+    user_inputs["x"][1, 2, 3] = np.nan
+    for output in answers("fft_filter", device, **user_inputs).values():
         assert np.isfinite(output[0]).all()
         assert np.isnan(output[1]).all()
 
@@ -127,14 +127,14 @@ def test_real_operands_give_a_complex_result(given, expected):
         ({"shape": 64}, "64x64"),
     ],
 )
-def test_refusals(arguments, message):
+def test_rejections(arguments, message):
     with pytest.raises(explorer.ExplorerError, match=message):
         explorer.run("fft_filter", device="cpu", **arguments)
 
 
 @pytest.mark.parametrize("shared_bytes", [64 << 10, 99 << 10, 227 << 10])
-def test_every_tiling_fits_its_card(shared_bytes):
-    props = card_with(shared_bytes)
+def test_every_tiling_fits_its_gpu(shared_bytes):
+    props = gpu_with(shared_bytes)
     for n in (*range(1, 600), 1000, 2048, 4095, 4096, 6000, 8192, 16384, 28672):
         for axis, itemsize in ((-1, 8), (-2, 8), (-1, 16), (-2, 16)):
             tiles = tiling((n, n), axis, itemsize, props)
@@ -152,5 +152,5 @@ def test_every_tiling_fits_its_card(shared_bytes):
     ("shape", "default"),
     [((2048, 2048), "fused"), ((4099, 4099), "fused"), ((37, 37), "strided"), ((65536, 16), "strided")],
 )
-def test_default_on_a_card(shape, default):
-    assert plan_on(card_with(227 << 10), "fft_filter", {"shape": shape}).default == default
+def test_default_on_a_gpu(shape, default):
+    assert plan_on(gpu_with(227 << 10), "fft_filter", {"shape": shape}).default == default

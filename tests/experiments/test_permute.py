@@ -6,7 +6,7 @@ import pytest
 import explorer
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import open_device
-from tests.harness import LAYOUTS, answers, assert_all, bits, judge, laid_out, statuses
+from tests.harness import LAYOUTS, answers, assert_all, bits, laid_out, statuses, verdict_on
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 A = np.arange(15.0).reshape(3, 5)
@@ -100,7 +100,7 @@ def test_order_from_a_text_file(tmp_path):
 
 
 @pytest.mark.gpu
-def test_order_on_the_card_is_validated_too():
+def test_order_on_the_gpu_is_validated_too():
     xp = open_device("cuda").xp
     assert bits(explorer.compute("permute", a=xp.asarray(A), order=xp.asarray([5, 4, 3, 2, 1]))) == bits(A[:, ::-1])
     with pytest.raises(explorer.ExplorerError, match="holds 9"):
@@ -127,7 +127,7 @@ def test_order_on_the_card_is_validated_too():
     ],
 )
 @pytest.mark.parametrize("call", [explorer.run, explorer.compute])
-def test_what_is_not_a_permutation_is_refused(call, order, message):
+def test_what_is_not_a_permutation_is_rejected(call, order, message):
     with pytest.raises(explorer.ExplorerError, match=message):
         call("permute", a=np.ones((3, 4)), order=order, device="cpu")
 
@@ -160,9 +160,9 @@ def test_empty_matrix(device, shape):
 def test_the_check_is_exact():
     a, order = A + 1, [1, 4, 0, 2, 3]
     output = a[:, order]
-    assert judge("permute", output, a=a, order=order).status == "ok"
+    assert verdict_on("permute", output, a=a, order=order).status == "ok"
     output[2, 3] = np.nextafter(output[2, 3], 0)
-    assert judge("permute", output, a=a, order=order).status == "wrong"
+    assert verdict_on("permute", output, a=a, order=order).status == "wrong"
 
 
 def test_one_wrong_element_of_a_large_output_is_found(device):

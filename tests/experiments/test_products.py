@@ -165,7 +165,7 @@ def test_kernels_give_the_same_bits_sanitized(experiment, method, params):
     operands = [rng.standard_normal(spec.shape).astype(spec.dtype) for spec in job.inputs.values()]
     call = found.prepare(next(m for m in found.methods if m.name == method), job, gpu)
     first, *later = (to_host(call(*map(gpu.to_device, operands))) for _ in range(3))
-    assert found.checker(job, operands, gpu.query(), True).judge(first).status == "ok"
+    assert found.checker(job, operands, gpu.query(), True).check(first).status == "ok"
     assert all(first.tobytes() == other.tobytes() for other in later)
 
 
@@ -191,7 +191,7 @@ def test_offsets_above_2_to_the_31(experiment, method, shapes, settings, each):
     gpu.release()
 
 
-def test_the_outer_product_of_a_tall_matrix_is_refused_with_the_alternatives(device):
+def test_the_outer_product_of_a_tall_matrix_is_rejected_with_the_alternatives(device):
     with pytest.raises(explorer.ExplorerError) as rejection:
         explorer.run("gram", rows=800_000, cols=3, side="outer", dtype="float64", device=device)
     for words in ("5.12 TB", "3×3 inner", "different matrix", "blocks of its rows", "A·(Aᴴ·x)"):
@@ -250,6 +250,6 @@ def test_a_sum_of_no_terms_is_zero(experiment, operands, shape, device):
         ("gram", {"a": np.ones(3)}, r"a\[:, None\]"),
     ],
 )
-def test_refusals_name_the_mend(experiment, arguments, words):
+def test_rejections_name_the_fix(experiment, arguments, words):
     with pytest.raises(explorer.ExplorerError, match=words):
         explorer.run(experiment, **arguments, device="cpu")

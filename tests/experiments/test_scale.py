@@ -6,7 +6,7 @@ import pytest
 import explorer
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import open_device
-from tests.harness import LAYOUTS, answers, assert_all, bits, judge, laid_out
+from tests.harness import LAYOUTS, answers, assert_all, bits, laid_out, verdict_on
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
@@ -22,7 +22,7 @@ def test_random_shapes_and_strides(device, dtype):
         view, buffer = laid_out(a, layout, device)
         before = bits(buffer)
         for method, output in answers("scale", device, a=view, alpha=alpha).items():
-            assert judge("scale", output, a=a, alpha=alpha).status == "ok", (method, shape, layout)
+            assert verdict_on("scale", output, a=a, alpha=alpha).status == "ok", (method, shape, layout)
         assert bits(buffer) == before
 
 
@@ -96,7 +96,7 @@ def test_overflow_is_reported(device):
 
 def test_a_wrong_factor_is_caught():
     a = np.ones((4, 4), np.float32)
-    assert judge("scale", a * np.float32(2.0001), a=a, alpha=2).status == "wrong"
+    assert verdict_on("scale", a * np.float32(2.0001), a=a, alpha=2).status == "wrong"
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,6 @@ def test_a_wrong_factor_is_caught():
         ({"a": 3.0}, "its shape is"),
     ],
 )
-def test_refusals(arguments, message):
+def test_rejections(arguments, message):
     with pytest.raises(explorer.ExplorerError, match=message):
         explorer.run("scale", device="cpu", **arguments)

@@ -8,7 +8,7 @@ from explorer.codegen.cublas import Matrix
 from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.chain import ChainProblem, cheapest, left_to_right, shapes_of
 
-_MOST_IN_C = 16  # matrices, each of which is an argument
+_MAX_IN_C = 16  # matrices, each of which is an argument
 
 
 def _plain(problem: ChainProblem, xp: str) -> str:
@@ -22,7 +22,7 @@ def _in_steps(problem: ChainProblem, xp: str) -> str:
 
 def _c(problem: ChainProblem, method: str, layout: Layout) -> list[Snippet]:
     p, shapes = problem.params, shapes_of(problem)
-    if len(shapes) > _MOST_IN_C or any(math.prod(shape[:-2]) != p.batch for shape in shapes):
+    if len(shapes) > _MAX_IN_C or any(math.prod(shape[:-2]) != p.batch for shape in shapes):
         return []
     order = (cheapest if method in ("cheapest", "fused") else left_to_right)(shapes)
     writer = cublas.CublasWriter(

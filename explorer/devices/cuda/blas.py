@@ -45,7 +45,7 @@ def _packed(array: Array, conjugate: bool) -> Array:
     return cupy.conjugate(array, out=cupy.empty(array.shape, array.dtype)) if conjugate else array.copy("C")
 
 
-class _Session:
+class _Handle:
     """One thread's handle. The workspace comes from the stream's own pool, so streams never share one."""
 
     def __init__(self, workspace_bytes: int) -> None:
@@ -68,13 +68,13 @@ class CudaBlas:
         self._local = threading.local()
 
     def handle(self) -> int:
-        session = getattr(self._local, "session", None)
-        if session is None:
-            session = self._local.session = _Session(self.workspace_bytes)
+        state = getattr(self._local, "state", None)
+        if state is None:
+            state = self._local.state = _Handle(self.workspace_bytes)
         stream = cupy.cuda.get_current_stream()
-        if stream is not session.stream:
-            session.move_to(stream)
-        return int(session.handle)
+        if stream is not state.stream:
+            state.move_to(stream)
+        return int(state.handle)
 
     def gemm(
         self,

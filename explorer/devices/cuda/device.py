@@ -171,11 +171,11 @@ class CudaDevice:
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
         return staging.staging(slot_bytes, blas_bytes)
 
-    def launches(self, work: Callable[[], object], foreign: bool = False) -> tuple[tuple[Kernel, ...], str]:
+    def launches(self, work: Callable[[], object], untrusted: bool = False) -> tuple[tuple[Kernel, ...], str]:
         from explorer.devices.cuda.launch_info import launches
 
         return launches(
-            work, self.blas, lambda: (self.blas.handle(), self.block_counters()), self.info.processors, foreign
+            work, self.blas, lambda: (self.blas.handle(), self.block_counters()), self.info.processors, untrusted
         )
 
     def synchronize(self) -> None:

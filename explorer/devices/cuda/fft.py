@@ -19,8 +19,8 @@ from explorer.devices.cuda.loading import KERNELS, load
 from explorer.devices.protocol import BlasLibrary, Transform, struct
 
 _HERMITIAN = KERNELS / "hermitian.cu"
-_MOST_PLANS = 8
-_MOST_POINTS = 1 << 24  # a plan's own tables grow with its lengths, so the kept plans' lengths are capped too
+_MAX_PLANS = 8
+_MAX_POINTS = 1 << 24  # a plan's own tables grow with its lengths, so the kept plans' lengths are capped too
 _REAL, _COMPLEX = {2: 2, 4: 0, 8: 1}, {2: 6, 4: 4, 8: 5}  # cudaDataType, by the bytes in a real number
 
 
@@ -107,7 +107,7 @@ class CudaFft:
     def _plan(self, key: _Key) -> _CufftPlan:
         plans = self.plans()
         if key not in plans:
-            while plans and (len(plans) >= _MOST_PLANS or sum(sum(k.lengths) for k in plans) > _MOST_POINTS):
+            while plans and (len(plans) >= _MAX_PLANS or sum(sum(k.lengths) for k in plans) > _MAX_POINTS):
                 plans.popitem(last=False)
             plans[key] = _CufftPlan(key)
         plans.move_to_end(key)

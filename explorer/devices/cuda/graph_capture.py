@@ -26,7 +26,7 @@ _COMPUTE_TYPES = {2: 64, 0: 68, 4: 68, 1: 70, 5: 70}  # CuPy may name a compute 
 
 
 def capture(
-    work: Callable[[], object], read: Callable[[Any], None], blas: CudaBlas, warm: Callable[[], object], foreign: bool
+    work: Callable[[], object], read: Callable[[Any], None], blas: CudaBlas, warm: Callable[[], object], untrusted: bool
 ) -> Exception | None:
     """Gives `read` the graphs of `work`, and returns what ended it early, if anything did.
 
@@ -34,7 +34,7 @@ def capture(
     arrays that were never computed: a blocking stream makes the driver refuse that. Our own work gets a
     non-blocking one, which other threads do not notice.
     """
-    stream = cupy.cuda.Stream(non_blocking=not foreign)
+    stream = cupy.cuda.Stream(non_blocking=not untrusted)
     cupy.cuda.get_current_stream().synchronize()
     recorder = _Recorder(stream, read)
     with _borrowing_memory(), stream, _forwarding_products(stream, blas), ExitStack() as undo:
@@ -43,7 +43,7 @@ def capture(
         if gc.isenabled():  # a finalizer that frees a plan waits for the GPU, which would end the capture
             undo.callback(gc.enable)
             gc.disable()
-        if not foreign:
+        if not untrusted:
             undo.callback(host_sync_hook.reset, host_sync_hook.set(recorder.paused))
         return recorder.record(work)
 
@@ -103,13 +103,13 @@ def checked(reply: tuple[Any, ...]) -> Any:
 
 def _borrowing_memory() -> Any:
     """CuPy pools memory by stream. The caller's is idle, so a capture can use the blocks that the timing left."""
-    home, allocate = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
+    caller_stream, allocate = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
 
-    def at_home(nbytes: int) -> Any:
-        with home:
+    def allocate_on_caller_stream(nbytes: int) -> Any:
+        with caller_stream:
             return allocate(nbytes)
 
-    return cupy.cuda.using_allocator(at_home)
+    return cupy.cuda.using_allocator(allocate_on_caller_stream)
 
 
 @contextmanager
@@ -120,23 +120,23 @@ def _forwarding_products(stream: Any, blas: CudaBlas) -> Iterator[None]:
     arguments and math mode.
     """
 
-    def forward(original: Callable[..., Any], twin: str, handle: int, *arguments: int) -> Any:
+    def forward(original: Callable[..., Any], nvmath_name: str, handle: int, *arguments: int) -> Any:
         if cupy.cuda.get_current_stream() is not stream:
             return original(handle, *arguments)
-        if twin.endswith("_ex"):
+        if nvmath_name.endswith("_ex"):
             *head, compute, algorithm = arguments
             arguments = (*head, _COMPUTE_TYPES.get(compute, compute), algorithm)
         ours = blas.handle()
         mode = cublas.get_math_mode(ours)
         cublas.set_math_mode(ours, cupy_cublas.getMathMode(handle))
         try:
-            return getattr(cublas, twin)(ours, *arguments)
+            return getattr(cublas, nvmath_name)(ours, *arguments)
         finally:
             cublas.set_math_mode(ours, mode)
 
     with ExitStack() as undo:
-        for name, twin in _PRODUCTS.items():
+        for name, nvmath_name in _PRODUCTS.items():
             if original := getattr(cupy_cublas, name, None):
                 undo.callback(setattr, cupy_cublas, name, original)
-                setattr(cupy_cublas, name, partial(forward, original, twin))
+                setattr(cupy_cublas, name, partial(forward, original, nvmath_name))
         yield

@@ -13,14 +13,14 @@ from explorer.core.records import Kernel
 from explorer.devices.cuda.blas import CudaBlas
 from explorer.devices.cuda.graph_capture import capture, checked
 
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 _NODE, _ATTRIBUTE = driver.CUgraphNodeType, driver.CUfunction_attribute
 _OTHERS = {"MEMCPY": "copy", "MEMSET": "fill"}
 _SILENT = ("EMPTY", "WAIT_EVENT", "EVENT_RECORD")  # they order work, and do none
 
 
 def launches(
-    work: Callable[[], object], blas: CudaBlas, warm: Callable[[], object], processors: int, foreign: bool
+    work: Callable[[], object], blas: CudaBlas, warm: Callable[[], object], sm_count: int, untrusted: bool
 ) -> tuple[tuple[Kernel, ...], str]:
     """The distinct launches of `work` in order of first use, and a note on whatever is missing."""
     counts: Counter[tuple[Any, ...]] = Counter()
@@ -29,19 +29,19 @@ def launches(
     def read(graph: Any) -> None:
         for key in _nodes(graph):
             if key not in described:
-                described[key] = _describe(key, processors)
+                described[key] = _describe(key, sm_count)
             counts[key] += 1
 
-    error = capture(work, read, blas, warm, foreign)
+    error = capture(work, read, blas, warm, untrusted)
     kernels = [described[key].replace(count=count) for key, count in counts.items()]
-    largest = sorted(range(len(kernels)), key=lambda i: -kernels[i].count * math.prod(kernels[i].grid))[:_MOST_LISTED]
+    largest = sorted(range(len(kernels)), key=lambda i: -kernels[i].count * math.prod(kernels[i].grid))[:_MAX_LISTED]
     listed = tuple(kernels[i] for i in sorted(largest))
     unlisted = counts.total() - sum(kernel.count for kernel in listed)
     more = f"{unlisted:,} smaller launches are left out." if unlisted else ""
-    return listed, f"{_shortfall(error, bool(listed))} {more}".strip()
+    return listed, f"{_failure_note(error, bool(listed))} {more}".strip()
 
 
-def _shortfall(error: Exception | None, any_listed: bool) -> str:
+def _failure_note(error: Exception | None, any_listed: bool) -> str:
     if error is None:
         return "" if any_listed else "It launched nothing on the current stream."
     text = str(error).lower()
@@ -72,7 +72,7 @@ def _nodes(graph: Any) -> Iterator[tuple[Any, ...]]:
             yield (name,)
 
 
-def _describe(key: tuple[Any, ...], processors: int) -> Kernel:
+def _describe(key: tuple[Any, ...], sm_count: int) -> Kernel:
     if len(key) == 1:
         return Kernel(name=key[0].lower().replace("_", " "), kind=_OTHERS.get(key[0], "other"))
     function, grid, block, dynamic = key
@@ -88,7 +88,7 @@ def _describe(key: tuple[Any, ...], processors: int) -> Kernel:
         registers=registers,
         shared_bytes=static + dynamic,
         blocks_per_processor=resident or None,
-        waves=math.prod(grid) / (resident * processors) if resident else None,
+        waves=math.prod(grid) / (resident * sm_count) if resident else None,
     )
 
 

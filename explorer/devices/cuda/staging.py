@@ -69,9 +69,9 @@ class PinnedDoubleBuffer:
 
 @contextmanager
 def staging(slot_bytes: int, blas_bytes: int) -> Iterator[PinnedDoubleBuffer]:
-    belt = PinnedDoubleBuffer(slot_bytes, blas_bytes)
+    buffer = PinnedDoubleBuffer(slot_bytes, blas_bytes)
     try:
-        yield belt
+        yield buffer
     finally:
         cupy.cuda.get_current_stream().synchronize()  # no copy may outlive its buffers
-    belt.deliver()
+    buffer.deliver()

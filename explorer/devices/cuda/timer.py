@@ -20,21 +20,21 @@ class DeviceTimer:
     def __init__(self, props: DeviceProperties, cold: bool, call_s: float) -> None:
         self.clock: Literal["device", "wall"] = "device"
         self._hold, self._evict = load(_SOURCE, "hold"), load(_SOURCE, "evict")
-        self._patience = np.uint64(1e9 * min(0.25, 0.005 + 3 * call_s))
+        self._timeout_ns = np.uint64(1e9 * min(0.25, 0.005 + 3 * call_s))
         self._flags = cupyx.zeros_pinned(2, np.int32)
         self._flags_address = np.uint64(self._flags.ctypes.data)
         self._blocks = 8 * props.sm_count
         self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()
-        self._filler = None
+        self._eviction_buffer = None
         # Two events with nothing between them read this far apart: the instrument's zero.
         self._zero = statistics.median(self._held(lambda: None) for _ in range(5))
         if cold:
-            self._filler = cupy.empty(2 * props.l2_bytes // 4, np.uint32)
+            self._eviction_buffer = cupy.empty(2 * props.l2_bytes // 4, np.uint32)
 
     def sample(self, work: Callable[[], object]) -> float:
         if self.clock == "device":
             # One late release is the host's hiccup; three, or a very late one, are the work's nature.
-            for _ in range(3 if self._patience < 1e8 else 1):
+            for _ in range(3 if self._timeout_ns < 1e8 else 1):
                 elapsed = self._held(work)
                 if not self._flags[1]:
                     return max(elapsed - self._zero, 0.0)
@@ -47,7 +47,7 @@ class DeviceTimer:
     def _held(self, work: Callable[[], object]) -> float:
         self._flags[:] = 0
         self._clear_cache()
-        self._hold((1,), (1,), (self._flags_address, self._patience))
+        self._hold((1,), (1,), (self._flags_address, self._timeout_ns))
         try:
             self._queue(work)
             _ = self._stop.done  # Windows keeps launches back in batches, and a query hands them to the GPU
@@ -56,8 +56,12 @@ class DeviceTimer:
         return self._elapsed()
 
     def _clear_cache(self) -> None:
-        if self._filler is not None:
-            self._evict((self._blocks,), (256,), (self._filler, np.int64(self._filler.size // 4), self._filler))
+        if self._eviction_buffer is not None:
+            self._evict(
+                (self._blocks,),
+                (256,),
+                (self._eviction_buffer, np.int64(self._eviction_buffer.size // 4), self._eviction_buffer),
+            )
 
     def _queue(self, work: Callable[[], object]) -> None:
         self._start.record()

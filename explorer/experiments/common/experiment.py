@@ -55,7 +55,7 @@ class Experiment(ABC, Generic[P]):
     def checker(self, problem: Problem[P], operands: Sequence[Array], props: DeviceProperties, full: bool) -> Checker:
         """What judges this job's outputs. With `full`, NumPy sees every element."""
 
-    def part(self, problem: Problem[P], operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: Problem[P], operands: Sequence[Array], share: float) -> Sequence[Array]:
         """Operands for about `share` of the work, to estimate from. All of them, if it cannot be divided."""
         return operands
 
@@ -94,11 +94,11 @@ class Experiment(ABC, Generic[P]):
         """The plan for a problem with an empty operand or output. A sum of no terms is 0."""
         return Plan(lambda *operands, **scalars: device.xp.zeros(problem.output.shape, problem.output.dtype))
 
-    def frame(self, problem: Problem[P]) -> DisplayAxes:
+    def display_axes(self, problem: Problem[P]) -> DisplayAxes:
         shape = problem.output.shape
         return DisplayAxes(shape, tuple(range(len(shape)))[-2:], "matrix" if len(shape) > 1 else "vector")
 
-    def smaller(self, problem: Problem[P]) -> str:
+    def memory_hint(self, problem: Problem[P]) -> str:
         """What to do instead of a job that does not fit, where there is better advice than smaller sizes."""
         return ""
 
@@ -207,7 +207,7 @@ class SampledExperiment(Experiment[P]):
     def checker(self, problem: Problem[P], operands: Sequence[Array], props: DeviceProperties, full: bool) -> Checker:
         budget_bytes = problem.budget - problem.output.nbytes
         return SamplingChecker(
-            self.reference(problem, operands), self.frame(problem), problem.precision, props, budget_bytes, full
+            self.reference(problem, operands), self.display_axes(problem), problem.precision, props, budget_bytes, full
         )
 
 

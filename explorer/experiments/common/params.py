@@ -19,7 +19,7 @@ _LARGEST = 1 << 48
 _GROUPED = re.compile(r"\s*\d{1,3}(,\d{3})+\s*")
 
 
-def _whole(value: Any, least: int = 0, most: int = _LARGEST) -> int:
+def _integer(value: Any, least: int = 0, most: int = _LARGEST) -> int:
     if isinstance(value, str) and _GROUPED.fullmatch(value):
         reject_thousands(value)
         raise ValueError("must be one whole number, with no commas between thousands")  # 128,256 may be two
@@ -42,12 +42,12 @@ def reject_thousands(text: str) -> None:
         raise ValueError("must have no commas between thousands, since a comma starts another value")
 
 
-def _wholes(value: Any, least: int = 0) -> tuple[int, ...]:
+def _integers(value: Any, least: int = 0) -> tuple[int, ...]:
     if isinstance(value, str):
         reject_thousands(value)
         value = re.split(r"\s*[x×,]\s*|\s+", value.strip("()[], "))
     try:
-        numbers = tuple(_whole(part, least) for part in (value if np.iterable(value) else [value]))
+        numbers = tuple(_integer(part, least) for part in (value if np.iterable(value) else [value]))
     except ValueError as error:
         raise ValueError(f"must be numbers such as 64x32, and each {error}") from None
     if not numbers:
@@ -91,12 +91,12 @@ def _dtype_name(value: Any) -> Any:
         return value
 
 
-Size = Annotated[int, PlainValidator(_whole), "size"]
-Count = Annotated[int, PlainValidator(_whole), "count"]
-Seed = Annotated[int, PlainValidator(lambda v: _whole(v, most=2**63 - 1)), "integer"]
-OptionalSize = Annotated[int | None, _optional(lambda v: _whole(v, 1)), "integer"]
-Dims = Annotated[tuple[int, ...], BeforeValidator(_wholes), "shape"]
-Axes = Annotated[tuple[int, ...] | None, _optional(lambda v: _wholes(v, -64)), "axes"]
+Size = Annotated[int, PlainValidator(_integer), "size"]
+Count = Annotated[int, PlainValidator(_integer), "count"]
+Seed = Annotated[int, PlainValidator(lambda v: _integer(v, most=2**63 - 1)), "integer"]
+OptionalSize = Annotated[int | None, _optional(lambda v: _integer(v, 1)), "integer"]
+Dims = Annotated[tuple[int, ...], BeforeValidator(_integers), "shape"]
+Axes = Annotated[tuple[int, ...] | None, _optional(lambda v: _integers(v, -64)), "axes"]
 Scalar = Annotated[
     float | complex,
     PlainValidator(_scalar),
@@ -105,7 +105,7 @@ Scalar = Annotated[
 ]
 Switch = Annotated[bool, "flag"]
 Caseless = BeforeValidator(_choice)
-Numbered = BeforeValidator(lambda v: _whole(v, -_LARGEST))
+Numbered = BeforeValidator(lambda v: _integer(v, -_LARGEST))
 AnyDtype = BeforeValidator(_dtype_name)
 Transpose = Annotated[Literal["N", "T", "C"], BeforeValidator(lambda v: v.upper() if isinstance(v, str) else v)]
 Dtype = Annotated[Literal["float16", "bfloat16", "tf32", "float32", "float64", "complex64", "complex128"], AnyDtype]
@@ -182,7 +182,7 @@ def parse_scalar(name: str, value: object) -> float | complex:
 
 def parse_size(value: object) -> int:
     try:
-        return _whole(value, 1)
+        return _integer(value, 1)
     except ValueError as error:
         raise ParameterError(f"size {error}; got {_shortened(value)}.", "size") from None
 

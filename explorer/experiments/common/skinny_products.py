@@ -151,7 +151,9 @@ def _launcher(
     ranges = ceil_div(right.width, tiling.lanes_q * tiling.tile_q)
     # The sum is shared out only as far as it takes to fill the GPU, and in equal shares.
     rounds = ceil_div(right.depth, tiling.groups * tiling.unroll)
-    wanted = tiling.blocks * device.info.processors // ranges if ranges <= BLOCK_COUNTERS and tiling.groups > 1 else 1
+    wanted = (
+        tiling.blocks * device.properties.sm_count // ranges if ranges <= BLOCK_COUNTERS and tiling.groups > 1 else 1
+    )
     shares = ceil_div(rounds, ceil_div(rounds, max(1, wanted)))
     partials = (ranges * shares * tiling.tile_p * tiling.tile_q * tiling.lanes_p * tiling.lanes_q,)
     wide, grid, block_counters = precision.accumulator, (ranges, shares), as_gpu(device).block_counters

@@ -15,7 +15,7 @@ from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import Launcher, Scalar, struct
 
 SOURCE = Path(__file__).parent / "kernels" / "small_chain.cu"
-_LARGEST_SIDE, _MOST_FACTORS = 64, 64
+_LARGEST_SIDE, _MAX_FACTORS = 64, 64
 _THREADS = 128
 _BLOCK_BYTES = 24 << 10  # small enough that a multiprocessor holds several blocks, some loading and some computing
 _TRANSPOSED, _SINGLE, _CONJUGATED = 1, 2, 4
@@ -25,8 +25,8 @@ def skip_reason(dims: Shape, batch: int, precision: Precision, props: DeviceProp
     """Why the kernel cannot multiply such matrices."""
     if batch == 1:
         return "it is for batches, and this is a single product."
-    if max(dims) > _LARGEST_SIDE or len(dims) > _MOST_FACTORS + 1:
-        return f"it is for up to {_MOST_FACTORS} matrices with sides of up to {_LARGEST_SIDE}."
+    if max(dims) > _LARGEST_SIDE or len(dims) > _MAX_FACTORS + 1:
+        return f"it is for up to {_MAX_FACTORS} matrices with sides of up to {_LARGEST_SIDE}."
     if _shared_bytes(dims, _entries(dims, precision, props.shared_bytes), precision) > props.shared_bytes:
         return f"one entry's matrices do not fit a block's {units.size(props.shared_bytes)} of shared memory."
     return ""

@@ -16,7 +16,7 @@ from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import Experiment, Shapes
 from explorer.experiments.common.method import Function, Plan, Problem
-from explorer.experiments.expm_product.batched_ops import real_dtype, stacks_of
+from explorer.experiments.expm_product.batched_ops import ops_for, real_dtype
 from explorer.experiments.expm_product.checker import ProductChecker
 from explorer.experiments.expm_product.fused import FUSED
 from explorer.experiments.expm_product.methods import BATCHED, BATCHED_TAYLOR, INTERPOLATED, LOOP
@@ -62,9 +62,9 @@ class ExpmProduct(Experiment[ExpmParams]):
         return loop
 
     def checker(self, problem: ExpmProblem, operands: Sequence[Array], props: DeviceProperties, full: bool) -> Checker:
-        return ProductChecker(problem, operands, self.frame(problem), props, full)
+        return ProductChecker(problem, operands, self.display_axes(problem), props, full)
 
-    def part(self, problem: ExpmProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: ExpmProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, b, v = operands
         return a, b, v[: math.ceil(len(v) * share)]
 
@@ -84,7 +84,7 @@ class ExpmProduct(Experiment[ExpmParams]):
         )
         matrices = xp.triu(generate(xp, rng, Spec((2, *problem.output.shape), dtype), data))
         matrices = xp.ascontiguousarray(matrices - matrices.conj().swapaxes(1, 2))
-        norms = norm_bounds(stacks_of(device), matrices.copy()).tolist()
+        norms = norm_bounds(ops_for(device), matrices.copy()).tolist()
         a, b = (x * (target / (norm or 1)) for x, target, norm in zip(matrices, (1, 0.5), norms, strict=True))
         steps = Spec((problem.params.steps,), real_dtype(dtype))
         if data in ("integers", "constant"):

@@ -8,8 +8,8 @@ import numpy as np
 from explorer.core.arrays import Array, HostArray, ceil_div, round_up
 from explorer.devices import Device
 
-MOST_COMBINED, MOST_INVERTED, MOST_DEGREES, MOST_TERMS = 4, 32, 48, 512
-MOST_IN_RUNS, _RUN = 16, 8
+MAX_COMBINED, MAX_INVERTED, MAX_DEGREES, MAX_TERMS = 4, 32, 48, 512
+MAX_IN_RUNS, _RUN = 16, 8
 _SOURCES = {source.stem: source for source in Path(__file__).parent.glob("*.cu")}
 
 
@@ -33,7 +33,7 @@ def add_to_diagonals(stack: Array, addend: Array | float) -> None:
     view += addend
 
 
-class Stacks:
+class BatchedOps:
     """Stacks are (count, n, n) and contiguous, unless a method says otherwise."""
 
     def __init__(self, device: Device) -> None:
@@ -64,7 +64,7 @@ class Stacks:
         out *= scale
 
     def combine(self, weights: HostArray, stacks: Array) -> Array:
-        """out[q] = Σₚ weights[q, p]·stacks[p]. The weights are real, on the host, and MOST_COMBINED a side at most."""
+        """out[q] = Σₚ weights[q, p]·stacks[p]. The weights are real, on the host, and MAX_COMBINED a side at most."""
         out = self.empty((len(weights), *stacks.shape[1:]), stacks.dtype)
         self.xp.matmul(weights.astype(real_dtype(stacks.dtype)), as_rows(stacks), out=as_rows(out))
         return out
@@ -80,7 +80,7 @@ class Stacks:
         return self.xp.multiply(top, root, out=out)
 
     def invert(self, stack: Array, out: Array) -> None:
-        """For views with equal strides, of matrices within 1 of I, whose side is at most MOST_INVERTED."""
+        """For views with equal strides, of matrices within 1 of I, whose side is at most MAX_INVERTED."""
         out[...] = np.linalg.inv(stack)
 
     def weights(self, v: Array, group: int, centre: float, radius: float, terms: HostArray) -> Array:
@@ -90,13 +90,13 @@ class Stacks:
         return table[::group, terms[:, 0]] * table[group - 1 :: group, terms[:, 1]]
 
 
-class KernelStacks(Stacks):
+class CudaBatchedOps(BatchedOps):
     def _kernel(self, name: str, **defines: Any) -> Any:
         return self.device.kernel(_SOURCES[name], name, **defines)
 
     def shorten(self, stack: Array) -> Array:
         count, n, _ = stack.shape
-        if n > MOST_IN_RUNS:  # below this, most of cuBLAS's smallest tile is wasted
+        if n > MAX_IN_RUNS:  # below this, most of cuBLAS's smallest tile is wasted
             return self.halve(stack)
         out = self.empty((ceil_div(count, _RUN), n, n), stack.dtype)
         self._kernel("runs", T=stack.dtype, N=n, RUN=_RUN)(
@@ -116,8 +116,8 @@ class KernelStacks(Stacks):
     def combine(self, weights: HostArray, stacks: Array) -> Array:
         out, real = self.empty((len(weights), *stacks.shape[1:]), stacks.dtype), real_dtype(stacks.dtype)
         size = stacks.nbytes // len(stacks) // real.itemsize
-        table = _by_value(weights, real, (MOST_COMBINED, MOST_COMBINED))
-        self._kernel("combine", REAL=real, MOST=MOST_COMBINED)(
+        table = _by_value(weights, real, (MAX_COMBINED, MAX_COMBINED))
+        self._kernel("combine", REAL=real, MOST=MAX_COMBINED)(
             (ceil_div(size, 256),),
             (256,),
             (stacks, out, np.int64(size), np.int32(len(stacks)), np.int32(len(out)), table),
@@ -144,8 +144,8 @@ class KernelStacks(Stacks):
         count = len(v) // group
         out = self.empty((len(terms), round_up(count, 4)), v.dtype)  # cuBLAS's quick kernels want aligned rows
         sizes = np.int64(count), np.int64(out.shape[1]), np.int32(group)
-        series = np.int32(terms.max() + 1), np.int32(len(terms)), _by_value(terms, np.dtype("u1"), (MOST_TERMS, 2))
-        self._kernel("weights", REAL=v.dtype, DEGREES=MOST_DEGREES, TERMS=MOST_TERMS)(
+        series = np.int32(terms.max() + 1), np.int32(len(terms)), _by_value(terms, np.dtype("u1"), (MAX_TERMS, 2))
+        self._kernel("weights", REAL=v.dtype, DEGREES=MAX_DEGREES, TERMS=MAX_TERMS)(
             (ceil_div(count, 128), min(len(terms), ceil_div(1 << 16, count))),
             (128,),
             (v, out, *sizes, np.float64(centre), np.float64(radius), *series),
@@ -160,5 +160,5 @@ def _by_value(table: HostArray, dtype: np.dtype[Any], shape: tuple[int, int]) ->
     return struct
 
 
-def stacks_of(device: Device) -> Stacks:
-    return KernelStacks(device) if device.properties.runs_kernels else Stacks(device)
+def ops_for(device: Device) -> BatchedOps:
+    return CudaBatchedOps(device) if device.properties.runs_kernels else BatchedOps(device)

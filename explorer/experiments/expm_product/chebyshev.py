@@ -10,15 +10,15 @@ from functools import cache
 import numpy as np
 
 from explorer.core.arrays import Array, HostArray, round_up, to_host
-from explorer.experiments.expm_product.batched_ops import MOST_TERMS, Stacks, as_rows
+from explorer.experiments.expm_product.batched_ops import MAX_TERMS, BatchedOps, as_rows
 from explorer.experiments.expm_product.exponentials import TAYLOR, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
 
-_TRIALS = np.array([-1.0, 1.0, 0.37, -0.61, 1.0, 1.0, -0.05, -1.0])  # a series is worst at its ends
+_TEST_POINTS = np.array([-1.0, 1.0, 0.37, -0.61, 1.0, 1.0, -0.05, -1.0])  # a series is worst at its ends
 
 
 @dataclass(frozen=True)
-class Series:
+class Chebyshev:
     """Σ Tᵢ(x)·Tⱼ(y)·coefficients[t] over the terms t = (i, j), with x and y the values of a group in [−1, 1]."""
 
     low: float
@@ -26,24 +26,24 @@ class Series:
     group: int  # the steps that one evaluation covers
     terms: HostArray
     coefficients: Array
-    trials: Array  # values of v, and
-    truths: Array  # what the series should give for them
+    test_values: Array  # values of v, and
+    test_results: Array  # what the series should give for them
     tolerance: float
 
-    def evaluate(self, stacks: Stacks, v: Array, out: Array, beta: float = 0.0) -> None:
+    def evaluate(self, ops: BatchedOps, v: Array, out: Array, beta: float = 0.0) -> None:
         """The weights are real, so a complex job needs only a real gemm. Values outside the interval are clamped."""
         centre, radius = _centre_and_radius(self.low, self.high)
-        weights = stacks.weights(v, self.group, centre, radius or 1.0, self.terms)
-        stacks.gemm(weights, as_rows(self.coefficients), as_rows(out), beta=beta)
+        weights = ops.weights(v, self.group, centre, radius or 1.0, self.terms)
+        ops.gemm(weights, as_rows(self.coefficients), as_rows(out), beta=beta)
 
-    def passes(self, stacks: Stacks) -> bool:
+    def passes(self, ops: BatchedOps) -> bool:
         """Each trial is held to its own size, so a small factor cannot hide beside a large one."""
-        count = len(self.truths)
-        both = stacks.empty((2 * count, *self.truths.shape[1:]), self.truths.dtype)
-        stacks.device.copy(self.truths, both[:count])
-        stacks.device.copy(self.truths, both[count:])
-        self.evaluate(stacks, self.trials, both[:count], beta=-1.0)
-        errors, sizes = to_host(stacks.norms(both)).reshape(2, count)
+        count = len(self.test_results)
+        both = ops.empty((2 * count, *self.test_results.shape[1:]), self.test_results.dtype)
+        ops.device.copy(self.test_results, both[:count])
+        ops.device.copy(self.test_results, both[count:])
+        self.evaluate(ops, self.test_values, both[:count], beta=-1.0)
+        errors, sizes = to_host(ops.norms(both)).reshape(2, count)
         return bool(np.isfinite(sizes).all() and (errors <= self.tolerance * sizes).all())
 
 
@@ -82,7 +82,7 @@ def _has_small_modes(pencil: Pencil, low: float, high: float) -> bool:
 
 
 def matrices_made(nodes: int) -> int:
-    return nodes + len(_TRIALS)
+    return nodes + len(_TEST_POINTS)
 
 
 @cache
@@ -93,21 +93,21 @@ def _transform(count: int) -> tuple[HostArray, HostArray]:
     return cosines[1], cosines * np.r_[1, np.full(count - 1, 2)][:, None] / count
 
 
-def fit(pencil: Pencil, low: float, high: float, chunk: int) -> Series | None:
+def fit(pencil: Pencil, low: float, high: float, chunk: int) -> Chebyshev | None:
     """The series of lowest degree that is as good as direct computation, or None. `chunk` bounds the memory."""
-    stacks, count, real = pencil.stacks, node_count(pencil, high - low), pencil.v.dtype
+    ops, count, real = pencil.ops, node_count(pencil, high - low), pencil.v.dtype
     (centre, radius), (nodes, transform) = _centre_and_radius(low, high), _transform(count)
-    v = stacks.device.to_device(np.clip(centre + radius * np.r_[nodes, _TRIALS], low, high).astype(real))
-    values = stacks.empty((len(v), *pencil.a.shape), pencil.dtype)
+    v = ops.device.to_device(np.clip(centre + radius * np.r_[nodes, _TEST_POINTS], low, high).astype(real))
+    values = ops.empty((len(v), *pencil.a.shape), pencil.dtype)
     for start in range(0, len(v), chunk):
-        stacks.device.copy(exponentials(pencil, TAYLOR, v[start : start + chunk]), values[start : start + chunk])
+        ops.device.copy(exponentials(pencil, TAYLOR, v[start : start + chunk]), values[start : start + chunk])
 
     # Transforming the differences from one factor keeps the transform's own rounding out of the higher terms.
     differences = values[:count] - values[-2]
-    stacks.gemm(stacks.device.to_device(transform.astype(real)), as_rows(differences), as_rows(values[:count]))
+    ops.gemm(ops.device.to_device(transform.astype(real)), as_rows(differences), as_rows(values[:count]))
     values[0] += values[-2]
     del differences
-    norms = to_host(stacks.norms(values))
+    norms = to_host(ops.norms(values))
     if not np.isfinite(norms).all():
         return None
     negligible = max(pencil.roundoff / 4 * norms[count:].min(), 1.5 * norms[count - 1])
@@ -117,17 +117,17 @@ def fit(pencil: Pencil, low: float, high: float, chunk: int) -> Series | None:
     terms = np.stack([np.arange(length), np.zeros(length, int)], axis=1)
     # About twice what two direct computations differ by.
     tolerance = (7 * pencil.roundoff + _product_rounding(pencil)) * (1 + pencil.norms(np.array([low, high])).max())
-    series = Series(low, high, 1, terms, values[:length], v[count:], values[count:], tolerance)
-    return series if series.passes(stacks) else None
+    series = Chebyshev(low, high, 1, terms, values[:length], v[count:], values[count:], tolerance)
+    return series if series.passes(ops) else None
 
 
-def paired(pencil: Pencil, single: Series) -> Series | None:
+def paired(pencil: Pencil, single: Chebyshev) -> Chebyshev | None:
     """The series of E(x)·E(y), whose coefficients are those products CᵢCⱼ that are large enough to matter."""
-    stacks, c, length = pencil.stacks, single.coefficients, len(single.terms)
-    products = stacks.empty((length**2, *pencil.a.shape), pencil.dtype)
-    stacks.gemm(c[:, None], c[None], products.reshape(length, *c.shape))
-    truths = stacks.multiply(single.truths[::2], single.truths[1::2])
-    norms = to_host(stacks.norms(products))
+    ops, c, length = pencil.ops, single.coefficients, len(single.terms)
+    products = ops.empty((length**2, *pencil.a.shape), pencil.dtype)
+    ops.gemm(c[:, None], c[None], products.reshape(length, *c.shape))
+    test_results = ops.multiply(single.test_results[::2], single.test_results[1::2])
+    norms = to_host(ops.norms(products))
     if not (np.isfinite(norms).all() and norms[0] > 0):
         return None
     if _has_small_modes(pencil, single.low, single.high):
@@ -135,13 +135,18 @@ def paired(pencil: Pencil, single: Series) -> Series | None:
         norms = np.outer(bounds, bounds).ravel()
     tails = np.sqrt(np.cumsum(np.sort(norms / norms[0]) ** 2))
     needed = int((tails > _product_rounding(pencil)).sum())
-    if needed > MOST_TERMS:
+    if needed > MAX_TERMS:
         return None
     # A gemm's inner loop takes 16 terms at a time, so those up to the next multiple are free. The smallest go first.
-    kept = np.argsort(norms, kind="stable")[-round_up(needed, 16) :]
-    terms, coefficients = np.stack(np.divmod(kept, length), axis=1), products[stacks.device.to_device(kept)]
+    chosen = np.argsort(norms, kind="stable")[-round_up(needed, 16) :]
+    terms, coefficients = np.stack(np.divmod(chosen, length), axis=1), products[ops.device.to_device(chosen)]
     del products
     series = replace(
-        single, group=2, terms=terms, coefficients=coefficients, truths=truths, tolerance=2 * single.tolerance
+        single,
+        group=2,
+        terms=terms,
+        coefficients=coefficients,
+        test_results=test_results,
+        tolerance=2 * single.tolerance,
     )
-    return series if series.passes(stacks) else None
+    return series if series.passes(ops) else None

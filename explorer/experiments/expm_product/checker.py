@@ -17,17 +17,23 @@ from explorer.core.dtypes import Arithmetic, widest
 from explorer.core.records import Status
 from explorer.devices import DeviceProperties, open_device
 from explorer.experiments.common.method import Function
-from explorer.experiments.expm_product import reference
-from explorer.experiments.expm_product.cross_check import witnesses
+from explorer.experiments.expm_product.cross_check import independent_products
 from explorer.experiments.expm_product.problem import ExpmProblem, scipy_seconds
-from explorer.experiments.expm_product.reference import FEW_DIGITS, Traced, Truth, establish, gap
+from explorer.experiments.expm_product.reference import (
+    FEW_DIGITS,
+    ReferenceProduct,
+    TrackedProduct,
+    difference,
+    limit_threads,
+    reference_product,
+)
 from explorer.experiments.expm_product.tolerance import Limits, Tolerance
 
-_WHOLE_S, _STRETCHES_S = 1.5, 0.3  # of SciPy's time
+_WHOLE_S, _SEGMENTS_S = 1.5, 0.3  # of SciPy's time
 _ALL = slice(None)
 # A larger relative error is never ok, however ill-conditioned the product.
-_USELESS_SINGLE, _USELESS_DOUBLE = 0.1, 1e-5
-_DOUBT_MARGIN = 5  # times the reference's doubt may be its error, not the method's
+_MAX_ERROR_SINGLE, _MAX_ERROR_DOUBLE = 0.1, 1e-5
+_UNCERTAINTY_MARGIN = 5  # times the reference's doubt may be its error, not the method's
 _SEVERITY: tuple[Status, ...] = ("ok", "unchecked", "imprecise", "overflow", "wrong")
 
 
@@ -48,15 +54,15 @@ class _Finding:
 
 class ProductChecker:
     def __init__(
-        self, problem: ExpmProblem, operands: Sequence[Array], frame: DisplayAxes, props: DeviceProperties, full: bool
+        self, problem: ExpmProblem, operands: Sequence[Array], display: DisplayAxes, props: DeviceProperties, full: bool
     ) -> None:
-        self._problem, self._operands, self._frame, self._props = problem, list(operands), frame, props
+        self._problem, self._operands, self._display, self._props = problem, list(operands), display, props
         self._a, self._b, self._v = map(to_host, operands)
         self._is_whole = full or problem.params.steps <= 2 or problem.params.steps * scipy_seconds(problem) <= _WHOLE_S
-        self._useless = _USELESS_DOUBLE if problem.precision.is_double else _USELESS_SINGLE
+        self._max_error = _MAX_ERROR_DOUBLE if problem.precision.is_double else _MAX_ERROR_SINGLE
         self._floor = problem.precision.smallest_normal / problem.precision.roundoff  # below it, underflow takes digits
 
-    def judge(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Function | None = None) -> Verdict:
+    def check(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
             return Verdict("ok", "", verdict.error_record(ErrorStats(), 1.0))
         output = to_host(output)
@@ -66,16 +72,16 @@ class ProductChecker:
                 coverage, note = 1.0, ""
             else:
                 whole, finding, coverage, note = self._cross_check(output, rerun)
-            note = " ".join(filter(None, [note, self._overruling(), self._unitarity(output)]))
+            note = " ".join(filter(None, [note, self._replacement_note(), self._unitarity(output)]))
         stats = ErrorStats(error_norm=finding.relative, value_norm=1.0, max_abs=float(whole.error.max()))
-        canvas = ErrorMapBuilder(self._frame)
-        canvas.paint(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
-        return Verdict(finding.status, finding.reason, verdict.error_record(stats, coverage, note), canvas.finish())
+        error_map = ErrorMapBuilder(self._display)
+        error_map.add(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
+        return Verdict(finding.status, finding.reason, verdict.error_record(stats, coverage, note), error_map.finish())
 
     def _cross_check(self, output: HostArray, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
         """The worst finding on the whole product, the worst of all, the share that SciPy saw, and a note."""
-        steps, (products, double) = len(self._v), self._witnesses
-        within = max(truth.product.amplification for _, truth in self._stretches)
+        steps, (products, double) = len(self._v), self._independent
+        within = max(exact.product.amplification for _, exact in self._segments)
         whole = max((self._compare(output, p, _ALL, within) for p in products.values()), key=lambda f: f.severity)
         note = (
             f"The whole product was cross-checked, in {'double' if double else 'single'} precision, against "
@@ -85,73 +91,77 @@ class ProductChecker:
             return whole, whole, 0.0, note
         a, b, v = self._operands
         findings = [
-            self._compare(to_host(rerun(a.copy(), b.copy(), v[part].copy())), truth, part).located(part)
-            for part, truth in self._stretches
+            self._compare(to_host(rerun(a.copy(), b.copy(), v[part].copy())), exact, part).located(part)
+            for part, exact in self._segments
         ]
-        seen = sum(part.stop - part.start for part, _ in self._stretches)
+        seen = sum(part.stop - part.start for part, _ in self._segments)
         note = f"SciPy checked {seen:,} of {steps:,} steps, in {len(findings)} stretches of v. {note}"
         # A stretch may overflow where the whole does not, since other steps undo its growth.
         finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.severity)
         return whole, finding, seen / steps, note
 
-    def _truth(self, steps: slice) -> Truth:
-        return establish(self._a, self._b, self._v[steps], is_hard=self._tolerance.is_hard, floor=self._floor)
+    def _reference(self, steps: slice) -> ReferenceProduct:
+        return reference_product(self._a, self._b, self._v[steps], is_hard=self._tolerance.is_hard, floor=self._floor)
 
     @cached_property
-    def _whole(self) -> Truth:
-        return self._truth(_ALL)
+    def _whole(self) -> ReferenceProduct:
+        return self._reference(_ALL)
 
     @cached_property
-    def _witnesses(self) -> tuple[dict[str, Truth], bool]:
+    def _independent(self) -> tuple[dict[str, ReferenceProduct], bool]:
         """They are in doubt as far as any stretch is, or as they differ in double precision."""
         on_host = module_of(self._operands[0]) is np
         device = open_device("cpu" if on_host else f"cuda:{self._props.info.index}")
-        products, double = witnesses(self._problem, self._operands, device, self._props)
+        products, double = independent_products(self._problem, self._operands, device, self._props)
         first, *others = products.values()
-        doubts = [truth.doubt for _, truth in self._stretches] + [gap(first, p, self._floor) for p in others if double]
-        return {name: Truth(product, max(doubts)) for name, product in products.items()}, double
+        uncertainties = [exact.uncertainty for _, exact in self._segments] + [
+            difference(first, p, self._floor) for p in others if double
+        ]
+        return {name: ReferenceProduct(product, max(uncertainties)) for name, product in products.items()}, double
 
     @cached_property
-    def _stretches(self) -> list[tuple[slice, Truth]]:
+    def _segments(self) -> list[tuple[slice, ReferenceProduct]]:
         """At both ends of v, and around its extremes."""
-        steps, affordable = len(self._v), int(_STRETCHES_S / scipy_seconds(self._problem))
+        steps, affordable = len(self._v), int(_SEGMENTS_S / scipy_seconds(self._problem))
         centres = [0, steps, int(self._v.real.argmin()), int(self._v.real.argmax())][: max(1, affordable // 2)]
         length, parts = max(2, affordable // len(centres)), [slice(0, 0)]
         for centre in sorted(centres):
             start = max(parts[-1].stop, min(centre - length // 2, steps - length))
             parts.append(slice(start, min(start + length, steps)))
-        return [(part, self._truth(part)) for part in parts if part.stop > part.start]
+        return [(part, self._reference(part)) for part in parts if part.stop > part.start]
 
     @cached_property
     def _tolerance(self) -> Tolerance:
-        with reference.sensible_threads(len(self._a)):
+        with limit_threads(len(self._a)):
             return Tolerance(self._problem, self._a, self._b, self._v)
 
-    def _compare(self, output: HostArray, truth: Truth, steps: slice, within: float = 1.0) -> _Finding:
-        limits = self._tolerance.limits(steps, truth.product.amplification * within)
-        finding, margin = self._measure(output, truth.product, limits), _DOUBT_MARGIN * truth.doubt
-        if truth.doubt < FEW_DIGITS and (margin <= self._useless or finding.relative > margin):
+    def _compare(self, output: HostArray, exact: ReferenceProduct, steps: slice, within: float = 1.0) -> _Finding:
+        limits = self._tolerance.limits(steps, exact.product.amplification * within)
+        finding, margin = self._measure(output, exact.product, limits), _UNCERTAINTY_MARGIN * exact.uncertainty
+        if exact.uncertainty < FEW_DIGITS and (margin <= self._max_error or finding.relative > margin):
             return finding
         reason = (
             "This product magnifies rounding too much even for double precision: two references differ by "
-            f"{units.error(truth.doubt)} of its size, so no answer can be confirmed."
+            f"{units.error(exact.uncertainty)} of its size, so no answer can be confirmed."
         )
         if np.isfinite(output).all():
             return replace(finding, status="unchecked", reason=reason)
         return replace(finding, status="imprecise", reason=f"The output is not finite. {reason}")
 
-    def _measure(self, output: HostArray, truth: Traced, limits: Limits) -> _Finding:
+    def _measure(self, output: HostArray, exact: TrackedProduct, limits: Limits) -> _Finding:
         """The finding, if the reference is exact."""
-        precision, value, exponent = self._problem.precision, to_host(truth.value[0]), float(truth.exponent[0])
+        precision, value, exponent = self._problem.precision, to_host(exact.value[0]), float(exact.exponent[0])
         size = exponent + float(np.log2(np.abs(value.view(value.real.dtype)).max()))
-        finite, ceiling = bool(np.isfinite(output).all()), math.log2(precision.largest)
-        if not np.isfinite(value).all() or size > ceiling:
-            return self._beyond_range(output, "The true result" if size > ceiling < truth.peak < np.inf else "", limits)
+        finite, limit_exponent = bool(np.isfinite(output).all()), math.log2(precision.largest)
+        if not np.isfinite(value).all() or size > limit_exponent:
+            return self._beyond_range(
+                output, "The true result" if size > limit_exponent < exact.max_exponent < np.inf else "", limits
+            )
         expected = _times_power_of_two(value, exponent)
         error = np.where(np.isfinite(output), np.abs(output - expected), np.inf)
         if not finite:
             # Another order of multiplication meets other partial products, which may be further from the whole.
-            if 2 * truth.peak - max(size, 0) + math.log2(len(value)) > ceiling:
+            if 2 * exact.max_exponent - max(size, 0) + math.log2(len(value)) > limit_exponent:
                 return self._beyond_range(output, "", limits)
             if math.isinf(limits.magnified):
                 return _Finding("imprecise", f"The output is not finite: {self._magnifies()}", np.inf, error)
@@ -159,18 +169,18 @@ class ProductChecker:
             return _Finding("wrong", reason, np.inf, error)
         unit = max(float(np.abs(expected).max()), self._floor)
         relative = float(np.linalg.norm(error / unit)) / max(float(np.linalg.norm(expected / unit)), 1.0)
-        underflows = 2 * truth.trough - min(size, 0) < math.log2(self._floor) < size
+        underflows = 2 * exact.min_exponent - min(size, 0) < math.log2(self._floor) < size
         return _Finding(*self._status(relative, limits, underflows), relative, error)
 
     def _status(self, relative: float, limits: Limits, underflows: bool) -> tuple[Status, str]:
         error, name = units.error(relative), self._problem.params.dtype
-        if relative <= min(limits.usual, self._useless):
+        if relative <= min(limits.usual, self._max_error):
             return "ok", ""
         if underflows:
             return "imprecise", f"The error is {error}: a value on the way to the result underflows {name}."
         if relative <= limits.magnified:
             return "imprecise", f"The error is {error}: {self._magnifies()}"
-        if relative <= min(limits.worst, _USELESS_SINGLE):
+        if relative <= min(limits.worst, _MAX_ERROR_SINGLE):
             return "imprecise", (
                 f"The error, {error}, is {units.times(relative / limits.usual)} what {name} should give on this "
                 "product. Too low a degree, too many squarings or a step in lower precision is likely."
@@ -188,10 +198,10 @@ class ProductChecker:
     def _scaling_hint(self) -> str:
         return " At these norms an expm may also scale too little, as SciPy's can." * self._tolerance.is_hard
 
-    def _overruling(self) -> str:
-        truths = [self._whole] if self._is_whole else [truth for _, truth in self._stretches]
+    def _replacement_note(self) -> str:
+        references = [self._whole] if self._is_whole else [exact for _, exact in self._segments]
         note = "SciPy's expm loses digits on these matrices, so a Taylor series of the checker's own took its place."
-        return note * any(truth.overrules_scipy for truth in truths)
+        return note * any(exact.replaces_scipy for exact in references)
 
     def _beyond_range(self, output: HostArray, what: str, limits: Limits) -> _Finding:
         precision, lost = self._problem.precision, np.where(np.isfinite(output), 0.0, np.inf)

@@ -12,20 +12,20 @@ from explorer.core.arrays import Array, Spec
 from explorer.core.dtypes import widest
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.expm_product import factors, reference
-from explorer.experiments.expm_product.batched_ops import stacks_of
+from explorer.experiments.expm_product.batched_ops import ops_for
 from explorer.experiments.expm_product.exponentials import PADE
-from explorer.experiments.expm_product.pencil import Pencil, survey
+from explorer.experiments.expm_product.pencil import Pencil, make_pencil
 from explorer.experiments.expm_product.problem import Costs, ExpmProblem, budget_bytes
-from explorer.experiments.expm_product.reference import Traced
-from explorer.experiments.expm_product.tree_reduce import Factors, paced
+from explorer.experiments.expm_product.reference import TrackedProduct
+from explorer.experiments.expm_product.tree_reduce import Factors, chunks_with_progress
 
 _DIRECT_S = 10.0  # the longest that is spent on direct exponentials, unless nothing else will do
-_TRACED_STACKS = 24
+_TRACKED_STACKS = 24
 
 
-def witnesses(
+def independent_products(
     problem: ExpmProblem, operands: list[Array], device: Device, props: DeviceProperties
-) -> tuple[dict[str, Traced], bool]:
+) -> tuple[dict[str, TrackedProduct], bool]:
     """The product from factors of different origins, by name; and whether they are in double precision."""
     double = problem.precision.is_double or props.fast_double
     if double:
@@ -35,9 +35,9 @@ def witnesses(
             problem, params=problem.params.replace(dtype=dtype.name), output=Spec(problem.output.shape, dtype)
         )
     problem = replace(problem, budget=min(problem.budget, budget_bytes(problem)) // 2)
-    pencil, costs = survey(stacks_of(device), *operands), Costs(problem, props)
+    pencil, costs = make_pencil(ops_for(device), *operands), Costs(problem, props)
     if not math.isfinite(pencil.largest_norm):
-        return {"": reference.trace(device.xp.full((1, *problem.output.shape), np.nan), device.generator(0))}, double
+        return {"": reference.track(device.xp.full((1, *problem.output.shape), np.nan), device.generator(0))}, double
     pade, series = (
         factors.direct(pencil, PADE, costs, budget_bytes(problem)),
         factors.interpolated(pencil, costs, in_pairs=False),
@@ -45,25 +45,25 @@ def witnesses(
     sources = {"Taylor exponentials" if series.is_direct else "interpolated exponentials": series}
     if pade.step_s * len(pencil.v) <= _DIRECT_S:
         sources = {"Padé exponentials": pade, **sources}
-    most = costs.chunk(1e-9, _TRACED_STACKS, budget_bytes(problem))
+    most = costs.chunk(1e-9, _TRACKED_STACKS, budget_bytes(problem))
     return {name: _by_lanes(pencil, source, most) for name, source in sources.items()}, double
 
 
-def _by_lanes(pencil: Pencil, source: Factors, most_traced: int) -> Traced:
-    stacks, v, rng = pencil.stacks, pencil.v, pencil.stacks.device.generator(0)
+def _by_lanes(pencil: Pencil, source: Factors, max_tracked: int) -> TrackedProduct:
+    ops, v, rng = pencil.ops, pencil.v, pencil.ops.device.generator(0)
     lanes = min(source.chunk, len(v))
     length = len(v) // lanes
     grid, products = v[: lanes * length].reshape(lanes, length), None
-    for step in paced(stacks.device, length, 1, lanes * source.step_s):
+    for step in chunks_with_progress(ops.device, length, 1, lanes * source.step_s):
         made = source.make(grid[:, step.start].copy())
-        products = made.copy() if products is None else stacks.multiply(products, made)
+        products = made.copy() if products is None else ops.multiply(products, made)
         del made
     rest = [source.make(v[lanes * length :])] if len(v) % lanes else []
     whole = None
     assert products is not None
     for stack in (products, *rest):
-        for start in range(0, len(stack), most_traced):
-            part = reference.trace(stack[start : start + most_traced], rng)
+        for start in range(0, len(stack), max_tracked):
+            part = reference.track(stack[start : start + max_tracked], rng)
             whole = part if whole is None else reference.join(whole, part, rng)
     assert whole is not None
     return whole

@@ -8,21 +8,21 @@ import numpy as np
 from explorer.core import units
 from explorer.core.arrays import Array, HostArray, to_host
 from explorer.experiments.expm_product import chebyshev
-from explorer.experiments.expm_product.chebyshev import Series
+from explorer.experiments.expm_product.chebyshev import Chebyshev
 from explorer.experiments.expm_product.exponentials import STACKS_HELD, TAYLOR, Family, choose, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
 from explorer.experiments.expm_product.problem import LAUNCH_S, Costs, budget_bytes
 from explorer.experiments.expm_product.tree_reduce import Factors
 
-_MOST_PIECES = 64
-_MOST_FAILURES = 6  # of the self-test, each of which splits an interval in two
+_MAX_PIECES = 64
+_MAX_FAILURES = 6  # of the self-test, each of which splits an interval in two
 _FIT_S, _PAIRING_S = 35 * LAUNCH_S, 30 * LAUNCH_S
-_STRAY_SHARE = 0.05  # of the steps may lie outside the interval whose pairs are interpolated
+_OUTLIER_SHARE = 0.05  # of the steps may lie outside the interval whose pairs are interpolated
 
 
 def direct(pencil: Pencil, family: Family, costs: Costs, memory: int) -> Factors:
     approximant, squarings = choose(family, pencil.largest_norm, pencil.roundoff)
-    step_s = costs.exponential(approximant.products + squarings) + costs.link
+    step_s = costs.exponential(approximant.products + squarings) + costs.tree_product
     note = f"{approximant.name}, with at most {squarings} squaring{'s' * (squarings != 1)}."
     chunk = costs.chunk(step_s, STACKS_HELD + 0.5, memory)
     return Factors(partial(exponentials, pencil, family), chunk, step_s, note, is_direct=True)
@@ -30,18 +30,18 @@ def direct(pencil: Pencil, family: Family, costs: Costs, memory: int) -> Factors
 
 def interpolated(pencil: Pencil, costs: Costs, *, in_pairs: bool = True) -> Factors:
     """Falls back to direct computation, with a note that says why."""
-    plan = _Interpolation(pencil, costs, direct(pencil, TAYLOR, costs, budget_bytes(costs.problem) // 2))
-    pieces, reason = plan.pieces() if pencil.is_real else ([], "v is complex")
+    interpolation = _Interpolation(pencil, costs, direct(pencil, TAYLOR, costs, budget_bytes(costs.problem) // 2))
+    pieces, reason = interpolation.pieces() if pencil.is_real else ([], "v is complex")
     if not pieces:
         fallback = direct(pencil, TAYLOR, costs, budget_bytes(costs.problem))
         return replace(fallback, note=f"Fell back to batched exponentials, since {reason}. {fallback.note}")
-    singles = plan.singles(pieces)
-    return (in_pairs and plan.pairs(pieces, singles)) or singles
+    singles = interpolation.singles(pieces)
+    return (in_pairs and interpolation.pairs(pieces, singles)) or singles
 
 
 @dataclass(frozen=True)
 class _Piece:
-    series: Series
+    series: Chebyshev
     steps: int
 
 
@@ -59,7 +59,7 @@ class _Interpolation:
 
     def _least_steps(self, width: float) -> float:
         """The number of steps in an interval from which fitting it pays."""
-        nodes, exponential_s = chebyshev.node_count(self.pencil, width), self.direct.step_s - self.costs.link
+        nodes, exponential_s = chebyshev.node_count(self.pencil, width), self.direct.step_s - self.costs.tree_product
         saved_s = exponential_s - self.costs.series(nodes)
         return (_FIT_S + chebyshev.matrices_made(nodes) * exponential_s) / saved_s if saved_s > 0 else np.inf
 
@@ -70,8 +70,8 @@ class _Interpolation:
         waiting = [(pencil.low, pencil.high, len(pencil.v))]
         if pencil.high - pencil.low > chebyshev.widest_interval(pencil):
             values, width = np.sort(to_host(pencil.v)).astype(float), chebyshev.widest_interval(pencil)
-            waiting = self._tiles(values, width) or self._crowds(values, width)
-        while waiting and failures < _MOST_FAILURES:
+            waiting = self._tiles(values, width) or self._clusters(values, width)
+        while waiting and failures < _MAX_FAILURES:
             low, high, steps = waiting.pop(0)
             matrices = chebyshev.matrices_made(chebyshev.node_count(pencil, high - low))
             if steps < self._least_steps(high - low):
@@ -89,7 +89,7 @@ class _Interpolation:
     def _tiles(self, values: HostArray, width: float) -> list[tuple[float, float, int]]:
         """Equal intervals that cover all the sorted values, if each of them is worth a series."""
         count = np.ceil((values[-1] - values[0]) / width)
-        if count > _MOST_PIECES:
+        if count > _MAX_PIECES:
             return []
         edges = np.linspace(values[0], values[-1], int(count) + 1)[1:-1]
         tiles = [
@@ -97,17 +97,17 @@ class _Interpolation:
         ]
         return tiles if all(steps >= self._least_steps(high - low) for low, high, steps in tiles) else []
 
-    def _crowds(self, values: HostArray, width: float) -> list[tuple[float, float, int]]:
+    def _clusters(self, values: HostArray, width: float) -> list[tuple[float, float, int]]:
         """Intervals of at most this width that hold many of the sorted values, the fullest first."""
         starts = np.arange(0, len(values), max(1, len(values) >> 14))
         ends = np.searchsorted(values, values[starts] + width, "right")
-        least, crowds = max(1.0, self._least_steps(0)), list[tuple[float, float, int]]()
-        while len(crowds) < _MOST_PIECES and (ends - starts).max() >= least:
+        least, clusters = max(1.0, self._least_steps(0)), list[tuple[float, float, int]]()
+        while len(clusters) < _MAX_PIECES and (ends - starts).max() >= least:
             fullest = np.argmax(ends - starts)
             start, end = int(np.searchsorted(values, values[starts[fullest]])), int(ends[fullest])
-            crowds.append((float(values[start]), float(values[end - 1]), end - start))
+            clusters.append((float(values[start]), float(values[end - 1]), end - start))
             ends = np.where(starts < end, np.minimum(ends, start), ends)
-        return crowds
+        return clusters
 
     def _halves(self, low: float, high: float) -> list[tuple[float, float, int]]:
         values = to_host(self.pencil.v).astype(float)
@@ -117,9 +117,9 @@ class _Interpolation:
 
     def singles(self, pieces: list[_Piece]) -> Factors:
         costs, steps, terms = self.costs, len(self.pencil.v), max(len(piece.series.terms) for piece in pieces)
-        strays = steps - sum(piece.steps for piece in pieces)
-        step_s = costs.series(terms) + costs.link + self.direct.step_s * strays / steps
-        note = f"Interpolated singly, with degree {terms - 1}{_coverage(len(pieces), strays, steps)}"
+        outliers = steps - sum(piece.steps for piece in pieces)
+        step_s = costs.series(terms) + costs.tree_product + self.direct.step_s * outliers / steps
+        note = f"Interpolated singly, with degree {terms - 1}{_coverage(len(pieces), outliers, steps)}"
         weights, memory = terms * self.pencil.v.itemsize, budget_bytes(costs.problem) // 2
         if pieces[0].steps == steps:
             make = partial(self._evaluate, pieces[0].series)
@@ -132,64 +132,64 @@ class _Interpolation:
         held = sum(chebyshev.matrices_made(len(piece.series.terms) + 2) for piece in pieces)
 
         def saving(terms: int) -> float:
-            return inside / 2 * (2 * costs.series(length) + costs.link - costs.series(terms))
+            return inside / 2 * (2 * costs.series(length) + costs.tree_product - costs.series(terms))
 
         if (
-            steps - inside > _STRAY_SHARE * steps
+            steps - inside > _OUTLIER_SHARE * steps
             or held + length**2 > self._matrices
             or saving(2 * length**2 // 3) < _PAIRING_S + length**2 * costs.product
             or not (both := chebyshev.paired(self.pencil, series))
             or saving(len(both.terms)) < 0
         ):
             return None
-        terms, strays = len(both.terms), steps - sum(piece.steps for piece in pieces)
-        pair_s = costs.series(terms) + costs.link + 2 * singles.step_s * (steps - inside) / steps
+        terms, outliers = len(both.terms), steps - sum(piece.steps for piece in pieces)
+        pair_s = costs.series(terms) + costs.tree_product + 2 * singles.step_s * (steps - inside) / steps
         memory = budget_bytes(costs.problem) - (held + terms) * self.pencil.a.nbytes
         chunk = costs.chunk(pair_s, 2 if inside == steps else 4, memory, terms * self.pencil.v.itemsize)
         note = f"Interpolated in pairs, with degree {length - 1} and {terms} terms"
         make = partial(self._evaluate_pairs, both, singles, inside < steps)
-        return Factors(make, 2 * chunk, pair_s / 2, note + _coverage(len(pieces), strays, steps))
+        return Factors(make, 2 * chunk, pair_s / 2, note + _coverage(len(pieces), outliers, steps))
 
     def _stack(self, count: int) -> Array:
-        return self.pencil.stacks.empty((count, *self.pencil.a.shape), self.pencil.dtype)
+        return self.pencil.ops.empty((count, *self.pencil.a.shape), self.pencil.dtype)
 
-    def _evaluate(self, series: Series, v: Array) -> Array:
-        series.evaluate(self.pencil.stacks, v, out := self._stack(len(v)))
+    def _evaluate(self, series: Chebyshev, v: Array) -> Array:
+        series.evaluate(self.pencil.ops, v, out := self._stack(len(v)))
         return out
 
     def _assemble(self, pieces: list[_Piece], v: Array) -> Array:
         """Each step from the series of its own interval, and those in none directly."""
-        stacks, values, owners = self.pencil.stacks, to_host(v), np.full(len(v), len(pieces))
+        ops, values, owners = self.pencil.ops, to_host(v), np.full(len(v), len(pieces))
         for number, piece in enumerate(pieces):
             owners[(values >= piece.series.low) & (values <= piece.series.high)] = number
         order = np.argsort(owners, kind="stable")
-        grouped, places = stacks.device.to_device(values[order]), stacks.device.to_device(np.argsort(order))
+        grouped, places = ops.device.to_device(values[order]), ops.device.to_device(np.argsort(order))
         made, start = self._stack(len(v)), 0
         for piece, count in zip(pieces, np.bincount(owners).tolist(), strict=False):
             if count:
-                piece.series.evaluate(stacks, grouped[start : start + count], made[start : start + count])
+                piece.series.evaluate(ops, grouped[start : start + count], made[start : start + count])
             start += count
         most = max(1, self.direct.chunk // 2)
         for first in range(start, len(v), most):
             made[first : first + most] = self.direct.make(grouped[first : first + most])
         return made[places]
 
-    def _evaluate_pairs(self, series: Series, singles: Factors, has_strays: bool, v: Array) -> Array:
-        stacks, (pairs, odd) = self.pencil.stacks, divmod(len(v), 2)
+    def _evaluate_pairs(self, series: Chebyshev, singles: Factors, has_outliers: bool, v: Array) -> Array:
+        ops, (pairs, odd) = self.pencil.ops, divmod(len(v), 2)
         out = self._stack(pairs + odd)
         if pairs:
-            series.evaluate(stacks, v[: 2 * pairs], out[:pairs])
+            series.evaluate(ops, v[: 2 * pairs], out[:pairs])
         if odd:
             out[pairs:] = singles.make(v[-1:])
-        if has_strays:
-            to_device, values = stacks.device.to_device, to_host(v)[: 2 * pairs].reshape(pairs, 2)
-            spoilt = np.flatnonzero(((values < series.low) | (values > series.high)).any(axis=1))
+        if has_outliers:
+            to_device, values = ops.device.to_device, to_host(v)[: 2 * pairs].reshape(pairs, 2)
+            outside = np.flatnonzero(((values < series.low) | (values > series.high)).any(axis=1))
             most = max(1, singles.chunk // 4)
-            for some in (spoilt[first : first + most] for first in range(0, len(spoilt), most)):
-                out[to_device(some)] = stacks.halve(singles.make(to_device(values[some].ravel())))
+            for some in (outside[first : first + most] for first in range(0, len(outside), most)):
+                out[to_device(some)] = ops.halve(singles.make(to_device(values[some].ravel())))
         return out
 
 
-def _coverage(intervals: int, strays: int, steps: int) -> str:
+def _coverage(intervals: int, outliers: int, steps: int) -> str:
     split = f", over {intervals} intervals of v" * (intervals > 1)
-    return f"{split}." + f" {units.percent(strays / steps)} of the steps were computed directly." * (strays > 0)
+    return f"{split}." + f" {units.percent(outliers / steps)} of the steps were computed directly." * (outliers > 0)

@@ -1,8 +1,8 @@
 // The ordered product of exponentials of N×N matrices that fit a thread's registers.
 // `exponentiate`: a thread multiplies the factors of `run` consecutive steps, and each block writes the product
 // of its threads' results. `gather` does the same for matrices that are already in memory.
-// compile: T=double REAL=double N=2 DEGREE=12 REACH=0.28
-// compile: T=complex64 REAL=float N=4 DEGREE=7 REACH=0.38
+// compile: T=double REAL=double N=2 DEGREE=12 MAX_NORM=0.28
+// compile: T=complex64 REAL=float N=4 DEGREE=7 MAX_NORM=0.38
 #include "scalar.cuh"
 
 constexpr int THREADS = 128;
@@ -32,7 +32,7 @@ Matrix operator*(const Matrix& a, const Matrix& b) {
     return out;
 }
 
-// expm(x) − I, for a norm of at most REACH, by Horner's rule.
+// expm(x) − I, for a norm of at most MAX_NORM, by Horner's rule.
 Matrix taylor(const Matrix& x) {
     REAL weight = 1;
 #pragma unroll
@@ -48,17 +48,17 @@ Matrix taylor(const Matrix& x) {
     return sum;
 }
 
-// (I + m) squared `times` times. A diagonal element holds its 1 apart for as long as it stays near 1, so that a
+// (I + m) squared `times` times. A diagonal element holds its 1 ones for as long as it stays near 1, so that a
 // slow mode is not lost beside a fast one.
 Matrix square(Matrix m, int times) {
-    REAL apart[N];
-    EACH(i) apart[i] = 1;
+    REAL ones[N];
+    EACH(i) ones[i] = 1;
     for (; times > 0; --times) {
         const Matrix product = m * m;
-        EACH(i) EACH(j) m.at[i][j] = multiply_add(apart[i] + apart[j], m.at[i][j], product.at[i][j]);
-        EACH(i) if (magnitude(m.at[i][i]) > REAL(0.5)) m.at[i][i] = m.at[i][i] + T{apart[i]}, apart[i] = 0;
+        EACH(i) EACH(j) m.at[i][j] = multiply_add(ones[i] + ones[j], m.at[i][j], product.at[i][j]);
+        EACH(i) if (magnitude(m.at[i][i]) > REAL(0.5)) m.at[i][i] = m.at[i][i] + T{ones[i]}, ones[i] = 0;
     }
-    EACH(i) m.at[i][i] = m.at[i][i] + T{apart[i]};
+    EACH(i) m.at[i][i] = m.at[i][i] + T{ones[i]};
     return m;
 }
 
@@ -71,7 +71,7 @@ Matrix exponential(Matrix x) {
     }
     int halvings = 0;
     REAL scale = 1;
-    while (scale * norm > REAL(REACH / 8)) ++halvings, scale /= 2;  // an infinite norm ends at 0·∞, and gives NaN
+    while (scale * norm > REAL(MAX_NORM / 8)) ++halvings, scale /= 2;  // an infinite norm ends at 0·∞, and gives NaN
     EACH(i) EACH(j) x.at[i][j] = scale * x.at[i][j];
     return square(taylor(x), halvings);
 }

@@ -10,16 +10,16 @@ from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product.batched_ops import real_dtype
 from explorer.experiments.expm_product.problem import ExpmProblem
-from explorer.experiments.expm_product.tree_reduce import paced
+from explorer.experiments.expm_product.tree_reduce import chunks_with_progress
 
 _SOURCE = Path(__file__).with_name("fused.cu")
 _THREADS = 128
-_MOST_BYTES = 144  # a thread holds four matrices at once
+_MAX_BYTES = 144  # a thread holds four matrices at once
 _LONGEST_RUN = 256
 
 
 def _skip(problem: ExpmProblem, props: DeviceProperties) -> str:
-    largest = int((_MOST_BYTES / problem.output.dtype.itemsize) ** 0.5)
+    largest = int((_MAX_BYTES / problem.output.dtype.itemsize) ** 0.5)
     return f"in {problem.params.dtype} it needs n of at most {largest}." if problem.params.n > largest else ""
 
 
@@ -29,8 +29,8 @@ def _step_s(problem: ExpmProblem, props: DeviceProperties) -> float:
 
 def _prepare(problem: ExpmProblem, device: Device) -> Plan:
     xp, props, dtype, steps = device.xp, device.properties, problem.output.dtype, problem.params.steps
-    degree, reach = (12, 0.28) if problem.precision.is_double else (7, 0.38)
-    defines = {"T": dtype, "REAL": real_dtype(dtype), "N": problem.params.n, "DEGREE": degree, "REACH": reach}
+    degree, max_norm = (12, 0.28) if problem.precision.is_double else (7, 0.38)
+    defines = {"T": dtype, "REAL": real_dtype(dtype), "N": problem.params.n, "DEGREE": degree, "MAX_NORM": max_norm}
     exponentiate, gather = (device.kernel(_SOURCE, name, **defines) for name in ("exponentiate", "gather"))
     run = min(_LONGEST_RUN, ceil_div(steps, 4 * props.sm_count * _THREADS))
     per_block = run * _THREADS
@@ -39,7 +39,7 @@ def _prepare(problem: ExpmProblem, device: Device) -> Plan:
     def product(a: Array, b: Array, v: Array) -> Array:
         a, b, v = map(xp.ascontiguousarray, (a, b, v))
         partial, out = device.empty((blocks, *a.shape), dtype), device.empty(a.shape, dtype)
-        for part in paced(device, steps, chunk, step_s):
+        for part in chunks_with_progress(device, steps, chunk, step_s):
             count, target = part.stop - part.start, partial[part.start // per_block :]
             exponentiate(
                 (ceil_div(count, per_block),), (_THREADS,), (a, b, v[part], target, np.int64(count), np.int64(run))

@@ -12,9 +12,9 @@ from explorer.core.dtypes import FULL_DTYPES
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product import factors, tree_reduce
-from explorer.experiments.expm_product.batched_ops import MOST_INVERTED, stacks_of
+from explorer.experiments.expm_product.batched_ops import MAX_INVERTED, ops_for
 from explorer.experiments.expm_product.exponentials import PADE, STACKS_HELD, TAYLOR, Family, exponentials
-from explorer.experiments.expm_product.pencil import Pencil, survey
+from explorer.experiments.expm_product.pencil import Pencil, make_pencil
 from explorer.experiments.expm_product.problem import (
     LAUNCH_S,
     Costs,
@@ -29,10 +29,10 @@ Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # the product, and a n
 
 
 def _prepare(algorithm: Algorithm, problem: ExpmProblem, device: Device) -> Plan:
-    stacks, costs, notes = stacks_of(device), Costs(problem, device.properties), [""]
+    ops, costs, notes = ops_for(device), Costs(problem, device.properties), [""]
 
     def run(a: Array, b: Array, v: Array) -> Array:
-        pencil = survey(stacks, a, b, v)
+        pencil = make_pencil(ops, a, b, v)
         if not math.isfinite(pencil.largest_norm):
             notes[0] = "A + vB itself overflows."
             return device.xp.full(a.shape, np.nan, a.dtype)
@@ -43,7 +43,7 @@ def _prepare(algorithm: Algorithm, problem: ExpmProblem, device: Device) -> Plan
 
 
 def _by_tree(pencil: Pencil, source: tree_reduce.Factors) -> tuple[Array, str]:
-    return tree_reduce.ordered_product(pencil.stacks, source, pencil.v), source.note
+    return tree_reduce.ordered_product(pencil.ops, source, pencil.v), source.note
 
 
 def _batched(family: Family, pencil: Pencil, costs: Costs) -> tuple[Array, str]:
@@ -54,16 +54,16 @@ def _interpolated(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
     if len(pencil.v) > 1 and (pencil.norm_b == 0 or (pencil.is_real and pencil.low == pencil.high)):
         factor = exponentials(pencil, TAYLOR, pencil.v[:1])[0]
         return tree_reduce.power(
-            pencil.stacks, factor, len(pencil.v)
+            pencil.ops, factor, len(pencil.v)
         ), "Every factor is the same: one was raised to a power."
     return _by_tree(pencil, factors.interpolated(pencil, costs))
 
 
 def _one_by_one(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
-    stacks, product = pencil.stacks, None
-    for step in tree_reduce.paced(stacks.device, len(pencil.v), 1, _loop_step_s(costs)):
+    ops, product = pencil.ops, None
+    for step in tree_reduce.chunks_with_progress(ops.device, len(pencil.v), 1, _loop_step_s(costs)):
         factor = exponentials(pencil, PADE, pencil.v[step])[0]
-        product = factor.copy() if product is None else stacks.multiply(product, factor)
+        product = factor.copy() if product is None else ops.multiply(product, factor)
     assert product is not None
     return product, ""
 
@@ -78,7 +78,7 @@ def _prepare_loop(problem: ExpmProblem, device: Device) -> Plan:
 def _loop_step_s(costs: Costs) -> float:
     if costs.props.host_arrays:
         return scipy_seconds(costs.problem)
-    return LAUNCH_S * (15 + 12 * (costs.problem.params.n // MOST_INVERTED)) + costs.exponential(9)
+    return LAUNCH_S * (15 + 12 * (costs.problem.params.n // MAX_INVERTED)) + costs.exponential(9)
 
 
 def _seconds(step_s: Callable[[Costs], float]) -> Callable[[ExpmProblem, DeviceProperties], float]:
@@ -96,7 +96,7 @@ INTERPOLATED = Method(
     partial(_prepare, _interpolated),
     dtypes=FULL_DTYPES,
     workspace=workspace,
-    seconds=_seconds(lambda costs: costs.series(12) + costs.link),
+    seconds=_seconds(lambda costs: costs.series(12) + costs.tree_product),
     sources=_sources("weights"),
     multi_launch=True,
 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array, HostArray, Module, to_host
-from explorer.experiments.expm_product.batched_ops import Stacks
+from explorer.experiments.expm_product.batched_ops import BatchedOps
 
 _SQUARINGS = 3  # of XᴴX. The bound is then at most n^(1/32) times the 2-norm, and usually within 6% of it.
 
@@ -16,7 +16,7 @@ _SQUARINGS = 3  # of XᴴX. The bound is then at most n^(1/32) times the 2-norm,
 class Pencil:
     """Contiguous operands, with upper bounds on 2-norms. v is real, unless a value has an imaginary part."""
 
-    stacks: Stacks
+    ops: BatchedOps
     a: Array
     b: Array
     v: Array
@@ -47,23 +47,23 @@ class Pencil:
         return np.fmin(bound, np.interp(v, (self.low, self.high), self.end_norms)) if self.is_real else bound
 
 
-def survey(stacks: Stacks, a: Array, b: Array, v: Array) -> Pencil:
+def make_pencil(ops: BatchedOps, a: Array, b: Array, v: Array) -> Pencil:
     """Reads a dozen numbers back from the device. v is not empty."""
-    xp = stacks.xp
+    xp = ops.xp
     a, b, v = xp.ascontiguousarray(a), xp.ascontiguousarray(b), real_if_possible(xp, v)
     real = xp.ascontiguousarray(v.real)
-    ends, probes = stacks.empty((2,), real.dtype), stacks.empty((6, *a.shape), a.dtype)
+    ends, probes = ops.empty((2,), real.dtype), ops.empty((6, *a.shape), a.dtype)
     ends[0], ends[1] = real.min(), real.max()
     probes[0], probes[1] = a, b
     xp.add(probes[:2], probes[:2].conj().swapaxes(1, 2), out=probes[2:4])
-    stacks.pencil(a, b, ends, 1.0, probes[4:])
-    norm_a, norm_b, twice_a, twice_b, at_low, at_high = norm_bounds(stacks, probes).tolist()
+    ops.pencil(a, b, ends, 1.0, probes[4:])
+    norm_a, norm_b, twice_a, twice_b, at_low, at_high = norm_bounds(ops, probes).tolist()
     largest = float(np.maximum(at_low, at_high))
     if v.dtype.kind == "c":
         largest += float(xp.abs(v.imag).max()) * norm_b
     low, high = to_host(ends).tolist()
     growths = np.fmin([twice_a / 2, twice_b / 2], [norm_a, norm_b]).tolist()
-    return Pencil(stacks, a, b, v, low, high, norm_a, norm_b, growths[0], growths[1], (at_low, at_high), largest)
+    return Pencil(ops, a, b, v, low, high, norm_a, norm_b, growths[0], growths[1], (at_low, at_high), largest)
 
 
 def real_if_possible(xp: Module, v: Array) -> Array:
@@ -71,19 +71,19 @@ def real_if_possible(xp: Module, v: Array) -> Array:
     return xp.ascontiguousarray(v.real if v.dtype.kind == "c" and not bool(v.imag.any()) else v)
 
 
-def norm_bounds(stacks: Stacks, matrices: Array) -> HostArray:
+def norm_bounds(ops: BatchedOps, matrices: Array) -> HostArray:
     """Upper bounds on the 2-norms, on the host. Overwrites the matrices.
 
     The 1-norm of a dense matrix is about √n/2 times its 2-norm, and each factor of 2 would cost a squaring.
     """
-    norms, balance = stacks.empty((2, len(matrices)), np.dtype(float)), math.sqrt(matrices.shape[-1])
-    stacks.norms(matrices, norms[0], normalise=True)
-    gram = stacks.empty(matrices.shape, matrices.dtype)
-    stacks.gemm(matrices.swapaxes(1, 2), matrices, gram, balance, conjugate=(matrices.dtype.kind == "c", False))
+    norms, balance = ops.empty((2, len(matrices)), np.dtype(float)), math.sqrt(matrices.shape[-1])
+    ops.norms(matrices, norms[0], normalise=True)
+    gram = ops.empty(matrices.shape, matrices.dtype)
+    ops.gemm(matrices.swapaxes(1, 2), matrices, gram, balance, conjugate=(matrices.dtype.kind == "c", False))
     for _ in range(_SQUARINGS):
-        stacks.gemm(gram, gram, matrices)
+        ops.gemm(gram, gram, matrices)
         gram, matrices = matrices, gram
-    stacks.norms(gram, norms[1])
+    ops.norms(gram, norms[1])
     frobenius, of_power = to_host(norms)
     with np.errstate(all="ignore"):
         return np.asarray(frobenius * np.sqrt(of_power ** (0.5**_SQUARINGS) / balance))

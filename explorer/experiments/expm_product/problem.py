@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from explorer.devices import DeviceProperties
 from explorer.experiments.common.method import Problem
 from explorer.experiments.common.params import FullDtype, Params, Size, dtype_param, param
-from explorer.experiments.expm_product.batched_ops import MOST_IN_RUNS
+from explorer.experiments.expm_product.batched_ops import MAX_IN_RUNS
 from explorer.experiments.expm_product.exponentials import STACKS_HELD
 
 
@@ -19,17 +19,17 @@ ExpmProblem = Problem[ExpmParams]
 
 
 LAUNCH_S = 2e-5  # of one call from Python, on either device
-_MOST_BYTES = 2 << 30  # larger chunks are no quicker
+_MAX_BYTES = 2 << 30  # larger chunks are no quicker
 _CHUNK_S = 0.1  # so that progress moves, and Cancel is heard
-_LEAST_MATRICES, _AMPLE_MATRICES = 2 * STACKS_HELD, 96
+_MIN_MATRICES, _AMPLE_MATRICES = 2 * STACKS_HELD, 96
 _SMALL_BYTES = 64  # for each step of a chunk: indices, scales and the like
 
 
 def budget_bytes(problem: ExpmProblem) -> int:
     """The memory that the stacks of matrices may take."""
     matrix = max(problem.output.nbytes, 1)
-    wanted = min(max(_MOST_BYTES, _AMPLE_MATRICES * matrix), (problem.params.steps + 1) * 16 * (matrix + _SMALL_BYTES))
-    return max(_LEAST_MATRICES * (matrix + _SMALL_BYTES), min(wanted, problem.budget - matrix - _copies(problem)))
+    wanted = min(max(_MAX_BYTES, _AMPLE_MATRICES * matrix), (problem.params.steps + 1) * 16 * (matrix + _SMALL_BYTES))
+    return max(_MIN_MATRICES * (matrix + _SMALL_BYTES), min(wanted, problem.budget - matrix - _copies(problem)))
 
 
 def workspace(problem: ExpmProblem) -> int:
@@ -72,9 +72,9 @@ class Costs:
         return max(self._flops / (0.8 * self._rate), 3 * self.traffic, overhead)
 
     @property
-    def link(self) -> float:
+    def tree_product(self) -> float:
         """A product in the tree, where small matrices have a kernel of their own."""
-        has_kernel = self.props.runs_kernels and self.problem.params.n <= MOST_IN_RUNS
+        has_kernel = self.props.runs_kernels and self.problem.params.n <= MAX_IN_RUNS
         return max(1.5 * self.traffic, self._flops / (0.5 * self._rate)) if has_kernel else self.product
 
     def exponential(self, products: int = 7) -> float:

@@ -19,7 +19,7 @@ def scipy_loop(a: Array, b: Array, v: Array) -> Array:
     from scipy.linalg import expm
 
     product = np.eye(len(a), dtype=a.dtype)
-    with sensible_threads(len(a)):
+    with limit_threads(len(a)):
         for step, value in enumerate(v):
             if step % max(1, _BLOCK_BYTES // 64 // max(a.size, 256)) == 0:
                 progress.advance(step, len(v))
@@ -28,7 +28,7 @@ def scipy_loop(a: Array, b: Array, v: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Traced:
+class TrackedProduct:
     """Matrices as value·2^exponent, with what became of random relative errors of size 1 in everything before them.
 
     `peak` and `trough` are the largest and smallest exponents met on the way.
@@ -38,8 +38,8 @@ class Traced:
     noise: Array  # (count, samples, n, n)
     exponent: HostArray  # (count,), on the host
     sources: int  # of noise
-    peak: float
-    trough: float
+    max_exponent: float
+    min_exponent: float
 
     @property
     def amplification(self) -> float:
@@ -48,23 +48,25 @@ class Traced:
         return max(1.0, noise / size / math.sqrt(self.sources * self.noise.shape[1])) if size > 0 else 1.0
 
 
-def trace(stack: Array, rng: RandomGenerator) -> Traced:
+def track(stack: Array, rng: RandomGenerator) -> TrackedProduct:
     """The ordered product of a stack, as a Traced of one matrix."""
     samples = 4 if stack.shape[-1] <= 16 else 1  # a small matrix has too few elements to average over
     leaves = _normalised(stack, stack[:, None][:, :0], np.zeros(len(stack)), len(stack), -math.inf, math.inf)
     noise = leaves.value[:, None] * _draw(rng, leaves.value, samples)
-    return _reduce(Traced(leaves.value, noise, leaves.exponent, len(stack), leaves.peak, leaves.trough), rng)
+    return _reduce(
+        TrackedProduct(leaves.value, noise, leaves.exponent, len(stack), leaves.max_exponent, leaves.min_exponent), rng
+    )
 
 
-def join(first: Traced, second: Traced, rng: RandomGenerator) -> Traced:
+def join(first: TrackedProduct, second: TrackedProduct, rng: RandomGenerator) -> TrackedProduct:
     xp = module_of(first.value)
-    both = Traced(
+    both = TrackedProduct(
         xp.concatenate([first.value, second.value]),
         xp.concatenate([first.noise, second.noise]),
         np.r_[first.exponent, second.exponent],
         first.sources + second.sources,
-        max(first.peak, second.peak),
-        min(first.trough, second.trough),
+        max(first.max_exponent, second.max_exponent),
+        min(first.min_exponent, second.min_exponent),
     )
     return _reduce(both, rng)
 
@@ -73,7 +75,7 @@ def _draw(rng: RandomGenerator, stack: Array, samples: int) -> Array:
     return rng.standard_normal((len(stack), samples, *stack.shape[1:]))
 
 
-def _reduce(t: Traced, rng: RandomGenerator) -> Traced:
+def _reduce(t: TrackedProduct, rng: RandomGenerator) -> TrackedProduct:
     xp = module_of(t.value)
     while (pairs := len(t.value) // 2) > 0:
         first, second, odd = slice(0, 2 * pairs, 2), slice(1, None, 2), slice(2 * pairs, None)
@@ -85,22 +87,29 @@ def _reduce(t: Traced, rng: RandomGenerator) -> Traced:
             xp.concatenate([noise, t.noise[odd]]),
             np.r_[t.exponent[first] + t.exponent[second], t.exponent[odd]],
             t.sources + pairs,
-            t.peak,
-            t.trough,
+            t.max_exponent,
+            t.min_exponent,
         )
     return t
 
 
-def _normalised(value: Array, noise: Array, exponent: HostArray, sources: int, peak: float, trough: float) -> Traced:
+def _normalised(
+    value: Array, noise: Array, exponent: HostArray, sources: int, max_exponent: float, min_exponent: float
+) -> TrackedProduct:
     xp = module_of(value)
     tops = to_host(xp.abs(value).max(axis=(1, 2))).astype(float)
     shift = np.clip(np.frexp(tops)[1], -1000, 1000)
     scale, sizes = xp.asarray(np.ldexp(1.0, -shift))[:, None, None], exponent + np.log2(tops)
-    peak, trough = np.fmax.reduce(sizes, initial=peak), np.fmin.reduce(sizes, initial=trough)
-    return Traced(value * scale, noise * scale[:, None], exponent + shift, sources, float(peak), float(trough))
+    max_exponent, min_exponent = (
+        np.fmax.reduce(sizes, initial=max_exponent),
+        np.fmin.reduce(sizes, initial=min_exponent),
+    )
+    return TrackedProduct(
+        value * scale, noise * scale[:, None], exponent + shift, sources, float(max_exponent), float(min_exponent)
+    )
 
 
-def sensible_threads(n: int) -> AbstractContextManager[object]:
+def limit_threads(n: int) -> AbstractContextManager[object]:
     """NumPy and SciPy each have a BLAS, whose idle threads spin. Alternating on middling matrices, one is quicker."""
     if n not in ONE_THREAD:
         return nullcontext()
@@ -111,59 +120,61 @@ def sensible_threads(n: int) -> AbstractContextManager[object]:
     return limit
 
 
-def traced_product(exponentiate: Callable[[HostArray], HostArray], a: HostArray, b: HostArray, v: HostArray) -> Traced:
+def host_product(
+    exponentiate: Callable[[HostArray], HostArray], a: HostArray, b: HostArray, v: HostArray
+) -> TrackedProduct:
     """On the host, in double precision. `exponentiate` maps a stack of matrices to their exponentials."""
     a, b, v = (x.astype(widest(x.dtype)) for x in (a, b, v))
     rng, block = np.random.default_rng(0), max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // a.nbytes))
-    whole = trace(np.eye(len(a), dtype=a.dtype)[None], rng)
-    with sensible_threads(len(a)):
+    whole = track(np.eye(len(a), dtype=a.dtype)[None], rng)
+    with limit_threads(len(a)):
         for start in range(0, len(v), block):
             progress.advance(start, len(v))
-            whole = join(whole, trace(exponentiate(a + v[start : start + block, None, None] * b), rng), rng)
+            whole = join(whole, track(exponentiate(a + v[start : start + block, None, None] * b), rng), rng)
     return whole
 
 
 DOUBLE = 2.0**-53
 FEW_DIGITS = 0.01  # from this relative error on, estimates of it are unreliable
-_AGREED, _HARMLESS = 1e-13, 1e-9
-_CLEARLY = 10  # a gap of so many times the series' own spread is SciPy's error
+_AGREEMENT, _NEGLIGIBLE = 1e-13, 1e-9
+_SCIPY_ERROR_RATIO = 10  # a gap of so many times the series' own spread is SciPy's error
 _HALVINGS, _DEGREE = 3, 11  # at a norm of ⅛, the first neglected term is 2e-19 of the first
 
 
 @dataclass(frozen=True)
-class Truth:
-    product: Traced
-    doubt: float = 0.0  # the product's own relative error, as far as other computations show it; at most 1
-    overrules_scipy: bool = False
+class ReferenceProduct:
+    product: TrackedProduct
+    uncertainty: float = 0.0  # the product's own relative error, as far as other computations show it; at most 1
+    replaces_scipy: bool = False
 
 
-def establish(a: HostArray, b: HostArray, v: HostArray, *, is_hard: bool, floor: float) -> Truth:
+def reference_product(a: HostArray, b: HostArray, v: HostArray, *, is_hard: bool, floor: float) -> ReferenceProduct:
     """Only a hard product is computed more than once. Digits below `floor` do not count."""
-    scipy = traced_product(by_scipy, a, b, v)
+    scipy = host_product(by_scipy, a, b, v)
     if not is_hard:
-        return Truth(scipy)
-    series = traced_product(by_series, a, b, v)
-    apart = gap(scipy, series, floor)
-    if apart <= _AGREED:
-        return Truth(scipy, apart)
+        return ReferenceProduct(scipy)
+    series = host_product(by_series, a, b, v)
+    disagreement = difference(scipy, series, floor)
+    if disagreement <= _AGREEMENT:
+        return ReferenceProduct(scipy, disagreement)
     spread = _spread(series, a, b, v, floor)
-    if apart > _CLEARLY * spread:
-        return Truth(series, spread, overrules_scipy=True)
-    return Truth(scipy, max(apart, spread))
+    if disagreement > _SCIPY_ERROR_RATIO * spread:
+        return ReferenceProduct(series, spread, replaces_scipy=True)
+    return ReferenceProduct(scipy, max(disagreement, spread))
 
 
-def _spread(series: Traced, a: HostArray, b: HostArray, v: HostArray, floor: float) -> float:
+def _spread(series: TrackedProduct, a: HostArray, b: HostArray, v: HostArray, floor: float) -> float:
     """How far the product moves when the matrices change in their last digit. One trial may be lucky."""
     rng, spread = np.random.default_rng(0), 0.0
     for _ in range(3):
-        nudged = traced_product(lambda x: by_series(x + x * 2 * DOUBLE * rng.standard_normal(x.shape)), a, b, v)
-        spread = max(spread, gap(nudged, series, floor))
-        if not _HARMLESS < spread < FEW_DIGITS:
+        nudged = host_product(lambda x: by_series(x + x * 2 * DOUBLE * rng.standard_normal(x.shape)), a, b, v)
+        spread = max(spread, difference(nudged, series, floor))
+        if not _NEGLIGIBLE < spread < FEW_DIGITS:
             break
     return spread
 
 
-def gap(first: Traced, second: Traced, floor: float) -> float:
+def difference(first: TrackedProduct, second: TrackedProduct, floor: float) -> float:
     """Relative to the larger product, or to `floor`, and at most 1. Two that are not finite agree."""
     values = [to_host(t.value[0]) for t in (first, second)]
     finite = [bool(np.isfinite(value).all()) for value in values]

@@ -8,7 +8,7 @@ import numpy as np
 from explorer.core.arrays import HostArray
 from explorer.core.dtypes import widest
 from explorer.devices import open_device
-from explorer.experiments.expm_product.batched_ops import stacks_of
+from explorer.experiments.expm_product.batched_ops import ops_for
 from explorer.experiments.expm_product.pencil import norm_bounds
 from explorer.experiments.expm_product.problem import ExpmProblem, scipy_seconds
 from explorer.experiments.expm_product.reference import DOUBLE, FEW_DIGITS, by_scipy, by_series
@@ -62,7 +62,7 @@ class _Sample:
 
     def __init__(self, a: HostArray, b: HostArray, value: HostArray) -> None:
         self._x, self._sizes = a + value * b, np.abs(a) + np.abs(value * b)
-        self.norm = float(norm_bounds(stacks_of(open_device("cpu")), self._x[None].copy())[0])
+        self.norm = float(norm_bounds(ops_for(open_device("cpu")), self._x[None].copy())[0])
 
     def hardness(self) -> tuple[float, float, float]:
         """In roundoffs, what the exponential may lose: to rounding A and vB, to any squaring, and to SciPy."""
@@ -86,7 +86,7 @@ class _Sample:
         return condition, 40 * response(4 * DOUBLE), min(modelled, observed)
 
 
-def _distance(x: HostArray, truth: HostArray) -> float:
+def _distance(x: HostArray, exact: HostArray) -> float:
     """Relative, and at most 1."""
-    top = np.abs(truth).max()
-    return float(np.fmin(1, np.linalg.norm((x - truth) / top) / np.linalg.norm(truth / top)))
+    top = np.abs(exact).max()
+    return float(np.fmin(1, np.linalg.norm((x - exact) / top) / np.linalg.norm(exact / top)))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from explorer.core import progress
 from explorer.core.arrays import Array, ceil_div
 from explorer.devices import Device
-from explorer.experiments.expm_product.batched_ops import Stacks
+from explorer.experiments.expm_product.batched_ops import BatchedOps
 
-_SHRINKS = 32  # a chunk is reduced by this much; the last levels, too short to fill a GPU, are done for many at once
-_WAITING = 8
+_REDUCTION = 32  # a chunk is reduced by this much; the last levels, too short to fill a GPU, are done for many at once
+_MAX_PARTIALS = 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Factors:
     is_direct: bool = False
 
 
-def paced(device: Device, total: int, chunk: int, step_s: float) -> Iterator[slice]:
+def chunks_with_progress(device: Device, total: int, chunk: int, step_s: float) -> Iterator[slice]:
     """Slices of the work, with progress between them.
 
     Python queues launches far faster than a GPU does them. So it waits whenever the device's queue is long
@@ -38,37 +38,37 @@ def paced(device: Device, total: int, chunk: int, step_s: float) -> Iterator[sli
         yield slice(start, min(start + chunk, total))
 
 
-def ordered_product(stacks: Stacks, factors: Factors, v: Array) -> Array:
-    chunks = paced(stacks.device, len(v), factors.chunk, factors.step_s)
+def ordered_product(ops: BatchedOps, factors: Factors, v: Array) -> Array:
+    chunks = chunks_with_progress(ops.device, len(v), factors.chunk, factors.step_s)
     if len(v) <= factors.chunk:
-        return reduce(stacks, factors.make(v[next(chunks)]))[0].copy()
-    waiting, held = None, 0
+        return reduce(ops, factors.make(v[next(chunks)]))[0].copy()
+    partials, held = None, 0
     for chunk in chunks:
         stack = factors.make(v[chunk])
-        if waiting is None:
-            kept = ceil_div(len(stack), _SHRINKS)
-            waiting = stacks.empty((1 + min(_WAITING, len(stack)) * kept, *stack.shape[1:]), stack.dtype)
-        while len(stack) > kept:
-            stack = stacks.shorten(stack)
-        if held + len(stack) > len(waiting):
-            waiting[:1], held = reduce(stacks, waiting[:held]), 1
-        stacks.device.copy(stack, waiting[held : held + len(stack)])
+        if partials is None:
+            reduced_length = ceil_div(len(stack), _REDUCTION)
+            partials = ops.empty((1 + min(_MAX_PARTIALS, len(stack)) * reduced_length, *stack.shape[1:]), stack.dtype)
+        while len(stack) > reduced_length:
+            stack = ops.shorten(stack)
+        if held + len(stack) > len(partials):
+            partials[:1], held = reduce(ops, partials[:held]), 1
+        ops.device.copy(stack, partials[held : held + len(stack)])
         held += len(stack)
         del stack
-    return reduce(stacks, waiting[:held])[0].copy()  # type: ignore[index]
+    return reduce(ops, partials[:held])[0].copy()  # type: ignore[index]
 
 
-def reduce(stacks: Stacks, stack: Array) -> Array:
+def reduce(ops: BatchedOps, stack: Array) -> Array:
     while len(stack) > 1:
-        stack = stacks.shorten(stack)
+        stack = ops.shorten(stack)
     return stack
 
 
-def power(stacks: Stacks, matrix: Array, exponent: int) -> Array:
+def power(ops: BatchedOps, matrix: Array, exponent: int) -> Array:
     """By repeated squaring, for an exponent of at least 1."""
     result = matrix.copy()
     for bit in f"{exponent:b}"[1:]:
-        result = stacks.multiply(result, result)
+        result = ops.multiply(result, result)
         if bit == "1":
-            result = stacks.multiply(result, matrix)
+            result = ops.multiply(result, matrix)
     return result

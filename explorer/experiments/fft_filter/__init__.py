@@ -63,7 +63,7 @@ class FftFilter(SampledExperiment[FilterParams]):
             "One 2-D plan each way, with no transposes, and one multiplication for both filters and the scaling.",
             library.strided,
             dtypes=FULL_DTYPES,
-            is_preferred=fused.loses,
+            is_preferred=fused.is_slower_than_cufft,
             workspace=library.workspace,
             sources=(library.MULTIPLY_SOURCE,),
         ),
@@ -118,7 +118,7 @@ class FftFilter(SampledExperiment[FilterParams]):
     def min_check_elements(self, problem: FilterProblem) -> int:
         return max(problem.output.shape[-2:])
 
-    def part(self, problem: FilterProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: FilterProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         """A part of the batch; failing that, fewer rows, which is a smaller job of the same kind."""
         x, hx, hy = operands
         if (axis := blas_common.longest_batch_axis(x.shape, 2)) is not None:

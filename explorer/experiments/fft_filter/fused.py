@@ -17,7 +17,7 @@ from explorer.experiments.fft_filter.tiling import SECTOR, Tiling, tiling
 
 SOURCE = Path(__file__).with_name("fused.cu")
 _SHARED_ON_ANY_GPU = 48 << 10
-_LEAST_TO_CONVOLVE = 1 << 17  # elements; for fewer, preparing the padded filter costs more than the kernel saves
+_MIN_TO_CONVOLVE = 1 << 17  # elements; for fewer, preparing the padded filter costs more than the kernel saves
 
 AxisFilter = Callable[[Array, Array, Array], Array]  # (x, h, out) to out; their rows may be longer than the job's
 
@@ -33,13 +33,13 @@ def skip(problem: Problem[Any], props: DeviceProperties) -> str:
     return f"neither the rows nor the columns of {units.shape(problem.output.shape[-2:])} fit shared memory."
 
 
-def loses(problem: Problem[Any], props: DeviceProperties) -> bool:
+def is_slower_than_cufft(problem: Problem[Any], props: DeviceProperties) -> bool:
     """To one 2-D plan: on a small job that needs padding, and on columns that cuFFT would have to do alone."""
     (rows, cols), (along_rows, down_columns) = problem.output.shape[-2:], _tilings(problem, props)
     if down_columns is None:
         return along_rows is None or fft_lengths.is_fast(rows)
     padded = down_columns.length > rows or (along_rows is not None and along_rows.length > cols)
-    return padded and problem.output.size < _LEAST_TO_CONVOLVE
+    return padded and problem.output.size < _MIN_TO_CONVOLVE
 
 
 def workspace(problem: Problem[Any]) -> int:

@@ -36,7 +36,7 @@ def either_order(problem: Problem[Any], device: Device, prepare: Callable[[Probl
 
     @cache
     def by_columns() -> Function:
-        return prepare(_turned(problem))
+        return prepare(_swapped_axes(problem))
 
     def run(x: Array, hx: Array, hy: Array) -> Array:
         if x.flags.c_contiguous or x.ndim > 2 or not x.flags.f_contiguous:
@@ -84,7 +84,7 @@ def _multiply_on_gpu(problem: Problem[Any], device: Device, axes: Shape, factor:
 
 
 def transposed(problem: Problem[Any], device: Device) -> Plan:
-    along_x, along_y = filtering(problem, device, (-1,)), filtering(_turned(problem), device, (-1,))
+    along_x, along_y = filtering(problem, device, (-1,)), filtering(_swapped_axes(problem), device, (-1,))
     dense = device.xp.ascontiguousarray
 
     def run(x: Array, hx: Array, hy: Array) -> Array:
@@ -95,6 +95,6 @@ def transposed(problem: Problem[Any], device: Device) -> Plan:
     return Plan(run)
 
 
-def _turned(problem: Problem[Any]) -> Problem[Any]:
+def _swapped_axes(problem: Problem[Any]) -> Problem[Any]:
     """The job with its output's rows and columns swapped."""
     return replace(problem, output=replace(problem.output, shape=op_shape(problem.output.shape, "T")))

@@ -12,7 +12,7 @@ from explorer.core import host
 from explorer.core.arrays import Array, Module, Shape, all_finite
 from explorer.core.dtypes import Arithmetic, Precision
 
-_LEAST_BAND = 1 << 18  # elements
+_MIN_BAND = 1 << 18  # elements
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,13 @@ class Filtered:
         *batch, rows, cols = index
         hx = fetch(xp, self.hx).astype(np.complex128)
         images = math.prod(map(len, batch))
-        height = max(1, max(_LEAST_BAND // images, len(rows) * len(cols)) // len(hx))
-        kept, peaks = [], []
+        height = max(1, max(_MIN_BAND // images, len(rows) * len(cols)) // len(hx))
+        columns, peaks = [], []
         with scipy.fft.set_workers(host.cores()):
             for top in range(0, len(rows), height):
                 band = fetch(xp, take(self.x, (*batch, rows[top : top + height], None))).astype(np.complex128)
                 filtered = fft.ifft(fft.fft(band) * hx)
                 before, after = (xp.abs(values).max(axis=-1, keepdims=True) for values in (band, filtered))
-                kept.append(filtered[..., cols])
+                columns.append(filtered[..., cols])
                 peaks.append(xp.maximum(before * xp.abs(hx).max(), after))
-        return xp.concatenate(kept, axis=-2), root_mean_square(xp.concatenate(peaks, axis=-2), self.whole_axes)
+        return xp.concatenate(columns, axis=-2), root_mean_square(xp.concatenate(peaks, axis=-2), self.whole_axes)

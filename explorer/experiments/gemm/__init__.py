@@ -76,7 +76,7 @@ class Gemm(SampledExperiment[GemmParams]):
         conjugated = tuple(i for i in (0, 1) if p.conjugate[i])
         return Product(problem.precision, factors, conjugated, p.alpha, p.beta, c[0] if c else None)
 
-    def part(self, problem: GemmProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: GemmProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         axis = blas_common.longest_batch_axis(problem.output.shape, 2)
         if axis is not None:
             return [leading_part(x, axis, share) for x in operands]

@@ -16,8 +16,8 @@ from explorer.experiments.common.blas_common import accumulating, op_view
 from explorer.experiments.common.method import Method, Plan, gemm_arithmetic
 from explorer.experiments.gemm.params import GemmProblem
 
-_MOST_BYTES = 2 << 30  # larger tiles gain nothing, and need as much pinned host memory
-_LEAST_SIDE = 32
+_MAX_BYTES = 2 << 30  # larger tiles gain nothing, and need as much pinned host memory
+_MIN_SIDE = 32
 _LAUNCH_S = 0.25
 _SLACK = 4096  # for the allocator's rounding
 
@@ -56,11 +56,11 @@ def tiles_of(problem: GemmProblem, props: DeviceProperties | None = None) -> Til
     most_flops = _LAUNCH_S * props.rate(problem.precision) if props and props.watchdog else math.inf
     most_terms = most_flops / problem.precision.flops_per_term
     tiles = Tiles((1, *problem.output.shape[:-2])[-1], p.m, p.n, min(p.k, max(1024, (1 << 22) // max(1, p.m + p.n))))
-    while _device_bytes(problem, tiles) > min(problem.budget, _MOST_BYTES) or math.prod(tiles) > most_terms:
+    while _device_bytes(problem, tiles) > min(problem.budget, _MAX_BYTES) or math.prod(tiles) > most_terms:
         if tiles.entries > 1:
             tiles = tiles._replace(entries=ceil_div(tiles.entries, 2))
             continue
-        sides = {name: side for name, side in zip("mnk", tiles[1:], strict=True) if side > _LEAST_SIDE}
+        sides = {name: side for name, side in zip("mnk", tiles[1:], strict=True) if side > _MIN_SIDE}
         if not sides:
             break
         name = max(sides, key=lambda name: sides[name] * (4 if name == "k" else 1))

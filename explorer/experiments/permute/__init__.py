@@ -119,7 +119,7 @@ class Permute(SampledExperiment[PermuteParams]):
     def reference(self, problem: PermuteProblem, operands: Sequence[Array]) -> Reference:
         return _Permuted(operands[0], to_host(operands[1]))
 
-    def part(self, problem: PermuteProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: PermuteProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         axis = blas_common.longest_batch_axis(problem.output.shape, 1) or -2
         return [blas_common.leading_part(operands[0], axis, share), operands[1]]
 

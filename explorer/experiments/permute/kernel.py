@@ -16,8 +16,8 @@ _PACK = 16  # bytes in one load or store
 _THREADS = 256
 _BAND_BYTES = 16 << 10
 _BYTES_PER_THREAD = 64
-_MOST_HELD = {2: 48, 4: 48, 8: 20}  # words of each size, in the 64 registers that a thread has in a block of 1024
-_MOST_PIECES = 6  # each piece of an output row reads the whole row of a
+_MAX_HELD = {2: 48, 4: 48, 8: 20}  # words of each size, in the 64 registers that a thread has in a block of 1024
+_MAX_PIECES = 6  # each piece of an output row reads the whole row of a
 
 
 def index_type(problem: Problem[Any]) -> str:
@@ -37,8 +37,8 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
         if 32 * m < size * props.sm_count:  # a block for each row would leave most of the GPU idle
             return _by_rows(problem, device, down, across)
         if n * size + _PACK > props.shared_bytes:
-            pieces = ceil_div(n, 1024 * _MOST_HELD[size]) if across == 1 and size in _MOST_HELD else 0
-            if pieces <= _MOST_PIECES and 3 * m * pieces >= props.sm_count:
+            pieces = ceil_div(n, 1024 * _MAX_HELD[size]) if across == 1 and size in _MAX_HELD else 0
+            if pieces <= _MAX_PIECES and 3 * m * pieces >= props.sm_count:
                 return _through_windows(problem, device, down, pieces, props)
             return _by_rows(problem, device, down, across)
         # Small jobs take thinner bands, so that every multiprocessor has some.

@@ -8,8 +8,8 @@ from explorer.core.arrays import Array, HostArray, to_host
 from explorer.core.errors import OperandError
 from explorer.devices import Device
 
-_MOST_KEPT = 4
-_LARGEST_KEPT = 1 << 26  # bytes
+_MAX_CACHED = 4
+_MAX_CACHED_BYTES = 1 << 26  # bytes
 _NOTES = (
     "order was read as zero-based, as in NumPy: 0 is the first column.",
     "order was read as one-based, as in MATLAB: 1 is the first column.",
@@ -44,14 +44,14 @@ def validate_inputs(given: Array, device: Device) -> tuple[Array, str]:
             return known.order, known.note
     counted, base = zero_based(values)
     order = device.xp.asarray(counted)
-    if values.nbytes <= _LARGEST_KEPT:
-        _recent[:] = [_Validated(key, bytearray(content), order, _NOTES[base]), *_recent[: _MOST_KEPT - 1]]
+    if values.nbytes <= _MAX_CACHED_BYTES:
+        _recent[:] = [_Validated(key, bytearray(content), order, _NOTES[base]), *_recent[: _MAX_CACHED - 1]]
     return order, _NOTES[base]
 
 
 def zero_based(values: HostArray) -> tuple[HostArray, int]:
     """A copy that counts from 0, and the number that `values` counts from. Rejects all but a permutation."""
-    n, values = len(values), _whole(values)
+    n, values = len(values), _as_integers(values)
     if n == 0:
         return values.astype(index_dtype(n)), 0
     low, high = int(values.min()), int(values.max())
@@ -66,7 +66,7 @@ def zero_based(values: HostArray) -> tuple[HostArray, int]:
     return np.subtract(order, base, dtype=index_dtype(n), casting="unsafe"), base
 
 
-def _whole(values: HostArray) -> HostArray:
+def _as_integers(values: HostArray) -> HostArray:
     """Text files give floats, which serve as long as they are whole."""
     if values.dtype.kind in "iu":
         return values

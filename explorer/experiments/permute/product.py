@@ -14,14 +14,14 @@ _NOTE = "0·∞ and 0·NaN are NaN, so rows that hold such values are redone by 
 
 def prepare(problem: Problem[Any], device: Device) -> Plan:
     xp, shape, dtype, n = device.xp, problem.output.shape, problem.output.dtype, problem.output.shape[-1]
-    hint = _redo_rows_on_host if xp is np else _redo_rows_on_gpu(problem, device)
+    redo_rows = _redo_rows_on_host if xp is np else _redo_rows_on_gpu(problem, device)
 
     def run(a: Array, order: Array) -> Array:
         a = a.reshape(-1, n)
         matrix = (xp.arange(n, dtype=order.dtype)[:, None] == order).astype(dtype)
         out = device.empty(a.shape, dtype)
         device.blas.gemm(a, matrix, out)
-        return hint(a, order, out).reshape(shape)
+        return redo_rows(a, order, out).reshape(shape)
 
     return Plan(run, note=_NOTE)
 
@@ -41,8 +41,8 @@ def seconds(problem: Problem[Any], props: DeviceProperties) -> float:
 
 
 def _redo_rows_on_host(a: Array, order: Array, out: Array) -> Array:
-    spoilt = np.flatnonzero(~np.isfinite(out[:, 0]))
-    out[spoilt] = a[spoilt][:, order]
+    invalid = np.flatnonzero(~np.isfinite(out[:, 0]))
+    out[invalid] = a[invalid][:, order]
     return out
 
 
@@ -51,9 +51,9 @@ def _redo_rows_on_gpu(problem: Problem[Any], device: Device) -> Function:
     dtype = problem.output.dtype
     launch = device.kernel(kernel.SOURCE, "redo_rows", BYTES=dtype.itemsize, INDEX=kernel.index_type(problem), T=dtype)
 
-    def hint(a: Array, order: Array, out: Array) -> Array:
+    def redo_rows(a: Array, order: Array, out: Array) -> Array:
         numbers = (*a.shape, *(stride // a.itemsize for stride in a.strides))
         launch((ceil_div(len(a), 128),), (128,), (a, order, out, *map(np.int64, numbers)))
         return out
 
-    return hint
+    return redo_rows

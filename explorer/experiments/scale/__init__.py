@@ -103,7 +103,7 @@ class Scale(SampledExperiment[ScaleParams]):
     def reference(self, problem: ScaleProblem, operands: Sequence[Array]) -> Reference:
         return Product(problem.precision, (), beta=problem.params.alpha, addend=operands[0])
 
-    def part(self, problem: ScaleProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
+    def subproblem_operands(self, problem: ScaleProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         shape = problem.output.shape
         axis = -len(shape) if shape[0] * share >= 1 else blas_common.longest_batch_axis(shape, 0) or -1
         return [blas_common.leading_part(operands[0], axis, share)]

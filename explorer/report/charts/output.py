@@ -21,7 +21,7 @@ _ERROR = [[0, "rgba(132,112,214,0.08)"], [0.5, "rgba(132,112,214,0.75)"], [0.8, 
 
 def output_chart(thumbnail: Thumbnail, page: int, colour: str) -> Figure:
     """One batch entry of the output. Cells that hold NaN or an infinity are crossed."""
-    frame, values = thumbnail.frame, thumbnail.values[page]
+    frame, values = thumbnail.display, thumbnail.values[page]
     if _as_numbers(thumbnail):
         return _numbers(frame, values)
     broken = _cell_marks(frame, ~np.isfinite(values), "NaN or infinite", "x-thin", ALARM, 6)
@@ -40,14 +40,14 @@ def output_chart(thumbnail: Thumbnail, page: int, colour: str) -> Figure:
 
 
 def output_caption(thumbnail: Thumbnail) -> str:
-    frame = thumbnail.frame
+    frame = thumbnail.display
     shape = f"length {frame.shape[0]:,}" if len(frame.shape) == 1 else units.shape(frame.shape)
     return shape + ("" if frame.step == (1, 1) else f" · largest value in each {_cell(frame)}")
 
 
 def error_chart(errors: ErrorMap, colour: str) -> Figure:
     """Each cell's worst error. Blank cells were not compared; ticks mark those that NumPy itself checked."""
-    frame, worst = errors.frame, errors.worst
+    frame, worst = errors.display, errors.worst
     top = float(worst[np.isfinite(worst)].max(initial=0))
     ticks = _numpy_marks(errors)
     ticks += _cell_marks(frame, np.isinf(worst), "wrongly NaN or infinite", "x-thin", ALARM, 6)
@@ -69,7 +69,7 @@ def error_chart(errors: ErrorMap, colour: str) -> Figure:
 
 
 def error_caption(errors: ErrorMap) -> str:
-    frame, parts = errors.frame, []
+    frame, parts = errors.display, []
     if frame.step != (1, 1):
         parts.append(f"worst error in each {_cell(frame)}")
     if frame.page_count > 1:
@@ -86,7 +86,7 @@ def _cell(frame: DisplayAxes) -> str:
 
 
 def _as_numbers(thumbnail: Thumbnail) -> bool:
-    return thumbnail.frame.rows <= (4 if np.iscomplexobj(thumbnail.values) else 8) and thumbnail.frame.cols <= 8
+    return thumbnail.display.rows <= (4 if np.iscomplexobj(thumbnail.values) else 8) and thumbnail.display.cols <= 8
 
 
 def _numbers(frame: DisplayAxes, values: HostArray) -> Figure:
@@ -125,7 +125,7 @@ def _decibels(values: HostArray) -> HostArray:
 
 def _numpy_marks(errors: ErrorMap) -> list[Part]:
     """Ticks at the edges for whole rows and columns of cells, which leaves the map itself readable."""
-    frame, seen, name = errors.frame, errors.by_numpy, "compared with NumPy"
+    frame, seen, name = errors.display, errors.by_numpy, "compared with NumPy"
     if seen.all():
         return []
     if _is_curve(frame):

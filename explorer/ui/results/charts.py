@@ -108,8 +108,8 @@ class OutputPanel(ChartPanel):
             )
         if thumbnail is None:
             return None, ""
-        pages = thumbnail.frame.pages
-        page = self.fill_picker([(_entry(thumbnail.frame, page), page) for page in pages], pages[0])
+        pages = thumbnail.display.pages
+        page = self.fill_picker([(_entry(thumbnail.display, page), page) for page in pages], pages[0])
         colour = run.palette[result.default] if result.default else charts.GREY
         return charts.output_chart(thumbnail, pages.index(page), colour), charts.output_caption(thumbnail)
 

@@ -7,11 +7,11 @@ inline unsigned long long nanoseconds() {
     return now;
 }
 
-// Holds the stream until the host sets flags[0]. Gives up after `patience`, and says so in flags[1].
-extern "C" __global__ void hold(volatile int* flags, unsigned long long patience) {
+// Holds the stream until the host sets flags[0]. Gives up after `timeout`, and says so in flags[1].
+extern "C" __global__ void hold(volatile int* flags, unsigned long long timeout) {
     const auto start = nanoseconds();
     while (!flags[0]) {
-        if (nanoseconds() - start > patience) {
+        if (nanoseconds() - start > timeout) {
             flags[1] = 1;
             return;
         }

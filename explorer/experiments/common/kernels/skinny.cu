@@ -75,18 +75,18 @@ template <class Term, class Done> void add_in_teams(int count, Term term, Done d
     }
 }
 
-// Whether this block is the last of its range to get here. The ticket counter wraps back to zero.
-bool arrives_last(unsigned* ticket) {
+// Whether this block is the last of its range to get here. The counter wraps back to zero.
+bool arrives_last(unsigned* counter) {
     __syncthreads();
     bool last = false;
     if (threadIdx.x == 0) {  // its release covers the whole block's writes, and its acquire the other blocks'
         unsigned before;
 #if __CUDA_ARCH__ >= 700
         asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                     : "=r"(before) : "l"(ticket), "r"(gridDim.y - 1) : "memory");
+                     : "=r"(before) : "l"(counter), "r"(gridDim.y - 1) : "memory");
 #else
         __threadfence();
-        before = atomicInc(ticket, gridDim.y - 1);
+        before = atomicInc(counter, gridDim.y - 1);
         __threadfence();
 #endif
         last = before == gridDim.y - 1;
