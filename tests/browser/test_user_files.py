@@ -19,15 +19,15 @@ def uploads(tmp_path, monkeypatch):
     return lambda: list((tmp_path / "tmp").rglob("gpu-explorer-*/*.*"))
 
 
-def slot(page, place):
+def picker(page, place):
     return page.locator(".gx-operand").nth(place)
 
 
-def open_slots(page, link):
+def open_pickers(page, link):
     page.goto(link)
     page.locator(".gx-stage", has_text="Done").wait_for()
     page.get_by_text("Your own matrices").click()
-    slot(page, 1).locator(".gx-chooser option").first.wait_for(state="attached")
+    picker(page, 1).locator(".gx-chooser option").first.wait_for(state="attached")
 
 
 def output(page, shape):
@@ -48,14 +48,14 @@ def test_two_uploads_give_their_product_and_go_with_the_tab(serve, page, tmp_pat
     with (tmp_path / "vast.npy").open("wb") as vast:
         vast.truncate(LIMIT + 1)
     server = serve()
-    open_slots(page, server.link)
+    open_pickers(page, server.link)
 
-    slot(page, 0).locator("input[type=file]").set_input_files(tmp_path / "vast.npy")
-    slot(page, 0).get_by_text(f"up to {units.size(LIMIT)}. Name it at launch").wait_for()
-    slot(page, 0).locator("input[type=file]").set_input_files(tmp_path / "a.npy")
-    slot(page, 1).locator("input[type=file]").set_input_files(tmp_path / "b.csv")
+    picker(page, 0).locator("input[type=file]").set_input_files(tmp_path / "vast.npy")
+    picker(page, 0).get_by_text(f"up to {units.size(LIMIT)}. For a larger file").wait_for()
+    picker(page, 0).locator("input[type=file]").set_input_files(tmp_path / "a.npy")
+    picker(page, 1).locator("input[type=file]").set_input_files(tmp_path / "b.csv")
     np.testing.assert_array_equal(output(page, "1500×7"), a @ b)
-    assert "1500×1000 float64" in slot(page, 0).inner_text()
+    assert "1500×1000 float64" in picker(page, 0).inner_text()
 
     workers = server.workers()
     assert (len(workers), len(uploads())) == (2, 2)
@@ -70,14 +70,14 @@ def test_server_files_hostile_names_and_a_killed_kernel(serve, page, tmp_path, u
     np.save(tmp_path / "b.npy", b)
     np.save(tmp_path / "private.npy", b)
     server = serve("--files", str(tmp_path / "b.npy"))
-    open_slots(page, f"{server.link}&experiment=gemm&a={tmp_path / 'private.npy'}&files={tmp_path / 'private.npy'}")
-    assert slot(page, 1).locator(".gx-chooser option").all_inner_texts()[1:] == ["b.npy"]
+    open_pickers(page, f"{server.link}&experiment=gemm&a={tmp_path / 'private.npy'}&files={tmp_path / 'private.npy'}")
+    assert picker(page, 1).locator(".gx-chooser option").all_inner_texts()[1:] == ["b.npy"]
     assert page.locator(".gx-preview").count() == 0
 
     content = {"name": f"{HOSTILE}.npz", "mimeType": "text/html", "buffer": (tmp_path / "both.npz").read_bytes()}
-    slot(page, 0).locator("input[type=file]").set_input_files(content)
-    slot(page, 0).locator(".gx-variable select").select_option(index=1)
-    slot(page, 1).locator(".gx-chooser select").select_option(label="b.npy")
+    picker(page, 0).locator("input[type=file]").set_input_files(content)
+    picker(page, 0).locator(".gx-variable select").select_option(index=1)
+    picker(page, 1).locator(".gx-chooser select").select_option(label="b.npy")
     np.testing.assert_array_equal(output(page, "3×5"), a @ b)
     page.keyboard.press("Escape")
     page.get_by_role("tab", name="Conditions").click()
