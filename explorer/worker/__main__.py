@@ -32,9 +32,9 @@ class TaskServer:
         while True:
             message = self._messages.get()
             write(self._outgoing, "started")
-            outcome = self._run(message)
+            last_event = self._run(message)
             del message  # it may hold the user's arrays
-            write(self._outgoing, outcome if tasks.healthy() else failures.CONTEXT_LOST)
+            write(self._outgoing, last_event if tasks.healthy() else failures.CONTEXT_LOST)
 
     def _listen(self) -> None:
         try:

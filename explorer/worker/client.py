@@ -168,16 +168,16 @@ class Worker:
             self._process, self._running, self._waiting = None, self._waiting, None
             self._finish(failure)
 
-    def _finish(self, outcome: Event) -> None:
+    def _finish(self, last_event: Event) -> None:
         task, self._running, self._stop_by = self._running, None, math.inf
         if task:
             self._resent = None
-            task.listener(outcome)
+            task.listener(last_event)
 
-    def _replace(self, outcome: Event) -> None:
+    def _replace(self, last_event: Event) -> None:
         self._discard()
         self._spawn()
-        self._finish(outcome)
+        self._finish(last_event)
 
     def _discard(self) -> None:
         if self._process:

@@ -99,4 +99,4 @@ def _error(result: Result, method: MethodResult) -> Tile:
 def _memory(result: Result, method: MethodResult) -> Tile:
     if result.work is None:
         return _NONE
-    return units.size(result.work.memory_bytes), f"{units.size(result.work.bytes)} of arrays, plus the check"
+    return units.size(result.work.memory_bytes), f"{units.size(result.work.bytes)} of arrays + check"
