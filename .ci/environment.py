@@ -20,9 +20,8 @@ def driver_cuda():
     """The newest major version of CUDA that the driver runs, or None with no driver."""
     version = ctypes.c_int()
     try:
-        failed = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuDriverGetVersion(
-            ctypes.byref(version)
-        )
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        failed = driver.cuDriverGetVersion(ctypes.byref(version))
     except (OSError, AttributeError):
         return None
     return None if failed else version.value // 1000
@@ -90,7 +89,7 @@ def main(folder, *wanted):
     quiet = [] if sys.stdout.isatty() else ["--quiet"]
     pip = [str(python), "-m", "pip", "install", "--disable-pip-version-check", *quiet, "--editable", target]
     if subprocess.run(pip, cwd=ROOT).returncode:
-        sys.exit("pip failed, for the reason above. Mend that, and run make again.")
+        sys.exit("pip failed, for the reason above. Fix that, and run make again.")
     for stamp in stamps:
         stamp.write_text(digest)
 
@@ -99,4 +98,4 @@ if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except KeyboardInterrupt:
-        sys.exit("Cancelled. Run make again to go on.")
+        sys.exit("Cancelled. Run make again to continue.")

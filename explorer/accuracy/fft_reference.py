@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.accuracy.sampling import Index, fetch, take
+from explorer.accuracy.sampling import Index, Reference, fetch, take
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
 from explorer.core.arrays import Array, Module, Shape, all_finite
@@ -18,7 +18,7 @@ _EXTENDED_ELEMENTS = 1 << 18  # up to this many, a double-precision reference ru
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class Spectrum(Reference):
     """`evaluate(fft_module, x, *others)` transforms x along `whole_axes`; its other axes are a batch.
 
     It returns the result, and the root mean square that sets the size of its errors (None for the result's
@@ -37,9 +37,6 @@ class Spectrum:
 
     def finite_inputs(self) -> bool:
         return all_finite(*self.operands)
-
-    def suspect_rows(self, output: Array) -> list[Index] | None:
-        return None
 
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         x, *others = self.operands
@@ -65,9 +62,8 @@ class Spectrum:
         typical, max_intermediate = growth * scale + tiny, 2 * peak / min(self.factor, 1.0)
         # A tall peak leaves errors of its own size in a few bins.
         single = growth * xp.maximum(scale, peak / 2) + tiny if is_one_transform else None
-        return Expected(
-            value, typical, (16 + 4 * math.sqrt(passes)) * typical, max_intermediate, self.whole_axes, single
-        )
+        worst = (16 + 4 * math.sqrt(passes)) * typical
+        return Expected(value, typical, worst, max_intermediate, self.whole_axes, single)
 
 
 def _working_dtype(dtype: np.dtype[Any], extended: bool) -> np.dtype[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.accuracy.sampling import Index, fetch, take
+from explorer.accuracy.sampling import Index, Reference, fetch, take
 from explorer.accuracy.verdict import Expected
 from explorer.core.arrays import Array, Module, Shape, all_finite, ceil_div, isfinite, module_of, to_host
 from explorer.core.dtypes import Arithmetic, Precision, widest
@@ -23,7 +23,7 @@ _EXACT_ELEMENTS = 1 << 23  # up to this many, a double-precision reference is co
 
 
 @dataclass(frozen=True)
-class Product:
+class Product(Reference):
     """`factors` are stacks of matrices; those in `conjugated` count as their conjugates.
 
     With `vector_axis`, the output and the addend lack that axis of the product, which has length 1.
@@ -44,6 +44,11 @@ class Product:
         inner = [factor.shape[-1] for factor in self.factors[:-1]]
         return inner if self.alpha != 0 and 0 not in inner else []
 
+    @property
+    def _addend(self) -> Array | None:
+        """The addend, unless β is 0, in which case it is not read."""
+        return self.addend if self.beta else None
+
     def _as_matrices(self, per_axis: Sequence[Any], filler: int | None) -> list[Any]:
         items = list(per_axis)
         if self.vector_axis is not None:
@@ -55,24 +60,17 @@ class Product:
             return 0.0, math.prod(piece)
         *batch, rows, cols = self._as_matrices(piece, 1)
         widths, count = [*self._inner, cols], math.prod(batch)
-        terms = rows * sum(k * n for k, n in itertools.pairwise(widths))
-        read = rows * sum(self._inner) + sum(k * n for k, n in itertools.pairwise(widths))
+        later = sum(k * n for k, n in itertools.pairwise(widths))  # elements of the factors after the first
+        terms, read = rows * later, rows * sum(self._inner) + later
         # Only a segment of the last sum is widened at a time.
         return count * terms * self.precision.flops_per_term, count * (rows * cols + read / 4)
 
     def finite_inputs(self) -> bool:
-        used = [
-            *(self.factors if self._inner else ()),
-            *([self.addend] if self.beta and self.addend is not None else []),
-        ]
-        return all_finite(*used)
+        return all_finite(*(self.factors if self._inner else ()), *([] if self._addend is None else [self._addend]))
 
     def _wide(self, xp: Module, part: Array, position: int = -1) -> Array:
         wide = fetch(xp, part).astype(widest(part.dtype))
         return wide.conj() if position in self.conjugated else wide
-
-    def _aligned(self, array: Array, ndim: int) -> Array:
-        return array[(None,) * (ndim - array.ndim)]
 
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         shape = tuple(map(len, index))
@@ -84,13 +82,11 @@ class Product:
             )
             spread = xp.maximum(peak, rms)
             value = value if self.alpha == 1 else self.alpha * value
-        if self.beta and self.addend is not None:
-            addend = self.beta * self._wide(xp, take(self._aligned(self.addend, len(shape)), index))
+        if (addend := self._addend) is not None:
+            addend = self.beta * self._wide(xp, take(_with_ndim(addend, len(shape)), index))
             value, added = value + addend, xp.abs(addend)
-        typical, worst, max_intermediate = self._tolerances(xp, arithmetic, spread, rms, tail_coherence, added)
-        return Expected(
-            value, typical, worst, xp.maximum(max_intermediate, self._between) if self._between else max_intermediate
-        )
+        typical, worst, largest = self._tolerances(xp, arithmetic, spread, rms, tail_coherence, added)
+        return Expected(value, typical, worst, xp.maximum(largest, self._between) if self._between else largest)
 
     @functools.cached_property
     def _between(self) -> float:
@@ -109,17 +105,11 @@ class Product:
         """
         *batch, rows, cols = self._as_matrices(index, None)
         last = len(self.factors) - 1
-        parts = [
-            take(
-                self._aligned(factor, len(batch) + 2),
-                [*batch, rows if i == 0 else None, cols if i == last else None],
-            )
-            for i, factor in enumerate(self.factors)
-        ]
+        indices = [(*batch, rows if i == 0 else None, cols if i == last else None) for i in range(last + 1)]
+        parts = [take(_with_ndim(factor, len(at)), at) for factor, at in zip(self.factors, indices, strict=True)]
         exact = self.precision.is_double and xp is np and sum(part.size for part in parts) <= _EXACT_ELEMENTS
-        units = [
-            self._unit(xp, part, (-1,) if i == 0 else (-2,) if i == last else (-2, -1)) for i, part in enumerate(parts)
-        ]
+        axes = [(-1,), *[(-2, -1)] * (last - 1), (-2,)]
+        units = [self._unit(xp, part, along) for part, along in zip(parts, axes, strict=True)]
         left, left_squares = parts[0], None
         if last > 1:
             left = self._wide(xp, left, 0)
@@ -151,10 +141,8 @@ class Product:
         if not self.precision.is_double:
             return None
         part_xp, count = module_of(part), min(part.shape[axes[0]], ceil_div(part.size, _BAND))
-        tops = (
-            part_xp.abs(band).max(axis=axes, keepdims=True)
-            for band in part_xp.array_split(part, count, axes[0] % part.ndim)
-        )
+        bands = part_xp.array_split(part, count, axes[0] % part.ndim)
+        tops = (part_xp.abs(band).max(axis=axes, keepdims=True) for band in bands)
         top = fetch(xp, functools.reduce(part_xp.maximum, tops))
         return xp.where((top > 1e-300) & isfinite(top), top, 1.0)
 
@@ -190,8 +178,8 @@ class Product:
             for position in reversed(range(len(self.factors))):
                 true, size = self._apply(self.factors[position], position, true, size)
             true, size = self.alpha * true, abs(self.alpha) * size
-            if self.beta and self.addend is not None:
-                addend = xp.broadcast_to(self.addend, self.addend.shape[:-2] + output.shape[-2:])
+            if (addend := self._addend) is not None:
+                addend = xp.broadcast_to(addend, addend.shape[:-2] + output.shape[-2:])
                 more, more_size = self._apply(addend, -1, probes, xp.abs(probes))
                 true, size = true + self.beta * more, size + abs(self.beta) * more_size
             if not all_finite(true):
@@ -209,6 +197,10 @@ class Product:
         bands = (self._wide(xp, matrices[..., top : top + band, :], position) for top in range(0, rows, band))
         products, bounds = zip(*((part @ vectors, xp.abs(part) @ sizes) for part in bands), strict=True)
         return xp.concatenate(products, axis=-2), xp.concatenate(bounds, axis=-2)
+
+
+def _with_ndim(array: Array, ndim: int) -> Array:
+    return array[(None,) * (ndim - array.ndim)]
 
 
 def _segments(length: int, longest: int) -> list[slice]:

@@ -40,9 +40,7 @@ class Checker(Protocol):
 class Reference(Protocol):
     """The true result, a piece at a time."""
 
-    @property
-    def whole_axes(self) -> tuple[int, ...]:
-        """The output's axes along which a piece cannot be cut."""
+    whole_axes: tuple[int, ...]  # the output's axes along which a piece cannot be cut
 
     def cost(self, piece: Shape) -> tuple[float, float]:
         """Operations for a piece of this shape, and the elements that it reads and writes."""
@@ -53,6 +51,7 @@ class Reference(Protocol):
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
         """Where to look, by a test that costs far less than recomputing. None if there is no such test."""
+        return None
 
 
 def reference_bytes(elements: int, budget: int, uncut: int = 1) -> int:
@@ -194,7 +193,5 @@ class SamplingChecker:
         # Cutting the output does not shorten a long sum, so stop once a piece is near the smallest.
         limit = max(elements, 1.5 * self._reference.cost(self._shrunk(shape, lambda piece: True, 1))[1])
         steps = self._shrunk(shape, lambda piece: self._reference.cost(piece)[1] > limit, 1)
-        cuts = (
-            [along[i : i + step] for i in range(0, len(along), step)] for along, step in zip(index, steps, strict=True)
-        )
+        cuts = (np.split(at, range(step, len(at), step)) for at, step in zip(index, steps, strict=True))
         return itertools.product(*cuts)

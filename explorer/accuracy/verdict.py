@@ -107,9 +107,8 @@ def compare(output: Array, expected: Expected, largest: float) -> ElementErrors:
             score = xp.where(unexplained, xp.inf, score)
         (error_norm, max_abs), value_norm = _norm_and_max(error), _norm_and_max(magnitude)[0]
         ratios = _norm_and_max(error_ratio)[0], float(peaks.max())
-    return ElementErrors(
-        ErrorStats(error.size, error_norm, value_norm, max_abs, *ratios, faults, *counts), error, score
-    )
+    stats = ErrorStats(error.size, error_norm, value_norm, max_abs, *ratios, faults, *counts)
+    return ElementErrors(stats, error, score)
 
 
 def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Any, Any, Any, Any]:

@@ -142,7 +142,7 @@ def short_settings(result: Result, besides: Sequence[str] = ()) -> str:
     """The sizes, the dtype, and whatever else is not at its default."""
     fields = getattr(catalog().get(result.experiment), "fields", ())
     defaults = {f.name: f.default for f in fields if f.kind not in ("size", "shape") and f.name != "dtype"}
-    defaults["cache"] = "cold" if result.device.kind == "cuda" else "warm"
+    defaults["cache"] = result.device.cache_state()
     settings = {name: value for name, value in coordinates(result).items() if name not in besides}
     unusual = {name: value for name, value in settings.items() if name not in defaults or value != defaults[name]}
     return units.settings(dict(sorted(unusual.items(), key=lambda item: item[0] == "dtype")))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from explorer.codegen import c
 from explorer.codegen.snippet import Layout, Snippet
-from explorer.core.dtypes import PRECISIONS
+from explorer.core.dtypes import PRECISIONS, Precision
 
 Form = Literal["", "StridedBatched", "Batched"]
 
@@ -24,7 +24,6 @@ _HALF_SUMS = (
     "To keep every partial sum in float32, as this project does, call "
     "cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) first."
 )
-_SCALARS = {"float32": "float", "float64": "double", "complex64": "cuComplex", "complex128": "cuDoubleComplex"}
 
 
 class Matrix(NamedTuple):
@@ -45,12 +44,13 @@ class Matrix(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CublasWriter:
+class Writer:
     """Writes calls, and then the function around them. `sizes` become its named constants."""
 
     dtype: str
     layout: Layout
-    sizes: Mapping[str, int]
+    sizes: dict[str, int]
+    batch: int = 1
 
     def gemm(self, a: Matrix, b: Matrix, out: str, form: Form = "") -> c.CCall:
         """Row-major, the product's transpose is what cuBLAS must form, so the factors change places."""
@@ -73,7 +73,7 @@ class CublasWriter:
         )
 
     def why_not_gemv(self, a: Matrix) -> str:
-        if PRECISIONS[self.dtype].is_16bit:
+        if self._precision.is_16bit:
             return "There is no 16-bit gemv, so this is gemm with one column."
         if self._by_rows and self._op(a.trans) == "CUBLAS_OP_C":
             return "gemv cannot conjugate without transposing, so this is gemm with one column."
@@ -97,7 +97,7 @@ class CublasWriter:
         trans = "N" if (a.trans == "N") != self._by_rows else "C"
         fill = f"CUBLAS_FILL_MODE_{'UPPER' if self._by_rows else 'LOWER'}"
         return self._call(
-            _TYPES[self.dtype][1] + ("herk" if self._is_complex else "syrk"),
+            _TYPES[self.dtype][1] + ("herk" if self._precision.is_complex else "syrk"),
             c.listed("handle", fill, self._op(trans), a.rows, a.cols),
             f"&alpha, {a.name}, {self._leading(a)}",
             f"&beta, {out}, {a.rows}",
@@ -115,29 +115,24 @@ class CublasWriter:
         what: str,
         arrays: tuple[Sequence[str], Sequence[str]],
         calls: Sequence[c.CCall],
-        *,
-        scalars: Mapping[str, complex] | None = None,
-        notes: Sequence[str] = (),
+        notes: Sequence[str],
+        **scalars: complex,
     ) -> Snippet:
         """The function `name`, which takes a handle, the arrays that it reads, and those that it writes."""
         routine, element = calls[0].routine, _TYPES[self.dtype][0]
         pointers = "Batched" in routine and "Strided" not in routine
         declare = f"{element} *const {{}}[]" if pointers else f"{element} *{{}}"
         parameters = [*(f"const {declare.format(x)}" for x in arrays[0]), *map(declare.format, arrays[1])]
-        constants = [
-            c.constants("int64_t" if self._is_large else "int", self.sizes),
-            self._scalars(scalars or {"alpha": 1, "beta": 0}, routine),
-        ]
-        memory = f"Every array is dense {PRECISIONS[self.dtype].storage}, in device memory."
-        text = c.source(
-            "cublas_v2.h",
-            [*what.splitlines(), memory, "Make the handle once, with cublasCreate. Link with -lcublas."],
-            c.CCall(f"cublasStatus_t {name}", c.packed(["cublasHandle_t handle", *parameters])),
-            [*constants, *c.until_failure(calls, "cublasStatus_t")],
-        )
+        batch = {"batch": self.batch} if self.batch > 1 else {}
+        sizes = c.constants("int64_t" if self._is_large else "int", self.sizes | batch)
+        constants = sizes, self._scalars(scalars or {"alpha": 1, "beta": 0}, routine)
+        memory = f"Every array is dense {self._precision.storage}, in device memory."
+        comment = [*what.splitlines(), memory, "Make the handle once, with cublasCreate. Link with -lcublas."]
+        signature = c.CCall(f"cublasStatus_t {name}", c.packed(["cublasHandle_t handle", *parameters]))
+        text = c.source("cublas_v2.h", comment, signature, [*constants, *c.until_failure(calls, "cublasStatus_t")])
         swapped = self._by_rows and "emm" in routine
         why = "cuBLAS is column-major, so it is asked for the transposed product: the factors change places."
-        notes = [why * swapped, *notes, _HALF_SUMS * (PRECISIONS[self.dtype].is_16bit and "emm" in routine)]
+        notes = [why * swapped, *notes, _HALF_SUMS * (self._precision.is_16bit and "emm" in routine)]
         return Snippet(f"C, {routine}, {self.layout}", "c", text, " ".join(filter(None, notes)))
 
     @property
@@ -145,15 +140,15 @@ class CublasWriter:
         return self.layout == "row-major"
 
     @property
-    def _is_complex(self) -> bool:
-        return PRECISIONS[self.dtype].is_complex
+    def _precision(self) -> Precision:
+        return PRECISIONS[self.dtype]
 
     @property
     def _is_large(self) -> bool:
-        return max(self.sizes.values()) > c.LARGEST_INT
+        return max(self.batch, *self.sizes.values()) > c.LARGEST_INT
 
     def _op(self, trans: str) -> str:
-        return f"CUBLAS_OP_{trans if self._is_complex else trans.replace('C', 'T')}"
+        return f"CUBLAS_OP_{trans if self._precision.is_complex else trans.replace('C', 'T')}"
 
     def _leading(self, x: Matrix) -> str:
         return x.stored[self._by_rows]
@@ -162,20 +157,16 @@ class CublasWriter:
         return c.CCall(f"cublas{routine}{'_64' * self._is_large}", list(filter(None, lines)))
 
     def _scalars(self, values: Mapping[str, complex], routine: str) -> str:
-        wide = PRECISIONS[self.dtype].accumulator
+        wide = self._precision.accumulator
         if wide.kind == "c" and "herk" not in routine:
             pairs = {name: f"{{{float(z.real)!r}, {float(z.imag)!r}}}" for name, z in values.items()}
-            return c.constants(_SCALARS[wide.name], pairs)
-        real = "double" if PRECISIONS[self.dtype].is_double else "float"
+            return c.constants(_TYPES[wide.name][0], pairs)
+        real = "double" if self._precision.is_double else "float"
         return c.constants(real, {name: float(z.real) for name, z in values.items()})
 
 
 def no_aliasing(out: str, *inputs: str) -> str:
     return f"The output must not alias an input: if {out} overlaps {' or '.join(inputs)}, the answer is silently wrong."
-
-
-def batch_size(batch: int) -> dict[str, int]:
-    return {"batch": batch} if batch > 1 else {}
 
 
 def batch_forms(batch: int, *batches: int) -> list[Form]:

@@ -9,7 +9,7 @@ from explorer.codegen import c
 from explorer.codegen.snippet import Layout, Snippet
 from explorer.core.arrays import Shape
 from explorer.core.dtypes import Precision
-from explorer.devices.protocol import Transform
+from explorer.devices import Transform
 
 _LETTERS = {"fft": "C2C", "ifft": "C2C", "rfft": "R2C", "irfft": "C2R"}
 _PLANS_NOTE = "Planning costs far more than transforming: in a real program, make each plan once and keep it."
@@ -67,12 +67,8 @@ def transform(t: Transform, shapes: tuple[Shape, Shape], precision: Precision, l
         plan = _general_plan(step, precision) if general else _plan(step, precision)
         block = [*plan, *_execution(step, precision, general), "cufftDestroy(plan);", "if (status) return status;"]
         body += ["{", textwrap.indent("\n".join(block), "    "), "}"] if len(passes) > 1 else block[:-1]
-    text = c.source(
-        "cufftXt.h" if general else "cufft.h",
-        comment,
-        c.CCall("cufftResult transform", [f"{x} *x, {out} *out"]),
-        [*body, "return status;"],
-    )
+    signature = c.CCall("cufftResult transform", [f"{x} *x, {out} *out"])
+    text = c.source("cufftXt.h" if general else "cufft.h", comment, signature, [*body, "return status;"])
     why = "These axes need more than one plan: a plan takes neighbouring axes, and halves only the fastest. "
     title = f"C, {'cufftXtMakePlanMany' if general else 'cufftPlanMany'}, {layout}"
     return [Snippet(title, "c", text, why * (len(passes) > 1) + _PLANS_NOTE)]
@@ -84,29 +80,22 @@ def round_trip(shape: Shape, precision: Precision, layout: Layout) -> list[Snipp
         return []
     matrix = shape[-2:] if layout == "row-major" else shape[:-3:-1]
     stack, element = (math.prod(shape[:-2]), *matrix), _types(precision)[1]
-    forward, inverse = (
-        Pass(kind, range(1, 3), stack, stack, (x, "out")) for kind, x in (("fft", "x"), ("ifft", "out"))
-    )
-    text = c.source(
-        "cufft.h",
-        [
-            f"x and out have the shape {shape}, with {layout} matrices, in device memory.",
-            "Link with -lcufft.",
-        ],
-        c.CCall("cufftResult filter", [f"{element} *x, {element} *out, void (*work)({element} *spectrum)"]),
-        [
-            "cufftHandle plan;\ncufftResult status;",
-            *_plan(forward, precision),
-            *_execution(forward, precision, False),
-            "\n// Your own work goes here: a kernel that multiplies element (i, j) by hy[i] * hx[j],",
-            f"// and divides it by {math.prod(matrix)}, since cuFFT does not normalise.",
-            "if (!status) work(out);\n",
-            f"if (!status) {_execution(inverse, precision, False)[0]}",
-            "cufftDestroy(plan);\nreturn status;",
-        ],
-    )
+    forward = Pass("fft", range(1, 3), stack, stack, ("x", "out"))
+    inverse = forward._replace(kind="ifft", arrays=("out", "out"))
+    comment = [f"x and out have the shape {shape}, with {layout} matrices, in device memory.", "Link with -lcufft."]
+    signature = c.CCall("cufftResult filter", [f"{element} *x, {element} *out, void (*work)({element} *spectrum)"])
+    body = [
+        "cufftHandle plan;\ncufftResult status;",
+        *_plan(forward, precision),
+        *_execution(forward, precision, False),
+        "\n// Your own work goes here: a kernel that multiplies element (i, j) by hy[i] * hx[j],",
+        f"// and divides it by {math.prod(matrix)}, since cuFFT does not normalise.",
+        "if (!status) work(out);\n",
+        f"if (!status) {_execution(inverse, precision, False)[0]}",
+        "cufftDestroy(plan);\nreturn status;",
+    ]
     note = f"The two filters act on different axes, so one 2-D plan serves both, with no transposes. {_PLANS_NOTE}"
-    return [Snippet(f"C, cufftPlanMany, {layout}", "c", text, note)]
+    return [Snippet(f"C, cufftPlanMany, {layout}", "c", c.source("cufft.h", comment, signature, body), note)]
 
 
 def _passes(kind: str, axes: Sequence[int], source: Shape, target: Shape) -> list[Pass]:
@@ -172,11 +161,8 @@ def _general_plan(step: Pass, precision: Precision) -> list[str]:
     source, target, work = (f"CUDA_{letter}_{bits}F" for letter in f"{_LETTERS[step.kind][::2]}C")
     lines = [f"plan, {len(step.axes)}, n", f"{given}, {source}", f"{made}, {target}"]
     call = c.CCall("cufftXtMakePlanMany", [*lines, f"/* batch */ {batch}, &work_bytes, {work}"])
-    return [
-        arrays,
-        "size_t work_bytes;\nstatus = cufftCreate(&plan);\nif (status) return status;",
-        f"{call.after('status = ')};",
-    ]
+    create = "size_t work_bytes;\nstatus = cufftCreate(&plan);\nif (status) return status;"
+    return [arrays, create, f"{call.after('status = ')};"]
 
 
 def _execution(step: Pass, precision: Precision, general: bool) -> list[str]:

@@ -13,10 +13,9 @@ from explorer.analysis import metrics
 from explorer.codegen import scripts
 from explorer.codegen.snippet import LAYOUTS, Code, Snippet
 from explorer.core.arrays import Spec
-from explorer.core.errors import ExplorerError, unknown
+from explorer.core.errors import ExplorerError, ParameterError, ReadError, unknown
 from explorer.core.result import Result
-from explorer.experiments import Experiment, find
-from explorer.experiments.common.method import Method, Problem
+from explorer.experiments import Experiment, Method, Problem, find
 
 _SHARED_HEADERS = Path(devices.__file__).parent / "cuda" / "kernels"
 
@@ -33,7 +32,7 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
     `method` is by default the best one, or failing that the default. No two snippets share a title.
     """
     if not isinstance(result, Result):
-        raise ExplorerError(f"code takes one Result, from run, sweep or load; got {type(result).__name__}.")
+        raise ParameterError(f"code takes one Result, from run, sweep or load; got {type(result).__name__}.", "result")
     experiment = find(result.experiment)
     problem, code = _problem(experiment, result), _code_of(experiment)
     chosen, forced, caveat = _choose(experiment, result, method)
@@ -41,12 +40,8 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
     writer = scripts.ScriptWriter(experiment, code, problem, chosen, on_gpu, result.operands)
     has_work = all(spec.size for spec in problem.inputs.values())
     calls = [call for layout in LAYOUTS if has_work for call in code.c(problem, chosen.name, layout)]
-    return [
-        writer.through_compute(forced, caveat),
-        *writer.plain(),
-        *calls,
-        *(_kernel_sources(chosen) if on_gpu else []),
-    ]
+    kernels = _kernel_sources(chosen) if on_gpu else []
+    return [writer.through_compute(forced, caveat), *writer.plain(), *calls, *kernels]
 
 
 def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
@@ -62,7 +57,7 @@ def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
         specs = {name: Spec(shapes[name].shape, np.dtype(shapes[name].dtype)) for name in known if name in shapes}
         return experiment.describe(result.params, specs)
     except (ExplorerError, TypeError, ValueError, SyntaxError) as error:
-        raise ExplorerError(f"This result is damaged, or from a newer version, so it has no code: {error}") from None
+        raise ReadError(f"This result is damaged, or from a newer version, so it has no code: {error}") from None
 
 
 def _choose(experiment: Experiment[Any], result: Result, name: str | None) -> tuple[Method[Any], bool, str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from explorer.core.arrays import Shape, Spec
 from explorer.core.dtypes import BFLOAT16
-from explorer.experiments.common.method import Problem
+from explorer.experiments import Problem
 
 
 def literal(value: object) -> str:

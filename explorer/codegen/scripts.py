@@ -10,8 +10,7 @@ from explorer.codegen.snippet import Code, Snippet
 from explorer.core.dtypes import TF32
 from explorer.core.errors import ExplorerError
 from explorer.core.records import Operand
-from explorer.experiments import Experiment
-from explorer.experiments.common.method import Method, Problem
+from explorer.experiments import Experiment, Method, Problem
 
 _IMPORTS = {"cp.": "import cupy as cp", "ml_dtypes.": "import ml_dtypes", "np.": "import numpy as np"}
 _TF32 = 'import os\n\nos.environ["CUPY_TF32"] = "1"  # read once, at the first float32 product; ignored for batches\n\n'
@@ -75,9 +74,8 @@ class ScriptWriter:
         lines = [f"{name} = {name}.astype({xp}.float32)" for name in halves]
         if self.experiment.variadic:
             lines = [f"{self._names[0]} = [x.astype({xp}.float32) for x in {self._names[0]}]"]
-        return "\n".join(
-            [f"# {reason}", *lines, body, f"out = out.astype({python.dtype(self.problem.output.dtype, xp)})"]
-        )
+        cast_back = f"out = out.astype({python.dtype(self.problem.output.dtype, xp)})"
+        return "\n".join([f"# {reason}", *lines, body, cast_back])
 
     def _reason_to_widen(self, body: str) -> str:
         """Why these statements should not be given 16-bit arrays, if there is a reason."""

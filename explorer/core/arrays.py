@@ -147,6 +147,10 @@ def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
 
 
+def next_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
 def round_to_half(array: Array) -> Array:
     """A float32 or complex64 array with every real number rounded to float16."""
     parts = module_of(array).ascontiguousarray(array).view(np.float32)

@@ -1,6 +1,9 @@
 """Which FFT lengths are fast: those whose prime factors are all small."""
 
 import math
+from collections.abc import Sequence
+
+from explorer.core.arrays import ceil_div
 
 
 def prime_factors(n: int) -> list[int]:
@@ -23,10 +26,14 @@ def next_fast(n: int) -> int:
     odd = [1]
     for prime in (3, 5, 7):
         odd = [m * prime**e for m in odd for e in range(int(math.log(2 * n / m, prime)) + 1)]
-    return min(m << max(0, (-(-n // m) - 1).bit_length()) for m in odd)
+    return min(m << max(0, (ceil_div(n, m) - 1).bit_length()) for m in odd)
 
 
-def slow_length_note(n: int) -> str:
+def slow_length_notes(lengths: Sequence[int]) -> tuple[str, ...]:
+    return tuple(_slow_length_note(n) for n in dict.fromkeys(lengths) if not is_fast(n))
+
+
+def _slow_length_note(n: int) -> str:
     factors = prime_factors(n)
     made_of = "is prime" if len(factors) == 1 else f"is {'·'.join(map(str, factors))}"
     return f"Length {n} {made_of}. Lengths made of 2, 3, 5 and 7 are fastest: the next is {next_fast(n)}."

@@ -133,7 +133,11 @@ class DeviceInfo(Record):
     memory_bytes: int = 0
     processors: int = 0  # multiprocessors, or CPU cores
     capability: str = ""
-    note: str = ""  # why no GPU was used, and the mend
+    note: str = ""  # why no GPU was used, and how to fix that
+
+    def cache_state(self, wanted: Literal["cold", "warm"] = "cold") -> Literal["cold", "warm"]:
+        """The state of the cache during timing. Only a GPU's cache can be flushed, so a CPU's is always warm."""
+        return wanted if self.kind == "cuda" else "warm"
 
 
 class Conditions(Record):

@@ -7,9 +7,9 @@ from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import DeviceInfo
 from explorer.devices.cpu import CpuDevice
 from explorer.devices.cuda import availability
-from explorer.devices.protocol import Device, DeviceProperties
+from explorer.devices.protocol import Device, DeviceProperties, Gpu, Launcher, Transform, as_gpu, struct
 
-__all__ = ["Device", "DeviceProperties", "list_gpus", "open_device"]
+__all__ = ["Device", "DeviceProperties", "Gpu", "Launcher", "Transform", "as_gpu", "list_gpus", "open_device", "struct"]
 
 
 def open_device(name: object = "auto") -> Device:

@@ -19,10 +19,11 @@ import psutil
 from explorer.core import host
 from explorer.core.arrays import Array, Module, RandomGenerator, Shape, round_to_half, to_host
 from explorer.core.dtypes import Arithmetic
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import DeviceError
 from explorer.core.records import Conditions, DeviceInfo
-from explorer.devices.protocol import DeviceProperties, Launcher, Scalar, Timer, Transform
+from explorer.devices.protocol import DeviceProperties, Launcher, Timer, Transform
 
+_installed_version = cache(version)
 _nan_filling = ContextVar("nan_filling", default=False)
 
 
@@ -49,8 +50,8 @@ class CpuBlas:
         a: Array,
         b: Array,
         out: Array,
-        alpha: Scalar = 1.0,
-        beta: Scalar = 0.0,
+        alpha: complex = 1.0,
+        beta: complex = 0.0,
         conjugate: tuple[bool, bool] = (False, False),
         arithmetic: Arithmetic | None = None,
     ) -> None:
@@ -65,7 +66,7 @@ class CpuBlas:
             out[...] = alpha * (a @ b) + (beta * _working(out) if beta else 0)
 
     def gemv(
-        self, a: Array, x: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0, conjugate: bool = False
+        self, a: Array, x: Array, out: Array, alpha: complex = 1.0, beta: complex = 0.0, conjugate: bool = False
     ) -> None:
         if out.ndim > 1:
             return self.gemm(a, x[..., None], out[..., None], alpha, beta, (conjugate, False))
@@ -79,7 +80,7 @@ class CpuBlas:
         whole = upper + np.triu(upper, 1).conj().T
         out[...] = whole.conj() if conjugate_left else whole
 
-    def scal(self, x: Array, alpha: Scalar) -> None:
+    def scal(self, x: Array, alpha: complex) -> None:
         flat = x.ravel("K")
         wide = _working(flat)
         _store(flat, _routine("scal", wide)(alpha, wide))
@@ -141,7 +142,7 @@ class CpuDevice:
 
     @staticmethod
     def versions() -> dict[str, str]:
-        return {"python": platform.python_version(), "numpy": np.__version__, "scipy": _scipy_version()}
+        return {"python": platform.python_version(), "numpy": np.__version__, "scipy": _installed_version("scipy")}
 
     def active(self) -> AbstractContextManager[object]:
         return np.errstate(all="ignore")  # overflow is reported by the verdict
@@ -172,7 +173,7 @@ class CpuDevice:
         return np.random.default_rng(seed)
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
-        raise ExplorerError(f"The kernel {name} needs a CUDA GPU.")
+        raise DeviceError(f"The kernel {name} needs a CUDA GPU.")
 
     def synchronize(self) -> None:
         """Calls on the CPU have finished when they return."""
@@ -183,18 +184,13 @@ class CpuDevice:
 
     def conditions(self, cold: bool) -> Conditions:
         """Busy is for the time since the last timer was made."""
-        return Conditions(cache="warm", busy=self._cores is not None and self._cores.busy())
+        return Conditions(cache=self.info.cache_state(), busy=self._cores is not None and self._cores.busy())
 
     def healthy(self) -> bool:
         return True
 
     def release(self) -> None:
         """NumPy keeps no pool."""
-
-
-@cache
-def _scipy_version() -> str:
-    return version("scipy")
 
 
 def _cpu_name() -> str:

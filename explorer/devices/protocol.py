@@ -13,7 +13,6 @@ from explorer.core.arrays import Array, HostArray, Module, RandomGenerator, Shap
 from explorer.core.dtypes import Arithmetic, Precision
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 
-Scalar = float | complex
 BLOCK_COUNTERS = 4096
 Launcher = Callable[..., None]  # (grid, block, arguments, shared_mem=0), as for a CuPy RawKernel
 
@@ -95,8 +94,8 @@ class BlasLibrary(Protocol):
         a: Array,
         b: Array,
         out: Array,
-        alpha: Scalar = 1.0,
-        beta: Scalar = 0.0,
+        alpha: complex = 1.0,
+        beta: complex = 0.0,
         conjugate: tuple[bool, bool] = (False, False),
         arithmetic: Arithmetic | None = None,
     ) -> None:
@@ -106,14 +105,14 @@ class BlasLibrary(Protocol):
         """
 
     def gemv(
-        self, a: Array, x: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0, conjugate: bool = False
+        self, a: Array, x: Array, out: Array, alpha: complex = 1.0, beta: complex = 0.0, conjugate: bool = False
     ) -> None:
         """out = α·a·x + β·out, for a contiguous out. Leading axes broadcast."""
 
     def gram(self, a: Array, out: Array, conjugate_left: bool) -> None:
         """out = ā·aᵀ or a·āᵀ, by syrk or herk, with both triangles filled. `a` is 2-D and not 16-bit."""
 
-    def scal(self, x: Array, alpha: Scalar) -> None:
+    def scal(self, x: Array, alpha: complex) -> None:
         """x *= α, in place, for a C- or Fortran-contiguous x."""
 
 
@@ -208,7 +207,7 @@ class Gpu(Device, Protocol):
 
     def bind_gemm(
         self, views: tuple[View, View, View], precision: Precision, conjugate: tuple[bool, bool]
-    ) -> Callable[[Any, Any, Any, Scalar, Scalar], None]:
+    ) -> Callable[[Any, Any, Any, complex, complex], None]:
         """A quicker `gemm` for packed a, b and out of these layouts. It takes each array's `data`, then α and β."""
 
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:

@@ -13,9 +13,8 @@ from explorer.core.arrays import Array, Spec, to_host
 from explorer.core.records import Baseline, ErrorMetrics, Transfers
 from explorer.devices import Device, DeviceProperties, open_device
 from explorer.engine import timing
-from explorer.experiments import Experiment
+from explorer.experiments import Experiment, Plan, Problem
 from explorer.experiments.common.library_methods import widen_16bit
-from explorer.experiments.common.method import Plan, Problem
 
 _BASELINE_S = 0.4  # above this prediction, NumPy does a part of the job
 _MAX_BASELINE_S = 20.0

@@ -10,7 +10,6 @@ from explorer.core.arrays import Array, Spec, to_host
 from explorer.core.errors import OperandError, ParameterError
 from explorer.devices import Device, open_device
 from explorer.engine import inputs
-from explorer.engine.inputs import OperandSpec
 from explorer.engine.memory import SURELY_FREE, out_of_memory
 from explorer.engine.planner import schedule
 from explorer.engine.request import OPTIONS, describe, require_known
@@ -71,7 +70,7 @@ def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: in
                 f"compute neither checks nor times, so it takes no {option}. Use run for that.", option
             )
     require_known(experiment, settings, _OPTIONS)
-    specs = [OperandSpec(*key) for key in keys]
+    specs = [inputs.OperandSpec(*key) for key in keys]
     request = describe(experiment, specs, settings)
     if not specs:
         names = ", ".join(experiment.operand_names)
@@ -105,6 +104,6 @@ def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: in
     return call
 
 
-def _is_ready(given: OperandSpec, wanted: Spec, input_device: Device) -> bool:
+def _is_ready(given: inputs.OperandSpec, wanted: Spec, input_device: Device) -> bool:
     """Whether the operand needs neither a cast nor a copy."""
     return given.device_id == input_device.info.index and given.dtype == wanted.dtype and not wanted.half

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from explorer.core import units
+from explorer.core import host, units
 from explorer.core.arrays import Array, Spec, all_finite, isfinite, module_of, round_to_half, to_host
 from explorer.core.dtypes import is_numeric, widest
 from explorer.core.errors import DtypeError, OperandError
 from explorer.core.records import Operand
 from explorer.devices import Device
-from explorer.experiments import Experiment
-from explorer.experiments.common.method import Problem
+from explorer.experiments import Experiment, Problem
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 _SAMPLE = 1 << 17  # elements from which a cast's rounding is measured
@@ -95,9 +94,8 @@ def _from_file(name: str, source: Any, read: Any, header_only: bool, is_vector: 
     from explorer.io import matrices
 
     if not isinstance(source, matrices.Loaded):
-        source = (matrices.read_header if header_only else matrices.read_matrix)(
-            source, matrices.ReadOptions.parse(read)
-        )
+        reader = matrices.read_header if header_only else matrices.read_matrix
+        source = reader(source, matrices.ReadOptions.parse(read))
     array = source.array.reshape(-1) if source.vector and is_vector else source.array
     return UserArray(as_array(name, array), source.source, source.notes, source.signal_axes)
 
@@ -149,11 +147,9 @@ def _convert(value: Any) -> Any:
 
 
 def _dense(sparse: Any) -> Any:
-    from explorer.core.host import free_memory
-
-    needed = Spec(sparse.shape, sparse.dtype).nbytes
-    if needed > free_memory():
-        raise ValueError(f"made dense, it needs {units.size(needed)}, and {units.size(free_memory())} is free.")
+    needed, free = Spec(sparse.shape, sparse.dtype).nbytes, host.free_memory()
+    if needed > free:
+        raise ValueError(f"made dense, it needs {units.size(needed)}, and {units.size(free)} is free.")
     return sparse.toarray()
 
 

@@ -9,7 +9,7 @@ from explorer.core import host, units
 from explorer.core.errors import InsufficientMemoryError
 from explorer.devices import DeviceProperties
 from explorer.engine.request import Request
-from explorer.experiments.common.method import Method, Problem
+from explorer.experiments import Method, Problem
 
 _HEADROOM = 256 << 20
 SURELY_FREE = 32 << 20  # for a job that needs less, asking how much memory is free takes longer than all the planning

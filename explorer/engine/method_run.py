@@ -13,8 +13,7 @@ from explorer.core import host, progress, units
 from explorer.core.arrays import Array, HostArray, module_of, to_host
 from explorer.core.dtypes import Arithmetic
 from explorer.core.records import Kernel, MethodResult, Time
-from explorer.devices import Device, DeviceProperties, open_device
-from explorer.devices.protocol import as_gpu
+from explorer.devices import Device, DeviceProperties, as_gpu, open_device
 from explorer.engine import timing
 from explorer.engine.baseline import work_of
 from explorer.engine.request import Request
@@ -42,16 +41,13 @@ class RunContext:
     _checkers: dict[bool, Checker] = field(default_factory=dict)
 
     def checker(self, problem: Problem[Any], operands: Sequence[Array], on_host: bool) -> Checker:
-        def make() -> Checker:
+        """The checker for the whole problem is shared by the methods, so that its reference is computed once."""
+        checkers = self._checkers if problem is self.problem else {}
+        if on_host not in checkers:
             props = open_device("cpu").query() if on_host else self.props
             placed = replace(problem, budget=props.free_bytes) if on_host else problem
-            return self.request.experiment.checker(placed, operands, props, self.request.check == "full")
-
-        if problem is not self.problem:
-            return make()
-        if on_host not in self._checkers:
-            self._checkers[on_host] = make()
-        return self._checkers[on_host]
+            checkers[on_host] = self.request.experiment.checker(placed, operands, props, self.request.check == "full")
+        return checkers[on_host]
 
 
 class MethodRun:
@@ -100,7 +96,7 @@ class MethodRun:
                 kernels, note = self._launches(self._plan, self.result.time)
         except Exception as error:  # a failure to list the kernels must not lose the method's result
             kernels, note = (), f"Its launches cannot be listed. {self._explain(error)}"
-        self.result = self.result.replace(kernels=kernels, kernels_note=note)
+        self._update(kernels=kernels, kernels_note=note)
         return True
 
     def _launches(self, plan: Plan, timed: Time) -> tuple[tuple[Kernel, ...], str]:
@@ -120,8 +116,11 @@ class MethodRun:
             note = f"These are the launches for {share} of the job. {note}".strip()
         return kernels, note
 
+    def _update(self, **changes: Any) -> None:
+        self.result = self.result.replace(**changes)
+
     def _fail(self, error: Exception) -> None:
-        self.result = self.result.replace(status="failed", reason=self._explain(error), time=None)
+        self._update(status="failed", reason=self._explain(error), time=None)
 
     def _choose_operands(self) -> Skip | None:
         """Gives a slow method only a part of the job, or returns why the method is skipped."""
@@ -133,10 +132,9 @@ class MethodRun:
         if method.on_host and not asked_for and context.problem.bytes > _STREAMED_UNASKED_BYTES:
             return Skip("not_needed", f"the data fits in GPU memory, so streaming is unnecessary. {force}")
         if predicted > tolerable and not asked_for:
-            self._operands = context.request.experiment.subproblem_operands(
-                context.problem, context.operands, _PART_S / predicted
-            )
-            self._problem = context.request.experiment.resized(context.problem, self._operands)
+            experiment = context.request.experiment
+            self._operands = experiment.subproblem_operands(context.problem, context.operands, _PART_S / predicted)
+            self._problem = experiment.resized(context.problem, self._operands)
             if method.seconds(self._problem, context.props) > tolerable or method.skip(self._problem, context.props):
                 return Skip("too_slow", f"it would take about {units.seconds(predicted)}. {force}")
         if method.on_host and not all(isinstance(x, np.ndarray) for x in self._operands):
@@ -158,9 +156,9 @@ class MethodRun:
             output = plan(*self._operands)
         device.synchronize()
         first_call_s = time.perf_counter() - start
-        self.result = self.result.replace(note=plan.note() if callable(plan.note) else plan.note)
+        self._update(note=plan.note() if callable(plan.note) else plan.note)
         if fault := self._check_output_spec(output, originals if untrusted else ()):
-            self.result = self.result.replace(status="wrong", reason=fault)
+            self._update(status="wrong", reason=fault)
             return
         context.arithmetics.append(self._arithmetic or gemm_arithmetic(problem, context.props))
         yield f"Checking {method.title}"
@@ -171,13 +169,11 @@ class MethodRun:
             return
         yield (stage := f"Timing {method.title}")
         for sampled in timing.sample(device, plan, self._operands, context.request.cold, method.on_host):
-            whole = (
-                sampled.replace(first_call_s=first_call_s) if self.is_whole else timing.scaled(sampled, 1 / self._share)
-            )
-            self.result = self.result.replace(time=whole)
+            time_record = sampled.replace(first_call_s=first_call_s)
+            self._update(time=time_record if self.is_whole else timing.scaled(sampled, 1 / self._share))
             yield stage
         if untrusted and (fault := self._check_inputs_unchanged(originals)):
-            self.result = self.result.replace(status="wrong", reason=fault)
+            self._update(status="wrong", reason=fault)
 
     def _prepare(self, problem: Problem[Any]) -> Plan:
         return self._context.request.experiment.prepare(self._method, problem, self._context.device)
@@ -204,20 +200,19 @@ class MethodRun:
         context = self._context
         if not self.is_whole:
             note = f"Run on {units.percent(self._share)} of the job, so its time is an estimate."
-            self.result = self.result.replace(note=f"{self.result.note} {note}".strip())
+            self._update(note=f"{self.result.note} {note}".strip())
         if context.request.check == "none":
-            self.result = self.result.replace(reason="Checking was turned off.")
+            self._update(reason="Checking was turned off.")
             return
 
         def rerun(*part: Array) -> Array:
             with progress.listening(None):
                 return self._prepare(context.request.experiment.resized(self._problem, part))(*part)
 
-        self.verdict = verdict = context.checker(self._problem, operands, self._method.on_host).check(
-            output, self._arithmetic, rerun
-        )
+        checker = context.checker(self._problem, operands, self._method.on_host)
+        self.verdict = verdict = checker.check(output, self._arithmetic, rerun)
         error = verdict.error.replace(coverage=verdict.error.coverage * (1 if self.is_whole else self._share))
-        self.result = self.result.replace(status=verdict.status, reason=verdict.reason, error=error)
+        self._update(status=verdict.status, reason=verdict.reason, error=error)
 
     def _explain(self, error: Exception) -> str:
         text = f"{type(error).__name__}: {error}".strip()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -32,20 +32,13 @@ def limit_of(
     None if the peaks have not been measured yet, and `free_bytes` is too little to measure them.
     """
     precision = PRECISIONS[(arithmetic or gemm_arithmetic(problem, device.properties)).peak]
-    bandwidth, rate, launch = (
-        bandwidth_of(device, free_bytes),
-        rate_of(device, precision, free_bytes),
-        launch_of(device, free_bytes),
-    )
+    bandwidth, rate = bandwidth_of(device, free_bytes), rate_of(device, precision, free_bytes)
+    launch = launch_of(device, free_bytes)
     if bandwidth is None or rate is None or launch is None:
         return None
-    floors: dict[Literal["launch", "memory", "arithmetic"], float] = {
-        "memory": problem.bytes / bandwidth,
-        "arithmetic": problem.flops / rate,
-    }
-    floor = max(floors.values())
-    floors["launch"] = launch
-    bound = max(floors, key=floors.__getitem__)
+    memory_s, arithmetic_s = problem.bytes / bandwidth, problem.flops / rate
+    floor = max(memory_s, arithmetic_s)
+    bound = "launch" if launch > floor else "memory" if memory_s >= arithmetic_s else "arithmetic"
     return Limit(bytes_per_s=bandwidth, flops_per_s=rate, launch_s=launch, floor_s=floor, bound=bound)
 
 

@@ -22,7 +22,7 @@ from explorer.engine.method_run import MethodRun, RunContext
 from explorer.engine.planner import Schedule, schedule
 from explorer.engine.request import parse
 from explorer.engine.select import Skip
-from explorer.experiments.common.method import Method
+from explorer.experiments import Method
 
 
 def execute(
@@ -81,12 +81,12 @@ class _Run:
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             default=planned.methods[0][0].name,
             work=Work(flops=problem.flops, bytes=problem.bytes, memory_bytes=planned.device_bytes),
-            conditions=Conditions(cache="cold" if request.cold and props.info.kind == "cuda" else "warm"),
+            conditions=Conditions(cache=props.info.cache_state("cold" if request.cold else "warm")),
             notes=problem.notes,
         )
 
     def finish(self, timed: bool, quick: bool) -> Result:
-        with progress.listening(self._advance if self._observe else None):
+        with progress.listening(self._send if self._observe else None):
             context = self._prepare_inputs(timed)
             for method, skip in self._entries:
                 self._run_method(context, method, skip)
@@ -103,22 +103,15 @@ class _Run:
     def _update(self, **changes: Any) -> None:
         self._result = self._result.replace(**changes)
 
-    def _fraction(self, within: float) -> float:
-        return (self._step + within) / (1 + sum(not skip for _, skip in self._entries))
-
-    def _advance(self, within: float) -> None:
+    def _send(self, within: float, result: Result | None = None, **images: Any) -> None:
         if self._observe:
-            self._observe(
-                Progress(self._stage, self._fraction(within), method=self._running, default_done=self._default_done)
-            )
+            fraction = (self._step + within) / (1 + sum(not skip for _, skip in self._entries))
+            event = Progress(self._stage, fraction, result, self._running, default_done=self._default_done, **images)
+            self._observe(event)
 
     def _publish(self, stage: str) -> None:
         self._stage, unsent, self._unsent = stage, self._unsent, {}
-        if self._observe:
-            result = self._result if self._result.methods else None
-            self._observe(
-                Progress(stage, self._fraction(0), result, self._running, default_done=self._default_done, **unsent)
-            )
+        self._send(0, self._result if self._result.methods else None, **unsent)
 
     def _prepare_inputs(self, timed: bool) -> RunContext:
         self._publish("Preparing the operands")
@@ -147,7 +140,7 @@ class _Run:
         self._publish(self._stage)
         if run.result.time or (context.timed and method is default):
             self._note_conditions()
-            self._advance(1.0)  # a chance to cancel before the kernels are listed
+            self._send(1.0)  # a chance to cancel before the kernels are listed
         if run.list_kernels():
             self._update(methods=(*earlier, run.result))
 
@@ -193,10 +186,8 @@ class _Run:
         measure_peaks = partial(peaks.limit_of, problem, device, problem.budget, arithmetic)
         self._measure("limit", "Measuring the device's peak rates", measure_peaks)
         if on_gpu:
-            time_numpy = partial(
-                baseline.numpy_baseline, self._request.experiment, problem, context.operands, checks, quick
-            )
-            self._measure("baseline", "Timing NumPy", time_numpy)
+            time_numpy = partial(baseline.numpy_baseline, self._request.experiment, problem, context.operands)
+            self._measure("baseline", "Timing NumPy", lambda: time_numpy(checks, quick))
             if self._result.baseline is None:
                 missing = "NumPy was not timed: it would take too long, or too much memory."
                 self._update(notes=(*self._result.notes, missing))
@@ -211,9 +202,8 @@ class _Run:
     def _explain(self) -> None:
         result = self._result
         limit = result.limit and result.limit.replace(verdict=roofline.verdict(result))
-        self._update(
-            limit=limit, advice=advice.advise(self._request.experiment, self._planned.problem, self._props, result)
-        )
+        suggestions = advice.advise(self._request.experiment, self._planned.problem, self._props, result)
+        self._update(limit=limit, advice=suggestions)
 
     def _add_warnings(self) -> None:
         result, warnings = self._result, []

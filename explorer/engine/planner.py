@@ -12,7 +12,7 @@ from explorer.engine import user_methods
 from explorer.engine.memory import SURELY_FREE, Memory
 from explorer.engine.request import Request, parse
 from explorer.engine.select import Skip, select, unsupported
-from explorer.experiments.common.method import Method, Problem
+from explorer.experiments import Method, Problem
 
 
 class PlannedMethod(Record):

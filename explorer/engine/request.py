@@ -9,8 +9,7 @@ from explorer.core.arrays import Spec
 from explorer.core.errors import ParameterError, unknown
 from explorer.engine import inputs
 from explorer.engine.inputs import OperandSpec, UserArray
-from explorer.experiments import Experiment, find
-from explorer.experiments.common.method import Problem
+from explorer.experiments import Experiment, Problem, find
 
 OPTIONS = ("device", "method", "extra", "check", "cache", "memory_limit", "read")
 CHECKS, CACHES = ("auto", "full", "none"), ("cold", "warm")
@@ -52,9 +51,8 @@ def require_known(experiment: Experiment[Any], arguments: Mapping[str, Any], opt
 
 def describe(experiment: Experiment[Any], specs: Sequence[OperandSpec], arguments: Mapping[str, Any]) -> Request:
     """The request for operands with these specs. Any operands among the arguments are ignored."""
-    given = {
-        key: value for key, value in arguments.items() if value is not None and key not in experiment.operand_names
-    }
+    operand_names = experiment.operand_names
+    given = {key: value for key, value in arguments.items() if value is not None and key not in operand_names}
     options = {key: given.pop(key) for key in OPTIONS if key in given}
     for spec in specs:
         if spec.signal_axes:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from explorer.core.records import MethodResult, SkipCode
 from explorer.devices import DeviceProperties
-from explorer.experiments import find
-from explorer.experiments.common.method import Method, Problem
+from explorer.experiments import Method, Problem, find
 
 _WATCHDOG_S = 1.0
 
@@ -23,6 +22,9 @@ class Skip(NamedTuple):
         )
 
 
+_WRONG_DEVICE = {"cuda": Skip("needs_gpu", "it needs a CUDA GPU."), "cpu": Skip("needs_cpu", "it needs device='cpu'.")}
+
+
 def select(problem: Problem[Any], props: DeviceProperties, able: Sequence[Method[Any]] | None = None) -> Method[Any]:
     """The default method: the first that is preferred for this problem, or else the first. Streaming comes last.
 
@@ -37,11 +39,7 @@ def select(problem: Problem[Any], props: DeviceProperties, able: Sequence[Method
 def unsupported(method: Method[Any], problem: Problem[Any], props: DeviceProperties) -> Skip | None:
     """Why the method cannot solve this problem on this device, however much memory is free."""
     if method.needs not in ("any", props.info.kind):
-        return (
-            Skip("needs_gpu", "it needs a CUDA GPU.")
-            if method.needs == "cuda"
-            else Skip("needs_cpu", "it needs device='cpu'.")
-        )
+        return _WRONG_DEVICE[method.needs]
     if problem.params.dtype not in method.dtypes:
         return Skip("unsupported_dtype", f"it does not support {problem.params.dtype}.")
     if reason := method.skip(problem, props):

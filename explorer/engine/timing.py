@@ -10,7 +10,7 @@ from explorer.core.arrays import Array
 from explorer.core.records import Time
 from explorer.devices import Device
 from explorer.devices.cpu import WallTimer
-from explorer.experiments.common.method import Plan
+from explorer.experiments import Plan
 
 _BUDGET_S = 0.4
 _MIN_S = 0.015  # sampling for less would see only one state of the clocks

@@ -6,7 +6,7 @@ from typing import Any
 from explorer.core.arrays import Array
 from explorer.devices import Device
 from explorer.engine.inputs import as_array
-from explorer.experiments.common.method import Method, Plan, Problem
+from explorer.experiments import Method, Plan, Problem
 
 
 def as_method(name: str, function: Callable[..., Any], dtypes: tuple[str, ...]) -> Method[Any]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from explorer.core.errors import unknown
 from explorer.experiments.common.experiment import Experiment
+from explorer.experiments.common.method import Method, Plan, Problem
 
-__all__ = ["Experiment", "catalog", "find"]
+__all__ = ["Experiment", "Method", "Plan", "Problem", "catalog", "find"]
 
 # Hints for the names of NumPy, SciPy and PyTorch functions, for which a similar spelling would be a bad guess.
 _HINTS = {

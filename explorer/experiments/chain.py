@@ -5,21 +5,17 @@ import itertools
 import math
 import operator
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from explorer.accuracy.matmul_reference import Product
-from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.dtypes import GEMM_DTYPES, PRECISIONS
 from explorer.core.errors import ParameterError, ShapeError
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common import blas_common, small_products
-from explorer.experiments.common.blas_common import leading_part
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common, small_products
 from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Count, Dims, Dtype, Params, batch_param, dtype_param, param
 
@@ -109,29 +105,32 @@ def _in_order(order: Order, problem: ChainProblem, device: Device) -> Plan:
     return Plan(run, note=f"{words}: {units.scaled(order.terms * problem.precision.flops_per_term, 'FLOP')}.")
 
 
-def _workspace(order: Order, problem: ChainProblem) -> int:
-    return sum(sorted(math.prod(shape) for _, _, shape in order.steps[:-1])[-3:]) * problem.output.dtype.itemsize
+def _ordered(name: str, title: str, about: str, choose: Callable[[tuple[Shape, ...]], Order]) -> Method[ChainParams]:
+    def prepare(problem: ChainProblem, device: Device) -> Plan:
+        return _in_order(choose(shapes_of(problem)), problem, device)
 
+    def workspace(problem: ChainProblem) -> int:
+        sizes = sorted(math.prod(shape) for _, _, shape in choose(shapes_of(problem)).steps[:-1])
+        return sum(sizes[-3:]) * problem.output.dtype.itemsize
 
-def _seconds(order: Order, problem: ChainProblem, props: DeviceProperties) -> float:
-    return problem.predicted_s(props) * order.terms / max(1, cheapest(shapes_of(problem)).terms)
+    def seconds(problem: ChainProblem, props: DeviceProperties) -> float:
+        shapes = shapes_of(problem)
+        return problem.predicted_s(props) * choose(shapes).terms / max(1, cheapest(shapes).terms)
 
-
-def _ordered(name: str, title: str, about: str, choose: Any) -> Method[ChainParams]:
     return Method(
         name,
         title,
         about,
-        lambda problem, device: _in_order(choose(shapes_of(problem)), problem, device),
+        prepare,
         dtypes=GEMM_DTYPES,
         arithmetic=gemm_arithmetic,
-        workspace=lambda problem: _workspace(choose(shapes_of(problem)), problem),
-        seconds=lambda problem, props: _seconds(choose(shapes_of(problem)), problem, props),
+        workspace=workspace,
+        seconds=seconds,
     )
 
 
 def _fused(problem: ChainProblem, device: Device) -> Plan:
-    multiply = small_products.multiplier(device, problem.params.dims, problem.output.shape[:-2], problem.precision)
+    multiply = small_products.multiplier(problem, device)
     return writing(problem, device, lambda *arrays: multiply(arrays[:-1], arrays[-1]))
 
 
@@ -157,12 +156,8 @@ class Chain(SampledExperiment[ChainParams]):
             _fused,
             "cuda",
             dtypes=GEMM_DTYPES,
-            skip=lambda problem, props: small_products.skip_reason(
-                problem.params.dims, problem.params.batch, problem.precision, props
-            ),
-            is_preferred=lambda problem, props: small_products.beats_cublas(
-                problem.params.dims, problem.params.batch, problem.precision
-            ),
+            skip=small_products.skip_reason,
+            is_preferred=small_products.beats_cublas,
             sources=(small_products.SOURCE,),
         ),
         *array_api_methods(
@@ -200,7 +195,7 @@ class Chain(SampledExperiment[ChainParams]):
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         return Problem(p, inputs, Spec(order.shape, precision.storage), precision.flops_per_term * order.terms)
 
-    def reference(self, problem: ChainProblem, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: ChainProblem, operands: Sequence[Array]) -> Product:
         return Product(problem.precision, operands)
 
     def numpy_seconds(self, problem: ChainProblem, cpu: DeviceProperties) -> float:
@@ -209,7 +204,7 @@ class Chain(SampledExperiment[ChainParams]):
     def subproblem_operands(self, problem: ChainProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         """Only a batch divides: fewer rows would change which order is cheapest."""
         axis = blas_common.longest_batch_axis(problem.output.shape, 2)
-        return operands if axis is None else [leading_part(x, axis, share) for x in operands]
+        return operands if axis is None else [blas_common.leading_part(x, axis, share) for x in operands]
 
 
 EXPERIMENT = Chain()

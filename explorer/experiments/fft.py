@@ -1,54 +1,39 @@
 """fft: NumPy's fftn, ifftn, rfftn and irfftn."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator
 
-from explorer.accuracy import fft_reference
-from explorer.accuracy.sampling import Reference
+from explorer.accuracy.fft_reference import Spectrum
 from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Module, Shape, Spec, round_to_half
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import FULL_DTYPES, PRECISIONS, Arithmetic
 from explorer.core.errors import DtypeError, ParameterError, ShapeError
-from explorer.devices import Device, DeviceProperties
-from explorer.devices.protocol import Transform
+from explorer.devices import Device, DeviceProperties, Transform
+from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, generate, params
 from explorer.experiments.common.blas_common import batch_axes, leading_part
-from explorer.experiments.common.data import generate
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.library_methods import array_api_methods
 from explorer.experiments.common.method import Function, Method, Plan, Problem, full_arithmetic
-from explorer.experiments.common.params import (
-    AnyDtype,
-    Axes,
-    Caseless,
-    Count,
-    Dims,
-    OptionalSize,
-    Params,
-    batch_param,
-    param,
-)
+from explorer.experiments.common.params import AnyDtype, Axes, Caseless, Count, Dims, OptionalSize, Params, param
+
+Kind = Annotated[Literal["fft", "ifft", "rfft", "irfft"], Caseless]
+Norm = Annotated[Literal["backward", "ortho", "forward"], Caseless, BeforeValidator(lambda v: v or "backward")]
+FftDtype = Annotated[Literal["float16", "float32", "float64", "complex64", "complex128"], AnyDtype]
 
 
 class FftParams(Params):
     shape: Dims = param((4096,), "Shape of one signal; for irfft, of the real output.", largest=1 << 24)
-    batch: Count = batch_param()
-    kind: Annotated[Literal["fft", "ifft", "rfft", "irfft"], Caseless] = param(
-        "fft", "Forward or inverse (i), on complex or real (r) signals."
-    )
+    batch: Count = params.batch_param()
+    kind: Kind = param("fft", "Forward or inverse (i), on complex or real (r) signals.")
     axes: Axes = param(None, "Axes of the whole array to transform; by default those of shape.", advanced=True)
-    norm: Annotated[Literal["backward", "ortho", "forward"], Caseless, BeforeValidator(lambda v: v or "backward")] = (
-        param("backward", "Which direction is scaled, as in NumPy.", advanced=True)
-    )
+    norm: Norm = param("backward", "Which direction is scaled, as in NumPy.", advanced=True)
     length: OptionalSize = param(None, "irfft's output length along the last of axes.", advanced=True)
-    dtype: Annotated[Literal["float16", "float32", "float64", "complex64", "complex128"], AnyDtype] = param(
-        "float32", "Picks only the precision: half, single or double."
-    )
+    dtype: FftDtype = param("float32", "Picks only the precision: half, single or double.")
 
     @property
     def half(self) -> bool:
@@ -165,28 +150,19 @@ class Fft(SampledExperiment[FftParams]):
         _check_lengths(lengths, p.half)
         real, complex_ = (np.dtype(char) for char in ("dD" if precision.is_double else "fF"))
         if p.kind == "rfft":
-            x, out = (
-                Spec(signal, np.dtype(np.float16) if p.half else real),
-                Spec(spectrum, complex_),
-            )
+            x, out = (Spec(signal, np.dtype(np.float16) if p.half else real), Spec(spectrum, complex_))
         else:
-            x, out = (
-                Spec(spectrum, complex_, p.half),
-                Spec(signal, real if "r" in p.kind else complex_),
-            )
+            x, out = (Spec(spectrum, complex_, p.half), Spec(signal, real if "r" in p.kind else complex_))
         flops = (2.5 if "r" in p.kind else 5) * math.prod(signal) * math.log2(math.prod(lengths))
-        notes = tuple(fft_lengths.slow_length_note(n) for n in dict.fromkeys(lengths) if not fft_lengths.is_fast(n))
+        notes = fft_lengths.slow_length_notes(lengths)
         return Problem(p, {"x": replace(x, shape=user_shapes.get("x", x.shape))}, out, flops, notes)
 
-    def describe(self, given: Any, user_shapes: Any) -> FftProblem:
-        if "x" in user_shapes and user_shapes["x"].dtype.kind == "c" and str(given.get("kind")).lower() == "rfft":
+    def describe(self, given: Mapping[str, Any], specs: Mapping[str, Spec]) -> FftProblem:
+        x = specs.get("x")
+        if x and x.dtype.kind == "c" and str(given.get("kind")).lower() == "rfft":
             raise ParameterError("rfft takes a real signal, but x is complex. Use kind='fft', or pass x.real.", "kind")
-        problem = super().describe(given, user_shapes)
-        if (
-            "x" in user_shapes
-            and problem.params.axes is None
-            and sum(length > 1 for length in user_shapes["x"].shape) > 1
-        ):
+        problem = super().describe(given, specs)
+        if x and problem.params.axes is None and sum(length > 1 for length in x.shape) > 1:
             kind = problem.params.kind
             note = f"x is transformed along every axis, as by {kind}n. Give axes=-1 for {kind}, or axes=0 for columns."
             return replace(problem, notes=(note, *problem.notes))
@@ -208,16 +184,9 @@ class Fft(SampledExperiment[FftParams]):
         x = device.fft.transform(signal, Transform("rfft", axes, lengths, math.prod(lengths) ** -0.5))
         return [round_to_half(x) if problem.params.half else device.xp.ascontiguousarray(x)]
 
-    def reference(self, problem: FftProblem, operands: Sequence[Array]) -> Reference:
-        t = transform_of(problem)
-        return fft_reference.Spectrum(
-            problem.precision,
-            operands,
-            lambda module, x: (_apply(module, problem)(x), None),
-            t.axes,
-            t.lengths,
-            t.factor,
-        )
+    def reference(self, problem: FftProblem, operands: Sequence[Array]) -> Spectrum:
+        t, apply = transform_of(problem), partial(_apply, problem=problem)
+        return Spectrum(problem.precision, operands, lambda fft, x: (apply(fft)(x), None), t.axes, t.lengths, t.factor)
 
     def subproblem_operands(self, problem: FftProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         (x,), axes = operands, transform_of(problem).axes

@@ -5,29 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from explorer.accuracy.matmul_reference import Product
-from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import GEMM_DTYPES, PRECISIONS
 from explorer.core.errors import ShapeError
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common import blas_common, skinny_products
+from explorer.experiments.common import SampledExperiment, Shapes, blas_common, params, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
 from explorer.experiments.common.library_methods import array_api_methods, library_methods
 from explorer.experiments.common.method import Function, Method, Plan, Problem, stored_arithmetic
-from explorer.experiments.common.params import (
-    Count,
-    Dtype,
-    Params,
-    Scalar,
-    Size,
-    Transpose,
-    batch_param,
-    dtype_param,
-    param,
-)
+from explorer.experiments.common.params import Count, Dtype, Params, Scalar, Size, batch_param, dtype_param, param
 
 
 class GemvParams(Params):
@@ -36,7 +24,7 @@ class GemvParams(Params):
     batch: Count = batch_param()
     alpha: Scalar = param(1.0, "Multiplies the product.", label="α")
     beta: Scalar = param(0.0, "Multiplies y, which is then added. With 0, y is not read.", label="β")
-    trans: Transpose = param("N", "A as it is (N), transposed (T) or conjugated too (C).", label="op(A)", advanced=True)
+    trans: params.Transpose = params.transpose_param("A")
     dtype: Dtype = dtype_param()
 
     @property
@@ -129,19 +117,13 @@ class Gemv(SampledExperiment[GemvParams]):
     def problem(self, p: GemvParams, user_shapes: Shapes) -> GemvProblem:
         batch = _batch(user_shapes) if user_shapes else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m), PRECISIONS[p.dtype]
-        shapes = user_shapes or {
-            "a": op_shape((*output, p.n), p.trans),
-            "x": (*batch, p.n),
-            **({"y": output} if p.beta else {}),
-        }
+        addend = {"y": output} if p.beta else {}
+        shapes = user_shapes or {"a": op_shape((*output, p.n), p.trans), "x": (*batch, p.n), **addend}
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         flops = precision.flops_per_term * math.prod(output) * p.n if p.alpha else 0
         return Problem(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "y", shapes))
 
-    def empty_plan(self, problem: GemvProblem, device: Device) -> Plan:
-        return blas_common.accumulating(problem, device, None)
-
-    def reference(self, problem: GemvProblem, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: GemvProblem, operands: Sequence[Array]) -> Product:
         p, (a, x, *y) = problem.params, operands
         factors, conjugated = (op_view(a, p.trans), x[..., None]), (0,) if p.conjugate else ()
         return Product(problem.precision, factors, conjugated, p.alpha, p.beta, y[0] if y else None, vector_axis=-1)

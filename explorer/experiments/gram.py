@@ -7,15 +7,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from explorer.accuracy.matmul_reference import Product
-from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec
 from explorer.core.dtypes import FULL_DTYPES, GEMM_DTYPES, PRECISIONS
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common import blas_common, skinny_products
+from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.library_methods import array_api_methods
 from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Caseless, Dtype, Params, Size, dtype_param, param
 
@@ -77,6 +74,10 @@ def _each_seconds(problem: GramProblem, props: DeviceProperties) -> float:
     return problem.predicted_s(props) + _LAUNCH_S * (batch_size(problem) - 1)
 
 
+def _syrk_seconds(problem: GramProblem, props: DeviceProperties) -> float:
+    return _each_seconds(problem, props) + 1e-7 * problem.params.depth * batch_size(problem)
+
+
 def _expression(xp: Module, problem: GramProblem) -> Function:
     return (lambda a: op(a, "C") @ a) if problem.params.inner else (lambda a: a @ op(a, "C"))
 
@@ -106,11 +107,8 @@ def _too_wide(problem: GramProblem, props: DeviceProperties) -> str:
 
 def _prefer_kernel(problem: GramProblem, props: DeviceProperties) -> bool:
     """Its arithmetic grows as the square of the columns, which cuBLAS does better, above all on tensor cores."""
-    p = problem.params
-    return (
-        p.order <= _KERNEL_PREFERRED_UP_TO.get(p.dtype, 8)
-        and _LAUNCH_S * (batch_size(problem) - 1) <= _TERM_S * p.depth
-    )
+    p, loop_s = problem.params, _LAUNCH_S * (batch_size(problem) - 1)
+    return p.order <= _KERNEL_PREFERRED_UP_TO.get(p.dtype, 8) and loop_s <= _TERM_S * p.depth
 
 
 def _prefer_syrk(problem: GramProblem, props: DeviceProperties) -> bool:
@@ -140,9 +138,7 @@ class Gram(SampledExperiment[GramParams]):
             _syrk,
             dtypes=FULL_DTYPES,
             is_preferred=_prefer_syrk,
-            seconds=lambda problem, props: (
-                _each_seconds(problem, props) + 1e-7 * problem.params.depth * batch_size(problem)
-            ),
+            seconds=_syrk_seconds,
         ),
         Method(
             "kernel",
@@ -171,7 +167,7 @@ class Gram(SampledExperiment[GramParams]):
         a, out = (Spec(stack + shape, precision.storage) for shape in ((p.rows, p.cols), (p.order, p.order)))
         return Problem(p, {"a": a}, out, flops)
 
-    def reference(self, problem: GramProblem, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: GramProblem, operands: Sequence[Array]) -> Product:
         p, (a,) = problem.params, operands
         return Product(problem.precision, (p.wide(a), p.tall(a)), (0,) if p.inner else (1,))
 

@@ -1,21 +1,18 @@
 """sums: A.sum(axis), or the same with a weight for each row or column that is summed."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
 from explorer.accuracy.matmul_reference import Product
-from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, module_of
 from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
 from explorer.core.errors import ShapeError
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common import blas_common, skinny_products
-from explorer.experiments.common.blas_common import leading_part
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common, skinny_products
 from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Numbered, Params, Size, StoredDtype, Switch, dtype_param, param
 
@@ -84,6 +81,9 @@ def _ones_bytes(problem: SumsProblem) -> int:
     return (problem.params.m, problem.params.n)[problem.params.axis] * problem.output.dtype.itemsize
 
 
+_blas_method = partial(Method[SumsParams], dtypes=STORED_DTYPES, arithmetic=gemm_arithmetic, workspace=_ones_bytes)
+
+
 class Sums(SampledExperiment[SumsParams]):
     name, title, formula, menu_order = "sums", "Row or column sums", "A.sum(axis), optionally weighted", 6
     operand_names, optional, vectors = ("a", "weights"), ("weights",), ("weights",)
@@ -99,25 +99,10 @@ class Sums(SampledExperiment[SumsParams]):
             dtypes=STORED_DTYPES,
             sources=(skinny_products.SOURCE,),
         ),
-        Method(
-            "gemv",
-            "gemv",
-            "gemv with a vector of ones, or of the weights.",
-            _gemv,
-            dtypes=STORED_DTYPES,
-            arithmetic=gemm_arithmetic,
-            is_preferred=_prefer_gemv,
-            workspace=_ones_bytes,
+        _blas_method(
+            "gemv", "gemv", "gemv with a vector of ones, or of the weights.", _gemv, is_preferred=_prefer_gemv
         ),
-        Method(
-            "gemm",
-            "gemm",
-            "gemm with a row of ones, or of the weights.",
-            _gemm,
-            dtypes=STORED_DTYPES,
-            arithmetic=gemm_arithmetic,
-            workspace=_ones_bytes,
-        ),
+        _blas_method("gemm", "gemm", "gemm with a row of ones, or of the weights.", _gemm),
         *array_api_methods(_expression, STORED_DTYPES, lambda problem: problem.input_bytes * problem.params.weighted),
     )
     expression = staticmethod(_expression)
@@ -140,7 +125,7 @@ class Sums(SampledExperiment[SumsParams]):
         per_term = precision.flops_per_term if p.weighted else 1 + precision.is_complex
         return Problem(p, inputs, Spec((shape[1 - p.axis],), precision.storage), per_term * p.m * p.n)
 
-    def reference(self, problem: SumsProblem, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: SumsProblem, operands: Sequence[Array]) -> Product:
         a, *weights = operands
         lines, xp = problem.params.lines(a), module_of(a)
         vector = weights[0] if weights else xp.broadcast_to(xp.ones(1, a.dtype), (len(lines),))
@@ -149,10 +134,8 @@ class Sums(SampledExperiment[SumsParams]):
     def subproblem_operands(self, problem: SumsProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         a, *weights = operands
         axis = 0 if problem.params.m >= problem.params.n else 1
-        return [
-            leading_part(a, axis - 2, share),
-            *(leading_part(w, -1, share if axis == problem.params.axis else 1) for w in weights),
-        ]
+        parts = [blas_common.leading_part(w, -1, share if axis == problem.params.axis else 1) for w in weights]
+        return [blas_common.leading_part(a, axis - 2, share), *parts]
 
 
 EXPERIMENT = Sums()

@@ -76,7 +76,7 @@ class Point:
             device=device,
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             methods=tuple(method.replace(name=n, title=titles.get(n, n), reason=reason) for n in dict.fromkeys(names)),
-            conditions=Conditions(cache=self.arguments.get("cache", "cold") if device.kind == "cuda" else "warm"),
+            conditions=Conditions(cache=device.cache_state(self.arguments.get("cache", "cold"))),
             sweep=self.record,
         )
 

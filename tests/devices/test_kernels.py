@@ -32,7 +32,7 @@ def test_compiles_for_every_architecture(source):
 def test_a_gpu_newer_than_the_compiler_gets_ptx():
     from explorer.devices.cuda import compiler
 
-    assert b".entry hold" in compiler.compile_kernels(compiler.HEADERS / "timing.cu", {}, 999)
+    assert b".entry hold" in compiler.compile_kernels(compiler.KERNELS / "timing.cu", {}, 999)
 
 
 @pytest.mark.nvrtc

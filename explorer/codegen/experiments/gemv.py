@@ -3,7 +3,6 @@
 import math
 
 from explorer.codegen import cublas, python
-from explorer.codegen.cublas import Matrix
 from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.gemv import GemvProblem
 
@@ -16,22 +15,17 @@ def _plain(problem: GemvProblem, xp: str) -> str:
 
 def _c(problem: GemvProblem, method: str, layout: Layout) -> list[Snippet]:
     p = problem.params
-    a, x = Matrix("a", "m", "n", p.trans), Matrix("x", "n", "1")
-    writer = cublas.CublasWriter(
-        problem.precision.storage.name, layout, {"m": p.m, "n": p.n} | cublas.batch_size(p.batch)
-    )
+    a, x = cublas.Matrix("a", "m", "n", p.trans), cublas.Matrix("x", "n", "1")
+    writer = cublas.Writer(problem.precision.storage.name, layout, {"m": p.m, "n": p.n}, p.batch)
     batches = math.prod(problem.inputs["a"].shape[:-2]), math.prod(problem.inputs["x"].shape[:-1])
-    return [
-        writer.snippet(
-            "gemv",
-            f"y = alpha * op(a) * x + beta * y, where {a.size} and {layout}, x has n entries and y has m.",
-            ("ax", "y"),
-            [writer.gemm(a, x, "y", form) if form else writer.gemv(a, "x", "y")],
-            scalars={"alpha": p.alpha, "beta": p.beta},
-            notes=[cublas.FORM_NOTES[form] or writer.why_not_gemv(a), cublas.no_aliasing("y", "a", "x")],
-        )
-        for form in cublas.batch_forms(p.batch, *batches)
-    ]
+    what = f"y = alpha * op(a) * x + beta * y, where {a.size} and {layout}, x has n entries and y has m."
+
+    def snippet(form: cublas.Form) -> Snippet:
+        call = writer.gemm(a, x, "y", form) if form else writer.gemv(a, "x", "y")
+        notes = [cublas.FORM_NOTES[form] or writer.why_not_gemv(a), cublas.no_aliasing("y", "a", "x")]
+        return writer.snippet("gemv", what, ("ax", "y"), [call], notes, alpha=p.alpha, beta=p.beta)
+
+    return [snippet(form) for form in cublas.batch_forms(p.batch, *batches)]
 
 
 CODE = Code(_plain, c=_c)

@@ -1,7 +1,6 @@
 """permute in plain Python and in C."""
 
 from explorer.codegen import cublas
-from explorer.codegen.cublas import Matrix
 from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.permute import PermuteProblem
 
@@ -17,10 +16,10 @@ def _c(problem: PermuteProblem, method: str, layout: Layout) -> list[Snippet]:
     p = problem.params
     if method != "gemm" or len(problem.output.shape) > 2:
         return []
-    writer = cublas.CublasWriter(p.dtype, layout, {"m": p.m, "n": p.n})
+    writer = cublas.Writer(p.dtype, layout, {"m": p.m, "n": p.n})
     what = f"out = a * p, all {layout}: a is m x n, and p is n x n, with 1 at (order[j], j) and 0 elsewhere."
-    call = writer.gemm(Matrix("a", "m", "n"), Matrix("p", "n", "n"), "out")
-    return [writer.snippet("permute", what, ("ap", ["out"]), [call], notes=[cublas.no_aliasing("out", "a", "p")])]
+    call = writer.gemm(cublas.Matrix("a", "m", "n"), cublas.Matrix("p", "n", "n"), "out")
+    return [writer.snippet("permute", what, ("ap", ["out"]), [call], [cublas.no_aliasing("out", "a", "p")])]
 
 
 def _operands(problem: PermuteProblem, xp: str) -> dict[str, str]:

@@ -26,15 +26,10 @@ def _in_place(problem: ScaleProblem, xp: str) -> str:
 def _c(problem: ScaleProblem, method: str, layout: Layout) -> list[Snippet]:
     if layout != "row-major":
         return []
-    writer = cublas.CublasWriter(problem.params.dtype, layout, {"count": problem.output.size})
-    snippet = writer.snippet(
-        "scale",
-        "a = alpha * a, in place.",
-        ("", "a"),
-        [writer.scal("a", "count")],
-        scalars={"alpha": problem.params.alpha},
-        notes=["A dense matrix is a vector of all its elements, so the same call serves both memory orders."],
-    )
+    writer = cublas.Writer(problem.params.dtype, layout, {"count": problem.output.size})
+    what, call = "a = alpha * a, in place.", writer.scal("a", "count")
+    note = "scal treats a dense matrix as one vector, so the same call works for both memory orders."
+    snippet = writer.snippet("scale", what, ("", "a"), [call], [note], alpha=problem.params.alpha)
     return [replace(snippet, title=snippet.title.replace(layout, "either order"))]
 
 

@@ -1,7 +1,6 @@
 """sums in plain Python and in C."""
 
 from explorer.codegen import cublas
-from explorer.codegen.cublas import Matrix
 from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.sums import SumsProblem
 
@@ -20,15 +19,14 @@ def _as_product(problem: SumsProblem, xp: str) -> str:
 
 def _c(problem: SumsProblem, method: str, layout: Layout) -> list[Snippet]:
     p = problem.params
-    writer = cublas.CublasWriter(p.dtype, layout, {"m": p.m, "n": p.n})
-    a = Matrix("a", "m", "n") if p.axis else Matrix("a", "n", "m", "T")
+    writer = cublas.Writer(p.dtype, layout, {"m": p.m, "n": p.n})
+    a = cublas.Matrix("a", "m", "n") if p.axis else cublas.Matrix("a", "n", "m", "T")
     weights = f"{a.cols} {'entries' if p.weighted else 'ones'}"
     what = f"out = the {a.rows} sums along axis {p.axis}, where {a.size} and {layout}, and weights holds {weights}."
-    call = (
-        writer.gemm(a, Matrix("weights", a.cols, "1"), "out") if method == "gemm" else writer.gemv(a, "weights", "out")
-    )
+    column = cublas.Matrix("weights", a.cols, "1")
+    call = writer.gemm(a, column, "out") if method == "gemm" else writer.gemv(a, "weights", "out")
     notes = [writer.why_not_gemv(a), cublas.no_aliasing("out", "a", "weights")]
-    return [writer.snippet("sums", what, (["a", "weights"], ["out"]), [call], notes=notes)]
+    return [writer.snippet("sums", what, (["a", "weights"], ["out"]), [call], notes)]
 
 
 CODE = Code(_plain, {"gemv": _as_product, "gemm": _as_product}, _c)

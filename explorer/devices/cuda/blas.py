@@ -1,5 +1,6 @@
 """cuBLAS, through nvmath's bindings, with a handle and a workspace of our own on the current stream."""
 
+import itertools
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,16 +13,15 @@ from nvmath.bindings import cublas
 
 from explorer.core.arrays import Array, View, ceil_div
 from explorer.core.dtypes import BFLOAT16, TF32, Arithmetic, Precision
+from explorer.devices.cuda.compiler import KERNELS, load
 from explorer.devices.cuda.layout import C, GemmLayout, N, T, gemm_layout, gemv_layout, transposing
-from explorer.devices.cuda.loading import KERNELS, load
-from explorer.devices.protocol import Scalar
 
 _SUPPORT = KERNELS / "blas_support.cu"
 _SINGLE, _DOUBLE = int(cublas.ComputeType.COMPUTE_32F), int(cublas.ComputeType.COMPUTE_64F)
 _FAST_COMPUTE: dict[Arithmetic | None, int] = {TF32: int(cublas.ComputeType.COMPUTE_32F_FAST_TF32)}
 _ANY_ALGORITHM = -1
 _UPPER = 1
-_Bound = Callable[[Any, Any, Any, Scalar, Scalar], None]  # takes the `data` of a, b and out, then α and β
+_Bound = Callable[[Any, Any, Any, complex, complex], None]  # takes the `data` of a, b and out, then α and β
 
 # For each dtype: its cudaDataType, the compute type, the dtype of α and β, and BLAS's letter.
 _TYPES: dict[np.dtype[Any], tuple[int, int, str, str]] = {
@@ -35,7 +35,7 @@ _TYPES: dict[np.dtype[Any], tuple[int, int, str, str]] = {
 
 
 @lru_cache(maxsize=256)
-def _scalars(dtype: str, *values: Scalar) -> tuple[Any, ...]:
+def _scalars(dtype: str, *values: complex) -> tuple[Any, ...]:
     """Host addresses of the values, and last the array that must stay alive while they are used."""
     holder = np.array(values, dtype)
     return (*(holder.ctypes.data + i * holder.itemsize for i in range(len(values))), holder)
@@ -81,8 +81,8 @@ class CudaBlas:
         a: Array,
         b: Array,
         out: Array,
-        alpha: Scalar = 1.0,
-        beta: Scalar = 0.0,
+        alpha: complex = 1.0,
+        beta: complex = 0.0,
         conjugate: tuple[bool, bool] = (False, False),
         arithmetic: Arithmetic | None = None,
         pointers: bool = False,
@@ -111,14 +111,14 @@ class CudaBlas:
         if layout.a and layout.b and (layout.count == 1 or layout.strides):
             return partial(_bind(layout, dtype, dtype, precision.arithmetic, False), self)
 
-        def through_arrays(x: Any, y: Any, z: Any, alpha: Scalar, beta: Scalar) -> None:
+        def through_arrays(x: Any, y: Any, z: Any, alpha: complex, beta: complex) -> None:
             a, b, out = (cupy.ndarray(view[0], dtype, at, view[1]) for view, at in zip(views, (x, y, z), strict=True))
             self.gemm(a, b, out, alpha, beta, conjugate, precision.arithmetic)
 
         return through_arrays
 
     def gemv(
-        self, a: Array, x: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0, conjugate: bool = False
+        self, a: Array, x: Array, out: Array, alpha: complex = 1.0, beta: complex = 0.0, conjugate: bool = False
     ) -> None:
         _, _, scalar, letter = _TYPES[out.dtype]
         if a.ndim == 2 and x.ndim > 1:  # one matrix for many vectors is one gemm
@@ -149,7 +149,7 @@ class CudaBlas:
         flip, tiles = is_complex and row_major == conjugate_left, ceil_div(n, 32)
         load(_SUPPORT, "mirror", T=a.dtype)((tiles, tiles), (32, 8), (out, np.int64(n), np.int32(flip)))
 
-    def scal(self, x: Array, alpha: Scalar) -> None:
+    def scal(self, x: Array, alpha: complex) -> None:
         kind, _, scalar, _ = _TYPES[x.dtype]
         count = x.size
         if x.dtype.kind == "c" and not isinstance(alpha, complex):
@@ -161,11 +161,7 @@ class CudaBlas:
 
 @lru_cache(maxsize=512)
 def _bind(
-    layout: GemmLayout,
-    dtype: np.dtype[Any],
-    out_dtype: np.dtype[Any],
-    arithmetic: Arithmetic | None,
-    pointers: bool,
+    layout: GemmLayout, dtype: np.dtype[Any], out_dtype: np.dtype[Any], arithmetic: Arithmetic | None, pointers: bool
 ) -> Callable[..., None]:
     """The cuBLAS call for one layout. It takes the CudaBlas, and then the arguments of a _Bound."""
     assert layout.a is not None
@@ -174,7 +170,7 @@ def _bind(
     sizes, lda, ldb, ldc = layout.leading_arguments, layout.a[1], layout.b[1], layout.ldc
     tail = _FAST_COMPUTE.get(arithmetic, compute), _ANY_ALGORITHM
 
-    def multiply(blas: CudaBlas, a: Any, b: Any, out: Any, alpha: Scalar, beta: Scalar) -> None:
+    def multiply(blas: CudaBlas, a: Any, b: Any, out: Any, alpha: complex, beta: complex) -> None:
         p_alpha, p_beta, _holder = _scalars(scalar, alpha, beta)
         head = (blas.handle(), *sizes, p_alpha)
         pa, pb, pc = a.ptr, b.ptr, out.ptr
@@ -204,11 +200,7 @@ def _is_dense(array: Array) -> bool:
 def _pointer_table(layout: GemmLayout, bases: tuple[int, int, int]) -> Array:
     (_, outer), (length, inner) = ((1, (0, 0, 0)), (1, (0, 0, 0)), *layout.levels)[-2:]
     table: Array = cupy.empty(3 * layout.count, np.int64)
-    numbers = (
-        layout.count,
-        length,
-        *(number for triple in zip(bases, outer, inner, strict=True) for number in triple),
-    )
+    numbers = (layout.count, length, *itertools.chain(*zip(bases, outer, inner, strict=True)))
     launch = load(_SUPPORT, "point", T="float")
     launch((ceil_div(layout.count, 256),), (256,), (table, *map(np.int64, numbers)))
     return table

@@ -6,28 +6,31 @@ CuPy's own compiler is not used, because it always flushes subnormal numbers to 
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from cuda.bindings import nvrtc
+from cuda.bindings import driver, nvrtc
 
 from explorer.core import host
+from explorer.devices.protocol import Launcher
 
-HEADERS = Path(__file__).parent / "kernels"
+KERNELS = Path(__file__).parent / "kernels"
 
 # The types of kernels/scalar.cuh.
 _C_TYPES = {"float32": "float", "float64": "double"}
 
 
-def _checked(status: Any, *values: Any) -> Any:
+def _checked(reply: tuple[Any, ...]) -> Any:
+    status, *values = reply
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise RuntimeError(f"NVRTC failed: {status.name}")
-    return values[0] if len(values) == 1 else values
+    return values[0] if values else None
 
 
 def architectures() -> list[int]:
-    return list(_checked(*nvrtc.nvrtcGetSupportedArchs()))
+    return list(_checked(nvrtc.nvrtcGetSupportedArchs()))
 
 
 def _macro(value: object) -> str:
@@ -48,7 +51,7 @@ def compile_kernels(source: Path, defines: Mapping[str, object], capability: int
     target = f"sm_{capability}" if native else f"compute_{max(a for a in known if a <= capability)}"
     macros = "".join(f"#define {name} {_macro(value)}\n" for name, value in sorted(defines.items()))
     text = f"{macros}#line 1\n{source.read_text('utf-8')}".encode()
-    headers = {path.name.encode(): path.read_bytes() for f in (HEADERS, source.parent) for path in f.glob("*.cuh")}
+    headers = {path.name.encode(): path.read_bytes() for f in (KERNELS, source.parent) for path in f.glob("*.cuh")}
     identity = repr((text, sorted(headers.items()), target, nvrtc.nvrtcVersion()[1:]))
     cached = host.cache_folder() / "kernels" / hashlib.sha256(identity.encode()).hexdigest()
     with suppress(OSError):
@@ -60,23 +63,41 @@ def compile_kernels(source: Path, defines: Mapping[str, object], capability: int
 
 def _compile(text: bytes, name: str, headers: dict[bytes, bytes], target: str) -> bytes:
     program = _checked(
-        *nvrtc.nvrtcCreateProgram(text, name.encode(), len(headers), list(headers.values()), list(headers))
+        nvrtc.nvrtcCreateProgram(text, name.encode(), len(headers), list(headers.values()), list(headers))
     )
 
     def fetch(what: str) -> bytes:
-        buffer = bytearray(_checked(*getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
-        _checked(*getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+        buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+        _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
         return bytes(buffer)
 
     try:
-        options = [
-            f"--gpu-architecture={target}".encode(),
-            b"--std=c++17",
-            b"--device-as-default-execution-space",
-        ]
+        options = [f"--gpu-architecture={target}".encode(), b"--std=c++17", b"--device-as-default-execution-space"]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise RuntimeError(f"{name} did not compile for {target}:\n{fetch('ProgramLog').decode()}")
         return fetch("CUBIN" if target.startswith("sm") else "PTX")
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def load(source: Path, name: str, /, **defines: object) -> Launcher:
+    """The kernel, allowed as much dynamic shared memory as the GPU has."""
+    import cupy
+
+    return _load(cupy.cuda.runtime.getDevice(), source, name, tuple(defines.items()))
+
+
+@lru_cache(maxsize=256)
+def _load(index: int, source: Path, name: str, defines: tuple[tuple[str, object], ...]) -> Launcher:
+    import cupy
+
+    gpu = cupy.cuda.Device(index)
+    module = cupy.cuda.Module()
+    module.load(compile_kernels(source, dict(defines), int(gpu.compute_capability)))
+    function = module.get_function(name)
+    attribute = driver.CUfunction_attribute
+    _, static = driver.cuFuncGetAttribute(attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+    dynamic = gpu.attributes["MaxSharedMemoryPerBlockOptin"] - static
+    driver.cuFuncSetAttribute(function.ptr, attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)
+    return cast(Launcher, function)

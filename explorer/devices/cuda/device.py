@@ -12,13 +12,14 @@ from typing import Any, cast
 
 import cupy
 import numpy as np
+from cuda.bindings import driver
 from nvmath.bindings import cublas, cufft
 
 from explorer.core.arrays import Array, Module, Shape, host_sync_hook
 from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 from explorer.devices.cpu import CpuDevice, WallTimer
-from explorer.devices.cuda import loading, nvml, staging, timer
+from explorer.devices.cuda import compiler, nvml, staging, timer
 from explorer.devices.cuda.blas import CudaBlas
 from explorer.devices.cuda.fft import CudaFft
 from explorer.devices.protocol import BLOCK_COUNTERS, Device, DeviceProperties, Launcher, StagingBuffer, Timer
@@ -33,8 +34,6 @@ def describe_gpus() -> list[DeviceInfo]:
 
 
 def _describe(index: int) -> DeviceInfo:
-    from cuda.bindings import driver
-
     properties = _runtime.getDeviceProperties(index)
     _, identity = driver.cuDeviceGetUuid(index)
     return DeviceInfo(
@@ -46,10 +45,6 @@ def _describe(index: int) -> DeviceInfo:
         processors=properties["multiProcessorCount"],
         capability=f"{properties['major']}.{properties['minor']}",
     )
-
-
-def _has_bfloat16() -> bool:
-    return int(cupy.__version__.split(".")[0]) >= 14 and bool(np.lib.NumpyVersion(np.__version__) >= "2.1.2")
 
 
 def open_gpu(index: int | None) -> Device:
@@ -93,7 +88,7 @@ class CudaDevice:
             capability=self._capability,
             l2_bytes=attributes["L2CacheSize"],
             shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
-            bfloat16=_has_bfloat16(),
+            bfloat16=int(cupy.__version__.split(".")[0]) >= 14 and np.lib.NumpyVersion(np.__version__) >= "2.1.2",
             watchdog=bool(attributes.get("KernelExecTimeout", 0)),
         )
 
@@ -137,13 +132,11 @@ class CudaDevice:
             memory.memset_async(0xFF, nbytes)  # all ones is a NaN in every floating-point format
             return memory
 
-        context: AbstractContextManager[object] = cupy.cuda.using_allocator(allocate_nan)
-        return context
+        return cast(AbstractContextManager[object], cupy.cuda.using_allocator(allocate_nan))
 
     def to_device(self, array: Array) -> Array:
         if isinstance(array, cupy.ndarray):
-            on_gpu: Array = array if array.data.device_id == self.index else array.copy()
-            return on_gpu
+            return cast(Array, array if array.data.device_id == self.index else array.copy())
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             array = np.ascontiguousarray(array)
         # cupy.asarray would stage the whole array in pinned memory, and keep that memory.
@@ -159,24 +152,22 @@ class CudaDevice:
         return cupy.random.Generator(cupy.random.Philox4x3210(seed))
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
-        return loading.load(source, name, **defines)
+        return compiler.load(source, name, **defines)
 
     def block_counters(self) -> Array:
         stream = cupy.cuda.get_current_stream()
         if getattr(self._local, "stream", None) is not stream:
             self._local.stream, self._local.block_counters = stream, cupy.zeros(BLOCK_COUNTERS, np.uint32)
-        counters: Array = self._local.block_counters
-        return counters
+        return cast(Array, self._local.block_counters)
 
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
-        return staging.staging(slot_bytes, blas_bytes)
+        return staging.PinnedDoubleBuffer(slot_bytes, blas_bytes)
 
     def launches(self, work: Callable[[], object], untrusted: bool = False) -> tuple[tuple[Kernel, ...], str]:
         from explorer.devices.cuda.launch_info import launches
 
-        return launches(
-            work, self.blas, lambda: (self.blas.handle(), self.block_counters()), self.info.processors, untrusted
-        )
+        sm_count = self.properties.sm_count
+        return launches(work, self.blas, lambda: (self.blas.handle(), self.block_counters()), sm_count, untrusted)
 
     def synchronize(self) -> None:
         with host_sync_hook.get()():

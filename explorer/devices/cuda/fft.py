@@ -14,8 +14,8 @@ from nvmath.bindings import cufft
 
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, ceil_div
-from explorer.core.errors import ExplorerError
-from explorer.devices.cuda.loading import KERNELS, load
+from explorer.core.errors import UnsupportedMethodError
+from explorer.devices.cuda.compiler import KERNELS, load
 from explorer.devices.protocol import BlasLibrary, Transform, struct
 
 _HERMITIAN = KERNELS / "hermitian.cu"
@@ -49,7 +49,7 @@ class _CufftPlan:
         except cufft.cuFFTError as error:
             if error.status == cufft.Result.ALLOC_FAILED:
                 raise MemoryError("cuFFT has no room for its plan") from None
-            raise ExplorerError(
+            raise UnsupportedMethodError(
                 f"cuFFT cannot plan a transform of {units.shape(key.lengths)} ({error}). The GPU may be full, or "
                 "the length too large for it: free the GPU, or use a length with small factors "
                 "(scipy.fft.next_fast_len)."

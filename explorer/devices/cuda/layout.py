@@ -77,17 +77,9 @@ def gemm_layout(a: View, b: View, out: View, itemsizes: Shape, conjugate: tuple[
             m, a = m * levels.pop()[0], taller
     ldc = n if m == 1 else out[1][-2] // itemsizes[2]
     strided = len(levels) == 1 and min(levels[0][1]) > 0
-    return GemmLayout(
-        m,
-        n,
-        k,
-        transposing(a, itemsize, conjugate[0]),
-        transposing(b, itemsize, conjugate[1]),
-        ldc,
-        tuple(levels),
-        math.prod(length for length, _ in levels),
-        tuple(stride // size for stride, size in zip(levels[0][1], itemsizes, strict=True)) if strided else None,
-    )
+    strides = tuple(stride // size for stride, size in zip(levels[0][1], itemsizes, strict=True)) if strided else None
+    left, right = transposing(a, itemsize, conjugate[0]), transposing(b, itemsize, conjugate[1])
+    return GemmLayout(m, n, k, left, right, ldc, tuple(levels), math.prod(length for length, _ in levels), strides)
 
 
 def gemv_layout(a: View, itemsize: int, conjugate: bool) -> tuple[int, int, int, int] | None:

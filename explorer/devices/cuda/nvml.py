@@ -1,17 +1,11 @@
 """The driver's view of a GPU. Any function or field may be missing, and that is never an error."""
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import pynvml
 
-_THROTTLES = {
-    0x4: "power cap",
-    0x8: "hardware slowdown",
-    0x20: "temperature",
-    0x40: "temperature",
-    0x80: "power brake",
-}
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "temperature", 0x40: "temperature", 0x80: "power brake"}
 
 
 @cache
@@ -34,8 +28,7 @@ def _ask(name: str, *arguments: object) -> Any:
 
 
 def driver() -> str | None:
-    version: str | None = _ask("SystemGetDriverVersion")
-    return version
+    return cast(str | None, _ask("SystemGetDriverVersion"))
 
 
 def cuda_major() -> int | None:

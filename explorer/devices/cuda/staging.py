@@ -1,9 +1,7 @@
 """Moves pieces of host arrays to the GPU and back while the GPU computes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import cupy
 import cupyx
@@ -54,24 +52,21 @@ class PinnedDoubleBuffer:
         return arrays
 
     def fetch(self, array: Array, target: HostArray) -> None:
-        self.deliver()
+        self._finish_fetch()
         pinned = cupyx.empty_pinned(array.nbytes, np.uint8)
         array.data.copy_to_host_async(pinned.ctypes.data, array.nbytes, self._work)
         self._return = self._work.record(), pinned.view(array.dtype).reshape(array.shape), target
 
-    def deliver(self) -> None:
-        """Completes the last fetch."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        cupy.cuda.get_current_stream().synchronize()  # no copy may outlive its buffers
+        if error_type is None:
+            self._finish_fetch()
+
+    def _finish_fetch(self) -> None:
         if self._return is not None:
             (arrived, pinned, target), self._return = self._return, None
             arrived.synchronize()
             target[...] = pinned
-
-
-@contextmanager
-def staging(slot_bytes: int, blas_bytes: int) -> Iterator[PinnedDoubleBuffer]:
-    buffer = PinnedDoubleBuffer(slot_bytes, blas_bytes)
-    try:
-        yield buffer
-    finally:
-        cupy.cuda.get_current_stream().synchronize()  # no copy may outlive its buffers
-    buffer.deliver()

@@ -8,7 +8,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from explorer.devices.cuda.loading import KERNELS, load
+from explorer.devices.cuda.compiler import KERNELS, load
 from explorer.devices.protocol import DeviceProperties
 
 _SOURCE = KERNELS / "timing.cu"

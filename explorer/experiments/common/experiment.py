@@ -13,6 +13,7 @@ from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import PRECISIONS, promote
 from explorer.core.errors import DtypeError, OperandError, ParameterError
 from explorer.devices import Device, DeviceProperties, open_device
+from explorer.experiments.common.blas_common import accumulating
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.method import Function, Method, P, Plan, Problem
 from explorer.experiments.common.params import Field, parse_scalar, parse_size
@@ -92,6 +93,8 @@ class Experiment(ABC, Generic[P]):
 
     def empty_plan(self, problem: Problem[P], device: Device) -> Plan:
         """The plan for a problem with an empty operand or output. A sum of no terms is 0."""
+        if self.addend:
+            return accumulating(problem, device, None)
         return Plan(lambda *operands, **scalars: device.xp.zeros(problem.output.shape, problem.output.dtype))
 
     def display_axes(self, problem: Problem[P]) -> DisplayAxes:
@@ -179,11 +182,8 @@ class Experiment(ABC, Generic[P]):
         if "size" not in given:
             return values
         size = parse_size(given["size"])
-        sized = {
-            field.name: size if field.kind == "size" else (size,) * len(field.default)
-            for field in self.fields
-            if field.kind in ("size", "shape")
-        }
+        fields = [field for field in self.fields if field.kind in ("size", "shape")]
+        sized = {field.name: size if field.kind == "size" else (size,) * len(field.default) for field in fields}
         if sized.keys() <= values.keys():
             raise ParameterError(
                 f"size has no effect when every dimension ({', '.join(sized)}) is given. Remove it.", "size"
@@ -205,10 +205,8 @@ class SampledExperiment(Experiment[P]):
     def reference(self, problem: Problem[P], operands: Sequence[Array]) -> Reference: ...
 
     def checker(self, problem: Problem[P], operands: Sequence[Array], props: DeviceProperties, full: bool) -> Checker:
-        budget_bytes = problem.budget - problem.output.nbytes
-        return SamplingChecker(
-            self.reference(problem, operands), self.display_axes(problem), problem.precision, props, budget_bytes, full
-        )
+        reference, budget = self.reference(problem, operands), problem.budget - problem.output.nbytes
+        return SamplingChecker(reference, self.display_axes(problem), problem.precision, props, budget, full)
 
 
 def _cast_notes(problem: Problem[P], specs: Mapping[str, Spec], explicit: bool) -> list[str]:

@@ -1,31 +1,20 @@
 """The methods that nearly every experiment has: one library call, and the expression that a user would write."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from explorer.core.arrays import Array, Module
-from explorer.core.dtypes import Arithmetic
 from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common.method import (
-    Function,
-    Method,
-    P,
-    Plan,
-    Problem,
-    gemm_arithmetic,
-    stored_arithmetic,
-)
+from explorer.experiments.common.method import Function, Method, P, Plan, Problem, cupy_arithmetic
 
 
 def library_methods(
     prepare: Callable[[Problem[P], Device], Plan], about: str, **traits: Any
 ) -> tuple[Method[P], Method[P]]:
     """The same call through cuBLAS and through the CPU's BLAS. `traits` are further fields of Method."""
-    return Method("cublas", "cuBLAS", about, prepare, "cuda", **traits), Method(
-        "blas", "BLAS", about, prepare, "cpu", **traits
-    )
+    cublas = Method("cublas", "cuBLAS", about, prepare, "cuda", **traits)
+    return cublas, replace(cublas, name="blas", title="BLAS", needs="cpu")
 
 
 def array_api_methods(
@@ -68,12 +57,7 @@ def array_api_methods(
     about = "The plain expression: what you would have written."
     numpy = Method("numpy", "Plain NumPy", about, with_numpy, "cpu", dtypes=dtypes, workspace=numpy_workspace)
     cupy = Method("cupy", "Plain CuPy", about, with_cupy, "cuda", dtypes=dtypes, workspace=workspace, seconds=seconds)
-    return replace(cupy, arithmetic=_cupy_arithmetic, skip=skip_cupy), numpy
-
-
-def _cupy_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmetic:
-    """CuPy uses TF32 only when an environment variable tells it to."""
-    return (gemm_arithmetic if os.environ.get("CUPY_TF32") else stored_arithmetic)(problem, props)
+    return replace(cupy, arithmetic=cupy_arithmetic, skip=skip_cupy), numpy
 
 
 def widen_16bit(operands: Sequence[Array]) -> list[Array]:

@@ -1,5 +1,6 @@
 """The three things that the engine works with: a problem, a method, and the plan that a method makes for a problem."""
 
+import os
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
@@ -101,6 +102,11 @@ def gemm_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmeti
 def stored_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmetic:
     """For a method that may use tensor cores, but multiplies the operands exactly as they are stored."""
     return (full_arithmetic if problem.precision.arithmetic.input_roundoff else gemm_arithmetic)(problem, props)
+
+
+def cupy_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmetic:
+    """For CuPy's matmul, which uses TF32 only if the environment variable CUPY_TF32 is set."""
+    return (gemm_arithmetic if os.environ.get("CUPY_TF32") else stored_arithmetic)(problem, props)
 
 
 @dataclass(frozen=True)

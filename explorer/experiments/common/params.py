@@ -128,6 +128,11 @@ def batch_param() -> Any:
     return param(1, "Independent jobs of this shape, done in one call.", largest=1_000_000)
 
 
+def transpose_param(matrix: str) -> Any:
+    help = f"{matrix} as it is (N), transposed (T), or transposed and conjugated (C)."
+    return param("N", help, label=f"op({matrix})", advanced=True)
+
+
 @dataclass(frozen=True)
 class Field:
     """A parameter as the front ends see it."""
@@ -161,7 +166,7 @@ class Params(BaseModel):
             if fault["type"] == "extra_forbidden":
                 raise unknown("parameter", name, [*cls.model_fields, "size"]) from None
             cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
-            raise ParameterError(f"{name} {cause}; got {_shortened(values[name])}.", name) from None
+            raise _invalid(name, cause, values[name]) from None
 
     def replace(self, **changes: Any) -> Self:
         return self.parse({**dict(self), **changes})
@@ -177,32 +182,24 @@ def parse_scalar(name: str, value: object) -> float | complex:
     try:
         return _scalar(value)
     except ValueError as error:
-        raise ParameterError(f"{name} {error}; got {_shortened(value)}.", name) from None
+        raise _invalid(name, error, value) from None
 
 
 def parse_size(value: object) -> int:
     try:
         return _integer(value, 1)
     except ValueError as error:
-        raise ParameterError(f"size {error}; got {_shortened(value)}.", "size") from None
+        raise _invalid("size", error, value) from None
 
 
-def _shortened(value: object) -> str:
+def _invalid(name: str, cause: object, value: object) -> ParameterError:
     text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    return ParameterError(f"{name} {cause}; got {text if len(text) <= 60 else f'{text[:57]}...'}.", name)
 
 
 def _field(name: str, info: Any) -> Field:
     choices = get_args(info.annotation) if get_origin(info.annotation) is Literal else ()
     kind: Any = next((mark for mark in info.metadata if isinstance(mark, str)), "choice")
     extra = info.json_schema_extra
-    return Field(
-        name,
-        kind,
-        extra["label"] or name,
-        info.description,
-        info.default,
-        choices,
-        extra["largest"],
-        extra["advanced"],
-    )
+    label = extra["label"] or name
+    return Field(name, kind, label, info.description, info.default, choices, extra["largest"], extra["advanced"])

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from explorer.core.arrays import Array, Shape, ceil_div, round_up
+from explorer.core.arrays import Array, Shape, ceil_div, next_power_of_two, round_up
 from explorer.core.dtypes import Precision
 from explorer.devices import Device
-from explorer.devices.protocol import BLOCK_COUNTERS, Scalar, as_gpu, struct
+from explorer.devices.protocol import BLOCK_COUNTERS, as_gpu, struct
 
 SOURCE = Path(__file__).parent / "kernels" / "skinny.cu"
 _THREADS = 256
@@ -44,10 +44,9 @@ class MatrixView(NamedTuple):
     @property
     def vector(self) -> int:
         """The most elements that one aligned load can take."""
-        length, step, other = (
-            (self.depth, self.down, self.across) if self.depth_fast else (self.width, self.across, self.down)
-        )
-        return math.gcd(self.alignment, length, other) if step == 1 else 1
+        if self.depth_fast:
+            return math.gcd(self.alignment, self.depth, self.across) if self.down == 1 else 1
+        return math.gcd(self.alignment, self.width, self.down) if self.across == 1 else 1
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class SumTiling:
 
 
 def _power_of_two(least: int, most: int) -> int:
-    return min(most, 1 << (least - 1).bit_length())
+    return min(most, next_power_of_two(least))
 
 
 def _sum_tiling(m: MatrixView, vector: int) -> SumTiling:
@@ -113,7 +112,7 @@ def row_sum(device: Device, precision: Precision, conjugate: bool = False) -> La
         tiling = _sum_tiling(matrix, vector)
         return _launcher(device, precision, tiling, kind, left or matrix, matrix, (False, conjugate))
 
-    def launch(weights: Array | None, matrix: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0) -> None:
+    def launch(weights: Array | None, matrix: Array, out: Array, alpha: complex = 1.0, beta: complex = 0.0) -> None:
         layout = None if weights is None else (weights.strides[0], weights.data.ptr % 16)
         work = prepared(matrix.shape, matrix.strides, matrix.data.ptr % 16, layout)
         work(matrix if weights is None else weights, matrix, out, alpha, beta)
@@ -161,7 +160,7 @@ def _launcher(
     sizes = struct(right.depth, p, right.width, left.down, left.across, right.down, right.across)
     scalar, flags = wide.type, (np.int32(0), np.int32(1))
 
-    def launch(a: Array, b: Array, out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0) -> None:
+    def launch(a: Array, b: Array, out: Array, alpha: complex = 1.0, beta: complex = 0.0) -> None:
         scratch = (device.empty(partials, wide), block_counters()) if shares > 1 else (out, out)
         kernel(grid, (_THREADS,), (a, b, out, *scratch, sizes, scalar(alpha), scalar(beta), flags[beta != 0]))
 

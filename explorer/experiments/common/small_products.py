@@ -5,14 +5,15 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, ceil_div, module_of, round_up
 from explorer.core.dtypes import Precision
-from explorer.devices import Device, DeviceProperties
-from explorer.devices.protocol import Launcher, Scalar, struct
+from explorer.devices import Device, DeviceProperties, Launcher, struct
+from explorer.experiments.common.method import Problem
 
 SOURCE = Path(__file__).parent / "kernels" / "small_chain.cu"
 _LARGEST_SIDE, _MAX_FACTORS = 64, 64
@@ -21,9 +22,10 @@ _BLOCK_BYTES = 24 << 10  # small enough that a multiprocessor holds several bloc
 _TRANSPOSED, _SINGLE, _CONJUGATED = 1, 2, 4
 
 
-def skip_reason(dims: Shape, batch: int, precision: Precision, props: DeviceProperties) -> str:
-    """Why the kernel cannot multiply such matrices."""
-    if batch == 1:
+def skip_reason(problem: Problem[Any], props: DeviceProperties) -> str:
+    """Why the kernel cannot multiply these matrices."""
+    dims, precision = problem.params.dims, problem.precision
+    if problem.params.batch == 1:
         return "it is for batches, and this is a single product."
     if max(dims) > _LARGEST_SIDE or len(dims) > _MAX_FACTORS + 1:
         return f"it is for up to {_MAX_FACTORS} matrices with sides of up to {_LARGEST_SIDE}."
@@ -32,15 +34,17 @@ def skip_reason(dims: Shape, batch: int, precision: Precision, props: DeviceProp
     return ""
 
 
-def beats_cublas(dims: Shape, batch: int, precision: Precision) -> bool:
+def beats_cublas(problem: Problem[Any], props: DeviceProperties) -> bool:
     """cuBLAS's tiles are 32 or more wide, so it wastes most of its work on smaller matrices.
 
     It draws level sooner where it has tensor cores, and later in a chain, whose intermediate products it has to
     write and read.
     """
+    dims: Shape = problem.params.dims
+    precision = problem.precision
     if len(dims) > 3:
         return max(dims) <= 32
-    if max(dims) > 32 and (precision.is_16bit or batch < 2048):
+    if max(dims) > 32 and (precision.is_16bit or problem.params.batch < 2048):
         return False
     m, k, n = dims
     side = 28 if precision.is_16bit or precision.is_double else 32 if precision.arithmetic.tensor_cores else 40
@@ -61,18 +65,15 @@ def _shared_bytes(dims: Shape, entries: int, precision: Precision) -> int:
 def _entries(dims: Shape, precision: Precision, most_bytes: int) -> int:
     """Entries in a block: a power of two, and if possible enough that every block starts on 16 bytes."""
     aligning = max(16 // math.gcd(16, size) for size in _stacks(dims, precision))
-    entries = 1024
-    while entries > 1 and _shared_bytes(dims, entries, precision) > (
-        _BLOCK_BYTES if entries > aligning else most_bytes
-    ):
-        entries //= 2
-    return entries
+    for entries in (1 << shift for shift in range(10, 0, -1)):
+        if _shared_bytes(dims, entries, precision) <= (_BLOCK_BYTES if entries > aligning else most_bytes):
+            return entries
+    return 1
 
 
-def multiplier(
-    device: Device, dims: Shape, batch: Shape, precision: Precision, conjugate: Sequence[bool] = ()
-) -> Callable[..., None]:
+def multiplier(problem: Problem[Any], device: Device, conjugate: Sequence[bool] = ()) -> Callable[..., None]:
     """A function of (factors, out, α=1, β=0) that leaves α·F₀·F₁·… + β·out in a packed `out`."""
+    dims, batch, precision = problem.params.dims, problem.output.shape[:-2], problem.precision
     count, entries = math.prod(batch), _entries(dims, precision, device.properties.shared_bytes)
     grid, shared = (ceil_div(count, entries),), _shared_bytes(dims, entries, precision)
     total, scalar = np.int64(count), precision.accumulator.type
@@ -86,7 +87,7 @@ def multiplier(
             THREADS=_THREADS, ACCUMULATE=accumulate,
         )  # fmt: skip
 
-    def multiply(factors: Sequence[Array], out: Array, alpha: Scalar = 1.0, beta: Scalar = 0.0) -> None:
+    def multiply(factors: Sequence[Array], out: Array, alpha: complex = 1.0, beta: complex = 0.0) -> None:
         arrays, modes = zip(*[_packed(factor, batch, count) for factor in factors], strict=True)
         addresses = struct(*[array.data.ptr for array in arrays])
         kernel(modes, beta != 0)(grid, (_THREADS,), (addresses, out, total, scalar(alpha), scalar(beta)), shared)

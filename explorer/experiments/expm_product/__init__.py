@@ -76,12 +76,8 @@ class ExpmProduct(Experiment[ExpmParams]):
 
     def generate(self, problem: ExpmProblem, device: Device) -> list[Array]:
         """A and B are skew-Hermitian, with 2-norms just under 1 and ½, so the product is unitary. v is in [−1, 1]."""
-        xp, rng, data, dtype = (
-            device.xp,
-            device.generator(problem.params.seed),
-            problem.params.data,
-            problem.output.dtype,
-        )
+        xp, rng = device.xp, device.generator(problem.params.seed)
+        data, dtype = problem.params.data, problem.output.dtype
         matrices = xp.triu(generate(xp, rng, Spec((2, *problem.output.shape), dtype), data))
         matrices = xp.ascontiguousarray(matrices - matrices.conj().swapaxes(1, 2))
         norms = norm_bounds(ops_for(device), matrices.copy()).tolist()

@@ -10,7 +10,7 @@ from explorer.devices import Device
 
 MAX_COMBINED, MAX_INVERTED, MAX_DEGREES, MAX_TERMS = 4, 32, 48, 512
 MAX_IN_RUNS, _RUN = 16, 8
-_SOURCES = {source.stem: source for source in Path(__file__).parent.glob("*.cu")}
+SOURCES = {source.stem: source for source in Path(__file__).parent.glob("*.cu")}
 
 
 def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -92,7 +92,7 @@ class BatchedOps:
 
 class CudaBatchedOps(BatchedOps):
     def _kernel(self, name: str, **defines: Any) -> Any:
-        return self.device.kernel(_SOURCES[name], name, **defines)
+        return self.device.kernel(SOURCES[name], name, **defines)
 
     def shorten(self, stack: Array) -> Array:
         count, n, _ = stack.shape

@@ -18,7 +18,7 @@ _TEST_POINTS = np.array([-1.0, 1.0, 0.37, -0.61, 1.0, 1.0, -0.05, -1.0])  # a se
 
 
 @dataclass(frozen=True)
-class Chebyshev:
+class Series:
     """Σ Tᵢ(x)·Tⱼ(y)·coefficients[t] over the terms t = (i, j), with x and y the values of a group in [−1, 1]."""
 
     low: float
@@ -27,7 +27,7 @@ class Chebyshev:
     terms: HostArray
     coefficients: Array
     test_values: Array  # values of v, and
-    test_results: Array  # what the series should give for them
+    expected: Array  # what the series should give for them
     tolerance: float
 
     def evaluate(self, ops: BatchedOps, v: Array, out: Array, beta: float = 0.0) -> None:
@@ -38,10 +38,10 @@ class Chebyshev:
 
     def passes(self, ops: BatchedOps) -> bool:
         """Each trial is held to its own size, so a small factor cannot hide beside a large one."""
-        count = len(self.test_results)
-        both = ops.empty((2 * count, *self.test_results.shape[1:]), self.test_results.dtype)
-        ops.device.copy(self.test_results, both[:count])
-        ops.device.copy(self.test_results, both[count:])
+        count = len(self.expected)
+        both = ops.empty((2 * count, *self.expected.shape[1:]), self.expected.dtype)
+        ops.device.copy(self.expected, both[:count])
+        ops.device.copy(self.expected, both[count:])
         self.evaluate(ops, self.test_values, both[:count], beta=-1.0)
         errors, sizes = to_host(ops.norms(both)).reshape(2, count)
         return bool(np.isfinite(sizes).all() and (errors <= self.tolerance * sizes).all())
@@ -93,7 +93,7 @@ def _transform(count: int) -> tuple[HostArray, HostArray]:
     return cosines[1], cosines * np.r_[1, np.full(count - 1, 2)][:, None] / count
 
 
-def fit(pencil: Pencil, low: float, high: float, chunk: int) -> Chebyshev | None:
+def fit(pencil: Pencil, low: float, high: float, chunk: int) -> Series | None:
     """The series of lowest degree that is as good as direct computation, or None. `chunk` bounds the memory."""
     ops, count, real = pencil.ops, node_count(pencil, high - low), pencil.v.dtype
     (centre, radius), (nodes, transform) = _centre_and_radius(low, high), _transform(count)
@@ -117,16 +117,16 @@ def fit(pencil: Pencil, low: float, high: float, chunk: int) -> Chebyshev | None
     terms = np.stack([np.arange(length), np.zeros(length, int)], axis=1)
     # About twice what two direct computations differ by.
     tolerance = (7 * pencil.roundoff + _product_rounding(pencil)) * (1 + pencil.norms(np.array([low, high])).max())
-    series = Chebyshev(low, high, 1, terms, values[:length], v[count:], values[count:], tolerance)
+    series = Series(low, high, 1, terms, values[:length], v[count:], values[count:], tolerance)
     return series if series.passes(ops) else None
 
 
-def paired(pencil: Pencil, single: Chebyshev) -> Chebyshev | None:
+def paired(pencil: Pencil, single: Series) -> Series | None:
     """The series of E(x)·E(y), whose coefficients are those products CᵢCⱼ that are large enough to matter."""
     ops, c, length = pencil.ops, single.coefficients, len(single.terms)
     products = ops.empty((length**2, *pencil.a.shape), pencil.dtype)
     ops.gemm(c[:, None], c[None], products.reshape(length, *c.shape))
-    test_results = ops.multiply(single.test_results[::2], single.test_results[1::2])
+    expected = ops.multiply(single.expected[::2], single.expected[1::2])
     norms = to_host(ops.norms(products))
     if not (np.isfinite(norms).all() and norms[0] > 0):
         return None
@@ -141,12 +141,6 @@ def paired(pencil: Pencil, single: Chebyshev) -> Chebyshev | None:
     chosen = np.argsort(norms, kind="stable")[-round_up(needed, 16) :]
     terms, coefficients = np.stack(np.divmod(chosen, length), axis=1), products[ops.device.to_device(chosen)]
     del products
-    series = replace(
-        single,
-        group=2,
-        terms=terms,
-        coefficients=coefficients,
-        test_results=test_results,
-        tolerance=2 * single.tolerance,
-    )
+    tolerance = 2 * single.tolerance
+    series = replace(single, group=2, terms=terms, coefficients=coefficients, expected=expected, tolerance=tolerance)
     return series if series.passes(ops) else None

@@ -17,16 +17,10 @@ from explorer.core.dtypes import Arithmetic, widest
 from explorer.core.records import Status
 from explorer.devices import DeviceProperties, open_device
 from explorer.experiments.common.method import Function
+from explorer.experiments.expm_product import reference
 from explorer.experiments.expm_product.cross_check import independent_products
 from explorer.experiments.expm_product.problem import ExpmProblem, scipy_seconds
-from explorer.experiments.expm_product.reference import (
-    FEW_DIGITS,
-    ReferenceProduct,
-    TrackedProduct,
-    difference,
-    limit_threads,
-    reference_product,
-)
+from explorer.experiments.expm_product.reference import FEW_DIGITS, ExpmReference, Tracked, difference
 from explorer.experiments.expm_product.tolerance import Limits, Tolerance
 
 _WHOLE_S, _SEGMENTS_S = 1.5, 0.3  # of SciPy's time
@@ -100,15 +94,15 @@ class ProductChecker:
         finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.severity)
         return whole, finding, seen / steps, note
 
-    def _reference(self, steps: slice) -> ReferenceProduct:
-        return reference_product(self._a, self._b, self._v[steps], is_hard=self._tolerance.is_hard, floor=self._floor)
+    def _reference(self, steps: slice) -> ExpmReference:
+        return reference.compute(self._a, self._b, self._v[steps], is_hard=self._tolerance.is_hard, floor=self._floor)
 
     @cached_property
-    def _whole(self) -> ReferenceProduct:
+    def _whole(self) -> ExpmReference:
         return self._reference(_ALL)
 
     @cached_property
-    def _independent(self) -> tuple[dict[str, ReferenceProduct], bool]:
+    def _independent(self) -> tuple[dict[str, ExpmReference], bool]:
         """They are in doubt as far as any stretch is, or as they differ in double precision."""
         on_host = module_of(self._operands[0]) is np
         device = open_device("cpu" if on_host else f"cuda:{self._props.info.index}")
@@ -117,10 +111,10 @@ class ProductChecker:
         uncertainties = [exact.uncertainty for _, exact in self._segments] + [
             difference(first, p, self._floor) for p in others if double
         ]
-        return {name: ReferenceProduct(product, max(uncertainties)) for name, product in products.items()}, double
+        return {name: ExpmReference(product, max(uncertainties)) for name, product in products.items()}, double
 
     @cached_property
-    def _segments(self) -> list[tuple[slice, ReferenceProduct]]:
+    def _segments(self) -> list[tuple[slice, ExpmReference]]:
         """At both ends of v, and around its extremes."""
         steps, affordable = len(self._v), int(_SEGMENTS_S / scipy_seconds(self._problem))
         centres = [0, steps, int(self._v.real.argmin()), int(self._v.real.argmax())][: max(1, affordable // 2)]
@@ -132,10 +126,10 @@ class ProductChecker:
 
     @cached_property
     def _tolerance(self) -> Tolerance:
-        with limit_threads(len(self._a)):
+        with reference.limit_threads(len(self._a)):
             return Tolerance(self._problem, self._a, self._b, self._v)
 
-    def _compare(self, output: HostArray, exact: ReferenceProduct, steps: slice, within: float = 1.0) -> _Finding:
+    def _compare(self, output: HostArray, exact: ExpmReference, steps: slice, within: float = 1.0) -> _Finding:
         limits = self._tolerance.limits(steps, exact.product.amplification * within)
         finding, margin = self._measure(output, exact.product, limits), _UNCERTAINTY_MARGIN * exact.uncertainty
         if exact.uncertainty < FEW_DIGITS and (margin <= self._max_error or finding.relative > margin):
@@ -148,7 +142,7 @@ class ProductChecker:
             return replace(finding, status="unchecked", reason=reason)
         return replace(finding, status="imprecise", reason=f"The output is not finite. {reason}")
 
-    def _measure(self, output: HostArray, exact: TrackedProduct, limits: Limits) -> _Finding:
+    def _measure(self, output: HostArray, exact: Tracked, limits: Limits) -> _Finding:
         """The finding, if the reference is exact."""
         precision, value, exponent = self._problem.precision, to_host(exact.value[0]), float(exact.exponent[0])
         size = exponent + float(np.log2(np.abs(value.view(value.real.dtype)).max()))

@@ -5,6 +5,7 @@ A witness shares no tree with the methods. It cuts v into lanes, and multiplies 
 
 import math
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from explorer.experiments.expm_product.batched_ops import ops_for
 from explorer.experiments.expm_product.exponentials import PADE
 from explorer.experiments.expm_product.pencil import Pencil, make_pencil
 from explorer.experiments.expm_product.problem import Costs, ExpmProblem, budget_bytes
-from explorer.experiments.expm_product.reference import TrackedProduct
+from explorer.experiments.expm_product.reference import Tracked
 from explorer.experiments.expm_product.tree_reduce import Factors, chunks_with_progress
 
 _DIRECT_S = 10.0  # the longest that is spent on direct exponentials, unless nothing else will do
@@ -25,31 +26,30 @@ _TRACKED_STACKS = 24
 
 def independent_products(
     problem: ExpmProblem, operands: list[Array], device: Device, props: DeviceProperties
-) -> tuple[dict[str, TrackedProduct], bool]:
+) -> tuple[dict[str, Tracked], bool]:
     """The product from factors of different origins, by name; and whether they are in double precision."""
     double = problem.precision.is_double or props.fast_double
     if double:
         dtype = widest(problem.output.dtype)
         operands = [x.astype(dtype, copy=False) for x in operands]
-        problem = replace(
-            problem, params=problem.params.replace(dtype=dtype.name), output=Spec(problem.output.shape, dtype)
-        )
+        params, output = problem.params.replace(dtype=dtype.name), Spec(problem.output.shape, dtype)
+        problem = replace(problem, params=params, output=output)
     problem = replace(problem, budget=min(problem.budget, budget_bytes(problem)) // 2)
     pencil, costs = make_pencil(ops_for(device), *operands), Costs(problem, props)
     if not math.isfinite(pencil.largest_norm):
         return {"": reference.track(device.xp.full((1, *problem.output.shape), np.nan), device.generator(0))}, double
     pade, series = (
-        factors.direct(pencil, PADE, costs, budget_bytes(problem)),
+        factors.direct(pencil, PADE, costs, costs.budget),
         factors.interpolated(pencil, costs, in_pairs=False),
     )
     sources = {"Taylor exponentials" if series.is_direct else "interpolated exponentials": series}
     if pade.step_s * len(pencil.v) <= _DIRECT_S:
         sources = {"Padé exponentials": pade, **sources}
-    most = costs.chunk(1e-9, _TRACKED_STACKS, budget_bytes(problem))
+    most = costs.chunk(1e-9, _TRACKED_STACKS, costs.budget)
     return {name: _by_lanes(pencil, source, most) for name, source in sources.items()}, double
 
 
-def _by_lanes(pencil: Pencil, source: Factors, max_tracked: int) -> TrackedProduct:
+def _by_lanes(pencil: Pencil, source: Factors, max_tracked: int) -> Tracked:
     ops, v, rng = pencil.ops, pencil.v, pencil.ops.device.generator(0)
     lanes = min(source.chunk, len(v))
     length = len(v) // lanes
@@ -59,11 +59,6 @@ def _by_lanes(pencil: Pencil, source: Factors, max_tracked: int) -> TrackedProdu
         products = made.copy() if products is None else ops.multiply(products, made)
         del made
     rest = [source.make(v[lanes * length :])] if len(v) % lanes else []
-    whole = None
     assert products is not None
-    for stack in (products, *rest):
-        for start in range(0, len(stack), max_tracked):
-            part = reference.track(stack[start : start + max_tracked], rng)
-            whole = part if whole is None else reference.join(whole, part, rng)
-    assert whole is not None
-    return whole
+    pieces = (x[start : start + max_tracked] for x in (products, *rest) for start in range(0, len(x), max_tracked))
+    return reduce(partial(reference.join, rng=rng), (reference.track(piece, rng) for piece in pieces))

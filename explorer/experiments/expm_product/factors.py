@@ -8,10 +8,9 @@ import numpy as np
 from explorer.core import units
 from explorer.core.arrays import Array, HostArray, to_host
 from explorer.experiments.expm_product import chebyshev
-from explorer.experiments.expm_product.chebyshev import Chebyshev
 from explorer.experiments.expm_product.exponentials import STACKS_HELD, TAYLOR, Family, choose, exponentials
 from explorer.experiments.expm_product.pencil import Pencil
-from explorer.experiments.expm_product.problem import LAUNCH_S, Costs, budget_bytes
+from explorer.experiments.expm_product.problem import LAUNCH_S, Costs
 from explorer.experiments.expm_product.tree_reduce import Factors
 
 _MAX_PIECES = 64
@@ -30,10 +29,10 @@ def direct(pencil: Pencil, family: Family, costs: Costs, memory: int) -> Factors
 
 def interpolated(pencil: Pencil, costs: Costs, *, in_pairs: bool = True) -> Factors:
     """Falls back to direct computation, with a note that says why."""
-    interpolation = _Interpolation(pencil, costs, direct(pencil, TAYLOR, costs, budget_bytes(costs.problem) // 2))
+    interpolation = _Interpolation(pencil, costs, direct(pencil, TAYLOR, costs, costs.budget // 2))
     pieces, reason = interpolation.pieces() if pencil.is_real else ([], "v is complex")
     if not pieces:
-        fallback = direct(pencil, TAYLOR, costs, budget_bytes(costs.problem))
+        fallback = direct(pencil, TAYLOR, costs, costs.budget)
         return replace(fallback, note=f"Fell back to batched exponentials, since {reason}. {fallback.note}")
     singles = interpolation.singles(pieces)
     return (in_pairs and interpolation.pairs(pieces, singles)) or singles
@@ -41,7 +40,7 @@ def interpolated(pencil: Pencil, costs: Costs, *, in_pairs: bool = True) -> Fact
 
 @dataclass(frozen=True)
 class _Piece:
-    series: Chebyshev
+    series: chebyshev.Series
     steps: int
 
 
@@ -55,7 +54,7 @@ class _Interpolation:
 
     @property
     def _matrices(self) -> int:
-        return int(budget_bytes(self.costs.problem) // 2 // self.pencil.a.nbytes)
+        return int(self.costs.budget // 2 // self.pencil.a.nbytes)
 
     def _least_steps(self, width: float) -> float:
         """The number of steps in an interval from which fitting it pays."""
@@ -92,9 +91,8 @@ class _Interpolation:
         if count > _MAX_PIECES:
             return []
         edges = np.linspace(values[0], values[-1], int(count) + 1)[1:-1]
-        tiles = [
-            (float(x[0]), float(x[-1]), len(x)) for x in np.split(values, np.searchsorted(values, edges)) if len(x)
-        ]
+        parts = np.split(values, np.searchsorted(values, edges))
+        tiles = [(float(x[0]), float(x[-1]), len(x)) for x in parts if len(x)]
         return tiles if all(steps >= self._least_steps(high - low) for low, high, steps in tiles) else []
 
     def _clusters(self, values: HostArray, width: float) -> list[tuple[float, float, int]]:
@@ -120,7 +118,7 @@ class _Interpolation:
         outliers = steps - sum(piece.steps for piece in pieces)
         step_s = costs.series(terms) + costs.tree_product + self.direct.step_s * outliers / steps
         note = f"Interpolated singly, with degree {terms - 1}{_coverage(len(pieces), outliers, steps)}"
-        weights, memory = terms * self.pencil.v.itemsize, budget_bytes(costs.problem) // 2
+        weights, memory = terms * self.pencil.v.itemsize, costs.budget // 2
         if pieces[0].steps == steps:
             make = partial(self._evaluate, pieces[0].series)
             return Factors(make, costs.chunk(step_s, 2, memory, weights), step_s, note)
@@ -144,7 +142,7 @@ class _Interpolation:
             return None
         terms, outliers = len(both.terms), steps - sum(piece.steps for piece in pieces)
         pair_s = costs.series(terms) + costs.tree_product + 2 * singles.step_s * (steps - inside) / steps
-        memory = budget_bytes(costs.problem) - (held + terms) * self.pencil.a.nbytes
+        memory = costs.budget - (held + terms) * self.pencil.a.nbytes
         chunk = costs.chunk(pair_s, 2 if inside == steps else 4, memory, terms * self.pencil.v.itemsize)
         note = f"Interpolated in pairs, with degree {length - 1} and {terms} terms"
         make = partial(self._evaluate_pairs, both, singles, inside < steps)
@@ -153,7 +151,7 @@ class _Interpolation:
     def _stack(self, count: int) -> Array:
         return self.pencil.ops.empty((count, *self.pencil.a.shape), self.pencil.dtype)
 
-    def _evaluate(self, series: Chebyshev, v: Array) -> Array:
+    def _evaluate(self, series: chebyshev.Series, v: Array) -> Array:
         series.evaluate(self.pencil.ops, v, out := self._stack(len(v)))
         return out
 
@@ -174,7 +172,7 @@ class _Interpolation:
             made[first : first + most] = self.direct.make(grouped[first : first + most])
         return made[places]
 
-    def _evaluate_pairs(self, series: Chebyshev, singles: Factors, has_outliers: bool, v: Array) -> Array:
+    def _evaluate_pairs(self, series: chebyshev.Series, singles: Factors, has_outliers: bool, v: Array) -> Array:
         ops, (pairs, odd) = self.pencil.ops, divmod(len(v), 2)
         out = self._stack(pairs + odd)
         if pairs:

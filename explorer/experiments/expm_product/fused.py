@@ -41,9 +41,8 @@ def _prepare(problem: ExpmProblem, device: Device) -> Plan:
         partial, out = device.empty((blocks, *a.shape), dtype), device.empty(a.shape, dtype)
         for part in chunks_with_progress(device, steps, chunk, step_s):
             count, target = part.stop - part.start, partial[part.start // per_block :]
-            exponentiate(
-                (ceil_div(count, per_block),), (_THREADS,), (a, b, v[part], target, np.int64(count), np.int64(run))
-            )
+            grid = (ceil_div(count, per_block),)
+            exponentiate(grid, (_THREADS,), (a, b, v[part], target, np.int64(count), np.int64(run)))
         gather((1,), (_THREADS,), (partial, out, np.int64(blocks), np.int64(ceil_div(blocks, _THREADS))))
         return out
 

@@ -12,17 +12,10 @@ from explorer.core.dtypes import FULL_DTYPES
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan
 from explorer.experiments.expm_product import factors, tree_reduce
-from explorer.experiments.expm_product.batched_ops import MAX_INVERTED, ops_for
+from explorer.experiments.expm_product.batched_ops import MAX_INVERTED, SOURCES, ops_for
 from explorer.experiments.expm_product.exponentials import PADE, STACKS_HELD, TAYLOR, Family, exponentials
 from explorer.experiments.expm_product.pencil import Pencil, make_pencil
-from explorer.experiments.expm_product.problem import (
-    LAUNCH_S,
-    Costs,
-    ExpmProblem,
-    budget_bytes,
-    scipy_seconds,
-    workspace,
-)
+from explorer.experiments.expm_product.problem import LAUNCH_S, Costs, ExpmParams, ExpmProblem, scipy_seconds, workspace
 from explorer.experiments.expm_product.reference import scipy_loop
 
 Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # the product, and a note on how it was reached
@@ -47,15 +40,14 @@ def _by_tree(pencil: Pencil, source: tree_reduce.Factors) -> tuple[Array, str]:
 
 
 def _batched(family: Family, pencil: Pencil, costs: Costs) -> tuple[Array, str]:
-    return _by_tree(pencil, factors.direct(pencil, family, costs, budget_bytes(costs.problem)))
+    return _by_tree(pencil, factors.direct(pencil, family, costs, costs.budget))
 
 
 def _interpolated(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
     if len(pencil.v) > 1 and (pencil.norm_b == 0 or (pencil.is_real and pencil.low == pencil.high)):
         factor = exponentials(pencil, TAYLOR, pencil.v[:1])[0]
-        return tree_reduce.power(
-            pencil.ops, factor, len(pencil.v)
-        ), "Every factor is the same: one was raised to a power."
+        note = "All the factors are equal, so one of them was raised to a power."
+        return tree_reduce.power(pencil.ops, factor, len(pencil.v)), note
     return _by_tree(pencil, factors.interpolated(pencil, costs))
 
 
@@ -86,49 +78,39 @@ def _seconds(step_s: Callable[[Costs], float]) -> Callable[[ExpmProblem, DeviceP
 
 
 def _sources(*names: str) -> tuple[Path, ...]:
-    return tuple(Path(__file__).with_name(f"{name}.cu") for name in (*names, "pencil", "combine", "norms", "runs"))
+    return tuple(SOURCES[name] for name in (*names, "pencil", "combine", "norms", "runs"))
 
 
-INTERPOLATED = Method(
+_method = partial(Method[ExpmParams], dtypes=FULL_DTYPES, workspace=workspace, multi_launch=True)
+INTERPOLATED = _method(
     "interpolated",
     "Interpolated in v",
     "A few exponentials give all the others, singly or in pairs, as linear combinations: one gemm for a chunk.",
     partial(_prepare, _interpolated),
-    dtypes=FULL_DTYPES,
-    workspace=workspace,
     seconds=_seconds(lambda costs: costs.series(12) + costs.tree_product),
     sources=_sources("weights"),
-    multi_launch=True,
 )
-BATCHED = Method(
+BATCHED = _method(
     "batched",
     "Batched Padé",
     "Scaling and squaring with a Padé approximant, a chunk at a time, then a tree of batched gemms.",
     partial(_prepare, partial(_batched, PADE)),
-    dtypes=FULL_DTYPES,
-    workspace=workspace,
     seconds=_seconds(lambda costs: costs.exponential(9)),
     sources=_sources("invert"),
-    multi_launch=True,
 )
-BATCHED_TAYLOR = Method(
+BATCHED_TAYLOR = _method(
     "taylor",
     "Batched Taylor",
     "The same with a Taylor polynomial, which takes more products but no solve.",
     partial(_prepare, partial(_batched, TAYLOR)),
-    dtypes=FULL_DTYPES,
-    workspace=workspace,
     seconds=_seconds(lambda costs: costs.exponential(8)),
     sources=_sources(),
-    multi_launch=True,
 )
-LOOP = Method(
+LOOP = _method(
     "loop",
     "Loop",
     "One exponential and one product at a time: what you would have written.",
     _prepare_loop,
-    dtypes=FULL_DTYPES,
     workspace=lambda problem: problem.input_bytes + (STACKS_HELD + 2) * problem.output.nbytes,
     seconds=_seconds(_loop_step_s),
-    multi_launch=True,
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import Array, HostArray, Module, to_host
+from explorer.core.arrays import Array, HostArray, to_host
 from explorer.experiments.expm_product.batched_ops import BatchedOps
 
 _SQUARINGS = 3  # of XᴴX. The bound is then at most n^(1/32) times the 2-norm, and usually within 6% of it.
@@ -50,7 +50,8 @@ class Pencil:
 def make_pencil(ops: BatchedOps, a: Array, b: Array, v: Array) -> Pencil:
     """Reads a dozen numbers back from the device. v is not empty."""
     xp = ops.xp
-    a, b, v = xp.ascontiguousarray(a), xp.ascontiguousarray(b), real_if_possible(xp, v)
+    v = v.real if v.dtype.kind == "c" and not v.imag.any() else v  # a complex job's v is usually real in value
+    a, b, v = (xp.ascontiguousarray(x) for x in (a, b, v))
     real = xp.ascontiguousarray(v.real)
     ends, probes = ops.empty((2,), real.dtype), ops.empty((6, *a.shape), a.dtype)
     ends[0], ends[1] = real.min(), real.max()
@@ -64,11 +65,6 @@ def make_pencil(ops: BatchedOps, a: Array, b: Array, v: Array) -> Pencil:
     low, high = to_host(ends).tolist()
     growths = np.fmin([twice_a / 2, twice_b / 2], [norm_a, norm_b]).tolist()
     return Pencil(ops, a, b, v, low, high, norm_a, norm_b, growths[0], growths[1], (at_low, at_high), largest)
-
-
-def real_if_possible(xp: Module, v: Array) -> Array:
-    """A complex job's v arrives as complex numbers, though it seldom is."""
-    return xp.ascontiguousarray(v.real if v.dtype.kind == "c" and not bool(v.imag.any()) else v)
 
 
 def norm_bounds(ops: BatchedOps, matrices: Array) -> HostArray:

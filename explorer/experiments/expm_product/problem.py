@@ -29,16 +29,12 @@ def budget_bytes(problem: ExpmProblem) -> int:
     """The memory that the stacks of matrices may take."""
     matrix = max(problem.output.nbytes, 1)
     wanted = min(max(_MAX_BYTES, _AMPLE_MATRICES * matrix), (problem.params.steps + 1) * 16 * (matrix + _SMALL_BYTES))
-    return max(_MIN_MATRICES * (matrix + _SMALL_BYTES), min(wanted, problem.budget - matrix - _copies(problem)))
+    return max(_MIN_MATRICES * (matrix + _SMALL_BYTES), min(wanted, problem.budget - matrix - problem.input_bytes))
 
 
 def workspace(problem: ExpmProblem) -> int:
-    return budget_bytes(problem) + _copies(problem)
-
-
-def _copies(problem: ExpmProblem) -> int:
-    """Of operands that are strided, and of v's real part."""
-    return problem.input_bytes
+    """The stacks of matrices, and copies of strided operands and of v's real part."""
+    return budget_bytes(problem) + problem.input_bytes
 
 
 def scipy_seconds(problem: ExpmProblem) -> float:
@@ -52,6 +48,10 @@ class Costs:
 
     problem: ExpmProblem
     props: DeviceProperties
+
+    @property
+    def budget(self) -> int:
+        return budget_bytes(self.problem)
 
     @property
     def _rate(self) -> float:

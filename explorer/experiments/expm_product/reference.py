@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def scipy_loop(a: Array, b: Array, v: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class TrackedProduct:
+class Tracked:
     """Matrices as value·2^exponent, with what became of random relative errors of size 1 in everything before them.
 
     `peak` and `trough` are the largest and smallest exponents met on the way.
@@ -38,8 +39,8 @@ class TrackedProduct:
     noise: Array  # (count, samples, n, n)
     exponent: HostArray  # (count,), on the host
     sources: int  # of noise
-    max_exponent: float
-    min_exponent: float
+    max_exponent: float = -math.inf
+    min_exponent: float = math.inf
 
     @property
     def amplification(self) -> float:
@@ -48,65 +49,46 @@ class TrackedProduct:
         return max(1.0, noise / size / math.sqrt(self.sources * self.noise.shape[1])) if size > 0 else 1.0
 
 
-def track(stack: Array, rng: RandomGenerator) -> TrackedProduct:
+def track(stack: Array, rng: RandomGenerator) -> Tracked:
     """The ordered product of a stack, as a Traced of one matrix."""
     samples = 4 if stack.shape[-1] <= 16 else 1  # a small matrix has too few elements to average over
-    leaves = _normalised(stack, stack[:, None][:, :0], np.zeros(len(stack)), len(stack), -math.inf, math.inf)
-    noise = leaves.value[:, None] * _draw(rng, leaves.value, samples)
-    return _reduce(
-        TrackedProduct(leaves.value, noise, leaves.exponent, len(stack), leaves.max_exponent, leaves.min_exponent), rng
-    )
+    leaves = _normalised(Tracked(stack, stack[:, None][:, :0], np.zeros(len(stack)), len(stack)))
+    return _reduce(replace(leaves, noise=leaves.value[:, None] * _draw(rng, leaves.value, samples)), rng)
 
 
-def join(first: TrackedProduct, second: TrackedProduct, rng: RandomGenerator) -> TrackedProduct:
+def join(first: Tracked, second: Tracked, rng: RandomGenerator) -> Tracked:
     xp = module_of(first.value)
-    both = TrackedProduct(
-        xp.concatenate([first.value, second.value]),
-        xp.concatenate([first.noise, second.noise]),
-        np.r_[first.exponent, second.exponent],
-        first.sources + second.sources,
-        max(first.max_exponent, second.max_exponent),
-        min(first.min_exponent, second.min_exponent),
-    )
-    return _reduce(both, rng)
+    value, noise = xp.concatenate([first.value, second.value]), xp.concatenate([first.noise, second.noise])
+    exponent, sources = np.r_[first.exponent, second.exponent], first.sources + second.sources
+    high, low = max(first.max_exponent, second.max_exponent), min(first.min_exponent, second.min_exponent)
+    return _reduce(Tracked(value, noise, exponent, sources, high, low), rng)
 
 
 def _draw(rng: RandomGenerator, stack: Array, samples: int) -> Array:
     return rng.standard_normal((len(stack), samples, *stack.shape[1:]))
 
 
-def _reduce(t: TrackedProduct, rng: RandomGenerator) -> TrackedProduct:
+def _reduce(t: Tracked, rng: RandomGenerator) -> Tracked:
     xp = module_of(t.value)
     while (pairs := len(t.value) // 2) > 0:
         first, second, odd = slice(0, 2 * pairs, 2), slice(1, None, 2), slice(2 * pairs, None)
         left, right = t.value[first], t.value[second]
         rounding = xp.sqrt(xp.abs(left) ** 2 @ xp.abs(right) ** 2)[:, None] * _draw(rng, left, t.noise.shape[1])
         noise = t.noise[first] @ right[:, None] + left[:, None] @ t.noise[second] + rounding
-        t = _normalised(
-            xp.concatenate([left @ right, t.value[odd]]),
-            xp.concatenate([noise, t.noise[odd]]),
-            np.r_[t.exponent[first] + t.exponent[second], t.exponent[odd]],
-            t.sources + pairs,
-            t.max_exponent,
-            t.min_exponent,
-        )
+        value, noise = xp.concatenate([left @ right, t.value[odd]]), xp.concatenate([noise, t.noise[odd]])
+        exponent = np.r_[t.exponent[first] + t.exponent[second], t.exponent[odd]]
+        t = _normalised(replace(t, value=value, noise=noise, exponent=exponent, sources=t.sources + pairs))
     return t
 
 
-def _normalised(
-    value: Array, noise: Array, exponent: HostArray, sources: int, max_exponent: float, min_exponent: float
-) -> TrackedProduct:
-    xp = module_of(value)
-    tops = to_host(xp.abs(value).max(axis=(1, 2))).astype(float)
+def _normalised(t: Tracked) -> Tracked:
+    """Scales each matrix by a power of two, so that its largest element is near 1."""
+    xp = module_of(t.value)
+    tops = to_host(xp.abs(t.value).max(axis=(1, 2))).astype(float)
     shift = np.clip(np.frexp(tops)[1], -1000, 1000)
-    scale, sizes = xp.asarray(np.ldexp(1.0, -shift))[:, None, None], exponent + np.log2(tops)
-    max_exponent, min_exponent = (
-        np.fmax.reduce(sizes, initial=max_exponent),
-        np.fmin.reduce(sizes, initial=min_exponent),
-    )
-    return TrackedProduct(
-        value * scale, noise * scale[:, None], exponent + shift, sources, float(max_exponent), float(min_exponent)
-    )
+    scale, sizes = xp.asarray(np.ldexp(1.0, -shift))[:, None, None], t.exponent + np.log2(tops)
+    high, low = np.fmax.reduce(sizes, initial=t.max_exponent), np.fmin.reduce(sizes, initial=t.min_exponent)
+    return Tracked(t.value * scale, t.noise * scale[:, None], t.exponent + shift, t.sources, float(high), float(low))
 
 
 def limit_threads(n: int) -> AbstractContextManager[object]:
@@ -116,13 +98,10 @@ def limit_threads(n: int) -> AbstractContextManager[object]:
     import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
     import threadpoolctl
 
-    limit: AbstractContextManager[object] = threadpoolctl.threadpool_limits(1, "blas")
-    return limit
+    return cast(AbstractContextManager[object], threadpoolctl.threadpool_limits(1, "blas"))
 
 
-def host_product(
-    exponentiate: Callable[[HostArray], HostArray], a: HostArray, b: HostArray, v: HostArray
-) -> TrackedProduct:
+def host_product(exponentiate: Callable[[HostArray], HostArray], a: HostArray, b: HostArray, v: HostArray) -> Tracked:
     """On the host, in double precision. `exponentiate` maps a stack of matrices to their exponentials."""
     a, b, v = (x.astype(widest(x.dtype)) for x in (a, b, v))
     rng, block = np.random.default_rng(0), max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // a.nbytes))
@@ -142,28 +121,28 @@ _HALVINGS, _DEGREE = 3, 11  # at a norm of ⅛, the first neglected term is 2e-1
 
 
 @dataclass(frozen=True)
-class ReferenceProduct:
-    product: TrackedProduct
+class ExpmReference:
+    product: Tracked
     uncertainty: float = 0.0  # the product's own relative error, as far as other computations show it; at most 1
     replaces_scipy: bool = False
 
 
-def reference_product(a: HostArray, b: HostArray, v: HostArray, *, is_hard: bool, floor: float) -> ReferenceProduct:
+def compute(a: HostArray, b: HostArray, v: HostArray, *, is_hard: bool, floor: float) -> ExpmReference:
     """Only a hard product is computed more than once. Digits below `floor` do not count."""
     scipy = host_product(by_scipy, a, b, v)
     if not is_hard:
-        return ReferenceProduct(scipy)
+        return ExpmReference(scipy)
     series = host_product(by_series, a, b, v)
     disagreement = difference(scipy, series, floor)
     if disagreement <= _AGREEMENT:
-        return ReferenceProduct(scipy, disagreement)
+        return ExpmReference(scipy, disagreement)
     spread = _spread(series, a, b, v, floor)
     if disagreement > _SCIPY_ERROR_RATIO * spread:
-        return ReferenceProduct(series, spread, replaces_scipy=True)
-    return ReferenceProduct(scipy, max(disagreement, spread))
+        return ExpmReference(series, spread, replaces_scipy=True)
+    return ExpmReference(scipy, max(disagreement, spread))
 
 
-def _spread(series: TrackedProduct, a: HostArray, b: HostArray, v: HostArray, floor: float) -> float:
+def _spread(series: Tracked, a: HostArray, b: HostArray, v: HostArray, floor: float) -> float:
     """How far the product moves when the matrices change in their last digit. One trial may be lucky."""
     rng, spread = np.random.default_rng(0), 0.0
     for _ in range(3):
@@ -174,7 +153,7 @@ def _spread(series: TrackedProduct, a: HostArray, b: HostArray, v: HostArray, fl
     return spread
 
 
-def difference(first: TrackedProduct, second: TrackedProduct, floor: float) -> float:
+def difference(first: Tracked, second: Tracked, floor: float) -> float:
     """Relative to the larger product, or to `floor`, and at most 1. Two that are not finite agree."""
     values = [to_host(t.value[0]) for t in (first, second)]
     finite = [bool(np.isfinite(value).all()) for value in values]

@@ -55,7 +55,8 @@ def ordered_product(ops: BatchedOps, factors: Factors, v: Array) -> Array:
         ops.device.copy(stack, partials[held : held + len(stack)])
         held += len(stack)
         del stack
-    return reduce(ops, partials[:held])[0].copy()  # type: ignore[index]
+    assert partials is not None
+    return reduce(ops, partials[:held])[0].copy()
 
 
 def reduce(ops: BatchedOps, stack: Array) -> Array:

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from explorer.accuracy.sampling import Reference
 from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Module, Spec
 from explorer.core.dtypes import FULL_DTYPES, PRECISIONS
 from explorer.core.errors import ParameterError, ShapeError
-from explorer.experiments.common import blas_common
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common
 from explorer.experiments.common.method import Function, Method, Problem
 from explorer.experiments.common.params import Dims, FullDtype, Params, param
 from explorer.experiments.fft_filter import fused, library
@@ -104,13 +101,11 @@ class FftFilter(SampledExperiment[FilterParams]):
         rows, cols = p.shape[-2:]
         spec = partial(Spec, dtype=np.dtype("D" if PRECISIONS[p.dtype].is_double else "F"))
         flops = math.prod(p.shape) * (10 * math.log2(rows * cols) + 12)
-        notes = tuple(
-            fft_lengths.slow_length_note(n) for n in dict.fromkeys((rows, cols)) if not fft_lengths.is_fast(n)
-        )
+        notes = fft_lengths.slow_length_notes((rows, cols))
         return Problem(p, {"x": spec(p.shape), "hx": spec((cols,)), "hy": spec((rows,))}, spec(p.shape), flops, notes)
 
-    def reference(self, problem: FilterProblem, operands: Sequence[Array]) -> Reference:
-        return Filtered(problem.precision, *operands)
+    def reference(self, problem: FilterProblem, operands: Sequence[Array]) -> Filtered:
+        return Filtered(problem.precision, (operands[0].ndim - 2,), *operands)
 
     def fft_lengths(self, problem: FilterProblem) -> dict[int, int]:
         return dict(list(enumerate(problem.params.shape))[-2:])

@@ -9,8 +9,7 @@ import numpy as np
 
 from explorer.core import fft_lengths, units
 from explorer.core.arrays import Array, Shape, Spec, ceil_div, round_up
-from explorer.devices import Device, DeviceProperties
-from explorer.devices.protocol import Transform
+from explorer.devices import Device, DeviceProperties, Transform
 from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.fft_filter import library
 from explorer.experiments.fft_filter.tiling import SECTOR, Tiling, tiling
@@ -64,13 +63,11 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
             notes.append(f"The {name} do not fit shared memory, and went through cuFFT.")
         elif tiles.length > n:
             notes.append(f"The {name} were filtered as a convolution, padded from {n} to {tiles.length} points.")
-    return Plan(
-        library.either_order(problem, device, lambda problem: _both_axes(problem, device, props)), note=" ".join(notes)
-    )
+    return Plan(library.either_order(problem, device, lambda problem: _both_axes(problem, device)), " ".join(notes))
 
 
-def _both_axes(problem: Problem[Any], device: Device, props: DeviceProperties) -> Function:
-    spec, (row_tiles, column_tiles), empty = problem.output, _tilings(problem, props), device.empty
+def _both_axes(problem: Problem[Any], device: Device) -> Function:
+    spec, (row_tiles, column_tiles), empty = problem.output, _tilings(problem, device.properties), device.empty
     if row_tiles is None or column_tiles is None:
         return _with_library(problem, device, -1 if row_tiles else -2, row_tiles or column_tiles)
     rows, columns = _filtering(spec, device, -1, row_tiles), _filtering(spec, device, -2, column_tiles)

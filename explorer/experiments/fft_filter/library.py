@@ -11,8 +11,7 @@ import numpy as np
 
 from explorer.core import fft_lengths
 from explorer.core.arrays import Array, Shape, ceil_div
-from explorer.devices import Device
-from explorer.devices.protocol import Transform
+from explorer.devices import Device, Transform
 from explorer.experiments.common.blas_common import op_shape
 from explorer.experiments.common.method import Function, Plan, Problem
 
@@ -51,9 +50,7 @@ def filtering(problem: Problem[Any], device: Device, axes: Shape) -> Function:
     shape, transform = problem.output.shape, device.fft.transform
     lengths, places = tuple(shape[axis] for axis in axes), tuple(len(shape) + axis for axis in axes)
     forward, inverse = Transform("fft", places, lengths), Transform("ifft", places, lengths)
-    multiply = (
-        _multiply_on_host(axes) if device.xp is np else _multiply_on_gpu(problem, device, axes, 1 / math.prod(lengths))
-    )
+    multiply = _multiply_on_host(axes) if device.xp is np else _multiply_on_gpu(problem, device, axes)
     return lambda x, hx, hy: transform(multiply(transform(x, forward), hx, hy), inverse)
 
 
@@ -67,10 +64,10 @@ def _multiply_on_host(axes: Shape) -> Function:
     return multiply
 
 
-def _multiply_on_gpu(problem: Problem[Any], device: Device, axes: Shape, factor: float) -> Function:
+def _multiply_on_gpu(problem: Problem[Any], device: Device, axes: Shape) -> Function:
     """One pass over the spectrum, for the filters and the normalisation together."""
     out = problem.output
-    each = 32 // out.dtype.itemsize
+    each, factor = 32 // out.dtype.itemsize, 1 / math.prod(out.shape[axis] for axis in axes)
     launch = device.kernel(MULTIPLY_SOURCE, "multiply", T=out.dtype, EACH=each, ALONG_X=-1 in axes, ALONG_Y=-2 in axes)
     grid = (ceil_div(out.size, each * _THREADS),)
     numbers = (*map(np.int64, (out.size, *out.shape[-2:])), np.float64(factor))

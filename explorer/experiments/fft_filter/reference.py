@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from explorer.accuracy.fft_reference import Spectrum
-from explorer.accuracy.sampling import Index, fetch, take
+from explorer.accuracy.sampling import Index, Reference, fetch, take
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
 from explorer.core.arrays import Array, Module, Shape, all_finite
@@ -16,24 +16,18 @@ _MIN_BAND = 1 << 18  # elements
 
 
 @dataclass(frozen=True)
-class Filtered:
+class Filtered(Reference):
     precision: Precision
+    whole_axes: tuple[int, ...]  # the axis along which the columns run
     x: Array
     hx: Array
     hy: Array
-
-    @property
-    def whole_axes(self) -> tuple[int, ...]:
-        return (self.x.ndim - 2,)
 
     def cost(self, piece: Shape) -> tuple[float, float]:
         return 30 * math.prod(piece) * math.log2(math.prod(self.x.shape[-2:]) + 1), math.prod(piece)
 
     def finite_inputs(self) -> bool:
         return all_finite(self.x, self.hx, self.hy)
-
-    def suspect_rows(self, output: Array) -> list[Index] | None:
-        return None
 
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         halfway, level = self._along_rows(xp, index)

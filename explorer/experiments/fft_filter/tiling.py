@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from explorer.core.arrays import Shape, ceil_div, round_up
+from explorer.core.arrays import Shape, ceil_div, next_power_of_two, round_up
 from explorer.devices import DeviceProperties
 
 SECTOR = 32  # the fewest bytes that move between the caches
@@ -84,15 +84,11 @@ def tiling(shape: Shape, axis: int, itemsize: int, props: DeviceProperties) -> T
 
 def _columns(shape: Shape, butterflies: int, itemsize: int, props: DeviceProperties) -> int:
     """At least a sector of neighbouring columns; up to a cache line, while blocks stay small and many."""
-    lines, count = _power_of_two(max(ceil_div(128, butterflies), SECTOR // itemsize)), math.prod(shape) // shape[-2]
+    lines, count = next_power_of_two(max(ceil_div(128, butterflies), SECTOR // itemsize)), math.prod(shape) // shape[-2]
     while (
         lines * itemsize < _CACHE_LINE
         and lines * itemsize * butterflies <= 2048
         and count >= 2 * lines * props.sm_count
     ):
         lines *= 2
-    return min(lines, _power_of_two(shape[-1]))
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+    return min(lines, next_power_of_two(shape[-1]))

@@ -6,17 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from explorer.accuracy.matmul_reference import Product
-from explorer.accuracy.sampling import Reference
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
 from explorer.core.dtypes import GEMM_DTYPES, PRECISIONS
 from explorer.core.errors import ShapeError
-from explorer.devices import Device
-from explorer.experiments.common import blas_common
+from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.library_methods import array_api_methods
-from explorer.experiments.common.method import Function, Plan, Problem
+from explorer.experiments.common.method import Function, Problem
 from explorer.experiments.gemm import cublas, kernels, padded, streaming
 from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
@@ -58,19 +54,13 @@ class Gemm(SampledExperiment[GemmParams]):
     def problem(self, p: GemmParams, user_shapes: Shapes) -> GemmProblem:
         batch = _batch(user_shapes) if user_shapes else blas_common.batch_axes(p.batch)
         output, precision = (*batch, p.m, p.n), PRECISIONS[p.dtype]
-        shapes = user_shapes or {
-            "a": op_shape((*batch, p.m, p.k), p.trans_a),
-            "b": op_shape((*batch, p.k, p.n), p.trans_b),
-            **({"c": output} if p.beta else {}),
-        }
+        a, b = op_shape((*batch, p.m, p.k), p.trans_a), op_shape((*batch, p.k, p.n), p.trans_b)
+        shapes = user_shapes or {"a": a, "b": b, **({"c": output} if p.beta else {})}
         inputs = {name: Spec(shape, precision.storage) for name, shape in shapes.items()}
         flops = precision.flops_per_term * math.prod(output) * p.k if p.alpha else 0
         return Problem(p, inputs, Spec(output, precision.storage), flops, blas_common.scalar_notes(p, "c", shapes))
 
-    def empty_plan(self, problem: GemmProblem, device: Device) -> Plan:
-        return blas_common.accumulating(problem, device, None)
-
-    def reference(self, problem: GemmProblem, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: GemmProblem, operands: Sequence[Array]) -> Product:
         p, (a, b, *c) = problem.params, operands
         factors = op_view(a, p.trans_a), op_view(b, p.trans_b)
         conjugated = tuple(i for i in (0, 1) if p.conjugate[i])
@@ -90,15 +80,11 @@ def _batch(user_shapes: Shapes) -> Shape:
 
 
 def _mismatch(p: GemmParams, a: Shape, b: Shape) -> ShapeError:
-    fitting = [
-        " and ".join(
-            f"{name}={t!r}"
-            for name, t, now in (("trans_a", ta, p.trans_a), ("trans_b", tb, p.trans_b))
-            if (t == "N") != (now == "N")
-        )
-        for ta, tb in itertools.product("NT", repeat=2)
-        if op_shape(a, ta)[-1] == op_shape(b, tb)[-2]
-    ]
+    def changes(**wanted: str) -> str:
+        return " and ".join(f"{name}={t!r}" for name, t in wanted.items() if (t == "N") != (getattr(p, name) == "N"))
+
+    pairs = itertools.product("NT", repeat=2)
+    fitting = [changes(trans_a=ta, trans_b=tb) for ta, tb in pairs if op_shape(a, ta)[-1] == op_shape(b, tb)[-2]]
     hint = f"They would fit with {', or with '.join(fitting)}." if fitting else "No transpose makes them fit."
     return ShapeError(
         f"a is {units.shape(a)} and b is {units.shape(b)}: op(a) has {op_shape(a, p.trans_a)[-1]} columns "

@@ -1,7 +1,6 @@
 """gemm through the BLAS library: in one call, through pointer arrays, or one matrix at a time."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,9 +10,8 @@ from explorer.core.arrays import Array
 from explorer.core.dtypes import GEMM_DTYPES
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.blas_common import Multiply, accumulating, op_view
-from explorer.experiments.common.library_methods import library_methods
 from explorer.experiments.common.method import Method, Plan, gemm_arithmetic
-from explorer.experiments.gemm.params import GemmProblem
+from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
 
 def _multiplier(problem: GemmProblem, gemm: Callable[..., None]) -> Multiply:
@@ -45,37 +43,32 @@ def _loop(problem: GemmProblem, device: Device) -> Plan:
     return accumulating(problem, device, one_by_one)
 
 
+def _blas_workspace(problem: GemmProblem) -> int:
+    return 2 * problem.bytes if problem.precision.is_16bit else problem.output.nbytes
+
+
 def _unbatched(problem: GemmProblem, props: DeviceProperties) -> str:
     return "it is for batches, and this is a single product." if problem.params.batch == 1 else ""
 
 
-CUBLAS, BLAS = library_methods(
-    _one_call,
-    "One gemm call; a batch goes through the strided-batch call.",
-    dtypes=GEMM_DTYPES,
-    arithmetic=gemm_arithmetic,
-)
-BLAS = replace(
-    BLAS, workspace=lambda problem: 2 * problem.bytes if problem.precision.is_16bit else problem.output.nbytes
-)
-POINTER_ARRAY = Method(
+_method = partial(Method[GemmParams], dtypes=GEMM_DTYPES, arithmetic=gemm_arithmetic)
+_ABOUT = "One gemm call. A batch uses the strided-batched routine."
+CUBLAS = _method("cublas", "cuBLAS", _ABOUT, _one_call, "cuda")
+BLAS = _method("blas", "BLAS", _ABOUT, _one_call, "cpu", workspace=_blas_workspace)
+POINTER_ARRAY = _method(
     "pointer_array",
     "Pointer-array batch",
     "gemmBatched, with its three arrays of pointers built on the GPU for each call.",
     _pointer_array,
     "cuda",
-    dtypes=GEMM_DTYPES,
-    arithmetic=gemm_arithmetic,
     skip=_unbatched,
     workspace=lambda problem: 24 * problem.params.batch,
 )
-LOOP = Method(
+LOOP = _method(
     "loop",
     "Loop of single calls",
     "One gemm call for each matrix of the batch, from a Python loop.",
     _loop,
-    dtypes=GEMM_DTYPES,
-    arithmetic=gemm_arithmetic,
     skip=_unbatched,
     seconds=lambda problem, props: problem.predicted_s(props) + 2e-5 * problem.params.batch,
     multi_launch=True,

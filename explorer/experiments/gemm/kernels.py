@@ -8,8 +8,7 @@ import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div, module_of
 from explorer.core.dtypes import GEMM_DTYPES
-from explorer.devices import Device, DeviceProperties
-from explorer.devices.protocol import struct
+from explorer.devices import Device, DeviceProperties, struct
 from explorer.experiments.common import small_products
 from explorer.experiments.common.blas_common import accumulating, op_view
 from explorer.experiments.common.method import Method, Plan
@@ -19,18 +18,10 @@ _NAIVE_TILED = Path(__file__).parent / "naive_tiled.cu"
 
 
 def _small(problem: GemmProblem, device: Device) -> Plan:
-    p = problem.params
-    multiply = small_products.multiplier(
-        device, (p.m, p.k, p.n), problem.output.shape[:-2], problem.precision, p.conjugate
-    )
+    p, multiply = problem.params, small_products.multiplier(problem, device, problem.params.conjugate)
     return accumulating(
         problem, device, lambda a, b, *rest: multiply((op_view(a, p.trans_a), op_view(b, p.trans_b)), *rest)
     )
-
-
-def _prefer_small(problem: GemmProblem, props: DeviceProperties) -> bool:
-    p = problem.params
-    return small_products.beats_cublas((p.m, p.k, p.n), p.batch, problem.precision)
 
 
 def _naive_or_tiled(name: str, problem: GemmProblem, device: Device) -> Plan:
@@ -71,16 +62,9 @@ def _teaching_method(name: str, title: str, about: str, slowdown: int) -> Method
     def skip(problem: GemmProblem, props: DeviceProperties) -> str:
         return "it would need more than 2³¹ blocks." if _blocks(problem) >= 1 << 31 else ""
 
+    prepare = partial(_naive_or_tiled, name)
     return Method(
-        name,
-        title,
-        about,
-        partial(_naive_or_tiled, name),
-        "cuda",
-        dtypes=GEMM_DTYPES,
-        skip=skip,
-        seconds=seconds,
-        sources=(_NAIVE_TILED,),
+        name, title, about, prepare, "cuda", dtypes=GEMM_DTYPES, skip=skip, seconds=seconds, sources=(_NAIVE_TILED,)
     )
 
 
@@ -91,10 +75,8 @@ SMALL = Method(
     _small,
     "cuda",
     dtypes=GEMM_DTYPES,
-    skip=lambda problem, props: small_products.skip_reason(
-        (problem.params.m, problem.params.k, problem.params.n), problem.params.batch, problem.precision, props
-    ),
-    is_preferred=_prefer_small,
+    skip=small_products.skip_reason,
+    is_preferred=small_products.beats_cublas,
     sources=(small_products.SOURCE,),
 )
 NAIVE = _teaching_method("naive", "Naive kernel", "One thread for each element, reading global memory.", 20)

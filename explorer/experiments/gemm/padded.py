@@ -11,8 +11,7 @@ import numpy as np
 
 from explorer.core.arrays import Array, Shape, View, ceil_div, round_up
 from explorer.core.dtypes import GEMM_DTYPES
-from explorer.devices import Device, DeviceProperties
-from explorer.devices.protocol import Gpu, as_gpu, struct
+from explorer.devices import Device, DeviceProperties, Gpu, as_gpu, struct
 from explorer.experiments.common.blas_common import Multiply, accumulating, op_shape
 from explorer.experiments.common.method import Method, Plan, gemm_arithmetic
 from explorer.experiments.gemm.params import GemmProblem

@@ -2,19 +2,9 @@
 
 from typing import Annotated, Literal
 
+from explorer.experiments.common import params
 from explorer.experiments.common.method import Problem
-from explorer.experiments.common.params import (
-    Count,
-    Dtype,
-    Numbered,
-    Params,
-    Scalar,
-    Size,
-    Transpose,
-    batch_param,
-    dtype_param,
-    param,
-)
+from explorer.experiments.common.params import Count, Dtype, Params, Scalar, Size, batch_param, dtype_param, param
 
 
 class GemmParams(Params):
@@ -24,14 +14,15 @@ class GemmParams(Params):
     batch: Count = batch_param()
     alpha: Scalar = param(1.0, "Multiplies the product.", label="α")
     beta: Scalar = param(0.0, "Multiplies C, which is then added. With 0, C is not read.", label="β")
-    trans_a: Transpose = param(
-        "N", "A as it is (N), transposed (T) or conjugated too (C).", label="op(A)", advanced=True
-    )
-    trans_b: Transpose = param(
-        "N", "B as it is (N), transposed (T) or conjugated too (C).", label="op(B)", advanced=True
-    )
-    tile: Annotated[Literal[8, 16, 32], Numbered] = param(16, "Side of the tiled kernel's tile.", advanced=True)
+    trans_a: params.Transpose = params.transpose_param("A")
+    trans_b: params.Transpose = params.transpose_param("B")
+    tile: Annotated[Literal[8, 16, 32], params.Numbered] = param(16, "Side of the tiled kernel's tile.", advanced=True)
     dtype: Dtype = dtype_param()
+
+    @property
+    def dims(self) -> tuple[int, int, int]:
+        """The sizes as those of a chain of two matrices."""
+        return self.m, self.k, self.n
 
     @property
     def conjugate(self) -> tuple[bool, bool]:

@@ -116,10 +116,6 @@ def _prepare(problem: GemmProblem, device: Device) -> Plan:
     return Plan(run, note=f"Tiles of {tiles.m}×{tiles.n}, panels {tiles.k} deep; its time includes the transfers.")
 
 
-def _seconds(problem: GemmProblem, props: DeviceProperties) -> float:
-    return problem.predicted_s(props) + problem.bytes / 1e9
-
-
 STREAMING = Method(
     "streaming",
     "Streamed panels",
@@ -129,7 +125,7 @@ STREAMING = Method(
     dtypes=GEMM_DTYPES,
     arithmetic=gemm_arithmetic,
     workspace=lambda problem: _device_bytes(problem, tiles_of(problem)),
-    seconds=_seconds,
+    seconds=lambda problem, props: problem.predicted_s(props) + problem.bytes / 1e9,
     multi_launch=True,
     on_host=True,
 )

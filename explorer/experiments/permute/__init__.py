@@ -14,10 +14,7 @@ from explorer.core.arrays import Array, Module, Shape, Spec, all_finite, to_host
 from explorer.core.dtypes import PRECISIONS, STORED_DTYPES, Arithmetic, widest
 from explorer.core.errors import ShapeError
 from explorer.devices import Device
-from explorer.experiments.common import blas_common
-from explorer.experiments.common.data import generate
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
-from explorer.experiments.common.library_methods import array_api_methods
+from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common, generate
 from explorer.experiments.common.method import Function, Method, Problem, gemm_arithmetic
 from explorer.experiments.common.params import Params, Size, StoredDtype, dtype_param, param
 from explorer.experiments.permute import kernel, order, product
@@ -33,7 +30,7 @@ PermuteProblem = Problem[PermuteParams]
 
 
 @dataclass(frozen=True)
-class _Permuted:
+class _Permuted(Reference):
     """Nothing is rounded, so any difference at all is wrong."""
 
     a: Array
@@ -45,9 +42,6 @@ class _Permuted:
 
     def finite_inputs(self) -> bool:
         return all_finite(self.a)
-
-    def suspect_rows(self, output: Array) -> list[Index] | None:
-        return None
 
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         sources, places = np.unique(self.order[index[-1]], return_inverse=True)

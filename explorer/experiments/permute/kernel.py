@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div, round_up
-from explorer.devices import Device, DeviceProperties
+from explorer.devices import Device
 from explorer.experiments.common.method import Function, Plan, Problem
 
 SOURCE = Path(__file__).with_name("permute.cu")
@@ -39,7 +39,7 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
         if n * size + _PACK > props.shared_bytes:
             pieces = ceil_div(n, 1024 * _MAX_HELD[size]) if across == 1 and size in _MAX_HELD else 0
             if pieces <= _MAX_PIECES and 3 * m * pieces >= props.sm_count:
-                return _through_windows(problem, device, down, pieces, props)
+                return _through_windows(problem, device, down, pieces)
             return _by_rows(problem, device, down, across)
         # Small jobs take thinner bands, so that every multiprocessor has some.
         band = min(_BAND_BYTES, max(2048, problem.output.nbytes // (4 * props.sm_count)))
@@ -75,14 +75,11 @@ def _through_shared(problem: Problem[Any], device: Device, down: int, across: in
     return _launching(problem, device, launch, (ceil_div(m, rows), threads, band + _PACK), *numbers)
 
 
-def _through_windows(
-    problem: Problem[Any], device: Device, down: int, pieces: int, props: DeviceProperties
-) -> Function:
+def _through_windows(problem: Problem[Any], device: Device, down: int, pieces: int) -> Function:
     n, size = problem.output.shape[-1], problem.output.dtype.itemsize
-    window = ceil_div(n, ceil_div(n, (props.shared_bytes - _PACK) // size))
-    launch = device.kernel(
-        SOURCE, "through_windows", BYTES=size, INDEX="int", HELD=round_up(ceil_div(n, 1024 * pieces), 4)
-    )
+    window = ceil_div(n, ceil_div(n, (device.properties.shared_bytes - _PACK) // size))
+    held = round_up(ceil_div(n, 1024 * pieces), 4)
+    launch = device.kernel(SOURCE, "through_windows", BYTES=size, INDEX="int", HELD=held)
     sizes = problem.output.size // n * pieces, 1024, window * size + _PACK
     return _launching(problem, device, launch, sizes, *map(np.int32, (n, pieces, window)), np.int64(down))
 

@@ -28,16 +28,14 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
 
 def workspace(problem: Problem[Any]) -> int:
     """P, the mask that it is made from, and a packed copy of a. The CPU widens 16-bit values."""
-    return (problem.output.shape[-1] ** 2 * (problem.output.dtype.itemsize + 1) + problem.output.nbytes) * (
-        4 if problem.precision.is_16bit else 1
-    )
+    n, itemsize = problem.output.shape[-1], problem.output.dtype.itemsize
+    return (n * n * (itemsize + 1) + problem.output.nbytes) * (4 if problem.precision.is_16bit else 1)
 
 
 def seconds(problem: Problem[Any], props: DeviceProperties) -> float:
     flops = problem.precision.flops_per_term * problem.output.size * problem.output.shape[-1]
-    return problem.predicted_s(props) + 1.5 * (
-        flops / props.rate(problem.precision) + workspace(problem) / props.bytes_per_s
-    )
+    product_s = flops / props.rate(problem.precision) + workspace(problem) / props.bytes_per_s
+    return problem.predicted_s(props) + 1.5 * product_s
 
 
 def _redo_rows_on_host(a: Array, order: Array, out: Array) -> Array:

@@ -1,22 +1,21 @@
 """scale: α·A."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from explorer.accuracy.matmul_reference import Product
-from explorer.accuracy.sampling import Reference
-from explorer.core.arrays import Array, Module, Spec
+from explorer.core.arrays import Array, Module, Shape, Spec, ceil_div
 from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
 from explorer.devices import Device
-from explorer.experiments.common import blas_common
-from explorer.experiments.common.experiment import SampledExperiment, Shapes
+from explorer.devices.cuda.layout import batch_levels
+from explorer.experiments.common import SampledExperiment, Shapes, blas_common
 from explorer.experiments.common.library_methods import array_api_methods, library_methods
 from explorer.experiments.common.method import Function, Method, Plan, Problem
 from explorer.experiments.common.params import Params, Scalar, Size, StoredDtype, dtype_param, param
-from explorer.experiments.scale import kernel
 
 
 class ScaleParams(Params):
@@ -27,6 +26,48 @@ class ScaleParams(Params):
 
 
 ScaleProblem = Problem[ScaleParams]
+
+_SOURCE = Path(__file__).with_name("scale.cu")
+_PACK = 16  # bytes that one thread makes
+_THREADS = 256
+
+
+def _kernel(problem: ScaleProblem, device: Device) -> Plan:
+    launcher = lru_cache(maxsize=16)(partial(_launcher, problem, device))
+
+    def run(a: Array, alpha: complex = problem.params.alpha) -> Array:
+        if not alpha:
+            return device.xp.zeros(a.shape, a.dtype)
+        return launcher(a.strides, a.data.ptr % _PACK == 0, isinstance(alpha, complex))(a, alpha)
+
+    return Plan(run)
+
+
+def _launcher(problem: ScaleProblem, device: Device, strides: Shape, aligned: bool, complex_alpha: bool) -> Function:
+    shape, dtype, count = problem.output.shape, problem.output.dtype, problem.output.size
+    axes = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]) if shape[axis] > 1 else 0)
+    stored = tuple(shape[axis] for axis in axes)
+    # batch_levels merges the batch axes of a stack of matrices, so each element stands for a 1×1 matrix.
+    stack = (*stored, 1, 1), (*(strides[axis] // dtype.itemsize for axis in axes), 0, 0)
+    levels = [(length, stride) for length, (stride,) in batch_levels(stored, stack)]
+    if len(levels) > 2:
+        dense = _kernel(problem, device).run
+        return lambda a, alpha: dense(a.copy("C"), alpha)
+    (_, between), (length, along) = [(1, 0), (1, 1), *levels][-2:]
+    packed = aligned and length == count and along == 1
+    wide = problem.precision.accumulator
+    scalar = wide if complex_alpha else np.dtype(wide.char.lower())  # a real α saves two thirds of the operations
+    launch = device.kernel(_SOURCE, "scale", T=dtype, ALPHA=scalar, PACKED=packed)
+    numbers = tuple(map(np.int64, (count,) if packed else (count, length, between, along)))
+    grid = (ceil_div(problem.output.nbytes, _PACK * _THREADS),)
+    back = None if axes == sorted(axes) else [axes.index(axis) for axis in range(len(axes))]
+
+    def run(a: Array, alpha: complex) -> Array:
+        out = device.empty(stored, dtype)
+        launch(grid, (_THREADS,), (a, out, scalar.type(alpha), *numbers))
+        return out if back is None else out.transpose(back)
+
+    return run
 
 
 def _expression(xp: Module, problem: ScaleProblem) -> Function:
@@ -73,10 +114,10 @@ class Scale(SampledExperiment[ScaleParams]):
             "kernel",
             "Vectorised kernel",
             "One pass into a new array, in which each thread loads and stores 16 bytes.",
-            kernel.prepare,
+            _kernel,
             "cuda",
             dtypes=STORED_DTYPES,
-            sources=(kernel.SOURCE,),
+            sources=(_SOURCE,),
             workspace=lambda problem: problem.output.nbytes * (len(problem.output.shape) > 2),
         ),
         *array_api_methods(_expression, STORED_DTYPES, _widened),
@@ -100,7 +141,7 @@ class Scale(SampledExperiment[ScaleParams]):
         notes = ("α is 0, so A is not read: as in BLAS, the result is 0 even where A holds NaN.",) * (p.alpha == 0)
         return Problem(p, {"a": a}, a, flops * a.size, notes)
 
-    def reference(self, problem: ScaleProblem, operands: Sequence[Array]) -> Reference:
+    def reference(self, problem: ScaleProblem, operands: Sequence[Array]) -> Product:
         return Product(problem.precision, (), beta=problem.params.alpha, addend=operands[0])
 
     def subproblem_operands(self, problem: ScaleProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
