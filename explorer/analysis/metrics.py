@@ -5,14 +5,16 @@ from explorer.core import units
 from explorer.core.records import MethodResult, Time, Work
 from explorer.core.result import Result
 
+PEAK_NOISE = 1.05  # a measured peak may be too low by this factor
+
 
 def named(result: Result, name: str | None) -> MethodResult | None:
     return next((method for method in result.methods if method.name == name), None)
 
 
 def primary_method(result: Result) -> MethodResult | None:
-    """The method that a summary describes: the best one, or the default if none is best."""
-    return named(result, result.best) or named(result, result.default)
+    """The method that the result is about: the best, or else the first that ran."""
+    return named(result, result.best) or next((m for m in result.methods if m.status != "skipped"), None)
 
 
 def duration(time: Time) -> str:
@@ -49,8 +51,8 @@ def throughput(result: Result, method: MethodResult) -> str:
 
 
 def share_of_limit(result: Result, method: MethodResult) -> float | None:
-    """The fraction of the peak that was reached. It is capped at 1, since L2 lets small jobs exceed DRAM bandwidth."""
-    if result.limit is None or method.time is None or method.time.median_s <= 0:
+    """The fraction of the device's peak that the method reaches. None if the peak is unknown, or is no bound here."""
+    if result.limit is None or method.time is None or not 0 < result.limit.floor_s <= PEAK_NOISE * method.time.median_s:
         return None
     return min(1.0, result.limit.floor_s / method.time.median_s)
 

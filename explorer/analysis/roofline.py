@@ -22,6 +22,19 @@ def ridge(limit: Limit) -> float:
     return limit.flops_per_s / limit.bytes_per_s
 
 
+def seconds_at_peak(limit: Limit, work: Work) -> float:
+    return max(work.bytes / limit.bytes_per_s, work.flops / limit.flops_per_s)
+
+
+def explained(result: Result) -> Limit | None:
+    """The result's limit with its verdict, and with no lower bound on the time that a correct method has beaten."""
+    if (limit := result.limit) is None:
+        return None
+    times = [m.time.median_s for m in result.methods if m.time and not m.time.estimate and m.status != "wrong"]
+    floor_s = min([limit.floor_s, *times])
+    return limit.replace(verdict=verdict(result), floor_s=floor_s * (limit.floor_s <= metrics.PEAK_NOISE * floor_s))
+
+
 def verdict(result: Result, method: MethodResult | None = None) -> str:
     """Says what bounds the job, and how close `method` (or the primary method) comes. Empty if no peak is known."""
     if result.limit is None or result.work is None:
@@ -32,7 +45,7 @@ def verdict(result: Result, method: MethodResult | None = None) -> str:
 
 
 def _cause(limit: Limit, work: Work, call: str) -> str:
-    least = units.seconds(limit.floor_s)
+    least = units.seconds(seconds_at_peak(limit, work))
     if limit.bound == "launch":
         return (
             f"This job is bound by {call} overhead: the work needs only {least}, but even an empty {call} takes "
@@ -46,22 +59,25 @@ def _cause(limit: Limit, work: Work, call: str) -> str:
         peak = units.scaled(limit.flops_per_s, "FLOP/s")
     return (
         f"This job is {bound}-bound: {units.figure(intensity(work))} FLOP/byte, {side} the ridge point of "
-        f"{units.figure(ridge(limit))}. {amount} at the measured peak of {peak} takes {least}."
+        f"{units.figure(ridge(limit))}. {amount} at the measured peak of {peak} would take {least}."
     )
 
 
 def _attained(result: Result, limit: Limit, method: MethodResult) -> str:
     time = method.time
-    if time is None or time.median_s <= 0 or method.status in ("wrong", "failed"):
+    if time is None or result.work is None or time.median_s <= 0 or method.status in ("wrong", "failed"):
         return ""
-    takes, share = f"{metrics.title(method)} takes {metrics.duration(time)}", limit.floor_s / time.median_s
+    takes = f"{metrics.title(method)} takes {metrics.duration(time)}"
+    share = seconds_at_peak(limit, result.work) / time.median_s
     if limit.bound == "launch":
         return f"{takes}."
-    if share > 1.05 and limit.bound == "memory":
-        return f"{takes}, which is less because some of the data stays in the cache."
-    if share > 1.05:
+    if share > metrics.PEAK_NOISE and limit.bound == "memory":
+        return (
+            f"{takes}, so that peak is no bound here: it was measured on a large copy, which the cache does not help."
+        )
+    if share > metrics.PEAK_NOISE:
         remeasure = f" {_MEASURE_AGAIN}" * (share > _STALE)
-        return f"{takes}, which is less; the peak was measured on one square gemm.{remeasure}"
+        return f"{takes}, so that peak is no bound here: it was measured on one square gemm.{remeasure}"
     reached = f"{takes}, so it reaches {units.percent(min(share, 1))} of the peak."
     return reached if share >= _NEAR else f"{reached} {_explain_gap(result, limit, method, time)}".strip()
 

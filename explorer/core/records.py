@@ -111,7 +111,7 @@ class Limit(Record):
     bytes_per_s: float
     flops_per_s: float
     launch_s: float  # the time of a call that does next to nothing
-    floor_s: float  # max(bytes / bandwidth, FLOPs / rate)
+    floor_s: float  # max(bytes / bandwidth, FLOPs / rate); 0 if a method was clearly faster, so that it is no bound
     bound: Literal["launch", "memory", "arithmetic"]
     verdict: str = ""  # the bound in words, and how near the best method comes
 
@@ -159,6 +159,7 @@ class Operand(Record):
     source: str = "generated"  # "generated", "array", or a file's name
     rounding: float | None = None  # relative error of the cast to the job's dtype, where there was one
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # data may have been lost or misread; they are among the result's warnings too
 
 
 class SweepPoint(Record):

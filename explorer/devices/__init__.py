@@ -2,14 +2,29 @@
 
 import re
 from functools import cache
+from typing import Any
 
+import numpy as np
+
+from explorer.core.arrays import Array
 from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import DeviceInfo
 from explorer.devices.cpu import CpuDevice
 from explorer.devices.cuda import availability
 from explorer.devices.protocol import Device, DeviceProperties, Gpu, Launcher, Transform, as_gpu, struct
 
-__all__ = ["Device", "DeviceProperties", "Gpu", "Launcher", "Transform", "as_gpu", "list_gpus", "open_device", "struct"]
+__all__ = [
+    "Device",
+    "DeviceProperties",
+    "Gpu",
+    "Launcher",
+    "Transform",
+    "as_gpu",
+    "cast",
+    "list_gpus",
+    "open_device",
+    "struct",
+]
 
 
 def open_device(name: object = "auto") -> Device:
@@ -35,6 +50,15 @@ def list_gpus() -> list[DeviceInfo]:
     from explorer.devices.cuda.device import describe_gpus
 
     return describe_gpus()
+
+
+def cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    """`array.astype(dtype, copy=False)` on either device. Unlike CuPy's astype, it keeps subnormal numbers."""
+    if isinstance(array, np.ndarray | np.generic):
+        return array.astype(dtype, copy=False)
+    from explorer.devices.cuda import copies
+
+    return copies.cast(array, dtype)
 
 
 @cache

@@ -40,7 +40,7 @@ class DeviceProperties:
     bytes_per_s: float
     single_flops_per_s: float
     double_flops_per_s: float
-    tensor_flops_per_s: float
+    tensor_flops_per_s: float  # for 16-bit products; 0 on a GPU without tensor cores
     capability: int = 0  # 90 for sm_90; 0 if no kernel can be compiled for it
     l2_bytes: int = 0
     shared_bytes: int = 0  # the most that one block can have
@@ -63,7 +63,7 @@ class DeviceProperties:
         return self.double_flops_per_s * 4 >= self.single_flops_per_s
 
     def has_tensor_cores(self, precision: Precision) -> bool:
-        return 0 < precision.arithmetic.tensor_cores <= self.capability
+        return self.tensor_flops_per_s > 0 and 0 < precision.arithmetic.tensor_cores <= self.capability
 
     def rate(self, precision: Precision) -> float:
         if precision.is_16bit and (self.has_tensor_cores(precision) or self.info.kind == "cpu"):

@@ -1,5 +1,7 @@
 """`compute`: describe, select and prepare, behind one LRU cache, and then call the plan."""
 
+import sys
+import warnings
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 from explorer.core.arrays import Array, Spec, to_host
 from explorer.core.errors import OperandError, ParameterError
 from explorer.devices import Device, open_device
-from explorer.engine import inputs
+from explorer.engine import casting, inputs
 from explorer.engine.memory import SURELY_FREE, out_of_memory
 from explorer.engine.planner import schedule
 from explorer.engine.request import OPTIONS, describe, require_known
@@ -25,12 +27,16 @@ _Call = Callable[[list[Array], dict[str, Any]], Array]  # takes the user's array
 
 def compute(name: str, arguments: Mapping[str, Any]) -> Array:
     experiment = find(name)
-    arrays, keys, uploaded = [], [], []
+    arrays, keys, uploaded, shared = [], [], [], []
     for key, operand in inputs.load(experiment, arguments).items():
         arrays.append(operand.array)
         keys.append(operand.key(key))
         if isinstance(operand.array, np.ndarray):
             uploaded.append(operand.array.nbytes)
+        elif operand.owner is not None:
+            shared.append((operand.owner, operand.array))
+        for text in operand.warnings:
+            _warn(text)
     settings, scalars = _settings(experiment, arguments)
     # With no operand on a GPU, the caller's current GPU is used, so the plan depends on which one that is.
     current_gpu = open_device(settings.get("device", "auto")).info.index if len(uploaded) == len(arrays) else None
@@ -39,6 +45,19 @@ def compute(name: str, arguments: Mapping[str, Any]) -> Array:
         return prepare(experiment, tuple(keys), current_gpu, **settings)(arrays, scalars)
     except MemoryError as error:
         raise out_of_memory(error) from None
+    finally:
+        if shared:
+            from explorer.devices.cuda.interop import release
+
+            release(shared)
+
+
+def _warn(text: str) -> None:
+    """Raises a Python warning at the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "explorer":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, stacklevel=level)
 
 
 def _settings(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -94,10 +113,16 @@ def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: in
     ]
 
     def call(arrays: list[Array], scalars: dict[str, Any]) -> Array:
-        scalars = scalars and experiment.parse_scalars(problem, scalars)
+        if scalars:
+            scalars = experiment.parse_scalars(problem, scalars)
+            for text in casting.scalar_warnings(problem, scalars):
+                _warn(text)
         with device.active():
             for position, name, spec in to_convert:
-                arrays[position] = input_device.to_device(inputs.cast(name, arrays[position], spec, wait=False))
+                converted, lost = casting.cast(name, arrays[position], spec)
+                if lost:
+                    _warn(lost)
+                arrays[position] = input_device.to_device(converted)
             experiment.validate_inputs(problem, arrays, input_device)
             return finish(plan.run(*arrays, **scalars))
 

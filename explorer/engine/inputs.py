@@ -1,23 +1,19 @@
 """The one operand loader: whatever the user passes becomes a NumPy or a CuPy array, and then the problem's dtype."""
 
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from explorer.core import host, units
-from explorer.core.arrays import Array, Spec, all_finite, isfinite, module_of, round_to_half, to_host
-from explorer.core.dtypes import is_numeric, widest
-from explorer.core.errors import DtypeError, OperandError
+from explorer.core.arrays import Array
+from explorer.core.errors import OperandError
 from explorer.core.records import Operand
 from explorer.devices import Device
+from explorer.engine import casting
+from explorer.engine.conversion import as_array, is_instance, labels
 from explorer.experiments import Experiment, Problem
-
-_DLPACK_CUDA = (2, 13)  # device and managed memory
-_SAMPLE = 1 << 17  # elements from which a cast's rounding is measured
 
 
 class OperandSpec(NamedTuple):
@@ -39,6 +35,8 @@ class UserArray:
     source: str = "array"  # or a file's name
     notes: tuple[str, ...] = ()
     signal_axes: tuple[int, ...] | None = None  # the axes along which a sound file's samples run
+    warnings: tuple[str, ...] = ()  # data may have been lost or misread
+    owner: object = None  # another library's GPU array, of which `array` is a view
 
     def key(self, name: str) -> tuple[Any, ...]:
         """The fields of its OperandSpec. A plain tuple is quicker to make, and `compute` makes one in every call."""
@@ -68,22 +66,30 @@ def load(experiment: Experiment[Any], arguments: Mapping[str, Any], header_only:
         from explorer.io.matrices import ReadOptions
 
         ReadOptions.parse(read)  # a mistake in the options is rejected even if no file is read
-    loaded = {}
+    loaded: dict[str, UserArray] = {}
+    label_orders: dict[frozenset[Any], tuple[str, Any]] = {}
     for name, value in flatten(experiment, arguments).items():
-        if (type(value) is np.ndarray or _is_cupy(value)) and value.dtype.kind in "fc":  # the usual case comes first
+        if (
+            type(value) is np.ndarray or is_instance(value, "cupy")
+        ) and value.dtype.kind in "fc":  # the usual case comes first
             loaded[name] = UserArray(value)
         elif isinstance(value, UserArray):
             loaded[name] = value
         elif isinstance(value, (str, os.PathLike)) or hasattr(value, "signal_axes"):
             loaded[name] = _from_file(name, value, read, header_only, name in experiment.vectors)
         else:
-            loaded[name] = UserArray(as_array(name, value))
+            array = as_array(name, value)
+            owner = None if array is value or isinstance(array, np.ndarray) else value
+            warnings = () if name in experiment.indices else _label_warnings(name, value, label_orders)
+            loaded[name] = UserArray(array, warnings=warnings, owner=owner)
     return loaded
 
 
 def with_loaded_operands(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The same arguments with their operands loaded, so that using them again reads no file."""
-    loaded = {name: x.array if x.source == "array" else x for name, x in load(experiment, arguments).items()}
+    loaded = {
+        name: x if x.source != "array" or x.warnings else x.array for name, x in load(experiment, arguments).items()
+    }
     if experiment.variadic and loaded:
         return {**arguments, experiment.operand_names[0]: list(loaded.values())}
     return {**arguments, **loaded}
@@ -97,60 +103,22 @@ def _from_file(name: str, source: Any, read: Any, header_only: bool, is_vector: 
         reader = matrices.read_header if header_only else matrices.read_matrix
         source = reader(source, matrices.ReadOptions.parse(read))
     array = source.array.reshape(-1) if source.vector and is_vector else source.array
-    return UserArray(as_array(name, array), source.source, source.notes, source.signal_axes)
+    return UserArray(
+        as_array(name, array), source.source, source.notes, source.signal_axes, getattr(source, "warnings", ())
+    )
 
 
-def as_array(name: str, value: Any) -> Array:
-    """A NumPy array, or a CuPy array for whatever is on a GPU. Only what is not yet an array is copied."""
-    try:
-        array: Array = _convert(value)
-    except (TypeError, ValueError, RuntimeError, BufferError, ImportError) as error:
-        raise OperandError(f"{name} cannot be read as an array: {error}", name) from None
-    if is_numeric(array.dtype):
-        return array
-    if isinstance(value, Mapping):
-        raise OperandError(_pick_one(name, value), name)
-    what = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"
-    raise OperandError(f"{name} must hold numbers, but it is {what}. Give an array or a file's path.", name)
-
-
-def _is_cupy(value: object) -> bool:
-    return "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray)
-
-
-def _pick_one(name: str, mapping: Mapping[Any, Any]) -> str:
-    """The message for what numpy.load, scipy.io.loadmat and h5py.File return."""
-    from explorer.io.matrices.base import listed
-
-    keys = [repr(key) for key in mapping if not str(key).startswith("__")]  # loadmat adds __header__ and the like
-    if not keys:
-        return f"{name} is an empty archive or mapping. Give an array or a file's path."
-    return f"{name} is an archive or mapping, which holds {listed(keys, 40)}. Pick one array, by adding [{keys[0]}]."
-
-
-def _convert(value: Any) -> Any:
-    if _is_cupy(value):
-        return value
-    if np.ma.is_masked(value):
-        raise ValueError("it has masked entries. Choose their value with .filled(value).")
-    if getattr(value, "requires_grad", False):  # PyTorch shares only a tensor that is outside its graph
-        value = value.detach()
-    on_gpu = hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
-    if on_gpu or (not hasattr(value, "__dlpack_device__") and hasattr(value, "__cuda_array_interface__")):
-        from explorer.devices.cuda.interop import share
-
-        return share(value)
-    if hasattr(value, "toarray"):  # sparse
-        return _dense(value)
-    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-    return np.from_dlpack(value) if only_dlpack else np.asarray(value)
-
-
-def _dense(sparse: Any) -> Any:
-    needed, free = Spec(sparse.shape, sparse.dtype).nbytes, host.free_memory()
-    if needed > free:
-        raise ValueError(f"made dense, it needs {units.size(needed)}, and {units.size(free)} is free.")
-    return sparse.toarray()
+def _label_warnings(name: str, value: Any, orders: dict[frozenset[Any], tuple[str, Any]]) -> tuple[str, ...]:
+    """pandas matches rows and columns by label, and we match them by position. `orders` holds the labels so far."""
+    for index in labels(value):
+        first_name, first = orders.setdefault(frozenset(index), (name, index))
+        if len(first) == len(index) and not first.equals(index):
+            where = f"on two axes of {name}" if first_name == name else f"in {first_name} and {name}"
+            return (
+                f"The same labels are in different orders {where}. Values are matched by position, where pandas "
+                f"would match them by label: use {name}.reindex(...) first, or {name}.to_numpy() to keep the order.",
+            )
+    return ()
 
 
 def prepare_inputs(
@@ -161,45 +129,10 @@ def prepare_inputs(
     for name, spec in problem.inputs.items():
         record = Operand(name=name, shape=spec.shape, dtype=spec.dtype.name)
         if user := given.get(name):
-            array = user.array if name in experiment.indices else cast(name, user.array, spec)
-            record = record.replace(source=user.source, notes=user.notes, rounding=_rounding(user.array, array))
+            array, lost = (user.array, "") if name in experiment.indices else casting.cast(name, user.array, spec)
+            warnings, rounding = (*user.warnings, *filter(None, [lost])), casting.rounding(user.array, array)
+            record = record.replace(source=user.source, notes=user.notes, rounding=rounding, warnings=warnings)
             arrays.append(array if name in experiment.indices else device.to_device(array))
         records.append(record)
     arrays = arrays or experiment.generate(problem, device)
     return arrays, tuple(records), experiment.validate_inputs(problem, arrays, device)
-
-
-def cast(name: str, array: Array, spec: Spec, *, wait: bool = True) -> Array:
-    """The array in the job's dtype. Rejects an overflow, unless seeing it would mean waiting for the GPU."""
-    if array.dtype == spec.dtype and not spec.half:
-        return array
-    with np.errstate(all="ignore"):
-        converted = array.astype(spec.dtype, copy=False)
-        converted = round_to_half(converted) if spec.half else converted
-        xp = module_of(array)
-        if (wait or xp is np) and not all_finite(converted):
-            lost = isfinite(array) & ~isfinite(converted)
-            if bool(lost.any()):
-                raise DtypeError(
-                    f"{name} holds {units.figure(float(xp.abs(array[lost]).max()))}, which overflows "
-                    f"{'float16' if spec.half else spec.dtype}. Choose a wider dtype, or scale {name} down.",
-                    "dtype",
-                )
-    return converted
-
-
-def _rounding(original: Array, converted: Array) -> float | None:
-    """The cast's relative error, on elements drawn from all over the array."""
-    if converted is original or converted.size == 0:
-        return None
-    size, pair = converted.size, (original, converted)
-    if size > _SAMPLE:
-        chosen = np.unravel_index(np.sort(np.random.default_rng(0).integers(size, size=_SAMPLE)), converted.shape)
-        pair = original[chosen], converted[chosen]
-    # Long double holds a 64-bit integer exactly, where it is wider than double.
-    wide = np.longdouble if original.dtype.kind in "iu" and converted.dtype.kind != "c" else widest(converted.dtype)
-    before, after = (np.asarray(to_host(x)).astype(wide) for x in pair)
-    finite = np.isfinite(before)
-    before, after = before[finite], after[finite]
-    top = np.abs(before).max(initial=0)
-    return float(np.linalg.norm((after - before) / top) / np.linalg.norm(before / top)) if top else 0.0

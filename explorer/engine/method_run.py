@@ -53,8 +53,9 @@ class RunContext:
 class MethodRun:
     """`result` is filled in as `steps` is consumed. If the method fails, the result says so and nothing is raised."""
 
-    def __init__(self, context: RunContext, method: Method[Any], default: Method[Any]) -> None:
-        self._context, self._method, self._default = context, method, default
+    def __init__(self, context: RunContext, method: Method[Any], default: Method[Any] | None = None) -> None:
+        """A method that is much slower than `default` does only a part of the job."""
+        self._context, self._method, self._default = context, method, default or method
         self._problem, self._operands = context.problem, context.operands
         self._plan: Plan | None = None
         self._arithmetic = method.arithmetic(context.problem, context.props)
@@ -80,12 +81,33 @@ class MethodRun:
 
     def output(self) -> HostArray | None:
         """The answer once more, on the host. None if the method fails this time."""
-        assert self._plan is not None
         try:
-            return to_host(self._plan(*self._operands))
+            return to_host((self._plan or self._start_again())(*self._operands))
         except Exception as error:
             self._fail(error)
             return None
+
+    def add_samples(self, earlier: MethodResult) -> None:
+        """Makes `result` the method's earlier result, with more samples of its time."""
+        self.result, context = earlier, self._context
+        assert earlier.time is not None
+        try:
+            plan = self._start_again()
+            plan(*self._operands)
+            for more in timing.sample(context.device, plan, self._operands, context.request.cold, self._method.on_host):
+                progress.advance(0, 1)
+                if more.clock == earlier.time.clock:
+                    details = earlier.time.model_dump(exclude={"median_s", "low_s", "high_s", "samples_s"})
+                    self._update(time=Time.of((*earlier.time.samples_s, *more.samples_s), **details))
+        except Exception as error:
+            self._fail(error)
+
+    def _start_again(self) -> Plan:
+        """Prepares a method that has run before. Its first plan was dropped, to free its memory."""
+        self._choose_operands()
+        if not self._method.trusted:
+            self._operands = [x.copy("C") for x in self._operands]
+        return self._prepare(self._problem)
 
     def list_kernels(self) -> bool:
         """Adds what the timed call launches to the result. False where there is no such call, or no GPU."""

@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from explorer.analysis import advice, metrics, roofline
-from explorer.analysis.ranking import rank
+from explorer.analysis.ranking import rank, too_noisy
 from explorer.core import progress
 from explorer.core.arrays import Array, HostArray, module_of, to_host
 from explorer.core.downsample import thumbnail
@@ -16,13 +16,15 @@ from explorer.core.progress import Observer, Progress
 from explorer.core.records import Conditions, MethodResult, Work
 from explorer.core.result import Result, with_output
 from explorer.devices import Device, open_device
-from explorer.engine import baseline, inputs, peaks
+from explorer.engine import baseline, casting, inputs, peaks
 from explorer.engine.memory import out_of_memory
 from explorer.engine.method_run import MethodRun, RunContext
 from explorer.engine.planner import Schedule, schedule
 from explorer.engine.request import parse
 from explorer.engine.select import Skip
 from explorer.experiments import Method
+
+_EXTRA_ROUNDS, _LONGEST_RESAMPLED_S = 2, 0.25
 
 
 def execute(
@@ -79,7 +81,7 @@ class _Run:
             device=props.info,
             versions={"explorer": _package_version(), **device.versions()},
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
-            default=planned.methods[0][0].name,
+            default=planned.compute_default(),
             work=Work(flops=problem.flops, bytes=problem.bytes, memory_bytes=planned.device_bytes),
             conditions=Conditions(cache=props.info.cache_state("cold" if request.cold else "warm")),
             notes=problem.notes,
@@ -93,6 +95,7 @@ class _Run:
                 self._step += not skip
                 self._trim()
             if timed and self._device.healthy():
+                self._sample_more(context)
                 self._measure_baselines(context, quick)
         self._add_warnings()
         self._explain()
@@ -119,7 +122,12 @@ class _Run:
         arrays, records, notes = inputs.prepare_inputs(
             request.experiment, request.problem, request.user_arrays, input_device
         )
-        self._update(operands=records, notes=(*self._result.notes, *notes))
+        scalars = {name: getattr(request.problem.params, name) for name in request.experiment.scalar_defaults}
+        warnings = [
+            *(text for record in records for text in record.warnings),
+            *casting.scalar_warnings(request.problem, scalars),
+        ]
+        self._update(operands=records, notes=(*self._result.notes, *notes), warnings=warnings)
         return RunContext(self._request, self._planned.problem, self._device, self._props, arrays, timed)
 
     def _run_method(self, context: RunContext, method: Method[Any], skip: Skip | None) -> None:
@@ -143,6 +151,29 @@ class _Run:
             self._send(1.0)  # a chance to cancel before the kernels are listed
         if run.list_kernels():
             self._update(methods=(*earlier, run.result))
+
+    def _sample_more(self, context: RunContext) -> None:
+        """Times the best method and its closest competitor again, for as long as they are too noisy to rank."""
+        by_name = {method.name: method for method, _ in self._entries}
+        for extra_round in range(_EXTRA_ROUNDS + 1):
+            best = metrics.named(self._result, self._result.best)
+            if best is None or best.time is None:
+                return
+            if self._keep_output and best.name != self._output_of:  # the new samples changed the order
+                self._output, self._output_of = MethodRun(context, by_name[best.name]).output(), best.name
+            others = metrics.alternatives(self._result, best)
+            other = next((m for m, time in others if too_noisy(best.time, time) and not time.estimate), None)
+            if other is None or extra_round == _EXTRA_ROUNDS or best.time.median_s > _LONGEST_RESAMPLED_S:
+                return
+            for earlier in (best, other):
+                self._running = earlier.name
+                self._publish(f"Timing {earlier.title} again")
+                run = MethodRun(context, by_name[earlier.name])
+                run.add_samples(earlier)
+                methods = tuple(run.result if m.name == earlier.name else m for m in self._result.methods)
+                self._update(methods=methods, best=_best(methods))
+                self._trim()
+            self._running = ""
 
     def _keep_if_best(self, run: MethodRun, earlier: tuple[MethodResult, ...]) -> None:
         name = run.result.name
@@ -200,13 +231,11 @@ class _Run:
         self._trim()
 
     def _explain(self) -> None:
-        result = self._result
-        limit = result.limit and result.limit.replace(verdict=roofline.verdict(result))
-        suggestions = advice.advise(self._request.experiment, self._planned.problem, self._props, result)
-        self._update(limit=limit, advice=suggestions)
+        suggestions = advice.advise(self._request.experiment, self._planned.problem, self._props, self._result)
+        self._update(limit=roofline.explained(self._result), advice=suggestions)
 
     def _add_warnings(self) -> None:
-        result, warnings = self._result, []
+        result, warnings = self._result, list(self._result.warnings)
         if result.conditions.busy:
             what = "GPU" if result.device.kind == "cuda" else "CPU"
             warnings.append(f"The {what} was busy with another process, so these times may be too long.")

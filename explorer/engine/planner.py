@@ -60,7 +60,7 @@ class Schedule:
     """The methods that a request will run, and the memory that they need."""
 
     memory: Memory
-    default: Method[Any] | None
+    default: Method[Any] | None  # among the methods that were asked for
     methods: tuple[tuple[Method[Any], Skip | None], ...]  # the default comes first
     workspace: int
     device_bytes: int
@@ -77,6 +77,13 @@ class Schedule:
         if self.shortage or self.default is None:
             raise InsufficientMemoryError(self.shortage)
         return self.default
+
+    def compute_default(self) -> str | None:
+        """The method that `compute` would use for this job, even if the request leaves that method out."""
+        request, default = self.memory.request, self.default
+        if default and request.methods:
+            default = schedule(replace(request, methods=(), extra={}), self.memory.props, all_methods=False).default
+        return default.name if default else None
 
     def estimate(self) -> RunEstimate:
         memory, problem, props, default = self.memory, self.problem, self.memory.props, self.default
@@ -96,7 +103,7 @@ class Schedule:
             host_bytes=self.host_bytes,
             host_free_bytes=memory.host_free,
             seconds=4 * default.seconds(problem, props) + 40 * problem.bytes / props.bytes_per_s if default else 0,
-            default=default.name if default else None,
+            default=self.compute_default(),
             methods=tuple(
                 PlannedMethod(name=m.name, skip=reason, skip_code=code, workspace_bytes=m.workspace(problem))
                 for m, skip in self.methods
@@ -127,11 +134,16 @@ def schedule(
     keeps = keep_output and (all_methods or props.info.kind != "cpu")
     memory = Memory(request, props, keeps_output=keeps, checks=all_methods and request.check != "none")
     methods = _candidates(request, props)
-    skips = {m.name: unsupported(m, memory.problem, props) for m in methods}
+    # A method that the user named or supplied runs even if the watchdog of a display may stop it.
+    unguarded = replace(props, watchdog=False) if props.watchdog else props
+    skips = {
+        m.name: unsupported(m, memory.problem, unguarded if request.methods or not m.trusted else props)
+        for m in methods
+    }
     supported = [m for m in methods if not skips[m.name]]
     if not supported and props.watchdog and request.problem.bytes > props.info.memory_bytes:
         # The lack of memory is the more useful reason.
-        return schedule(request, replace(props, watchdog=False), keep_output=keep_output, all_methods=all_methods)
+        return schedule(request, unguarded, keep_output=keep_output, all_methods=all_methods)
     if not supported:
         raise _none_supported(methods[0], memory)
     if _must_stream(supported, memory):

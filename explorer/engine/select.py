@@ -45,5 +45,6 @@ def unsupported(method: Method[Any], problem: Problem[Any], props: DevicePropert
     if reason := method.skip(problem, props):
         return Skip("unsupported_shape", reason)
     if props.watchdog and not method.multi_launch and method.seconds(problem, props) > _WATCHDOG_S:
-        return Skip("watchdog", "this GPU drives a display, whose watchdog may kill a launch that takes over a second.")
+        reason = "this GPU drives a display, whose watchdog may kill a launch that takes over a second."
+        return Skip("watchdog", f"{reason} Pass method={method.name!r} to force it.")
     return None

@@ -5,7 +5,7 @@ from typing import Any
 
 from explorer.core.arrays import Array
 from explorer.devices import Device
-from explorer.engine.inputs import as_array
+from explorer.engine.conversion import as_array
 from explorer.experiments import Method, Plan, Problem
 
 

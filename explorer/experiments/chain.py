@@ -124,6 +124,7 @@ def _ordered(name: str, title: str, about: str, choose: Callable[[tuple[Shape, .
         prepare,
         dtypes=GEMM_DTYPES,
         arithmetic=gemm_arithmetic,
+        multi_launch=True,
         workspace=workspace,
         seconds=seconds,
     )

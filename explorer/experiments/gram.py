@@ -129,6 +129,7 @@ class Gram(SampledExperiment[GramParams]):
             _gemm,
             dtypes=GEMM_DTYPES,
             arithmetic=gemm_arithmetic,
+            multi_launch=True,
             workspace=blas_common.copy_workspace,
         ),
         Method(

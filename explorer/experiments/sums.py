@@ -81,7 +81,9 @@ def _ones_bytes(problem: SumsProblem) -> int:
     return (problem.params.m, problem.params.n)[problem.params.axis] * problem.output.dtype.itemsize
 
 
-_blas_method = partial(Method[SumsParams], dtypes=STORED_DTYPES, arithmetic=gemm_arithmetic, workspace=_ones_bytes)
+_blas_method = partial(
+    Method[SumsParams], dtypes=STORED_DTYPES, arithmetic=gemm_arithmetic, multi_launch=True, workspace=_ones_bytes
+)
 
 
 class Sums(SampledExperiment[SumsParams]):

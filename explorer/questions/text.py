@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from explorer.analysis import launches, metrics
+from explorer.analysis import launches, metrics, roofline
 from explorer.analysis.ranking import comparable, rank, too_noisy
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
@@ -95,14 +95,14 @@ def method_times(result: Result, job: str) -> str:
 def against_peak(result: Result) -> str:
     """How close the fastest method comes to the device's peak."""
     best, limit = timed(result), result.limit
-    if best is None or limit is None:
+    if best is None or limit is None or result.work is None:
         return ""
     if limit.bound == "launch":
         return f"Even an empty call takes {units.seconds(limit.launch_s)}."
-    share = limit.floor_s / best.seconds
+    share = roofline.seconds_at_peak(limit, result.work) / best.seconds
     reaches = f"the fastest method reaches {units.percent(min(share, 1))} of the"
-    if limit.bound == "memory" and result.work:
-        if share > 1.03:
+    if limit.bound == "memory":
+        if share > metrics.PEAK_NOISE:
             return "The job is memory-bound: the fastest method reaches the peak bandwidth, helped by the cache."
         rate = units.scaled(result.work.bytes / best.seconds, "B/s")
         return f"The job is memory-bound: at {rate}, {reaches} bandwidth of a plain copy."

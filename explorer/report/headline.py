@@ -8,6 +8,12 @@ from explorer.core.result import Result
 
 
 def headline(result: Result) -> str:
+    """Opens with the first sign that an operand was lost or misread, since no verdict means much after that."""
+    warnings = [warning for operand in result.operands for warning in operand.warnings]
+    return " ".join([*(f"Warning: {text.partition('. ')[0].rstrip('.')}." for text in warnings[:1]), _outcome(result)])
+
+
+def _outcome(result: Result) -> str:
     """Says which method is fastest, how it compares with NumPy, and how accurate it is."""
     method = metrics.primary_method(result)
     if method is None:

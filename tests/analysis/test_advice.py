@@ -135,7 +135,7 @@ def _kernel(blocks, count=1):
         ("gemm", {"size": 8, "seconds": 4e-6}, ["bound by launch overhead", "takes 3 µs", "A takes 4 µs."]),
         ("gemm", {"size": 4096, "seconds": 2.5e-3}, ["compute-bound", "683 FLOP/byte", "reaches 82% of"]),
         ("scale", {"size": 8192, "seconds": 2e-4}, ["memory-bound", "537 MB", "163 µs", "reaches 81% of"]),
-        ("scale", {"size": 2048, "seconds": 8e-6}, ["stays in the cache"]),
+        ("scale", {"size": 2048, "seconds": 8e-6}, ["no bound here"]),
         ("scale", {"size": 8192, "kernels": _kernel(3)}, ["only 3 of the 132 multiprocessors"]),
         ("scale", {"size": 8192, "kernels": _kernel(999, 200)}, ["makes 200 launches"]),
         (

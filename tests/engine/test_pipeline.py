@@ -11,10 +11,11 @@ import pytest
 import explorer
 from explorer import experiments
 from explorer.core.errors import Cancelled
-from explorer.core.records import Conditions
+from explorer.core.records import Conditions, Time
 from explorer.devices import open_device
 from explorer.devices.cuda import availability
-from explorer.engine import baseline, method_run, pipeline
+from explorer.engine import baseline, method_run, peaks, pipeline, timing
+from explorer.report.headline import headline
 from tests.harness import assert_all, statuses
 
 
@@ -215,3 +216,40 @@ def test_a_new_experiment_is_one_module(device, square):
     assert [(field.name, field.kind) for field in square.fields[:2]] == [("side", "size"), ("dtype", "choice")]
     with pytest.raises(explorer.ExplorerError, match="side must be a whole number"):
         explorer.run("square", side=1.5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": ["loop"]}, {"method": "mine", "extra": {"mine": np.matmul}}], ids=["built-in", "user"]
+)
+def test_the_default_is_what_compute_uses_even_if_it_does_not_run(device, options):
+    job = {"size": 64, "batch": 4, "device": device}
+    result = explorer.run("gemm", **job, **options)
+    assert result.default == explorer.plan("gemm", **job).default == explorer.plan("gemm", **job, **options).default
+    assert result.default not in [method.name for method in result.methods]
+    assert result.output.shape == (4, 64, 64)
+
+
+@pytest.mark.parametrize(
+    ("later", "best", "words"), [([3, 2], "numpy", "1.5× faster"), (None, "blas", "too noisy to rank")]
+)
+def test_noisy_times_are_sampled_more(monkeypatch, later, best, words):
+    first = [[1e-3, 1e-3, 2e-3, 9e-3, 9e-3], [1e-3, 1e-3, 3e-3, 9e-3, 9e-3]]
+    scripted = iter(first + ([[seconds / 1e3] * 50 for seconds in later] if later else first * 2))
+    monkeypatch.setattr(timing, "sample", lambda *_: iter([Time.of(next(scripted))]))
+    monkeypatch.setattr(peaks, "limit_of", lambda *_: None)
+    result = explorer.run("gemm", size=200, device="cpu")
+    assert next(scripted, None) is None
+    assert (result.best, len(result.methods[0].time.samples_s)) == (best, 55 if later else 15)
+    assert words in headline(result)
+    assert result.output.shape == (200, 200)
+
+
+@pytest.mark.parametrize(("seconds", "floor_s"), [(32e-6, 0), (117e-6, 117e-6), (500e-6, 120.46e-6)])
+def test_no_lower_bound_is_above_a_measured_time(monkeypatch, seconds, floor_s):
+    for measure, value in (("bandwidth_of", 2e10), ("rate_of", 1e12), ("launch_of", 1e-6)):
+        monkeypatch.setattr(peaks, measure, lambda *_, value=value: value)
+    monkeypatch.setattr(timing, "sample", lambda *_: iter([Time.of([seconds] * 9)]))
+    result = explorer.run("gemv", m=300, n=2000, device="cpu")
+    assert result.limit.floor_s == pytest.approx(floor_s)
+    assert ("no bound here" in result.limit.verdict) == ("% of the peak" not in result.limit.verdict) == (floor_s == 0)
+    assert ("%" in repr(result).partition("blas *")[2].splitlines()[0].partition("B/s")[2]) == (floor_s > 0)

@@ -133,9 +133,8 @@ def test_one_vast_transform_is_counted_with_its_check(monkeypatch):
 
 def test_a_gpu_that_drives_a_display_launches_nothing_long(ample_host_memory):
     job = {"size": 8192, "dtype": "float64"}
-    assert not skip_of(plan_on(GPU, "gemm", job), "cublas")
-    with pytest.raises(explorer.ExplorerError, match="watchdog"):
-        plan_on(replace(GPU, watchdog=True), "gemm", job | {"method": "cublas"})
+    assert not skip_of(plan_on(GPU, "gemm", job), "cupy")
+    assert "watchdog" in skip_of(plan_on(replace(GPU, watchdog=True), "gemm", job), "cupy")
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_no_method_is_said_to_beat_the_limit():
     found = result(
         method("one", 5e-4), method("two", 4e-3), limit=limit, work=Work(flops=1, bytes=10**9, memory_bytes=1)
     )
-    assert [metrics.share_of_limit(found, m) for m in found.methods] == [1, 0.25]
+    assert [metrics.share_of_limit(found, m) for m in found.methods] == [None, 0.25]
     assert metrics.throughput(found, found.methods[1]) == "250 GB/s"
 
 

@@ -14,7 +14,7 @@ from nvmath.bindings import cublas
 from explorer.core.arrays import Array, View, ceil_div
 from explorer.core.dtypes import BFLOAT16, TF32, Arithmetic, Precision
 from explorer.devices.cuda.compiler import KERNELS, load
-from explorer.devices.cuda.layout import C, GemmLayout, N, T, gemm_layout, gemv_layout, transposing
+from explorer.devices.cuda.layout import C, GemmLayout, N, T, gemm_layout, gemv_layout, split_product, transposing
 
 _SUPPORT = KERNELS / "blas_support.cu"
 _SINGLE, _DOUBLE = int(cublas.ComputeType.COMPUTE_32F), int(cublas.ComputeType.COMPUTE_64F)
@@ -65,6 +65,8 @@ class _Handle:
 class CudaBlas:
     def __init__(self, workspace_bytes: int) -> None:
         self.workspace_bytes = workspace_bytes
+        # On a GPU that drives a display: for each dtype, the multiply-adds in a launch that the watchdog allows.
+        self.most_terms: dict[np.dtype[Any], float] = {}
         self._local = threading.local()
 
     def handle(self) -> int:
@@ -91,6 +93,11 @@ class CudaBlas:
 
         16-bit operands may have a float32 `out`.
         """
+        if self.most_terms and out.size > 1 and out.size * a.shape[-1] > self.most_terms[a.dtype]:
+            for piece in split_product(a, b, out, self.most_terms[a.dtype]):
+                self.gemm(*piece, alpha, beta, conjugate, arithmetic, pointers)
+                self._flush()
+            return None
         views = (a.shape, a.strides), (b.shape, b.strides), (out.shape, out.strides)
         layout = gemm_layout(*views, (a.itemsize, b.itemsize, out.itemsize), conjugate)
         pointers = pointers or (layout.count > 1 and layout.strides is None)
@@ -104,6 +111,13 @@ class CudaBlas:
                 self.gemm(a[entry], b[entry], out[entry], alpha, beta, conjugate, arithmetic)
             return
         _bind(layout, a.dtype, out.dtype, arithmetic, pointers)(self, a.data, b.data, out.data, alpha, beta)
+
+    @staticmethod
+    def _flush() -> None:
+        """Windows hands launches to the GPU in batches, which its watchdog times as one. A query ends a batch."""
+        stream = cupy.cuda.get_current_stream()
+        if not (stream.ptr and stream.is_capturing()):
+            _ = stream.done
 
     def bind_gemm(self, views: tuple[View, View, View], precision: Precision, conjugate: tuple[bool, bool]) -> _Bound:
         dtype = precision.storage

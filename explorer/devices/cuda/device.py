@@ -16,15 +16,17 @@ from cuda.bindings import driver
 from nvmath.bindings import cublas, cufft
 
 from explorer.core.arrays import Array, Module, Shape, host_sync_hook
+from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 from explorer.devices.cpu import CpuDevice, WallTimer
-from explorer.devices.cuda import compiler, nvml, staging, timer
+from explorer.devices.cuda import architectures, compiler, nvml, staging, timer
 from explorer.devices.cuda.blas import CudaBlas
 from explorer.devices.cuda.fft import CudaFft
 from explorer.devices.protocol import BLOCK_COUNTERS, Device, DeviceProperties, Launcher, StagingBuffer, Timer
 
 _runtime = cupy.cuda.runtime
+_LONGEST_LAUNCH_S = 0.25  # at the GPU's nominal rate; a display's watchdog allows about 2 s
 _ALREADY_ACTIVE = nullcontext()
 _ARITHMETIC_VARIABLES = ("NVIDIA_TF32_OVERRIDE", "CUPY_TF32", "CUBLAS_EMULAT")
 
@@ -72,11 +74,14 @@ class CudaDevice:
         self._local = threading.local()
         self.fft = CudaFft(self.blas)
         self.bind_gemm, self.scratch = self.blas.bind_gemm, cupy.cuda.alloc
+        if self.properties.watchdog:
+            rates = {p.storage: self.properties.rate(p) / p.flops_per_term for p in PRECISIONS.values()}
+            self.blas.most_terms = {dtype: _LONGEST_LAUNCH_S * rate for dtype, rate in rates.items()}
 
     @cached_property
     def properties(self) -> DeviceProperties:
         attributes = cupy.cuda.Device(self.index).attributes
-        lanes = 64 if self._capability <= 80 else 128
+        lanes = architectures.float32_lanes(self._capability)
         single = 2e3 * lanes * self.info.processors * attributes.get("ClockRate", 1.5e6)
         return DeviceProperties(
             self.info,
@@ -84,7 +89,7 @@ class CudaDevice:
             bytes_per_s=max(5e10, 250.0 * attributes.get("MemoryClockRate", 0) * attributes["GlobalMemoryBusWidth"]),
             single_flops_per_s=single,
             double_flops_per_s=single / attributes.get("SingleToDoublePrecisionPerfRatio", 32),
-            tensor_flops_per_s=single * (12 if self._capability in (80, 90, 100) else 2),
+            tensor_flops_per_s=single * architectures.tensor_speedup(self.info.name, self._capability),
             capability=self._capability,
             l2_bytes=attributes["L2CacheSize"],
             shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],

@@ -18,6 +18,7 @@ _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # the pool
 # The routines behind CuPy's matmul, and nvmath's names for the same C functions.
 _PRODUCTS = {
     "gemmEx": "gemm_ex",
+    "gemmBatchedEx": "gemm_batched_ex",
     "gemmStridedBatchedEx": "gemm_strided_batched_ex",
     **{f"{letter}gemmStridedBatched": f"{letter}gemm_strided_batched" for letter in "sdcz"},
     **{f"{letter}gemmBatched": f"{letter}gemm_batched" for letter in "sdcz"},

@@ -1,11 +1,116 @@
-"""Other libraries' GPU arrays as CuPy arrays, with no copy."""
+"""Other libraries' GPU arrays as CuPy arrays, with no copy, and safe to read from asynchronous work.
 
-from typing import cast
+DLPack orders the producer's work before ours, but not ours before the producer's next use of the memory. So after
+our work is queued, `release` makes the producer's stream wait for it where that stream is known, and otherwise
+keeps the array alive until the work has finished. Neither makes the caller wait.
+"""
+
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import cache, lru_cache
+from types import SimpleNamespace
+from typing import Any
 
 import cupy
+import numpy as np
+from cuda.bindings import driver
 
 from explorer.core.arrays import Array
+from explorer.core.dtypes import STORED_DTYPES
+
+_POLL_S = 0.002
 
 
-def share(value: object) -> Array:
-    return cast(Array, cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value))
+def is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def share(value: Any) -> Array:
+    """A view of the same memory. The producer's queued work comes before whatever the current stream does next."""
+    array: Array
+    if is_tensor(value) and (dtype := _numpy_dtype(value.dtype)) and value.is_contiguous() and value.nbytes:
+        device_id = value.get_device()
+        if _torch_stream(device_id) == cupy.cuda.get_current_stream(device_id).ptr:  # several times quicker than DLPack
+            memory = cupy.cuda.UnownedMemory(value.data_ptr(), value.nbytes, value, device_id)
+            array = cupy.ndarray(value.shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+            return array
+    array = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+    return array
+
+
+def release(shared: Sequence[tuple[Any, Array]]) -> None:
+    """Call after queuing the work that reads these arrays, each of which is given with its view from `share`."""
+    stream = cupy.cuda.get_current_stream()
+    waiting, kept = set(), []
+    for value, view in shared:
+        if is_tensor(value):  # PyTorch reuses memory in stream order, so a tensor need not be kept
+            waiting.add(_torch_stream(view.data.device_id))
+        else:
+            kept.append((value, view))
+            if not hasattr(value, "__dlpack__"):
+                waiting.add(value.__cuda_array_interface__.get("stream") or stream.ptr)
+    waiting.discard(stream.ptr)
+    if (waiting or kept) and not (stream.ptr and stream.is_capturing()):
+        finished = stream.record(cupy.cuda.Event(disable_timing=True))
+        for pointer in waiting:
+            cupy.cuda.runtime.streamWaitEvent(pointer, finished.ptr)
+        if kept:
+            keep_until(lambda: finished.done, kept)
+
+
+def keep_until(is_done: Callable[[], bool], held: object) -> None:
+    """Holds a reference to `held` until `is_done()`, which a background thread polls."""
+    _releaser().put((cupy.cuda.runtime.getDevice(), is_done, held))
+
+
+@cache
+def _releaser() -> "queue.SimpleQueue[tuple[int, Callable[[], bool], object]]":
+    pending: queue.SimpleQueue[tuple[int, Callable[[], bool], object]] = queue.SimpleQueue()
+
+    def release_next() -> None:
+        device_id, is_done, _held = pending.get()
+        with suppress(RuntimeError):  # after a fault on the GPU, or the deletion of an array, nothing reads it any more
+            cupy.cuda.runtime.setDevice(device_id)
+            while not is_done():
+                time.sleep(_POLL_S)
+
+    def release_all() -> None:
+        # Otherwise this thread's queries would end a graph capture in another thread.
+        driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        while True:
+            release_next()
+
+    threading.Thread(target=release_all, name="explorer-release", daemon=True).start()
+    return pending
+
+
+def on_torch_stream(device_id: int) -> AbstractContextManager[object]:
+    """Makes PyTorch's current stream on the current GPU the current stream of CuPy too."""
+    return _wrapped_stream(device_id, _torch_stream(device_id))
+
+
+@lru_cache(maxsize=64)
+def _wrapped_stream(device_id: int, pointer: int) -> AbstractContextManager[object]:
+    """The same object every time, since cuBLAS's workspace is replaced whenever the stream object changes."""
+    stream: AbstractContextManager[object] = (
+        cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, pointer)))
+        if pointer
+        else cupy.cuda.Stream.null
+    )
+    return stream
+
+
+def _torch_stream(device_id: int) -> int:
+    """torch.cuda.current_stream(device_id).cuda_stream, by the much quicker call that Triton uses too."""
+    pointer: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(device_id)
+    return pointer
+
+
+@cache
+def _numpy_dtype(torch_dtype: object) -> np.dtype[Any] | None:
+    name = str(torch_dtype).removeprefix("torch.")
+    return np.dtype(name) if name in STORED_DTYPES else None

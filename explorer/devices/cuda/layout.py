@@ -1,10 +1,11 @@
 """How strided views map onto cuBLAS's column-major arguments. Pure arithmetic on shapes and strides."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from explorer.core.arrays import Shape, View
+from explorer.core.arrays import Array, Shape, View
 
 N, T, C = 0, 1, 2  # cublasOperation_t
 
@@ -90,3 +91,19 @@ def gemv_layout(a: View, itemsize: int, conjugate: bool) -> tuple[int, int, int,
         return None
     rows, cols = shape if found[0] == N else shape[::-1]
     return found[0], rows, cols, found[1]
+
+
+def split_product(a: Array, b: Array, out: Array, most_terms: float) -> Iterator[tuple[Array, Array, Array]]:
+    """Views that divide out = a·b into products of at most `most_terms` multiply-adds. No sum is ever cut."""
+    if out.size * a.shape[-1] <= most_terms or out.size == 1:
+        yield a, b, out
+        return
+    batch_axes = [axis for axis in range(-out.ndim, -2) if out.shape[axis] > 1]
+    axis = batch_axes[0] if batch_axes else max((-2, -1), key=out.shape.__getitem__)
+    middle = out.shape[axis] // 2
+    middle -= middle % 128 if middle > 128 else 0  # whole tiles, and aligned rows
+    for half in (slice(middle), slice(middle, None)):
+        index = (..., half, *[slice(None)] * (-axis - 1))
+        left = a[index] if axis != -1 and a.ndim >= -axis and a.shape[axis] > 1 else a
+        right = b[index] if axis != -2 and b.ndim >= -axis and b.shape[axis] > 1 else b
+        yield from split_product(left, right, out[index], most_terms)

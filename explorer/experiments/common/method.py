@@ -125,7 +125,7 @@ class Method(Generic[P]):
     is_preferred: Callable[[Problem[P], DeviceProperties], bool] = lambda problem, props: False  # read by `select`
     workspace: Callable[[Problem[P]], int] = lambda problem: 0  # bytes, beyond the operands and the output
     seconds: Callable[[Problem[P], DeviceProperties], float] = Problem.predicted_s  # keeps slow methods out of a run
-    multi_launch: bool = False  # it makes many short launches, so a display's watchdog will not kill it
+    multi_launch: bool = False  # its launches are short, or are split where a display's watchdog might kill them
     on_host: bool = False  # it takes and returns NumPy arrays, and keeps within the problem's budget
     # An untrusted method may change its operands or use any stream. It gets copies, and always does the whole job.
     trusted: bool = True

@@ -51,7 +51,7 @@ def _unbatched(problem: GemmProblem, props: DeviceProperties) -> str:
     return "it is for batches, and this is a single product." if problem.params.batch == 1 else ""
 
 
-_method = partial(Method[GemmParams], dtypes=GEMM_DTYPES, arithmetic=gemm_arithmetic)
+_method = partial(Method[GemmParams], dtypes=GEMM_DTYPES, arithmetic=gemm_arithmetic, multi_launch=True)
 _ABOUT = "One gemm call. A batch uses the strided-batched routine."
 CUBLAS = _method("cublas", "cuBLAS", _ABOUT, _one_call, "cuda")
 BLAS = _method("blas", "BLAS", _ABOUT, _one_call, "cpu", workspace=_blas_workspace)
@@ -63,6 +63,7 @@ POINTER_ARRAY = _method(
     "cuda",
     skip=_unbatched,
     workspace=lambda problem: 24 * problem.params.batch,
+    multi_launch=True,
 )
 LOOP = _method(
     "loop",

@@ -79,6 +79,7 @@ class Permute(SampledExperiment[PermuteParams]):
             product.prepare,
             dtypes=STORED_DTYPES,
             arithmetic=gemm_arithmetic,
+            multi_launch=True,
             workspace=product.workspace,
             seconds=product.seconds,
         ),

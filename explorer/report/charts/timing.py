@@ -92,7 +92,7 @@ def methods_chart(result: Result, palette: Palette) -> Figure | None:
     ]
     traces = [_bar(row, entry, scale) for row, entry in enumerate(entries)]
     chart = bar_figure(traces, [entry.title for entry in entries], scale, "median time", annotations=labels)
-    if result.limit and result.limit.floor_s <= scale.end_s:
+    if result.limit and 0 < result.limit.floor_s <= scale.end_s:
         _mark_limit(chart, result.limit.floor_s, scale)
     return chart
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from explorer.core.text import sanitize
-from explorer.engine.inputs import UserArray, as_array, flatten, with_loaded_operands
+from explorer.engine.conversion import as_array
+from explorer.engine.inputs import UserArray, flatten, with_loaded_operands
 from explorer.experiments import find
 from explorer.io.matrices import AmbiguousVariable, Loaded
 from explorer.io.matrices.input_file import locate

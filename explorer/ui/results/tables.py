@@ -74,7 +74,10 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "Work", _listed(units.scaled(work.flops, "FLOP"), f"{units.size(work.bytes)} read and written")
     if limit := result.limit:
         rates = units.scaled(limit.flops_per_s, "FLOP/s"), units.scaled(limit.bytes_per_s, "B/s")
-        yield "Measured peak", _listed(*rates, f"at least {units.seconds(limit.floor_s)} for this job")
+        yield (
+            "Measured peak",
+            _listed(*rates, limit.floor_s and f"at least {units.seconds(limit.floor_s)} for this job"),
+        )
         yield "Bound by", limit.bound
     timing = _listed(
         f"{state.cache} cache",

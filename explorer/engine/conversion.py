@@ -1,0 +1,118 @@
+"""Whatever a user passes as an array, from any library, as a NumPy or a CuPy array with the same values."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from explorer.core import host, units
+from explorer.core.arrays import Array, Spec
+from explorer.core.dtypes import BFLOAT16, is_numeric
+from explorer.core.errors import OperandError
+
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+
+def as_array(name: str, value: Any) -> Array:
+    """A NumPy array, or a CuPy array for whatever is on a GPU. Only what is not yet an array is copied."""
+    try:
+        array: Array = _convert(value)
+    except (TypeError, ValueError, RuntimeError, BufferError, ImportError) as error:
+        raise OperandError(f"{name} cannot be read as an array: {error}", name) from None
+    if is_numeric(array.dtype):
+        return array
+    if isinstance(value, Mapping):
+        raise OperandError(_pick_one(name, value), name)
+    what = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"
+    raise OperandError(f"{name} must hold numbers, but it is {what}. Give an array or a file's path.", name)
+
+
+def is_instance(value: object, library: str, name: str = "ndarray") -> bool:
+    """Never imports the library: if it is not loaded, the value cannot be one of its objects."""
+    return library in sys.modules and isinstance(value, getattr(sys.modules[library], name, ()))
+
+
+def labels(value: Any) -> list[Any]:
+    """The labels along each axis of a pandas or an xarray object, or of those in a list."""
+    if is_instance(value, "xarray", "DataArray"):
+        return list(value.indexes.values())
+    if isinstance(value, list | tuple) and "pandas" in sys.modules:
+        return [row.index for row in value if is_instance(row, "pandas", "Series")]
+    return list(value.axes) if _is_pandas(value) else []
+
+
+def _is_pandas(value: object) -> bool:
+    return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
+
+
+def _convert(value: Any) -> Any:
+    if is_instance(value, "cupy"):
+        return value
+    if is_instance(value, "torch", "Tensor"):
+        return _from_torch(value)
+    if any(map(np.ma.is_masked, _masked_arrays(value))):
+        raise ValueError("it has masked entries. Choose their value with .filled(value).")
+    on_gpu = hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
+    if on_gpu or (not hasattr(value, "__dlpack_device__") and hasattr(value, "__cuda_array_interface__")):
+        from explorer.devices.cuda.interop import share
+
+        return share(value)
+    if _is_pandas(value):
+        return _from_pandas(value)
+    if hasattr(value, "toarray"):  # sparse
+        return _dense(value)
+    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+
+
+def _masked_arrays(value: Any, depth: int = 0) -> Iterator[Any]:
+    """The value, or those at any depth of nested lists, whose masks numpy.asarray would drop."""
+    nested = (list, tuple, np.ma.MaskedArray)
+    if isinstance(value, np.ma.MaskedArray):
+        yield value
+    elif isinstance(value, nested) and depth < 64 and any(issubclass(kind, nested) for kind in set(map(type, value))):
+        for item in value:
+            yield from _masked_arrays(item, depth + 1)
+
+
+def _from_torch(tensor: Any) -> Any:
+    """PyTorch conjugates and negates lazily, by flags that it does not export with the memory."""
+    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_cuda:
+        from explorer.devices.cuda.interop import share
+
+        return share(tensor)
+    torch = sys.modules["torch"]
+    return tensor.view(torch.int16).numpy().view(BFLOAT16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
+
+
+def _from_pandas(table: Any) -> Any:
+    """Columns of mixed or nullable types would give an array of objects. A missing value becomes NaN."""
+    frame = table.to_frame() if table.ndim == 1 else table
+    dtypes = [getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in frame.dtypes]
+    for column, dtype in zip(frame.columns, dtypes, strict=True):
+        if not (isinstance(dtype, np.dtype) and is_numeric(dtype)):
+            raise ValueError(f"its column {column!r} holds {dtype}, not numbers. Drop the column, or convert it.")
+    common = np.result_type(*dtypes) if dtypes else np.dtype(float)
+    if not frame.isna().to_numpy().any():
+        return table.to_numpy(common)
+    return table.to_numpy(common if common.kind in "fc" else float, na_value=np.nan)
+
+
+def _pick_one(name: str, mapping: Mapping[Any, Any]) -> str:
+    """The message for what numpy.load, scipy.io.loadmat and h5py.File return."""
+    from explorer.io.matrices.base import listed
+
+    keys = [repr(key) for key in mapping if not str(key).startswith("__")]  # loadmat adds __header__ and the like
+    if not keys:
+        return f"{name} is an empty archive or mapping. Give an array or a file's path."
+    return f"{name} is an archive or mapping, which holds {listed(keys, 40)}. Pick one array, by adding [{keys[0]}]."
+
+
+def _dense(sparse: Any) -> Any:
+    needed, free = Spec(sparse.shape, sparse.dtype).nbytes, host.free_memory()
+    if needed > free:
+        raise ValueError(f"made dense, it needs {units.size(needed)}, and {units.size(free)} is free.")
+    return sparse.toarray()
