@@ -25,9 +25,9 @@ from explorer.ui.widgets.file_transfer import TempFolder
 
 
 class Theme(anywidget.AnyWidget):  # type: ignore[misc]
-    """Loads the style sheets, and switches the page between light and dark."""
+    """Loads the style sheets and the keyboard support, and switches the page between light and dark."""
 
-    _esm = static("theme.js", "explorer.ui")
+    _esm = static("accessibility.js", "explorer.ui") + static("theme.js", "explorer.ui")
     _css = static("layout.css") + static("controls.css", "explorer.ui") + static("results.css")
     _css += "".join(static(name, "explorer.ui") for name in ("questions.css", "tabs.css", "inputs.css"))
 

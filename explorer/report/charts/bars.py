@@ -25,11 +25,11 @@ class TimeScale:
     def length(self, seconds: float) -> float:
         return min(seconds, self.end_s) / self.unit_s
 
-    def label(self, row: int, seconds: float, words: str, clear_s: float = 0.0, roomy: bool = True) -> Part:
-        """A label beyond both the bar's end and `clear_s`. It marks a bar that was cut short, in words if `roomy`."""
+    def label(self, row: int, seconds: float, words: str, roomy: bool = True) -> Part:
+        """A label at the bar's end. It marks a bar that was cut short, in words if `roomy`."""
         cut = seconds > self.end_s
         shown = f"▸▸ {words}" + "<br>off the scale" * roomy if cut else words
-        return bar_label(row, self.length(max(seconds, clear_s)), shown)
+        return bar_label(row, self.length(seconds), shown)
 
 
 def bar_label(row: int, x: float, words: str) -> Part:

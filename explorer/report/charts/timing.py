@@ -12,6 +12,7 @@ from explorer.report.charts.style import Figure, Palette, Part, axis, text
 
 MAX_SAMPLES = 400  # drawn for each method
 ROOMY_ROWS = 4  # with more bars than this, a label has room for only one line
+WHISKER_OFFSET = 0.38  # from the middle of a bar, in rows
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,10 @@ def methods_chart(result: Result, palette: Palette) -> Figure | None:
     scale = TimeScale.of([time.median_s for time in times], reference_s, min(whisker, 3 * reference_s))
     roomy = len(entries) <= ROOMY_ROWS
     labels = [
-        scale.label(
-            row, entry.time.median_s, entry.words + _overrun(entry.time, scale, roomy), entry.time.high_s, roomy
-        )
+        scale.label(row, entry.time.median_s, entry.words + _overrun(entry.time, scale, roomy), roomy)
         for row, entry in enumerate(entries)
     ]
-    traces = [_bar(row, entry, scale) for row, entry in enumerate(entries)]
+    traces = [*(_bar(row, entry, scale) for row, entry in enumerate(entries)), _whiskers(times, scale)]
     chart = bar_figure(traces, [entry.title for entry in entries], scale, "median time", annotations=labels)
     if result.limit and 0 < result.limit.floor_s <= scale.end_s:
         _mark_limit(chart, result.limit.floor_s, scale)
@@ -99,23 +98,34 @@ def methods_chart(result: Result, palette: Palette) -> Figure | None:
 
 def _overrun(time: Time, scale: TimeScale, roomy: bool) -> str:
     cut = time.median_s <= scale.end_s < time.high_s / 1.1
-    return f"{'<br>up ' if roomy else ' '}to {units.seconds(time.high_s)}" if cut else ""
+    return f"{'<br>' if roomy else ', '}up to {units.seconds(time.high_s)}" if cut else ""
 
 
 def _bar(row: int, entry: _TimedRow, scale: TimeScale) -> Part:
     time = entry.time
-    low, median, high = (scale.length(value) for value in (time.low_s, time.median_s, time.high_s))
     spread = f"10th to 90th percentile: {units.seconds(time.low_s)} to {units.seconds(time.high_s)}"
     fits = time.median_s <= scale.end_s
-    whiskers = {"array": [high - median], "arrayminus": [median - low], "thickness": 1.2, "width": 3}
     return bars(
-        [median],
+        [scale.length(time.median_s)],
         [row],
         name=text(entry.title),
         marker=bar_marker(entry.colour, entry.status) | {"opacity": 1 if fits else 0.4},
-        error_x=whiskers | {"visible": high > low and fits},
         hovertemplate=f"{text(entry.title)}: {entry.words}<br>{spread}<extra></extra>",
     )
+
+
+def _whiskers(times: list[Time], scale: TimeScale) -> Part:
+    """The whiskers run beneath the bars, which leaves the end of each bar free for the median's label."""
+    rows = {row: time for row, time in enumerate(times) if time.low_s < time.high_s and time.median_s <= scale.end_s}
+    lengths = [scale.length(time.high_s) - scale.length(time.low_s) for time in rows.values()]
+    return {
+        "type": "scatter",
+        "mode": "none",
+        "x": [scale.length(time.low_s) for time in rows.values()],
+        "y": [row + WHISKER_OFFSET for row in rows],
+        "error_x": {"array": lengths, "arrayminus": [0] * len(rows), "thickness": 1.2, "width": 2},
+        "hoverinfo": "skip",
+    }
 
 
 def _mark_limit(chart: Figure, floor_s: float, scale: TimeScale) -> None:

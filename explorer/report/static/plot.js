@@ -50,7 +50,8 @@ function themed(element) {
       hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line"), font: ink },
     },
     data: {
-      bar: [{ error_x: { color: ink.color }, marker: { line: { width: 0 } } }],
+      bar: [{ marker: { line: { width: 0 } } }],
+      scatter: [{ error_x: { color: ink.color } }],
       heatmap: [{ textfont: ink, colorbar: { title: { font } } }],
     },
   };
@@ -95,7 +96,9 @@ function render({ model, el }) {
     const figure = JSON.parse(wanted[0]);
     canvas.style.visibility = figure ? "" : "hidden";
     if (!figure) return;
-    await Plotly.react(canvas, figure.data, { ...fitted(figure.layout, width), width, height, template: themed(el) }, CONFIG);
+    // With any drag mode, plotly would take a swipe that should scroll the page.
+    const layout = { ...fitted(figure.layout, width), width, height, dragmode: false, template: themed(el) };
+    await Plotly.react(canvas, figure.data, layout, CONFIG);
     if (wired) return;
     wired = true;
     canvas.on("plotly_click", ({ points: [point] }) =>

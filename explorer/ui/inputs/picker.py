@@ -35,7 +35,7 @@ class OperandPicker:
         self.head, self.facts = ClickableHtml("gx-operand-head"), ClickableHtml("gx-operand-facts")
         self.upload = Upload("Upload…", locked(partial(model.add_upload, operand)), _LARGE_FILE_HINT)
         self.source = Input(Dropdown, locked(self._on_source), tooltip="A file or array that is already available")
-        self.variable = Input(Dropdown, locked(self._on_variable), tooltip="Variable or sheet")
+        self.variable = Input(Dropdown, locked(self._on_variable), description="Variable or sheet")
         self.options: dict[str, Input] = {}
         self._options = box("gx-stack gx-read gx-hidden")
         self._variable_row = box("gx-row gx-variable", html("gx-label", "variable"), self.variable.widget)
@@ -51,6 +51,7 @@ class OperandPicker:
         clear = self._locked(partial(self._model.choose, operand, None))
         self.head.fill(*_head(name, optional, operand), actions={"clear": clear})
         menu = [("or choose…", ""), *((sanitize(source.name), source) for source in sources)]
+        self.source.widget.description = f"Source of {name}"
         self.source.show(choice.source if choice else "", menu)
         set_class(self.source.widget, "gx-hidden", not sources)
         names = [("choose one…", ""), *((sanitize(variable), variable) for variable in operand.variables)]
@@ -85,8 +86,8 @@ class OperandPicker:
     def _option(self, key: str) -> Input:
         changed, tooltip = self._locked(partial(self._on_option, key)), ReadOptions.model_fields[key].description
         if key in _MENUS:
-            return Input(Dropdown, changed, tooltip=tooltip)
-        return Input(Text, changed, continuous_update=False, placeholder="auto", tooltip=tooltip)
+            return Input(Dropdown, changed, description=key, tooltip=tooltip)
+        return Input(Text, changed, continuous_update=False, placeholder="auto", description=key, tooltip=tooltip)
 
     def _expand(self, *shown: Any) -> None:
         self._expanded, self._shown = self._operand.choice.source if self._operand.choice else None, ()

@@ -17,7 +17,7 @@ class Header:
         self.note = html("gx-note")
         self.device = html("gx-device")
         self.picker = Input(
-            ipywidgets.Dropdown, session.use_device, tooltip="Device", _dom_classes=["gx-picker", "gx-hidden"]
+            ipywidgets.Dropdown, session.use_device, description="Device", _dom_classes=["gx-picker", "gx-hidden"]
         )
         logo = tag("span", "gx-logo", *[tag("i", "")] * 4)
         self.widget = box(

@@ -27,7 +27,12 @@ class ChartPanel(ResultPanel):
         self.plot = Plot()
         self.plot.draw(None, self.placeholder)
         self.caption = html("gx-caption")
-        self.picker = Input(ipywidgets.Dropdown, self._on_pick, _dom_classes=["gx-picker", "gx-hidden"])
+        self.picker = Input(
+            ipywidgets.Dropdown,
+            self._on_pick,
+            description=f"Shown in {self.title}",
+            _dom_classes=["gx-picker", "gx-hidden"],
+        )
         self.picked: object = None
         self._source: tuple[object, object] = (None, None)
         self.heading = html("gx-title", self.title)

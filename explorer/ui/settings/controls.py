@@ -52,7 +52,7 @@ class Slider(Control):
     """A slider over round values, and a box for an exact one."""
 
     def __init__(self, field: Field, changed: Changed) -> None:
-        self.slider = _slider(field, changed)
+        self.slider = _slider(field, changed, field.label)
         self.box = _text_box(field, changed)
         super().__init__(field, self.slider.widget, self.box.widget)
 
@@ -93,12 +93,14 @@ class ShapeControl(Control):
             dims = enumerate(self.dims)
             self._changed(tuple(size if self._linked() or index == axis else dim for index, dim in dims))
 
-        return _slider(self.field, moved)
+        return _slider(self.field, moved, f"{self.field.label}, dimension {axis + 1}")
 
 
 class Menu(Control):
     def __init__(self, field: Field, changed: Changed) -> None:
-        self.menu = Input(ipywidgets.Dropdown, changed, options=field.choices, tooltip=field.help)
+        self.menu = Input(
+            ipywidgets.Dropdown, changed, options=field.choices, description=field.label, tooltip=field.help
+        )
         super().__init__(field, self.menu.widget)
 
     def show(self, value: Any) -> None:
@@ -107,7 +109,7 @@ class Menu(Control):
 
 class Toggle(Control):
     def __init__(self, field: Field, changed: Changed) -> None:
-        self.checkbox = Input(ipywidgets.Checkbox, changed, indent=False, tooltip=field.help)
+        self.checkbox = Input(ipywidgets.Checkbox, changed, indent=False, description=field.label, tooltip=field.help)
         super().__init__(field, self.checkbox.widget)
 
     def show(self, value: Any) -> None:
@@ -134,13 +136,13 @@ def sizes_in(value: Any) -> tuple[int, ...]:
     return tuple(map(int, parts)) if all(part.isdecimal() and len(part) < 19 for part in parts) else ()
 
 
-def _slider(field: Field, changed: Changed) -> Input:
+def _slider(field: Field, changed: Changed, name: str) -> Input:
     stops = SCALARS if field.kind == "scalar" else slider_stops(field.largest)
-    return Input(ipywidgets.SelectionSlider, changed, options=stops, readout=False, tooltip=field.help)
+    return Input(ipywidgets.SelectionSlider, changed, options=stops, readout=False, description=name, tooltip="")
 
 
 def _text_box(field: Field, changed: Changed) -> Input:
-    traits = {"continuous_update": False, "tooltip": field.help, "placeholder": "default"}
+    traits = {"continuous_update": False, "description": field.label, "tooltip": field.help, "placeholder": "default"}
     return Input(ipywidgets.Text, lambda text: changed(text.strip() or None), **traits)
 
 
@@ -153,6 +155,8 @@ def _move_to(slider: Input, value: Any) -> None:
         stops: Sequence[float] = slider.widget.options
         number = min(max(number, stops[0]), stops[-1])
         slider.show(min(stops, key=lambda stop: abs(stop - number)))
+        # accessibility.js announces the tooltip, if there is one, in place of the nearest stop.
+        slider.widget.tooltip = "" if value == slider.widget.value else _as_text(value, ", ")
 
 
 def _as_text(value: Any, separator: str) -> str:

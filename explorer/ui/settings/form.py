@@ -27,7 +27,7 @@ class Form:
     def __init__(self, session: Session, inputs: Widget) -> None:
         self._session = session
         names = [(experiment.title, name) for name, experiment in catalog().items()]
-        self.experiment = Input(Dropdown, session.load, options=names, tooltip="Experiment")
+        self.experiment = Input(Dropdown, session.load, options=names, description="Experiment")
         self._formula, self._body = html("gx-formula"), box("gx-stack")
         self._built_for: tuple[object, ...] = ()
         self.fields: ParameterControls
@@ -121,17 +121,31 @@ class RunOptions:
 
     def __init__(self, session: Session, state: State) -> None:
         self._session = session
-        self.methods = {name: Input(Checkbox, self._on_method, value=True, indent=False) for name in state.methods}
+        self.methods: dict[str, Input] = {}
         self.menus: dict[str, Input] = {}
         self._rows = {}
         palette, tooltips = Palette(state.methods), {method.name: method.about for method in state.experiment.methods}
         for name, title in state.methods.items():
-            label = tag("span", "", swatch(palette[name]), title, title=tooltips.get(name, "Your function"))
+            tooltip = tooltips.get(name, "Your function")
+            self.methods[name] = Input(
+                Checkbox, self._on_method, value=True, indent=False, description=title, tooltip=tooltip
+            )
+            # The name is displayed as HTML, because Jupyter would typeset a description that contains dollar signs.
+            label = tag("span", "", swatch(palette[name]), title, **{"aria-hidden": "true"})
             self._rows[name] = box("gx-method", self.methods[name].widget, html("", label))
         for name, (choices, tooltip) in _MENUS.items():
-            self.menus[name] = Input(Dropdown, partial(self._on_menu, name), options=choices, tooltip=tooltip)
+            self.menus[name] = Input(
+                Dropdown, partial(self._on_menu, name), options=choices, description=name, tooltip=tooltip
+            )
         tooltip = "The most device memory to use, such as 4GiB. A larger product is streamed in pieces."
-        self.memory = Input(Text, self._on_memory, continuous_update=False, placeholder="no limit", tooltip=tooltip)
+        self.memory = Input(
+            Text,
+            self._on_memory,
+            continuous_update=False,
+            placeholder="no limit",
+            description="memory",
+            tooltip=tooltip,
+        )
         options = [
             box("gx-row", html("gx-label", tag("span", "", name, title=option.widget.tooltip)), option.widget)
             for name, option in {**self.menus, "memory": self.memory}.items()

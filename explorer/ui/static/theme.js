@@ -38,6 +38,7 @@ function keepKeys({ target }) {
 }
 
 function render({ el }) {
+  makeAccessible(el); // from accessibility.js, which precedes this file in one module
   addEventListener("focusin", keepKeys, true);
   if (!("gxPage" in root.dataset)) return followHost();
   document.getElementById("gx-splash")?.remove();
@@ -45,6 +46,7 @@ function render({ el }) {
   const button = Object.assign(document.createElement("button"), {
     className: "gx-icon-button",
     title: "Switch between light and dark",
+    ariaLabel: "Switch between light and dark",
     innerHTML: ICON,
   });
   button.onclick = () => {

@@ -23,10 +23,11 @@ class AxisRow:
     def __init__(self, session: Session, title: str, changed: Callable[[], None]) -> None:
         self._session, self._changed = session, changed
         self.range = ValueRange("")
-        self.name = Input(ipywidgets.Dropdown, self._on_name, tooltip=title)
-        self.spacing = Input(ipywidgets.Dropdown, self._on_spacing, options=_SPACINGS, tooltip="Spacing")
+        self.name = Input(ipywidgets.Dropdown, self._on_name, description=title)
+        self.spacing = Input(ipywidgets.Dropdown, self._on_spacing, options=_SPACINGS, description=f"{title}: Spacing")
         self.boxes = {
-            part: Input(ipywidgets.Text, partial(self._on_text, part), tooltip=label) for part, label in _BOXES.items()
+            part: Input(ipywidgets.Text, partial(self._on_text, part), description=f"{title}: {label}")
+            for part, label in _BOXES.items()
         }
         inputs = {"name": self.name, "spacing": self.spacing, **self.boxes}
         labels = {"name": title, "spacing": "Spacing", **_BOXES}
@@ -46,7 +47,9 @@ class AxisRow:
             self.range = defaults.propose(state.experiment, name, others, state.params.get(name), state.props, spacing)
         self.spacing.show(self.range.spacing)
         self.spacing.widget.disabled = not defaults.has_ranges(state.experiment, name)
-        self._labels["step"].value = join(["Factor" if self.range.spacing == "geometric" else "Step"])
+        step = "Factor" if self.range.spacing == "geometric" else "Step"
+        self._labels["step"].value = join([step])
+        self.boxes["step"].widget.description = f"{self.name.widget.description}: {step}"
         set_class(self._cells["spacing"], "gx-hidden", not name)
         for part, entry in self.boxes.items():
             entry.show(getattr(self.range, part))

@@ -50,7 +50,7 @@ class SweepPanel:
         self.bar = ClickableHtml("gx-sweep-bar")
         self.heading, self.legend = ClickableHtml("gx-sweep-title"), ClickableHtml("gx-sweep-legend")
         self.omissions = ClickableHtml("gx-sweep-gaps")
-        self.picker = Input(ipywidgets.Dropdown, self._on_pick, tooltip="View", _dom_classes=["gx-picker"])
+        self.picker = Input(ipywidgets.Dropdown, self._on_pick, description="View", _dom_classes=["gx-picker"])
         self.charts: list[SweepChart] = []
         self.findings = ClickableHtml("gx-told")
         self._grid = box("gx-sweep-charts")

@@ -74,7 +74,10 @@ def dispose(root: Widget) -> None:
 
 
 class Input:
-    """An input widget that calls `changed` for the user's edits, but not for values set with `show`."""
+    """An input widget that calls `changed` for the user's edits, but not for values set with `show`.
+
+    Give each one a `description`, which is its name for a screen reader. Only a checkbox displays it.
+    """
 
     def __init__(self, kind: type, changed: Callable[[Any], None], **traits: Any) -> None:
         self.widget = new(kind, **traits)

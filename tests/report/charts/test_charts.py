@@ -41,6 +41,10 @@ def drawn(array, axes, look="matrix", page=0):
     return valid(charts.output_chart(thumbnail(np, array, DisplayAxes(array.shape, axes, look)), page, "#123456"))
 
 
+def bars_of(figure):
+    return [trace for trace in figure["data"] if trace["type"] == "bar"]
+
+
 def labels(figure):
     return [note["text"] for note in figure["layout"]["annotations"]]
 
@@ -49,7 +53,7 @@ def test_a_method_has_one_colour_in_every_chart_whatever_its_rank():
     palette = Palette(["slow", "absent", "fast"])
     run = result(method("slow", 3e-3), method("fast", 1e-3), method("mine", 2e-3), numpy_s=4e-3)
     lines = {t["name"]: t["line"]["color"] for t in valid(charts.samples_chart(run, palette))["data"]}
-    bars = {t["name"]: t["marker"]["color"] for t in valid(charts.methods_chart(run, palette))["data"]}
+    bars = {t["name"]: t["marker"]["color"] for t in bars_of(valid(charts.methods_chart(run, palette)))}
     assert list(bars) == ["fast", "mine", "slow", "NumPy"]
     assert bars == {**lines, "NumPy": charts.GREY}
     assert len(set(bars.values())) == 4
@@ -82,8 +86,19 @@ def test_a_bar_that_is_cut_short_says_so_and_keeps_its_figure():
     limit = Limit(bytes_per_s=1, flops_per_s=1, launch_s=0, floor_s=8e-5, bound="memory")
     run = result(method("a", 1e-4), method("b", 2e-4, status="wrong"), numpy_s=0.5, limit=limit)
     chart = valid(charts.methods_chart(run, Palette()))
-    assert [trace["x"][0] for trace in chart["data"]] == pytest.approx([100, 200, 260])
+    assert [trace["x"][0] for trace in bars_of(chart)] == pytest.approx([100, 200, 260])
     assert labels(chart) == ["100 µs", "200 µs · wrong", "▸▸ 500 ms<br>off the scale", "80 µs at peak"]
+
+
+def test_a_median_is_labelled_at_the_end_of_its_bar_and_its_whisker_runs_beneath():
+    run = result(method("steady", 3e-3), method("noisy", *np.linspace(1e-3, 3e-3, 11)))
+    chart = valid(charts.methods_chart(run, Palette()))
+    places = [(label["text"], label["x"], label["y"]) for label in chart["layout"]["annotations"]]
+    assert places == [("2 ms", pytest.approx(2), 0), ("3 ms", pytest.approx(3), 1)]
+    whiskers, half_bar = chart["data"][-1], chart["data"][0]["width"] / 2
+    (start,), (length,), (y,) = whiskers["x"], whiskers["error_x"]["array"], whiskers["y"]
+    assert (start, start + length) == pytest.approx((1.2, 2.8))
+    assert half_bar < y < 0.5
 
 
 def test_the_breakdown_adds_up():
