@@ -151,6 +151,9 @@ def test_on_a_phone_the_outcome_is_on_the_first_screen_and_a_swipe_on_a_chart_sc
             touch.send("Input.dispatchTouchEvent", event)
         page.wait_for_function("start => scrollY > start + 50", arg=start)
         touch.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
+    enter(page, "m", "64")
+    page.locator(".gx-run").get_by_role("button", name="Run").click()  # nothing was left covering the page
+    finished(page, "64×64")
 
 
 def test_in_jupyterlab_on_a_laptop_the_error_map_is_beside_the_sliders(serve, page, tmp_path, monkeypatch):

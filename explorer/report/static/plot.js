@@ -80,6 +80,8 @@ function render({ model, el }) {
   const canvas = Object.assign(document.createElement("div"), { className: "gx-canvas" });
   const message = Object.assign(document.createElement("div"), { className: "gx-empty" });
   el.append(canvas, message);
+  // plotly would treat a swipe as a drag, and the page would not scroll. A tap still reaches plotly as a click.
+  el.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
   const life = new AbortController();
   let Plotly, queued, wired, drawn, later, inSight;
 
@@ -96,9 +98,7 @@ function render({ model, el }) {
     const figure = JSON.parse(wanted[0]);
     canvas.style.visibility = figure ? "" : "hidden";
     if (!figure) return;
-    // With any drag mode, plotly would take a swipe that should scroll the page.
-    const layout = { ...fitted(figure.layout, width), width, height, dragmode: false, template: themed(el) };
-    await Plotly.react(canvas, figure.data, layout, CONFIG);
+    await Plotly.react(canvas, figure.data, { ...fitted(figure.layout, width), width, height, template: themed(el) }, CONFIG);
     if (wired) return;
     wired = true;
     canvas.on("plotly_click", ({ points: [point] }) =>
