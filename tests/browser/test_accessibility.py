@@ -103,7 +103,7 @@ def test_the_keyboard_reaches_every_control_and_each_has_a_name_and_a_focus_ring
             page.keyboard.press(next(keys))
             page.locator(":focus[aria-expanded=true] + * :is(button, select):visible").first.wait_for()
     assert next(keys, None) is None
-    assert {"Experiment", "m", "dtype", "seed", "BLAS", "memory", "Live", "Run"} <= set(names)
+    assert {"Experiment", "m", "dtype", "op(A)", "BLAS", "memory", "Live", "Run"} <= set(names)
     page.keyboard.press("ArrowRight")
     page.keyboard.press("Enter")
     page.get_by_role("tab", name="Advice", selected=True).wait_for()
@@ -154,6 +154,10 @@ def test_on_a_phone_the_outcome_is_on_the_first_screen_and_a_swipe_on_a_chart_sc
     enter(page, "m", "64")
     page.locator(".gx-run").get_by_role("button", name="Run").click()  # nothing was left covering the page
     finished(page, "64×64")
+
+    page.get_by_text("No GPU? See a recording").click()
+    page.locator(".gx-question", has_text="4095").first.click()
+    wait_in_view(page, ".gx-answer h2")
 
 
 def test_in_jupyterlab_on_a_laptop_the_error_map_is_beside_the_sliders(serve, page, tmp_path, monkeypatch):

@@ -38,7 +38,9 @@ function render({ model, el }) {
     if (data.closes) button.closest("dialog").close();
     if (data.copies) copy(button, el.querySelector("pre"));
     if (data.scrolls) {
-      const results = page.querySelector(".gx-main");
+      // In one column the results have no box of their own, and follow the status line.
+      const main = page.querySelector(".gx-main");
+      const results = main.clientHeight ? main : page.querySelector(".gx-status");
       const { top } = results.getBoundingClientRect();
       if (top < 0 || top > innerHeight / 2) results.scrollIntoView({ behavior: "smooth" });
     }
