@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import os
 import tempfile
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +48,7 @@ class SpareKernelManager(AsyncMappingKernelManager):
         asyncio.get_running_loop().call_later(REFILL_AFTER_S, self._refill)
         if spare and (kernel_id := await spare) in self:
             kernel: Any = self.get_kernel(kernel_id)
+            kernel.last_activity = datetime.now(UTC)  # or its time as a spare would count as idle, and get it culled
             if await kernel.is_alive():
                 return kernel_id
         return await self._launch()
