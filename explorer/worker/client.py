@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from explorer.worker import failures
 from explorer.worker.messages import Done, Event, Failure, Stopped, TaskMessage, Update, pack
@@ -19,6 +19,9 @@ from explorer.worker.process import Process
 CANCEL_GRACE_S = 1.0
 # Longer, because a new process must load the libraries and open the GPU again.
 SUPERSEDE_GRACE_S = 4.0
+IDLE_S = 600.0  # a process that has had no task for this long is ended
+DISPLACED_IDLE_S = 15.0  # the same, once another dashboard has been used, as when a notebook cell is run again
+_IDLE_CHECK_S = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +42,19 @@ class Task:
 class Worker:
     """Runs tasks in a process, which it starts at once. Only `close` blocks.
 
+    An idle process is ended, which frees its GPU context, and the next task starts a new one. Of the workers with
+    `uses_device`, only the most recently used keeps an idle process for long.
+
     `latest` is the one record of which task the caller still wants. The methods that the caller uses set it at once,
     so an event that was buffered on its way can be checked against it. The other attributes belong to the
     supervising thread.
     """
 
-    def __init__(self) -> None:
+    _last_used: ClassVar["Worker | None"] = None
+
+    def __init__(self, *, uses_device: bool = True) -> None:
         self.latest: Task | None = None
+        self._uses_device = uses_device
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._process: Process | None = None
         self._running: Task | None = None
@@ -65,6 +74,8 @@ class Worker:
     def submit(self, task: Task) -> None:
         """Runs `task` next, and stops any earlier one."""
         self.latest = task
+        if self._uses_device:
+            Worker._last_used = self
         self._inbox.put(partial(self._supersede, task, SUPERSEDE_GRACE_S))
 
     def cancel(self, *, urgent: bool = True) -> None:
@@ -98,13 +109,21 @@ class Worker:
             self._finish(Stopped())
 
     def _next_step(self) -> Callable[[], None] | None:
-        if self._running is None:
-            return self._inbox.get()
-        left = min(self._stop_by, self._last_message + self._running.timeout_s) - time.monotonic()
+        if self._running:
+            left = min(self._stop_by, self._last_message + self._running.timeout_s) - time.monotonic()
+            timeout, on_timeout = max(left, 0.0), self._on_timeout
+        else:
+            timeout, on_timeout = _IDLE_CHECK_S, self._release_if_idle
         try:
-            return self._inbox.get(timeout=max(left, 0.0))
+            return self._inbox.get(timeout=timeout if self._process else None)
         except queue.Empty:
-            return self._on_timeout
+            return on_timeout
+
+    def _release_if_idle(self) -> None:
+        displaced = self._uses_device and Worker._last_used not in (None, self)
+        expired = time.monotonic() - self._last_message > (DISPLACED_IDLE_S if displaced else IDLE_S)
+        if expired and self._process and self._process.ready and not self._waiting:
+            self._discard()
 
     def _on_timeout(self) -> None:
         assert self._running is not None

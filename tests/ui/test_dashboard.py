@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import ExitStack, closing
 
 import numpy as np
 import plotly.graph_objects as go
@@ -16,6 +17,7 @@ from explorer.experiments import catalog
 from explorer.ui.results.charts import SamplesPanel
 from explorer.ui.state import session
 from explorer.ui.state.model import RunState
+from explorer.worker import Task
 from tests.ui.helpers import control, dimmed, enter, sizes, words
 
 
@@ -139,6 +141,30 @@ def test_a_killed_worker_is_reported_and_the_next_run_works(ui):
     ui.session.change("extra", m=24)
     assert ui.wait().params["m"] == 24
     assert not ui.page.notice.widget.value
+
+
+def test_running_a_cell_again_releases_the_old_worker_and_the_old_dashboard_still_works(device, monkeypatch):
+    monkeypatch.setattr("explorer.worker.client.DISPLACED_IDLE_S", 0.0)
+    a = np.arange(6.0).reshape(2, 3)
+    with ExitStack() as stack:
+        dashboards, workers = [], []
+        for _ in range(2):
+            dashboards.append(stack.enter_context(closing(explorer.dashboard("gemm", a=a, b=a.T, device=device))))
+            dashboards[-1].wait()
+            workers.append(psutil.Process(dashboards[-1].session.runner.worker().pid))
+        old, new = dashboards
+        old.session.wait(lambda _: not workers[0].is_running(), 30)
+
+        read = []  # reading a file uses a second worker, which must not displace the first
+        loader = new.page.inputs.model.loader
+        with new.session.lock:
+            loader.enqueue(Task(lambda observe: time.sleep(2), (), read.append), first=False)
+        loader.wait(lambda: bool(read), 120)
+        assert workers[1].is_running()
+
+        old.session.change(alpha="2")
+        np.testing.assert_array_equal(old.wait().output, 2 * a @ a.T)
+        assert not old.page.notice.widget.value
 
 
 def test_another_device_gets_a_new_worker_and_close_ends_it(device):

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from explorer.worker import Cached, Done, Stopped, Task, Update, Worker, tasks
+from explorer.worker import Cached, Done, Stopped, Task, Update, Worker, client, tasks
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -223,6 +223,14 @@ def test_a_cached_value_is_sent_once_and_again_after_a_restart(worker):
     assert [Submission(worker, bump, kept).ending() for _ in range(2)] == [Done(1), Done(2)]
     worker.restart()
     assert Submission(worker, bump, kept).ending() == Done(1)
+
+
+def test_an_idle_process_is_ended_and_the_next_task_gets_its_arrays_again(worker, monkeypatch):
+    kept = Cached(np.arange(3))
+    monkeypatch.setattr(client, "IDLE_S", 0.0)
+    slow = Submission(worker, lambda observe, a: (time.sleep(2), os.getpid())[1], kept)  # busy, though silent
+    assert gone(slow.ending().value)
+    assert Submission(worker, lambda observe, a: a.sum(), kept).ending() == Done(3)
 
 
 def test_closing_ends_the_job_and_the_process():

@@ -35,8 +35,8 @@ class TaskRunner:
         self._loop, self._owns_loop = _event_loop()
 
     def worker(self) -> Worker:
-        """Starts the worker if it has not been started."""
-        self._worker = self._worker or Worker()
+        """A runner that was given no worker starts its own, for tasks that open no device."""
+        self._worker = self._worker or Worker(uses_device=False)
         return self._worker
 
     def start(self, task: Task, is_milestone: Callable[[Any], bool] | None = None) -> None:
