@@ -29,7 +29,9 @@ _PORT = click.option(
     "--port", type=click.IntRange(0, 65535), metavar="P", help="The port to use. Only this machine can connect."
 )
 _NO_BROWSER = click.option("--no-browser", is_flag=True, help="Print the link without opening it.")
-_FILES = click.option("--files", multiple=True, metavar="FILE...", help="Local files to offer as operands in the page.")
+_FILES = click.option(
+    "--files", multiple=True, metavar="FILE...", help="Local files or folders to offer as operands in the page."
+)
 
 
 class _Root(click.Group):

@@ -1,7 +1,6 @@
 """The state of "Your own matrices", with no widgets. Once every operand has a value, the session gets the set."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -39,8 +38,8 @@ class InputSource:
     uploaded: bool = False
 
     def with_user_name(self, text: str) -> str:
-        """Replaces an upload's temporary path in `text` by the name that the user knows."""
-        if self.path and self.uploaded:
+        """Replaces the file's path in `text` by the name that the menu shows, if that is not the file's own name."""
+        if self.path and self.name != self.path.name:
             text = text.replace(str(self.path), self.path.name).replace(self.path.name, self.name)
         return sanitize(text)
 
@@ -96,7 +95,7 @@ class UserInputs:
         self._operands: dict[str, list[OperandInput]] = {}
         self._replaced: dict[str, dict[str, Any]] = {}  # the sizes and dtype that the user's operands replaced
         self._synced: dict[str, dict[str, Any]] = {}  # the session's operands, as `sync` last saw them
-        self.sources = _server_files(offered())
+        self.sources = [InputSource(name, path) for name, path in offered().items()]
         self.last_changed: OperandInput | None = None
         self.loader = TaskRunner(session.lock, session.publish)
 
@@ -261,9 +260,3 @@ def load_arguments(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, A
     except AmbiguousVariable:
         operands = {key: given.pop(key) for key in experiment.operand_names if key in given}
         return given, operands
-
-
-def _server_files(paths: list[Path]) -> list[InputSource]:
-    """Files that have the same name are listed with their folders."""
-    counts = Counter(path.name for path in paths)
-    return [InputSource(p.name if counts[p.name] == 1 else f"{p.parent.name}/{p.name}", p) for p in paths]

@@ -333,8 +333,9 @@ def test_the_flag_takes_several_files_and_rejects_others(tmp_path, monkeypatch, 
         (tmp_path / name).touch()
     assert main([*command, "--files", "a.npy", "b c.csv", "--no-browser"]) == 0
     assert main(command) == 0
-    assert served == [[tmp_path / "a.npy", tmp_path / "b c.csv"], []]
-    for name, words in (("absent.npy", "There is no file"), (".", "is a folder")):
+    assert served == [{name: tmp_path / name for name in ("a.npy", "b c.csv")}, {}]
+    (tmp_path / "empty").mkdir()
+    for name, words in (("absent.npy", "There is no file"), ("", "There is no file"), ("empty", "has no file that")):
         assert main([*command, "--files", name]) == 2
         assert words in capsys.readouterr().err
 
