@@ -21,6 +21,7 @@ HOST = "127.0.0.1"
 DASHBOARD_PORT = 8866
 LAB_PORT = 8888
 PACKAGE = Path(__file__).resolve().parents[1]
+_LOGIN_TEMPLATES = PACKAGE / "server" / "jupyter" / "login"
 
 
 def serve_dashboard(port: int | None, open_browser: bool) -> None:
@@ -62,6 +63,7 @@ def serve_dashboard(port: int | None, open_browser: bool) -> None:
     server.static_paths.append(str(files("plotly") / "package_data"))
 
     async def listening() -> None:
+        server.app.settings["jinja2_env"].loader.searchpath.insert(0, str(_LOGIN_TEMPLATES))  # Voila has no option
         await server.kernel_manager.warm_up()
         link = f"http://{HOST}:{port}/?token={token}"
         print(greeting("GPU Explorer", link, port, os.environ), flush=True)
@@ -93,6 +95,7 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
             "--ServerApp.port_retries=0",
             f"--ServerApp.root_dir={folder}",
             f"--ServerApp.open_browser={open_browser and _has_screen()}",
+            f"--ServerApp.extra_template_paths={_LOGIN_TEMPLATES}",
             "--ServerApp.allow_root=True",
             "--ServerApp.answer_yes=True",
             "--ServerApp.log_level=ERROR",

@@ -107,6 +107,21 @@ def test_nobody_gets_in_without_the_token(serve):
     assert status(link, f"/?{urlsplit(link).query}")[0] == 200
 
 
+@pytest.mark.parametrize("command", [[], ["lab"]])
+def test_a_page_without_the_current_token_says_where_the_link_is_and_accepts_it(serve, page, command):
+    link = serve(*command).link
+    address = f"{link.partition('?')[0]}?experiment=fft"
+    page.goto(address)
+    assert "prints a new link in its terminal" in page.locator("main").inner_text()
+    page.get_by_label("paste the new link").fill(f"{address}&token=0123")
+    page.keyboard.press("Enter")
+    page.get_by_text("That is not the current link").wait_for()
+    page.get_by_label("paste the new link").fill(link)
+    with page.expect_response(address) as arriving:
+        page.keyboard.press("Enter")
+    assert arriving.value.ok
+
+
 def test_jupyterlab_opens_the_tour_in_the_data_folder(serve, page, tmp_path, monkeypatch):
     monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
     page.goto(serve("lab").link)
