@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.io.history import to_jsonl
+from explorer.io.history import History, to_jsonl
 from tests.hostile import H100, HOSTILE, with_hostile_text
 
 pytestmark = pytest.mark.browser
@@ -82,6 +82,26 @@ def test_from_a_sweep_to_a_link_a_comparison_and_a_report(serve, page, tmp_path,
     assert (page.locator("img").count(), faults) == (0, [])
 
 
+def test_a_double_click_removes_one_history_entry(serve, page, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
+    history = History()
+    for number in range(5):
+        history.new("file").write(H100[:1], f"file {number}")
+    page.goto(serve().link)
+    shows(page, "×")
+    page.get_by_role("tab", name="History").click()
+    page.locator("tr", has_text="file 0").locator(".gx-remove").click()
+    page.get_by_text("Removed file 0").wait_for()
+    page.locator("tr", has_text="file 3").locator(".gx-remove").hover()
+    for count in (1, 2):  # the next row moves under the pointer between the two clicks
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        page.get_by_text("Removed file 3").wait_for()
+    page.locator("tr", has_text="file 4").locator(".gx-pin").click()  # handled after both clicks
+    page.get_by_role("button", name="Unpin").wait_for()
+    assert [entry.name for entry in history.entries() if entry.name] == ["file 4", "file 2", "file 1"]
+
+
 def sweep_dtypes_too(page, sizes, count):
     page.get_by_role("tab", name="Sweep").click()
     page.locator(".gx-axis-spacing select").first.select_option(label="List")
@@ -131,6 +151,10 @@ def test_the_sweep_and_history_tabs_in_jupyterlab(serve, page, tmp_path, monkeyp
 
     page.get_by_role("button", name="Export").click()
     page.keyboard.press("b")  # the notebook's key for a new cell
+    for control in (page.locator(".gx-field-m .noUi-handle"), page.get_by_role("button", name="Start sweep")):
+        with page.expect_request(lambda request: request.method == "PUT" and "/api/contents/" in request.url):
+            control.press("Control+s")
+        control.press("b")
     page.get_by_role("button", name="Share").click()
     page.get_by_label("Link to open").fill("http://127.0.0.1:8866/?experiment=gemm&m=33&n=35")
     page.keyboard.press("Enter")

@@ -17,8 +17,6 @@ async function copy(button, source) {
 }
 
 function render({ model, el }) {
-  el.dataset.lmSuppressShortcuts = "true"; // JupyterLab would take Escape and Enter for its cells
-
   function draw() {
     const fresh = Object.assign(document.createElement("template"), { innerHTML: model.get("value") }).content;
     const focused = el.contains(document.activeElement) && document.activeElement.dataset.action;
@@ -28,7 +26,9 @@ function render({ model, el }) {
     if (focused) el.querySelector(`[data-action="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
   }
 
-  function press({ target }) {
+  function press({ target, detail }) {
+    // The first click of a double click may have put another button under the pointer, such as the next row's ✕.
+    if (detail > 1) return;
     if (target.matches("dialog")) return target.close(); // its backdrop
     const button = target.closest("button");
     if (!button) return;

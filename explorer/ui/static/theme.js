@@ -32,14 +32,15 @@ function revealTab({ target }) {
 }
 
 // JupyterLab would take a key that is pressed on a button, a menu or a slider as a command to add or cut a cell.
-// JupyterLab checks this attribute only on the focused element itself.
-function keepKeys({ target }) {
-  if (target.matches?.(".gx :not(:read-write)")) target.dataset.lmSuppressShortcuts = "true";
+// Shortcuts with Ctrl or Cmd, such as Ctrl+S, still go to JupyterLab.
+function keepKeys({ target, ctrlKey, metaKey }) {
+  if (!target.matches?.(".gx :not(:read-write)")) return;
+  target.toggleAttribute("data-lm-suppress-shortcuts", !(ctrlKey || metaKey));
 }
 
 function render({ el }) {
   makeAccessible(el); // from accessibility.js, which precedes this file in one module
-  addEventListener("focusin", keepKeys, true);
+  addEventListener("keydown", keepKeys, true);
   if (!("gxPage" in root.dataset)) return followHost();
   document.getElementById("gx-splash")?.remove();
   addEventListener("click", revealTab);
