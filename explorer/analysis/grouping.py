@@ -106,6 +106,11 @@ class SweepSeries:
         return f"{self.results[0].experiment} over {' and '.join(self.axes)}"
 
     @property
+    def label(self) -> str:
+        """What tells this sweep from the others in its file. Usually empty."""
+        return self.results[0].sweep.label if self.results[0].sweep else ""
+
+    @property
     def fixed(self) -> str:
         """The settings that all the points have in common."""
         return short_settings(self.results[0], [*varying(self.results), *self.axes])
@@ -125,12 +130,13 @@ def series_of(results: Sequence[Result], planned: Mapping[str, Sequence[Any]]) -
 
 
 def split(results: Iterable[Result]) -> tuple[list[SweepSeries], list[Result]]:
-    """Separates the sweeps from the single runs."""
-    groups: dict[tuple[str, frozenset[str]], list[Result]] = {}
+    """Separates the sweeps from each other, and from the single runs."""
+    groups: dict[tuple[str, frozenset[str], str], list[Result]] = {}
     for result in results:
-        groups.setdefault((result.experiment, frozenset(result.sweep.point if result.sweep else ())), []).append(result)
+        point, label = (result.sweep.point, result.sweep.label) if result.sweep else ({}, "")
+        groups.setdefault((result.experiment, frozenset(point), label), []).append(result)
     found, singles = [], []
-    for (_, swept), group in groups.items():
+    for (_, swept, _), group in groups.items():
         if names := [name for name in varying(group) if name in swept]:
             found.append(series_of(group, dict.fromkeys(names, ())))
         else:

@@ -166,6 +166,7 @@ class SweepPoint(Record):
     """A result's place in the sweep that made it."""
 
     point: dict[str, Any]  # the swept arguments, `size` among them, and their values here
+    label: str = ""  # in an export of the whole history, the entry; results with different labels are separate sweeps
     sized: tuple[str, ...] = ()  # the parameters that a swept `size` set
     key: str = ""  # a digest of the job, its options and its operands, by which a sweep resumes
 

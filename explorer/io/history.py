@@ -1,18 +1,19 @@
 """The dashboard's history: a folder with one ordinary results file for each run, sweep and opened file.
 
-No two processes write to one file, so several dashboards can share the folder without a lock.
+Each file is either replaced atomically or appended to under a lock, so several dashboards can share the folder.
 """
 
 import os
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from explorer.core.records import Record
 from explorer.core.result import Result
 from explorer.io import output_files, store
 from explorer.io.paths import data_folder
@@ -22,13 +23,26 @@ Kind = Literal["run", "sweep", "file"]
 MAX_ENTRIES: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # pinned entries are kept as well
 _STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"\d{8}T\d{12}-[0-9a-f]{8}\.(run|sweep|file)\.jsonl")
+_SUFFIXES = (".pin", ".name", ".plan", ".jsonl")
+
+
+class SweepPlan(Record):
+    """What a sweep was asked to do, so that an unfinished one is known as such and can resume in a later session."""
+
+    experiment: str
+    params: dict[str, Any]  # those that were set and are not swept, as a result records them
+    options: dict[str, Any]
+    axes: dict[str, list[Any]]  # x first
+    points: int
+    user_inputs: tuple[str, ...] = ()  # the names of the user's operands and functions, which are never stored
 
 
 @dataclass(frozen=True, order=True)
 class HistoryEntry:
     """One results file of the history.
 
-    An empty `.pin` file beside it marks the entry as pinned. A `.name` file holds the name of an opened file.
+    An empty `.pin` file beside it marks the entry as pinned. A `.name` file holds the name of an opened file, and a
+    `.plan` file holds a SweepPlan.
     """
 
     path: Path
@@ -42,8 +56,11 @@ class HistoryEntry:
         return self.key.rpartition(".")[2]
 
     @property
-    def made(self) -> datetime:
-        return datetime.strptime(self.key.partition("-")[0], _STAMP).replace(tzinfo=UTC)
+    def made(self) -> datetime | None:
+        """In local time. None if the file's name has an impossible date."""
+        with suppress(ValueError, OverflowError, OSError):
+            return datetime.strptime(self.key.partition("-")[0], _STAMP).replace(tzinfo=UTC).astimezone()
+        return None
 
     @property
     def pinned(self) -> bool:
@@ -54,6 +71,16 @@ class HistoryEntry:
         with suppress(OSError):
             return self.path.with_suffix(".name").read_text("utf-8", "replace")
         return ""
+
+    @property
+    def plan(self) -> SweepPlan | None:
+        """None for anything but a sweep, and for a sweep that the first release saved."""
+        with suppress(OSError, ValueError):
+            return SweepPlan.model_validate_json(self.path.with_suffix(".plan").read_bytes())
+        return None
+
+    def write_plan(self, plan: SweepPlan) -> None:
+        output_files.write(self.path.with_suffix(".plan"), plan.model_dump_json().encode())
 
     def read(self) -> list[Result]:
         return store.read(self.path, allow_empty=False).results
@@ -69,9 +96,21 @@ class HistoryEntry:
             marker.touch() if pinned else marker.unlink(missing_ok=True)
 
     def remove(self) -> None:
-        for suffix in (".jsonl", ".pin", ".name"):
+        for suffix in reversed(_SUFFIXES):
             with suppress(OSError):
                 self.path.with_suffix(suffix).unlink()
+
+    def backup(self) -> dict[str, bytes]:
+        """The content of the entry's files, by suffix, for `restore`. It includes lines that `read` leaves out."""
+        contents = {}
+        for suffix in _SUFFIXES:
+            with suppress(OSError):
+                contents[suffix] = self.path.with_suffix(suffix).read_bytes()
+        return contents
+
+    def restore(self, backup: Mapping[str, bytes]) -> None:
+        for suffix, content in backup.items():
+            output_files.write(self.path.with_suffix(suffix), content)
 
 
 class History:
@@ -82,6 +121,18 @@ class History:
         """Lists the entries, newest first. Other files in the folder are never listed or removed."""
         return [HistoryEntry(self.folder / name) for name in self._names()]
 
+    @property
+    def baseline_key(self) -> str:
+        """The key of the entry that was last chosen as the baseline. That entry may since have been removed."""
+        with suppress(OSError):
+            return (self.folder / "baseline").read_text("utf-8", "replace")
+        return ""
+
+    def choose_baseline(self, entry: HistoryEntry) -> None:
+        """Pins the entry too, because only pinned entries are still compared after the next run or a restart."""
+        entry.pin(True)
+        output_files.write(self.folder / "baseline", entry.key.encode())
+
     def new(self, kind: Kind) -> HistoryEntry:
         """Returns a new entry, which is listed once written. Removes the oldest entries of its kind over the limit."""
         with output_files.reporting_write_errors(self.folder):
@@ -91,7 +142,16 @@ class History:
         for old in (HistoryEntry(self.folder / name) for name in alike[MAX_ENTRIES[kind] - 1 :]):
             if not old.pinned:
                 old.remove()
+        if kind == "sweep":
+            self._remove_unused_plans()
         return HistoryEntry(self.folder / f"{datetime.now(UTC):{_STAMP}}-{uuid.uuid4().hex[:8]}.{kind}.jsonl")
+
+    def _remove_unused_plans(self) -> None:
+        """A sweep that stopped before its first point leaves only a plan. A recent one may still be running."""
+        for plan in sorted(self.folder.glob("*.sweep.plan"), reverse=True)[MAX_ENTRIES["sweep"] :]:
+            entry = HistoryEntry(plan.with_suffix(".jsonl"))
+            if _NAME.fullmatch(entry.path.name) and not entry.path.exists():
+                entry.remove()
 
     def _names(self) -> list[str]:
         with suppress(OSError):

@@ -54,7 +54,7 @@ def kernel_row(kernel: Kernel) -> tuple[str, ...]:
 
 
 def about_sweep(series: SweepSeries) -> Markup:
-    facts = [series.fixed, ResultGroup("", series.results).devices]
+    facts = [series.fixed, ResultGroup("", series.results).devices, series.label]
     return join([tag("h3", "gx-heading", series.title), tag("p", "gx-small", " · ".join(filter(None, facts)))])
 
 

@@ -136,11 +136,12 @@ def _values(experiment: Experiment[Any], name: str, value: Any) -> list[Any]:
         return []
     if not 1 <= len(value[: MAX_POINTS + 1]) <= MAX_POINTS:
         raise ParameterError(f"{name} must list between 1 and {MAX_POINTS:,} values.", name)
-    values = [_canonical(experiment, name, item) for item in value]
+    values = [parse_value(experiment, name, item) for item in value]
     return list({repr(item): item for item in values}.values())
 
 
-def _canonical(experiment: Experiment[Any], name: str, value: Any) -> Any:
+def parse_value(experiment: Experiment[Any], name: str, value: Any) -> Any:
+    """Validates one value of a parameter, and returns it as a result records it."""
     if name == "size":
         return parse_size(value)
     if name in _OPTIONS:

@@ -29,6 +29,19 @@ def test_the_oldest_runs_make_room_but_no_pin_sweep_or_other_file_does(kept, mon
     assert len(list(kept.folder.iterdir())) == 2 * 5 + 2
 
 
+def test_old_plans_without_results_are_removed_and_take_no_sweeps_place(kept, monkeypatch):
+    monkeypatch.setitem(history.MAX_ENTRIES, "sweep", 2)
+    plan = history.SweepPlan(experiment="gemm", params={}, options={}, axes={"size": [16, 32]}, points=2)
+    sweep = add(kept, "sweep")
+    sweep.write_plan(plan)
+    unused = []
+    for _ in range(5):
+        unused.append(kept.new("sweep"))
+        unused[-1].write_plan(plan)
+    assert (kept.entries(), sweep.plan) == ([sweep], plan)
+    assert [entry.plan for entry in unused] == [None, None, plan, plan, plan]
+
+
 def test_an_entry_is_an_ordinary_results_file(kept):
     assert explorer.load(add(kept, "file").path) == H100[:1]
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from explorer.analysis import metrics
 from explorer.analysis.comparison import ResultGroup
-from explorer.analysis.grouping import split
+from explorer.analysis.grouping import SweepSeries, split
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.io import store
@@ -36,7 +36,7 @@ class HistoryPanel:
         self._session, self._recorder, self._sweep, self._show_sweep = session, recorder, sweep, show_sweep
         self._drawn_version, self._rows, self._warning = -1, FIRST_ROWS, ""
         self._expanded: HistoryEntry | None = None
-        self._removed: tuple[HistoryEntry, ResultGroup, bool] | None = None
+        self._removed: list[tuple[HistoryEntry, str, dict[str, bytes]]] = []  # with each title and backup
         self._actions: dict[str, Callable[[], None]] = {}
         hint = "For a larger file, run: gpu-explorer report FILE.jsonl"
         self.upload = Upload("Open a results file…", self._open, hint, accept=".jsonl,.json", limit=_MAX_FILE_BYTES)
@@ -81,7 +81,7 @@ class HistoryPanel:
             return Markup()
         choices = [
             pill(
-                self._register(f"base:{e.key}", partial(setattr, self._recorder, "baseline", e)),
+                self._register(f"base:{e.key}", partial(self._recorder.history.choose_baseline, e)),
                 e == next(iter(groups)),
                 tag("span", "", s.title),
                 tag("small", "", _when(e.made)),
@@ -100,7 +100,8 @@ class HistoryPanel:
         parts = [html_tables.banner("warn", text) for text in (self._recorder.error, self._warning) if text]
         if self._removed:
             undo = button("gx-link", self._register("undo", self._undo), "Undo")
-            parts.append(tag("p", "gx-small", f"Removed {self._removed[1].title}. ", undo))
+            earlier = f" ({len(self._removed) - 1:,} more can be restored after that)" * (len(self._removed) > 1)
+            parts.append(tag("p", "gx-small", f"Removed {self._removed[-1][1]}. ", undo, earlier, role="status"))
         if not rows:
             return join([*parts, tag("p", "gx-sweep-placeholder", "Each finished run and sweep is listed here.")])
         parts.append(html_tables.table("gx-entries", _COLUMNS, rows))
@@ -111,21 +112,25 @@ class HistoryPanel:
 
     def _entry(self, entry: HistoryEntry, pinned: bool) -> list[list[str]]:
         group = ResultGroup(entry.name, self._recorder.read(entry))
-        remove = self._register(f"remove:{entry.key}", partial(self._remove, entry, group))
-        remove_button = button("gx-remove", remove, "✕", title="Remove", aria_label="Remove")
+        running, remove_button = self._sweep.is_running(entry), Markup()
+        if not running:  # a running sweep would write its file again
+            remove = self._register(f"remove:{entry.key}", partial(self._remove, entry, group))
+            remove_button = button("gx-remove", remove, "✕", title="Remove", aria_label="Remove")
         if not group.results:
             return [["", tag("span", "gx-muted", "This entry cannot be read."), "", "", "", "", remove_button]]
         toggle, label = self._register(f"pin:{entry.key}", partial(entry.pin, not pinned)), "Unpin" if pinned else "Pin"
         pin = button("gx-pin", toggle, title=label, aria_label=label, aria_pressed=str(pinned).lower())
-        single = group.results[0] if len(group.results) == 1 else None
+        count = self._recorder.unfinished(entry)
+        single = group.results[0] if len(group.results) == 1 and not count else None
         opens = self._register(f"open:{entry.key}", partial(self._view, entry, group))
         name = button("gx-entry", opens, group.title, data_scrolls="yes" * bool(single), title="Open")
         what = join([name, tag("span", "gx-small", group.contents if group.name else "")])
+        progress = badge("unfinished", f"{'running' if running else 'unfinished'}: {count}") if count else ""
         row = [
             pin,
             what,
             group.devices,
-            *(_best_method(single) if single else ("", "")),
+            *(_best_method(single) if single else (progress, "")),
             _when(entry.made),
             remove_button,
         ]
@@ -135,9 +140,10 @@ class HistoryPanel:
         sweeps, singles = split(group.results)
         rows: list[list[str]] = []
         for index, series in enumerate(sweeps):
-            opens = self._register(f"sweep:{entry.key}:{index}", partial(self._view_sweep, group, index))
+            opens = self._register(f"sweep:{entry.key}:{index}", partial(self._view_sweep, entry, series))
             name = button("gx-entry gx-inner", opens, series.title)
-            rows.append(["", name, ResultGroup("", series.results).devices, "", "", "", ""])
+            what = join([name, tag("span", "gx-small", series.label)])
+            rows.append(["", what, ResultGroup("", series.results).devices, "", "", "", ""])
         for index, result in enumerate(singles[:200]):
             opens = self._register(f"run:{entry.key}:{index}", partial(self._session.view, result))
             name = button("gx-entry gx-inner", opens, ResultGroup("", [result]).title, data_scrolls="yes")
@@ -146,27 +152,30 @@ class HistoryPanel:
 
     def _view(self, entry: HistoryEntry, group: ResultGroup) -> None:
         sweeps, singles = split(group.results)
-        if len(sweeps) + len(singles) > 1:
+        if self._recorder.unfinished(entry):
+            self._sweep.open_unfinished(entry)
+            self._show_sweep()
+        elif len(sweeps) + len(singles) > 1:
             self._expanded = None if entry == self._expanded else entry
         elif sweeps:
-            self._view_sweep(group, 0)
+            self._view_sweep(entry, sweeps[0])
         else:
             self._session.view(singles[0])
 
-    def _view_sweep(self, group: ResultGroup, index: int) -> None:
-        self._sweep.open(split(group.results)[0][index], group.name or "a sweep from the history")
+    def _view_sweep(self, entry: HistoryEntry, series: SweepSeries) -> None:
+        self._sweep.open(entry, series)
         self._show_sweep()
 
     def _remove(self, entry: HistoryEntry, group: ResultGroup) -> None:
-        self._removed = (entry, group, entry.pinned) if group.results else None
+        self._removed.append((entry, group.title if group.results else "an unreadable entry", entry.backup()))
         entry.remove()
 
     def _undo(self) -> None:
         if self._removed:
-            entry, group, pinned = self._removed
-            entry.write(group.results, group.name)
-            entry.pin(pinned)
-        self._removed = None
+            entry, _, backup = self._removed[-1]
+            if not entry.path.exists():  # a sweep that has resumed since has written the file again
+                entry.restore(backup)
+            self._removed.pop()
 
 
 def _best_method(result: Result) -> tuple[str, str]:
@@ -177,6 +186,7 @@ def _best_method(result: Result) -> tuple[str, str]:
     return join([flag, method.title or method.name]), metrics.duration(method.time)
 
 
-def _when(moment: datetime) -> str:
-    local = moment.astimezone()
-    return f"{local:%H:%M:%S}" if local.date() == datetime.now().date() else f"{local:%Y-%m-%d %H:%M}"
+def _when(made: datetime | None) -> str:
+    if made is None:
+        return "unknown"
+    return f"{made:%H:%M:%S}" if made.date() == datetime.now().date() else f"{made:%Y-%m-%d %H:%M}"

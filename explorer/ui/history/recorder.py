@@ -20,7 +20,6 @@ class HistoryRecorder:
     def __init__(self) -> None:
         self.history = History()
         self.latest: HistoryEntry | None = None  # the last run or sweep of this dashboard
-        self.baseline: HistoryEntry | None = None
         self.error = ""
         self.version = 0  # increases whenever the history changes
         self._recorded: object = None
@@ -57,11 +56,32 @@ class HistoryRecorder:
         except (OSError, ExplorerError):
             return []
 
+    def unfinished(self, entry: HistoryEntry) -> str:
+        """Such as "2 of 5 points", for a sweep that has not run all of its points. Otherwise empty."""
+        if (plan := entry.plan) is None:
+            return ""
+        done = len({repr(result.sweep.point) for result in self.read(entry) if result.sweep})
+        return f"{done:,} of {plan.points:,} points" if done < plan.points else ""
+
+    def all_results(self) -> list[Result]:
+        """The whole history, oldest first. Each sweep is labelled with its entry, so that no two are drawn as one."""
+        results = []
+        for number, entry in enumerate(reversed(self.history.entries()), 1):
+            made, count = entry.made, self.unfinished(entry)
+            facts = [f"history entry {number}", entry.name, f"{made:%Y-%m-%d %H:%M}" if made else ""]
+            facts.append(count and f"unfinished: {count}")
+            for result in self.read(entry):
+                sweep = result.sweep
+                labelled = sweep and sweep.replace(label=", ".join(filter(None, [*facts, sweep.label])))
+                results.append(result.replace(sweep=labelled))
+        return results
+
     def compared(self) -> dict[HistoryEntry, ResultGroup]:
         """The pinned entries and the latest one, with the baseline first. By default that is the oldest pin."""
         pinned = [entry for entry in reversed(self.history.entries()) if entry.pinned]
         chosen = [*pinned, *filter(None, [self.latest])] if pinned else []
-        chosen.sort(key=lambda entry: entry != self.baseline)
+        baseline = self.history.baseline_key
+        chosen.sort(key=lambda entry: entry.key != baseline)
         return {entry: ResultGroup(entry.name, results) for entry in chosen if (results := self.read(entry))}
 
     @contextmanager

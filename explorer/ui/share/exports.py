@@ -51,13 +51,14 @@ def result_sets(state: State, sweep: SweepController, recorder: HistoryRecorder)
     if isinstance(state.mode, QuestionMode) and (answer := state.mode.answer):
         add("question", "This question", ResultGroup(answer.question, answer.results, answer.text))
     if sweep.series:
-        add("sweep", "The sweep", ResultGroup("", sweep.series.results))
+        note = sweep.unfinished and f"The sweep has run {sweep.unfinished}."
+        add("sweep", "The sweep", ResultGroup(note and "Unfinished sweep", sweep.series.results, note))
     if len(compared := list(recorder.compared().values())) > 1:
         add("comparison", "The comparison", *compared, about=f"{len(compared) - 1} against {compared[0].title}")
-    if entries := recorder.history.entries()[::-1]:
+    if entries := recorder.history.entries():
         about = f"{len(entries):,} entr{'ies' if len(entries) > 1 else 'y'}"
         found["history"] = ResultSet(
-            "The whole history", about, lambda: [ResultGroup("History", [r for e in entries for r in recorder.read(e)])]
+            "The whole history", about, lambda: [ResultGroup("History", recorder.all_results())]
         )
     return found
 

@@ -12,7 +12,7 @@ from explorer.engine.planner import RunEstimate, plan_on
 from explorer.engine.request import CACHES
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import Field
-from explorer.sweeps.grid import sweepable
+from explorer.sweeps.grid import parse_value, sweepable
 from explorer.sweeps.ranges import parse_values
 from explorer.ui.share.permalink import from_result
 
@@ -34,6 +34,7 @@ class ValueRange:
     listed: str = ""
 
     def values(self, experiment: Experiment[Any]) -> list[str]:
+        """Raises ParameterError for text that is not a list or a range, and for a value that cannot be used."""
         if not all(map(str.strip, [self.listed] if self.spacing == "list" else [self.start, self.end, self.step])):
             raise ParameterError(f"Fill in every box for {self.name}.", self.name)
         if self.name == "device":  # the colon in cuda:1 does not mark a range
@@ -41,7 +42,10 @@ class ValueRange:
         step = "x" + self.step.strip().lstrip("x×*") if self.spacing == "geometric" else self.step
         field = _field(experiment, self.name)
         text = self.listed if self.spacing == "list" else f"{self.start}:{self.end}:{step}"
-        return parse_values(text, self.name, whole=field is None or field.kind != "scalar")
+        values = parse_values(text, self.name, whole=field is None or field.kind != "scalar")
+        for value in values:
+            parse_value(experiment, self.name, value)
+        return values
 
 
 def has_ranges(experiment: Experiment[Any], name: str) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import ipywidgets
 
 from explorer.core.errors import ParameterError
+from explorer.engine.request import CACHES
 from explorer.report.html import join
 from explorer.sweeps.grid import sweepable
 from explorer.ui.state.model import State
@@ -72,6 +73,7 @@ class SweepForm:
     def __init__(self, session: Session, changed: Callable[[], None]) -> None:
         self._session = session
         self._built_for: object = None
+        self._values = lru_cache(2)(ValueRange.values)  # `axes` is called at each redraw, for up to 10,000 values
         self.rows = (AxisRow(session, "Parameter", changed), AxisRow(session, "Second parameter", changed))
         self.widget = box("gx-axes", *(row.widget for row in self.rows))
 
@@ -92,4 +94,10 @@ class SweepForm:
         first, second = (row.range for row in self.rows)
         if not first.name or first.name == second.name:
             raise ParameterError("Choose two different parameters, or None for the second.")
-        return {axis.name: axis.values(self._session.state.experiment) for axis in (first, second) if axis.name}
+        state = self._session.state
+        axes = {axis.name: self._values(axis, state.experiment) for axis in (first, second) if axis.name}
+        devices = ("auto", "cpu", "cuda", *(f"cuda:{gpu.index}" for gpu in state.gpus))
+        for name, choices in (("cache", CACHES), ("device", devices)):
+            if wrong := [value for value in axes.get(name, ()) if value not in choices]:
+                raise ParameterError(f"{name} must be one of {', '.join(choices)}; got {wrong[0]!r}.", name)
+        return axes

@@ -16,7 +16,7 @@ from explorer.report.charts.sweep import Chart, clicked, views
 from explorer.report.html import join, tag
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
-from explorer.ui.sweep.controller import SweepController
+from explorer.ui.sweep.controller import StoredSweep, SweepController
 from explorer.ui.sweep.form import SweepForm
 from explorer.ui.widgets.basic import Input, box, button, html, progress_bar, set_class
 from explorer.ui.widgets.clickable_html import ClickableHtml
@@ -60,12 +60,14 @@ class SweepPanel:
         self.widget = box(
             "gx-sweep", box("gx-sweep-form", self.form.widget, self.bar), self._placeholder, self._results
         )
+        sweep.recover()
 
     def show(self, state: State) -> None:
         self.form.show(state)
         series = self._sweep.series
+        growing = self._sweep.phase == "running" and series is not None and not self._sweep.stored
         # A long sweep is drawn less often, so that drawing takes a fifth of the time at most.
-        due = self._sweep.phase != "running" or series is None or time.monotonic() >= self._next_draw
+        due = not growing or time.monotonic() >= self._next_draw
         if series is not self._series and due:
             started, self._series, self._loaded = time.monotonic(), series, ""
             self._draw()
@@ -74,7 +76,7 @@ class SweepPanel:
 
     def _act(self, action: Callable[[], object]) -> None:
         with self._session.lock:
-            self._rejection = self._loaded = ""
+            self._rejection, self._loaded, self._next_draw = "", "", 0.0
             try:
                 action()
             except ExplorerError as error:
@@ -87,11 +89,17 @@ class SweepPanel:
 
     def _show_bar(self, state: State) -> None:
         sweep, (planned, valid) = self._sweep, self._planned(state)
-        running = sweep.phase == "running"
+        running, stored = sweep.phase == "running", sweep.stored is not None
         offers: list[tuple[bool, str, str, Callable[[], None]]] = [
+            (stored and sweep.phase != "none", "back", "Back to your sweep", sweep.close_stored),
             (running, "cancel", "Cancel", sweep.cancel),
             (sweep.resumable, "resume", "Resume", sweep.resume),
-            (sweep.phase == "stored" and state.props is not None, "repeat", "Run it here", sweep.repeat),
+            (
+                stored and not (running or sweep.resumable) and state.props is not None,
+                "repeat",
+                "Run it here",
+                sweep.repeat,
+            ),
         ]
         buttons = [button("gx-button", name, label) for available, name, label, _ in offers if available]
         actions = {name: partial(self._act, action) for available, name, _, action in offers if available}
@@ -99,7 +107,7 @@ class SweepPanel:
             buttons.append(button("gx-button gx-primary", "start", "Start sweep", disabled=not valid))
             actions["start"] = partial(self._act, self._start)
         text = tag("div", "gx-sweep-status", "" if running else planned, self._status(), role="status")
-        failure = sweep.failure.message if sweep.failure else ""
+        failure = sweep.failure.message if sweep.failure and not stored else ""
         self.bar.fill(
             tag("div", "gx-sweep-line", text, *buttons),
             progress_bar(round(sweep.progress.fraction, 2)) if running else "",
@@ -121,19 +129,24 @@ class SweepPanel:
     def _status(self) -> Markup:
         sweep, progress = self._sweep, self._sweep.progress
         count = f"{progress.done:,} of {progress.total:,} points"
+        stopped = f"after {count}." if progress.total else "before its first point."
+        endings = {"done": f"Finished {count}.", "cancelled": f"Cancelled {stopped}", "failed": f"Stopped {stopped}"}
+        text = self._about(sweep.stored) if sweep.stored else endings.get(sweep.phase, "")
         if sweep.phase == "running":
             stage = "Paused while another job runs" if sweep.paused else progress.stage
-            return tag("p", "gx-sweep-stage", tag("b", "", f"{count} · " if progress.total else ""), f"{stage}…")
-        stopped = f"after {count}." if progress.total else "before its first point."
-        text = {
-            "done": f"Finished {count}.",
-            "cancelled": f"Cancelled {stopped}",
-            "failed": f"Stopped {stopped}",
-            "stored": f"Showing {sweep.source}.",
-        }.get(sweep.phase, "")
+            line = tag("p", "gx-sweep-stage", tag("b", "", f"{count} · " if progress.total else ""), f"{stage}…")
+            return join([tag("p", "", f"{text} Your own sweep is still running:") if text else "", line])
         if self._loaded:
             return tag("p", "", f"{text} Loaded {self._loaded}. ", button("gx-link", "", "See it", data_scrolls="yes"))
         return tag("p", "", text, " Click a point to load it into the controls." * bool(sweep.series))
+
+    def _about(self, stored: StoredSweep) -> str:
+        if not stored.unfinished:
+            return f"Showing {stored.entry.name or 'a sweep from the history'}."
+        settled = self._sweep.phase != "running" and self._session.state.props is not None
+        elsewhere = f"It can resume only on {stored.series.results[0].device.name}."
+        reason = stored.obstacle or elsewhere * (settled and not self._sweep.resumable)
+        return f"Showing an unfinished sweep from the history, with {stored.unfinished}. {reason}".strip()
 
     def _draw(self) -> None:
         series = self._series

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from html import unescape
 from pathlib import Path
 
@@ -11,7 +12,10 @@ import numpy as np
 import pytest
 
 import explorer
+from explorer.analysis.comparison import ResultGroup
+from explorer.analysis.grouping import split
 from explorer.io import history, store
+from explorer.report import html_report
 from explorer.ui.history import recorder as recorder_module
 from explorer.ui.history.panel import HistoryPanel
 from explorer.ui.widgets.basic import walk
@@ -116,6 +120,61 @@ def test_a_pin_is_compared_with_the_latest_run(ui, recorder):
     assert (tab.comparison.value, small.path.exists()) == ("", False)
     tab.listing.press("undo")
     assert (small.pinned, small.read()[0].params["m"]) == (True, 16)
+
+
+def test_undo_restores_each_removed_entry_byte_for_byte(ui, recorder):
+    entries = [recorder.add("file", H100[:1], name) for name in "abc"]
+    entries[0].pin(True)
+    entries[1].path.write_text('{"format": 2}')  # from a later release
+    before = {path: path.read_bytes() for path in recorder.history.folder.iterdir()}
+    listing = ui.page.tabs.open("History").listing
+    for entry in entries:
+        listing.press(f"remove:{entry.key}")
+    assert list(recorder.history.folder.iterdir()) == []
+    for _ in entries:
+        listing.press("undo")
+    assert {path: path.read_bytes() for path in recorder.history.folder.iterdir()} == before
+    assert "undo" not in listing.actions
+
+
+@pytest.mark.parametrize("stamp", ["20261399T256199000000", "00000101T000000000000", "99991231T235959999999"])
+def test_an_entry_with_an_impossible_date_is_listed_with_the_rest(ui, recorder, stamp):
+    recorder.add("file", H100[:1], "ordinary").pin(True)
+    odd = history.HistoryEntry(recorder.history.folder / f"{stamp}-0123abcd.file.jsonl")
+    odd.write(H100[:2], "misdated")
+    odd.pin(True)
+    tab = ui.page.tabs.open("History")
+    for page in (tab.listing.value, tab.comparison.value, export(ui, "history.jsonl").decode()):
+        assert "misdated" in page
+    assert "ordinary" in tab.listing.value
+
+
+def test_the_chosen_baseline_outlasts_the_next_run_and_a_restart(ui, recorder, tmp_path, monkeypatch):
+    oldest = recorder.add("run", H100[:1])
+    oldest.pin(True)
+    run(ui, m=21)
+    chosen = recorder.latest
+    ui.page.tabs.open("History").comparison.press(f"base:{chosen.key}")
+    run(ui, m=22)
+    assert list(recorder.compared()) == [chosen, oldest, recorder.latest]
+    monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
+    assert list(recorder_module.HistoryRecorder().compared()) == [chosen, oldest]
+
+
+def test_separate_sweeps_stay_separate_in_the_whole_history(ui, recorder):
+    def only(name, result):
+        return result.replace(methods=(result.methods[0].replace(name=name, title=name),), default=name, best=name)
+
+    sweeps = [[only("first", r) for r in H100[:2]], [only("second", r) for r in H100[2:4]]]
+    assert 'class="gx-mark"' in html_report.report([ResultGroup("", [*sweeps[0], *sweeps[1]])])
+    for results in sweeps:
+        recorder.add("sweep", results)
+    exported = store.parse(export(ui, "history.jsonl"), "").results
+    assert [[r.best for r in series.results] for series in split(exported)[0]] == [["first"] * 2, ["second"] * 2]
+    report = export(ui, "history.html").decode().partition("<main")[2].partition("</main")[0]
+    assert report.count("gemm over size</h3>") == 2
+    assert "history entry 2" in report
+    assert not [words for words in re.findall("<li>.*?</li>", report) if "first" in words and "second" in words]
 
 
 def test_a_sweep_from_another_machine_is_run_here_and_its_curve_stays_apart(ui, recorder):

@@ -1,7 +1,9 @@
 """The Sweep tab, driven from Python, with a real worker."""
 
+import re
 import time
 
+import numpy as np
 import plotly.graph_objects as go
 import psutil
 import pytest
@@ -9,6 +11,12 @@ import pytest
 import explorer
 from explorer.experiments import catalog
 from explorer.sweeps import grid
+from explorer.ui.history.recorder import HistoryRecorder
+from explorer.ui.share import exports
+from explorer.ui.sweep.controller import SweepController
+from explorer.ui.sweep.defaults import ValueRange
+from explorer.ui.sweep.panel import SweepPanel
+from tests.hostile import H100
 from tests.ui.browserless import tell
 
 
@@ -187,11 +195,116 @@ def test_ranges_are_counted_as_they_are_typed_and_bad_ones_are_explained(ui, tab
     assert "&lt;i&gt;&#39; is not a number" in tab.bar.value
     assert "disabled" in tab.bar.value
 
-    choose(tab, ("dtype", "float32, float7"))
+
+@pytest.mark.parametrize(
+    ("name", "listed", "words"),
+    [
+        ("size", "abc", "abc"),
+        ("size", "16, 0", "size must"),
+        ("m", "8, 2.5", "2.5"),
+        ("alpha", "1, two", "two"),
+        ("dtype", "float32, float7", "float7"),
+    ],
+)
+def test_a_value_that_cannot_be_used_is_explained_and_cannot_be_started(ui, tab, name, listed, words):
+    choose(tab, (name, listed))
+    assert words in re.search(r'gx-message">([^<]*)', tab.bar.value)[1]
+    assert "disabled" in tab.bar.value
     tab.bar.press("start")
+    assert ui.page.sweep.phase != "running"
+
+
+@pytest.mark.parametrize("name", ["cache", "device"])
+def test_an_unknown_cache_or_device_is_rejected(tab, monkeypatch, name):
+    choose(tab, ("size", "16"))
+    monkeypatch.setattr(tab.form.rows[1], "range", ValueRange(name, listed="abc"))  # the CPU's menu offers neither
+    with pytest.raises(explorer.ExplorerError, match=f"{name} must be one of .*'abc'"):
+        tab.form.axes()
+
+
+def test_a_sweep_that_fails_before_its_first_point_offers_no_resume(ui, tab):
+    with ui.session.lock:
+        ui.page.sweep.start({"dtype": ["float32", "float7"]})
     assert finish(ui).phase == "failed"
     assert "float7" in tab.bar.value
     assert "resume" not in tab.bar.actions
+
+
+def test_opening_an_old_sweep_leaves_the_running_one_running(ui, tab, tmp_path):
+    old = ui.page.recorder.add("sweep", H100[:2])
+    controller = start_stalling(ui, tab, tmp_path / "stall")
+    listing, own = ui.page.tabs.open("History").listing, ui.page.recorder.latest
+    assert "running: 1 of 3 points" in listing.value
+    assert f"remove:{own.key}" not in listing.actions
+    listing.press(f"open:{old.key}")
+    assert (controller.phase, sizes(controller)) == ("running", [16, 128])
+    assert "still running" in tab.bar.value
+    assert set(tab.bar.actions) == {"back", "cancel"}
+    (tmp_path / "stall").unlink()
+    assert (finish(ui).phase, sizes(controller)) == ("done", [16, 128])
+    tab.bar.press("back")
+    assert sizes(controller) == [16, 24, 32]
+    assert "Finished 3 of 3" in tab.bar.value
+
+
+def reloaded(ui):
+    """The Sweep tab of a new page, which has only the history's files to go by."""
+    controller = SweepController(ui.session, HistoryRecorder(), None)
+    return controller, SweepPanel(ui.session, controller)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "arguments", "axes"),
+    [
+        ("gemm", {"size": 8, "dtype": "complex64", "alpha": "1+2j", "check": False}, {"m": ["4", "5", "6"]}),
+        ("fft", {"shape": "8x4", "axes": (0, 1), "memory_limit": np.int64(10**9)}, {"seed": ["1", "2", "3"]}),
+    ],
+)
+def test_an_unfinished_sweep_says_so_after_a_reload_and_resumes(ui, tab, experiment, arguments, axes):
+    ui.session.load(experiment, arguments)
+    ui.session.change(method=ui.wait().default)
+    ui.wait()
+    with ui.session.lock:
+        ui.page.sweep.start(axes)
+    whole, entry = finish(ui).series.results, ui.page.recorder.latest
+    assert reloaded(ui)[0].series is None
+    entry.write(whole[:1])  # as a cancellation leaves it
+    ui.session.load("gemm", {"size": 48, "check": "auto"})
+    ui.wait()
+
+    controller, panel = reloaded(ui)
+    panel.show(ui.session.state)
+    assert "unfinished sweep from the history, with 1 of 3 points" in panel.bar.value
+    assert "unfinished: 1 of 3 points" in ui.page.tabs.open("History").listing.value
+    (group,) = exports.result_sets(ui.session.state, controller, ui.page.recorder)["sweep"].read()
+    assert "1 of 3 points" in group.text
+    panel.bar.press("resume")
+    ui.session.wait(lambda _: controller.phase != "running", 120)
+    assert (controller.phase, controller.unfinished, entry.read()[0]) == ("done", "", whole[0])
+    assert [result.sweep for result in entry.read()] == [result.sweep for result in whole]
+
+
+def test_a_reloaded_sweep_does_not_resume_without_the_users_function_or_on_another_device(ui, tab, tmp_path):
+    start_stalling(ui, tab, tmp_path / "stall")
+    tab.bar.press("cancel")
+    entry = ui.page.recorder.latest
+
+    def bar():
+        _, panel = reloaded(ui)
+        panel.show(ui.session.state)
+        return panel.bar
+
+    assert "does not keep your own inputs (stalling)" in bar().value
+    assert "resume" not in bar().actions
+
+    entry.write_plan(entry.plan.replace(user_inputs=(), options={"a": str(tmp_path / "private.npy")}))
+    edited = bar()
+    edited.press("resume")
+    assert "Unknown parameter &#39;a&#39;" in edited.value
+
+    entry.write([result.replace(device=result.device.replace(name="Their GPU")) for result in entry.read()])
+    assert "It can resume only on Their GPU." in bar().value
+    assert "resume" not in bar().actions
 
 
 @pytest.mark.parametrize("experiment", catalog())
