@@ -1,7 +1,7 @@
 """Builds the virtual environment that the Makefile uses: `environment.py FOLDER [EXTRA ...]`.
 
-It adds the CuPy extra that matches the driver, unless a CuPy is there already. It needs only the standard
-library, and parses under an old Python so that it can say that the Python is too old.
+The script adds the CuPy extra that matches the driver, unless CuPy is already installed. It uses only the standard
+library, and syntax that an old Python can parse, so that it can report that the Python is too old.
 """
 
 import ctypes
@@ -28,7 +28,7 @@ def driver_cuda():
 
 
 def has_old_gpu():
-    """Whether a card is from before Turing: a driver for CUDA 13 may run it, but that version's libraries do not."""
+    """Whether any GPU is older than Turing. CUDA 13's driver may support such a GPU, but its libraries do not."""
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
     try:
         return any(float(line) < 7.5 for line in subprocess.run(query, capture_output=True).stdout.splitlines())
@@ -37,7 +37,7 @@ def has_old_gpu():
 
 
 def choose_extras(wanted, cuda, has_cupy, platform):
-    """A CUDA extra brings its own NVRTC, which the nvrtc extra could contradict; macOS has neither."""
+    """The extras to install. A CUDA extra includes NVRTC, so it replaces the nvrtc extra. macOS has neither."""
     extras = set(wanted)
     if cuda is not None and cuda >= 12 and not has_cupy:
         extras.add("cuda12" if cuda == 12 else "cuda13")
@@ -70,12 +70,12 @@ def main(folder, *wanted):
     if not succeeds(python, "-c", "pass"):
         create(folder)
     has_cupy = succeeds(python, "-c", "import importlib.util as u, sys; sys.exit(not u.find_spec('cupy'))")
-    # A CuPy that an extra installed keeps that extra, so that a changed pyproject.toml reaches it too.
-    ours = [stamp.name.partition("-")[2] for stamp in folder.glob("installed-cuda*")]
+    # If an extra installed CuPy, keep that extra, so that changes to pyproject.toml also apply to CuPy.
+    installed = [stamp.name.partition("-")[2] for stamp in folder.glob("installed-cuda*")]
     cuda = driver_cuda()
     if cuda is not None and cuda > 12 and not has_cupy and has_old_gpu():
         cuda = 12
-    extras = choose_extras([*wanted, *ours], cuda, has_cupy, sys.platform)
+    extras = choose_extras([*wanted, *installed], cuda, has_cupy, sys.platform)
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)).hexdigest()
     stamps = [folder / f"installed-{name}" for name in ("base", *extras)]
     if all(stamp.exists() and stamp.read_text() == digest for stamp in stamps):

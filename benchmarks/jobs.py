@@ -10,8 +10,8 @@ from typing import Any
 class Row:
     experiment: str
     params: dict[str, Any]
-    target: float | None = None  # the least ratio to stock; without one, never more than 5% or 2 µs behind
-    compilers: tuple[str, ...] = ()  # "jax" or "torch.compile", where they are known to beat stock
+    target: float | None = None  # the least speed-up over CuPy and PyTorch; None allows 5% or 2 µs slower
+    compilers: tuple[str, ...] = ()  # "jax" or "torch.compile", where they are known to beat CuPy and PyTorch
 
 
 def row(experiment: str, target: float | None = None, *compilers: str, **params: Any) -> Row:

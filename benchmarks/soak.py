@@ -3,11 +3,11 @@
     python benchmarks/soak.py --count 2000 --device cuda
 
 To share the work between processes, give each its own --seed and a part of the --count. Timing is most of a
-small run, and slow on a shared card: with --timed 0.05, one run in twenty is timed and the others only checked.
+small run, and slow on a shared GPU: with --timed 0.05, one run in twenty is timed and the others only checked.
 The exit status is 1 after a crash or a verdict other than ok; a true overflow is counted apart. From 2,000
 settings on, it is 1 too if memory in use has not levelled off: if its median grows by over 2% from the third
 quarter of the run to the last. What an allocator only keeps for reuse is not in use: the GPU's pool, and glibc's
-free heap, which "resident" includes. The GPU's figure counts every process, so it needs the card to itself.
+free heap, which "resident" includes. The GPU's figure counts every process, so it needs the GPU to itself.
 """
 
 import argparse

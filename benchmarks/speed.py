@@ -1,8 +1,9 @@
-"""Times explorer.compute beside CuPy, PyTorch, JAX and torch.compile on one card, and checks every answer.
+"""Times explorer.compute beside CuPy, PyTorch, JAX and torch.compile on one GPU, and checks every answer.
 
     python benchmarks/speed.py [--only PATTERN] [--no-compilers]
 
-Prints Markdown. Exits with 1 if one of our answers is not ok, or a target is missed.
+Prints the Markdown tables of docs/performance.md, and then lists the targets that were missed. Exits with 1 if a
+speed target is missed or an output of explorer.compute is not ok. A high host time is listed, but is not a failure.
 """
 
 import argparse
@@ -30,8 +31,8 @@ from explorer.experiments import find
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 GPU = open_device("cuda")
 HEADER = (
-    "| Job | Method | Ours | CuPy | PyTorch | Compiled peers | × stock | Target | Of floor | Host µs: ours, CuPy |\n"
-    "|---|---|--:|--:|--:|---|--:|---|--:|--:|"
+    "| Job | Method | Ours | CuPy | PyTorch | Compiled peers | Speed-up | Of peak | Host µs |\n"
+    "|---|---|--:|--:|--:|---|--:|--:|--:|"
 )
 
 
@@ -61,7 +62,7 @@ def device_times(contenders: dict[str, Callable[[], Any]]) -> dict[str, float]:
 
 
 def host_times(calls: list[Callable[[], Any]], device_s: float) -> list[float]:
-    """How long each call keeps Python busy, with the card idle at its start. They take turns, three calls each."""
+    """How long each call keeps Python busy, with the GPU idle at its start. They take turns, three calls each."""
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(int(np.clip(0.05 / device_s, 3, 20))):
         for work, times in zip(calls, samples, strict=True):
@@ -89,12 +90,18 @@ def jax_time(row: Row, params: Any, operands: list[Any]) -> tuple[float, Any]:
     return (time.perf_counter() - start) / 50, output
 
 
-def measure(row: Row, compilers: bool) -> tuple[str, bool]:
+def describe(row: Row) -> str:
+    settings = (f"{k}={'x'.join(map(str, v)) if isinstance(v, tuple) else v}" for k, v in row.params.items())
+    return " ".join([row.experiment, *settings])
+
+
+def measure(row: Row, compilers: bool, misses: list[str], warnings: list[str]) -> str:
+    """The row of the table. Appends to `misses` and `warnings` whatever falls short of its target."""
     experiment = find(row.experiment)
     problem = experiment.describe(row.params, {})
     operands = experiment.generate(problem, GPU)
-    # Our permute takes its order from the host, and validates it on every call; the peers get it on the card.
-    user_inputs = {
+    # compute's permute takes its order from the host, and validates it on every call. The peers get it on the GPU.
+    user_inputs: dict[str, Any] = {
         name: to_host(x) if name in experiment.indices else x for name, x in zip(problem.inputs, operands, strict=True)
     }
     user_inputs = {experiment.operand_names[0]: operands.copy()} if experiment.variadic else user_inputs
@@ -103,7 +110,7 @@ def measure(row: Row, compilers: bool) -> tuple[str, bool]:
     if row.experiment == "fft":
         settings.setdefault("axes", tuple(range(-len(problem.params.shape), 0)))
     tensors, in_torch = [to_torch(x) for x in operands], expression(torch, row.experiment, problem.params)
-    contenders = {
+    contenders: dict[str, Callable[[], Any]] = {
         "ours": partial(explorer.compute, row.experiment, **user_inputs, **settings),
         "cupy": partial(expression(cupy, row.experiment, problem.params), *operands),
         "torch": partial(in_torch, *tensors),
@@ -122,21 +129,25 @@ def measure(row: Row, compilers: bool) -> tuple[str, bool]:
         figure = f"{1e6 * times[name]:,.{0 if times[name] >= 1e-4 else 1}f}"
         return figure if statuses[name] == "ok" else f"{figure} ({statuses[name]})"
 
-    ours, stock = times["ours"], min(times["cupy"], times["torch"])
-    met = stock / ours >= row.target if row.target else ours <= max(1.05 * stock, stock + 2e-6)
+    ours, peer = times["ours"], min(times["cupy"], times["torch"])
+    if statuses["ours"] != "ok":
+        misses.append(f"{describe(row)}: the output is {statuses['ours']}")
+    if peer / ours < row.target if row.target else ours > max(1.05 * peer, peer + 2e-6):
+        target = f"at least {row.target:g}" if row.target else "at most 5% or 2 µs slower"
+        misses.append(f"{describe(row)}: the speed-up is {peer / ours:.2f}, and the target is {target}")
+    if hosts[0] > hosts[1] + 25e-6:
+        warnings.append(f"{describe(row)}: {1e6 * (hosts[0] - hosts[1]):.0f} µs more")
     limit = peaks.limit_of(problem, GPU, GPU.query().free_bytes)
     cells = [
-        f"{row.experiment} "
-        + " ".join(f"{k}={'x'.join(map(str, v)) if isinstance(v, tuple) else v}" for k, v in row.params.items()),
-        explorer.plan(row.experiment, **user_inputs, **settings).default,
+        describe(row),
+        explorer.plan(row.experiment, **user_inputs, **settings).default or "",
         *map(cell, ("ours", "cupy", "torch")),
         ", ".join(f"{name} {cell(name)}" for name in row.compilers if name in times),
-        f"{stock / ours:.2f}",
-        f"{f'≥ {row.target:g}' if row.target else 'level'}{'' if met else ' **missed**'}",
-        f"{min(1, limit.floor_s / ours):.0%}",
-        f"{1e6 * hosts[0]:.0f}, {1e6 * hosts[1]:.0f}{'' if hosts[0] <= hosts[1] + 25e-6 else ' **over**'}",
+        f"{peer / ours:.2f}",
+        f"{min(1, limit.floor_s / ours):.0%}" if limit else "",
+        f"{1e6 * hosts[0]:.0f}, {1e6 * hosts[1]:.0f}",
     ]
-    return f"| {' | '.join(cells)} |", met and statuses["ours"] == "ok"
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
@@ -145,19 +156,23 @@ def main() -> int:
     parser.add_argument("--no-compilers", action="store_true", help="leave out JAX and torch.compile")
     options = parser.parse_args()
     print(f"{GPU.info.name}; {GPU.versions()}; PyTorch {torch.__version__}. Times in µs.")
-    passed = True
+    misses: list[str] = []
+    warnings: list[str] = []
     for rows in (TARGETS, BETWEEN):
         print(f"\n{HEADER}")
         for row in (row for row in rows if re.search(options.only, repr(row))):
             try:
-                line, good = measure(row, not options.no_compilers)
+                line = measure(row, not options.no_compilers, misses, warnings)
             except Exception as error:
-                line, good = f"| {row.experiment} {row.params} | failed: {error!r} |", False
+                line = f"| {describe(row)} | failed |"
+                misses.append(f"{describe(row)}: {error!r}")
             print(line, flush=True)
-            passed &= good
             GPU.release()
             torch.cuda.empty_cache()
-    return 0 if passed else 1
+    for title, items in (("Host time over CuPy's by more than 25 µs", warnings), ("Missed targets", misses)):
+        if items:
+            print(f"\n{title}:\n", *(f"- {item}" for item in items), sep="\n")
+    return 1 if misses else 0
 
 
 if __name__ == "__main__":

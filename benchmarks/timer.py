@@ -3,6 +3,7 @@
     python benchmarks/timer.py
 
 CUPTI times the same call under the same cold cache, in a separate pass, since tracing slows the launches.
+Prints the Markdown table of docs/performance.md. Exits with 1 unless the times agree to within 4 µs or 2%.
 """
 
 import statistics
@@ -36,14 +37,18 @@ def cupti_seconds(n: int) -> float:
 
 def main() -> int:
     results = {n: explorer.run("gemm", size=n, method="cublas", device="cuda") for n in SIZES}
-    print(f"{results[64].device.name}\n\n| n | Reported, µs | CUPTI, µs | Within 4 µs or 2% |\n|--:|--:|--:|---|")
-    passed = True
+    print(f"{results[64].device.name}\n\n| n | Reported, µs | CUPTI, µs |\n|--:|--:|--:|")
+    misses = []
     for n, result in results.items():
-        ours, theirs = result.methods[0].time.median_s, cupti_seconds(n)
-        close = abs(ours - theirs) <= max(4e-6, 0.02 * theirs)
-        print(f"| {n} | {1e6 * ours:,.1f} | {1e6 * theirs:,.1f} | {'yes' if close else 'no'} |")
-        passed &= close
-    return 0 if passed else 1
+        time = result.methods[0].time
+        assert time is not None, result.methods[0].reason
+        ours, theirs = time.median_s, cupti_seconds(n)
+        print(f"| {n} | {1e6 * ours:,.1f} | {1e6 * theirs:,.1f} |")
+        if abs(ours - theirs) > max(4e-6, 0.02 * theirs):
+            misses.append(f"n={n}: the times differ by more than 4 µs and more than 2%")
+    if misses:
+        print("\nMissed targets:\n", *(f"- {miss}" for miss in misses), sep="\n")
+    return 1 if misses else 0
 
 
 if __name__ == "__main__":

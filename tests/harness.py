@@ -26,7 +26,7 @@ def answers(name, device, **arguments):
 
 
 def verdict_on(name, output, **arguments):
-    """NumPy's verdict on every element of an output, for own operands on the host."""
+    """NumPy's verdict on every element of an output, for the user's operands on the host."""
     request, cpu = parse(name, arguments), open_device("cpu")
     assert (output.shape, output.dtype) == (request.problem.output.shape, request.problem.output.dtype)
     with cpu.active():

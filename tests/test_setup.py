@@ -56,7 +56,7 @@ def test_a_field_that_nvml_lacks_is_no_error(monkeypatch):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
     monkeypatch.setattr(nvml, "_started", lambda: True)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: "a card")
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: "a GPU")
     monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", unsupported)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", lambda gpu, clock: 900)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", unsupported, raising=False)
@@ -75,6 +75,7 @@ def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     wanted |= {f"explorer/apps/{file.name}" for file in (ROOT / "apps").glob("*.ipynb")}
     assert {".cu", ".cuh", ".css", ".js", ".ipynb"} <= {Path(name).suffix for name in wanted}
     assert sorted(wanted - shipped) == []
-    script = "from explorer.cli import main, serve; print(serve.apps_folder()); exit(main(['run', 'fft']))"
+    imports = "from explorer.cli import main; from explorer.server.launch import apps_folder"
+    script = f"{imports}; print(apps_folder()); exit(main(['run', 'fft']))"
     ran = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, check=True)
     assert Path(ran.stdout.splitlines()[0].decode()).samefile(tmp_path / "site" / "explorer" / "apps")

@@ -31,11 +31,11 @@ class ErrorMapBuilder:
 
 
 def _cell_maxima(rows: Array, cells: HostArray) -> tuple[Array, HostArray]:
-    """The maximum over each run of rows that share a cell, and those cells."""
+    """The maximum over each group of consecutive rows that fall in the same cell, and the indices of those cells."""
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
     if isinstance(rows, np.ndarray):
         return np.maximum.reduceat(rows, starts), cells[starts]
-    # CuPy has no reduceat for the maximum: gather the runs, the short ones padded by their last row.
+    # CuPy has no maximum.reduceat, so gather the groups, and pad the short ones by repeating their last row.
     ends = np.append(starts[1:], len(cells))
     members = np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
     return rows[members].max(axis=1), cells[starts]

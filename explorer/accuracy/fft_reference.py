@@ -1,4 +1,4 @@
-"""The reference for jobs made of Fourier transforms, and the error that rounding gives them."""
+"""The reference result for jobs made of Fourier transforms, and their expected rounding error."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,15 +14,16 @@ from explorer.core.arrays import Array, Module, Shape, all_finite
 from explorer.core.dtypes import Arithmetic, Precision, widest
 from explorer.core.fft_lengths import is_fast
 
-_EXTENDED_ELEMENTS = 1 << 18  # up to this many, a double-precision reference runs in long double
+_EXTENDED_ELEMENTS = 1 << 18  # up to this size, a float64 job's reference is computed in long double
 
 
 @dataclass(frozen=True)
 class Spectrum(Reference):
-    """`evaluate(fft_module, x, *others)` transforms x along `whole_axes`; its other axes are a batch.
+    """The reference for a transform of x, the first operand, along `whole_axes`. The other axes are a batch.
 
-    It returns the result, and the root mean square that sets the size of its errors (None for the result's
-    own). `lengths` holds the length of every 1-D transform that a value passes through.
+    `evaluate(fft_module, *operands)` returns the result, and the root-mean-square magnitude to which the errors are
+    proportional (or None, to use that of the result). `lengths` holds the length of every 1-D transform that a value
+    passes through.
     """
 
     precision: Precision
@@ -30,7 +31,7 @@ class Spectrum(Reference):
     evaluate: Callable[..., tuple[Array, Array | None]]
     whole_axes: tuple[int, ...]
     lengths: Shape
-    factor: float = 1.0  # applied last, so values are 1/factor times larger on the way
+    factor: float = 1.0  # applied last, so intermediate values are 1/factor times larger
 
     def cost(self, piece: Shape) -> tuple[float, float]:
         return 30 * math.prod(piece) * math.log2(math.prod(self.lengths) + 1), math.prod(piece)
@@ -54,13 +55,13 @@ class Spectrum(Reference):
         magnitude = xp.abs(value)
         peak, is_one_transform = magnitude.max(axis=self.whole_axes, keepdims=True), scale is None
         scale = root_mean_square(magnitude, self.whole_axes) if scale is None else scale.astype(np.float64)
-        # Errors grow as the root of the number of passes; an awkward length takes three longer transforms.
+        # The error grows as the square root of the number of passes. A slow length takes three longer transforms.
         passes = sum(math.log2(n) * (1 if is_fast(n) else 8) for n in self.lengths)
         u, points = self.precision.roundoff, math.prod(self.lengths)
         tiny = self.precision.smallest_normal * (2 * u if self.precision.is_16bit else 1) * math.sqrt(points)
         growth = u * (1 + 0.7 * math.sqrt(passes))
         typical, max_intermediate = growth * scale + tiny, 2 * peak / min(self.factor, 1.0)
-        # A tall peak leaves errors of its own size in a few bins.
+        # A large peak in the spectrum causes errors in a few bins that are proportional to the peak.
         single = growth * xp.maximum(scale, peak / 2) + tiny if is_one_transform else None
         worst = (16 + 4 * math.sqrt(passes)) * typical
         return Expected(value, typical, worst, max_intermediate, self.whole_axes, single)

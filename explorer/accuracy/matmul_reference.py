@@ -1,4 +1,4 @@
-"""The reference for α·F₁·F₂·…·Fₙ + β·C, and the error that rounding gives it. See docs/accuracy.md."""
+"""The reference result for α·F₁·F₂·…·Fₙ + β·C, and its expected rounding error. See docs/accuracy.md."""
 
 import functools
 import itertools
@@ -14,19 +14,19 @@ from explorer.accuracy.verdict import Expected
 from explorer.core.arrays import Array, Module, Shape, all_finite, ceil_div, isfinite, module_of, to_host
 from explorer.core.dtypes import Arithmetic, Precision, widest
 
-# Where a sum is cut to see how large its partial sums grow. Uneven, so that periodic data cannot hide.
+# The fractions of a sum at which its partial sums are measured. They are uneven so as not to match periodic data.
 _CUTS = (0.0, 0.11, 0.26, 0.43, 0.62, 0.83, 1.0)
-_NUMPY_SEGMENT, _GPU_SEGMENT = 1 << 15, 1 << 19  # the most terms that are widened at a time
+_NUMPY_SEGMENT, _GPU_SEGMENT = 1 << 15, 1 << 19  # terms that are converted to double precision at a time
 _SHORT_SUM = 256
-_BAND = 1 << 20  # elements of a whole factor that are looked at at a time
-_EXACT_ELEMENTS = 1 << 23  # up to this many, a double-precision reference is computed to extra precision
+_BAND = 1 << 20  # elements of a factor that are processed at a time
+_EXACT_ELEMENTS = 1 << 23  # up to this size, a float64 job's reference is computed with extra precision
 
 
 @dataclass(frozen=True)
 class Product(Reference):
-    """`factors` are stacks of matrices; those in `conjugated` count as their conjugates.
+    """The reference for a product of stacks of matrices. The factors at the positions `conjugated` are conjugated.
 
-    With `vector_axis`, the output and the addend lack that axis of the product, which has length 1.
+    If `vector_axis` is given, that axis of the product has length 1, and the output and the addend do not have it.
     """
 
     precision: Precision
@@ -40,7 +40,7 @@ class Product(Reference):
 
     @property
     def _inner(self) -> list[int]:
-        """The lengths of the sums. Empty where there is no product: α is 0, or a sum has no terms."""
+        """The inner dimensions. The list is empty if no product is formed, because α or an inner dimension is 0."""
         inner = [factor.shape[-1] for factor in self.factors[:-1]]
         return inner if self.alpha != 0 and 0 not in inner else []
 
@@ -56,13 +56,13 @@ class Product(Reference):
         return items
 
     def cost(self, piece: Shape) -> tuple[float, float]:
+        """The last sum is converted to double precision one segment at a time, so only part of it counts as held."""
         if not self._inner:
             return 0.0, math.prod(piece)
         *batch, rows, cols = self._as_matrices(piece, 1)
         widths, count = [*self._inner, cols], math.prod(batch)
         later = sum(k * n for k, n in itertools.pairwise(widths))  # elements of the factors after the first
         terms, read = rows * later, rows * sum(self._inner) + later
-        # Only a segment of the last sum is widened at a time.
         return count * terms * self.precision.flops_per_term, count * (rows * cols + read / 4)
 
     def finite_inputs(self) -> bool:
@@ -90,7 +90,7 @@ class Product(Reference):
 
     @functools.cached_property
     def _between(self) -> float:
-        """The rough size of the largest intermediate product of a chain, in whichever order it is done."""
+        """An estimate of the largest element of any intermediate product of a chain, over all multiplication orders."""
         inner, count = self._inner, len(self.factors)
         if len(inner) < 2:
             return 0.0
@@ -99,9 +99,10 @@ class Product(Reference):
         return max(math.prod([*tops[i : j + 1], *map(math.sqrt, inner[i:j])]) for i, j in runs)
 
     def _product(self, xp: Module, index: Index) -> tuple[Array, Array, Array, Array]:
-        """The product, its largest partial sum, the root of the sum of its squared terms, and its drift.
+        """For each element: the product, its largest partial sum, the 2-norm of its terms, and the tail coherence.
 
-        The drift is the coherence of the last segment alone: 1 where its terms are all alike, near 0 for noise.
+        The tail coherence is `_coherence` of the last segment of the sum: 1 if its terms are all equal, and near 0 if
+        they are random.
         """
         *batch, rows, cols = self._as_matrices(index, None)
         last = len(self.factors) - 1
@@ -137,7 +138,7 @@ class Product(Reference):
         return total + correction, peak, rms, _coherence(xp, xp.abs(latest), paths * latest_rms)
 
     def _unit(self, xp: Module, part: Array, axes: Shape) -> Array | None:
-        """What to divide a factor by so that its squares stay in range. Only double precision needs it."""
+        """The scale by which to divide a factor so that its squares stay in range. Only float64 jobs need one."""
         if not self.precision.is_double:
             return None
         part_xp, count = module_of(part), min(part.shape[axes[0]], ceil_div(part.size, _BAND))
@@ -153,7 +154,7 @@ class Product(Reference):
         terms, paths = sum(inner), math.sqrt(math.prod(map(float, inner)))
         u = float(np.finfo(arithmetic.accumulator).eps) / 2 * (1.5 if p.is_complex else 1)
         coherence = _coherence(xp, spread, paths * rms)
-        if terms > _SHORT_SUM:  # a long tail of small, like terms is rounded away from a large sum
+        if terms > _SHORT_SUM:  # many small, similar terms at the end of a large sum are lost to rounding
             coherence = xp.maximum(coherence, tail_coherence)
         summing = u * (0.4 * math.sqrt(terms) + 0.25 * terms * coherence * xp.sqrt(coherence))
         if arithmetic.tensor_cores:
@@ -168,7 +169,7 @@ class Product(Reference):
         return typical, worst, max(scale, 1.0) * spread + added
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
-        """The rows whose products with a few random vectors are furthest from the factors' own."""
+        """The rows in which output·r differs most from (F₁·…·Fₙ)·r, for a few random vectors r."""
         if not self._inner or self.vector_axis is not None:
             return None
         xp = module_of(output)
@@ -191,7 +192,7 @@ class Product(Reference):
         return [(*(np.array([at]) for at in place), np.arange(output.shape[-1])) for place in places]
 
     def _apply(self, matrices: Array, position: int, vectors: Array, sizes: Array) -> tuple[Array, Array]:
-        """matrices·vectors and |matrices|·sizes, widening a band of rows at a time."""
+        """matrices·vectors and |matrices|·sizes, converting a band of rows to double precision at a time."""
         xp, rows = module_of(matrices), matrices.shape[-2]
         band = max(1, rows * _BAND // matrices.size)
         bands = (self._wide(xp, matrices[..., top : top + band, :], position) for top in range(0, rows, band))
@@ -215,7 +216,7 @@ def _largest(x: Array) -> float:
 
 
 def _matmul(a: Array, b: Array) -> Array:
-    """For a sum of one term, broadcasting is many times quicker than a batch of tiny products."""
+    """a @ b. If the inner dimension is 1, broadcasting is many times faster than a batch of tiny products."""
     return a * b if a.shape[-1] == 1 else a @ b
 
 
@@ -230,7 +231,7 @@ def _root(xp: Module, squares: Array, units: Sequence[Array | None]) -> Array:
 
 
 def _coherence(xp: Module, total: Array, most: Array) -> Array:
-    """Near 1 where the terms share a sign, so that rounding errors may add up instead of cancelling."""
+    """The ratio of a sum to its upper bound. It is near 1 if the terms share a sign, so that errors can add up."""
     return xp.minimum(total / xp.where(most > 0, most, xp.inf), 1.0)
 
 
@@ -245,7 +246,7 @@ def _split_matmul(a: Array, b: Array) -> tuple[Array, Array | float]:
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """a + b, and exactly what rounding took from it."""
+    """a + b, and the exact rounding error of that addition."""
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)

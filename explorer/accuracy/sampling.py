@@ -1,7 +1,8 @@
-"""Checking an output against NumPy, within a time budget.
+"""Checks an output against NumPy, within a time budget.
 
-A small output is compared whole. Of a large one NumPy sees sampled rows, columns and batches, and a scan on
-the device covers the rest. The scan only points at the most suspect element: NumPy gives every verdict.
+A small output is compared in full. For a large output, NumPy compares a sample of the rows, columns and batch entries,
+and a scan on the device covers the rest. The scan only finds the element that is most likely to be wrong. NumPy then
+checks that element, so every verdict comes from NumPy.
 """
 
 import itertools
@@ -20,42 +21,42 @@ from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import Arithmetic, Precision
 from explorer.devices import DeviceProperties
 
-Index = tuple[HostArray, ...]  # for each axis of the output, the sorted positions taken along it
-Rerun = Callable[..., Array]  # runs the method on other operands, for a check that needs parts of the job
+Index = tuple[HostArray, ...]  # for each axis of the output, the sorted indices to take
+Rerun = Callable[..., Array]  # runs the method again on other operands, for checks that use subproblems
 
-_WHOLE_COST, _SAMPLE_COST = 4e8, 2e7  # in operations: about 50 ms and 3 ms of NumPy
-_SAMPLE_SHARE = 1e-3  # a long job can afford a larger sample
-_ELEMENT_COST = 300  # of fetching, widening and comparing one element, in operations
+_WHOLE_COST, _SAMPLE_COST = 4e8, 2e7  # in operations: NumPy takes about 50 ms and 3 ms for them
+_SAMPLE_SHARE = 1e-3  # the share of a job's cost that the sample may take, so it grows with the job
+_ELEMENT_COST = 300  # in operations, to fetch, convert and compare one element
 _SCAN_SECONDS = 0.5
 _PIECE, _MIN_PIECE = 1 << 24, 1 << 16  # elements held at a time
-_BYTES_PER_ELEMENT = 128  # the double-precision temporaries that one element of a piece needs
-NUMPY_BUDGET = 1 << 28  # on the host, larger pieces only fall out of the cache
+_BYTES_PER_ELEMENT = 128  # for the double-precision temporaries of one element
+NUMPY_BUDGET = 1 << 28  # bytes; on the host, larger pieces do not fit the cache and are no faster
 
 
 class Checker(Protocol):
     def check(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
-        """Judges the output of a method with that arithmetic: by default, the one that the job's dtype asks for."""
+        """Checks the output of a method that uses `arithmetic`, which defaults to that of the job's dtype."""
 
 
 class Reference(Protocol):
-    """The true result, a piece at a time."""
+    """Computes the correct result, one piece of the output at a time."""
 
     whole_axes: tuple[int, ...]  # the output's axes along which a piece cannot be cut
 
     def cost(self, piece: Shape) -> tuple[float, float]:
-        """Operations for a piece of this shape, and the elements that it reads and writes."""
+        """The operations that a piece of this shape takes, and the number of elements that it reads and writes."""
 
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected: ...
 
     def finite_inputs(self) -> bool: ...
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
-        """Where to look, by a test that costs far less than recomputing. None if there is no such test."""
+        """The rows most likely to be wrong, by a test that is much cheaper than recomputing. None if there is none."""
         return None
 
 
 def reference_bytes(elements: int, budget: int, uncut: int = 1) -> int:
-    """The memory that checking takes, for a job of so many elements with `room` to spare."""
+    """The memory that the check takes for a job with this many elements, when `budget` bytes are available."""
     return _BYTES_PER_ELEMENT * min(elements, max(uncut, _piece_elements(budget)))
 
 
@@ -64,7 +65,7 @@ def _piece_elements(budget: int) -> int:
 
 
 def take(array: Array, index: Sequence[HostArray | None]) -> Array:
-    """The elements at the crossings of the positions. None, and a broadcast axis, take the whole axis."""
+    """Like array[np.ix_(*index)], except that an axis is taken whole if its index is None or its length is 1."""
     scattered = []
     for axis, positions in enumerate(index):
         if positions is None or array.shape[axis] == 1:
@@ -73,7 +74,7 @@ def take(array: Array, index: Sequence[HostArray | None]) -> Array:
             array = array[(slice(None),) * axis + (slice(int(positions[0]), int(positions[-1]) + 1),)]
         else:
             scattered.append((len(positions) / array.shape[axis], axis))
-    for _, axis in sorted(scattered):  # the sparsest first, which copies the least
+    for _, axis in sorted(scattered):  # the most selective axis goes first, to copy the least
         array = array[(slice(None),) * axis + (index[axis],)]
     return array
 
@@ -95,7 +96,7 @@ class SamplingChecker:
         self._reference, self._display, self._precision, self._props = reference, display, precision, props
         self._piece, self._shape = _piece_elements(budget), display.shape
         self._numpy_piece = _piece_elements(min(budget, NUMPY_BUDGET))
-        # A scan of NumPy's arrays is NumPy's work too, so sampling them saves little until projections take over.
+        # On the CPU, NumPy does the scan too, so sampling saves little until the scan can use random projections.
         affordable = _WHOLE_COST * (10 if props.host_arrays else 1)
         self._whole = full or self._cost(self._shape) <= affordable
         self._arithmetic = precision.arithmetic
@@ -122,7 +123,7 @@ class SamplingChecker:
             if suspect is not None:
                 stats += self._compare(np, output, suspect, error_map).stats
                 figures = scanned if scanned.count == output.size else stats
-        if stats.undefined and self._reference.finite_inputs():  # then it overflowed double precision
+        if stats.undefined and self._reference.finite_inputs():  # the reference overflowed double precision
             stats += ErrorStats(too_large=stats.undefined)
         status, reason = verdict.classify(stats, self._precision)
         return Verdict(status, reason, verdict.error_record(figures, coverage, note), error_map.finish())
@@ -140,7 +141,10 @@ class SamplingChecker:
         return found
 
     def _scan(self, output: Array, error_map: ErrorMapBuilder) -> tuple[ErrorStats, Index | None, str]:
-        """Looks at the rest where it lives, and returns the worst element if any is suspect."""
+        """Scans the whole output on its device.
+
+        Returns the error statistics, the index of the worst element if it may be wrong, and the name of the test.
+        """
         xp = module_of(output)
         slow = 2 * self._reference.cost(self._shape)[0] > _SCAN_SECONDS * self._props.double_flops_per_s
         rows = self._reference.suspect_rows(output) if slow else None
@@ -190,7 +194,7 @@ class SamplingChecker:
 
     def _pieces(self, index: Index, elements: int) -> Iterator[Index]:
         shape = tuple(map(len, index))
-        # Cutting the output does not shorten a long sum, so stop once a piece is near the smallest.
+        # Cutting the output does not shorten a long sum, so a piece may hold 1.5 times what the smallest one holds.
         limit = max(elements, 1.5 * self._reference.cost(self._shrunk(shape, lambda piece: True, 1))[1])
         steps = self._shrunk(shape, lambda piece: self._reference.cost(piece)[1] > limit, 1)
         cuts = (np.split(at, range(step, len(at), step)) for at, step in zip(index, steps, strict=True))

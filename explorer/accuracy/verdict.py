@@ -1,4 +1,4 @@
-"""From an output and what was expected of it to a verdict. docs/accuracy.md gives the reasoning."""
+"""Compares an output with its reference, and gives a verdict. docs/accuracy.md explains the reasoning."""
 
 import math
 from dataclasses import dataclass
@@ -12,19 +12,19 @@ from explorer.core.downsample import ErrorMap
 from explorer.core.dtypes import Precision
 from explorer.core.records import ErrorMetrics, Status
 
-# How far, in units of the typical error, one element and the root mean square of many may stray.
+# The largest acceptable error, as a multiple of the typical error: of one element, and of the root mean square.
 ELEMENT_LIMIT = 8.0
 MEAN_LIMIT = 2.5
-_LOCAL_FAULT = "A fault at an edge or in one tile is likely: see the error map."
+_LOCAL_FAULT = "The likely cause is a bug at an edge or in one tile: see the error map."
 
 
 @dataclass(frozen=True)
 class Expected:
-    """A piece of the true result in double precision, and what rounding does to it.
+    """A piece of the correct result in double precision, with its expected rounding errors.
 
-    `typical` is the error of a correct method, `worst` the most that rounding can explain, and `reach` the
-    largest magnitude met on the way. Errors are averaged over the axes `pooled` before they are compared;
-    `single` is then the typical error of one element, where that is known.
+    `typical` is the error of a correct method, `worst` is the largest error that rounding can explain, and
+    `max_intermediate` is the largest magnitude that occurs in the computation. Errors are averaged over the axes in
+    `pooled` before they are compared. `single` is then the typical error of one element, if that is known.
     """
 
     value: Array
@@ -37,18 +37,18 @@ class Expected:
 
 @dataclass(frozen=True)
 class ErrorStats:
-    """What comparing some elements found. Tallies of separate pieces add."""
+    """The error statistics of some elements. The statistics of separate pieces are combined with `+`."""
 
     count: int = 0
     error_norm: float = 0.0
     value_norm: float = 0.0
     max_abs: float = 0.0
-    error_ratio_norm: float = 0.0  # of error / typical
+    error_ratio_norm: float = 0.0  # the 2-norm of error / typical error
     max_error_ratio: float = 0.0
-    unexplained: int = 0  # beyond the worst case, or not finite where the reference is
-    too_large: int = 0  # the true value does not fit
-    overflowed: int = 0  # the true value fits, but one on the way to it does not
-    undefined: int = 0  # the reference itself is not finite
+    unexplained: int = 0  # counts elements beyond the worst case, or wrongly NaN or infinite
+    too_large: int = 0  # counts elements whose correct value overflows the dtype
+    overflowed: int = 0  # counts elements that fit the dtype, but whose intermediate values do not
+    undefined: int = 0  # counts elements whose reference is not finite
 
     def __add__(self, other: "ErrorStats") -> "ErrorStats":
         merged: dict[str, Any] = {}
@@ -72,7 +72,7 @@ class ErrorStats:
 class ElementErrors:
     stats: ErrorStats
     error: Array  # absolute; inf where the output should have been finite
-    score: Array  # largest at the element that most deserves a second look
+    score: Array  # the higher, the more likely that the element is wrong
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Verdict:
 
 
 def compare(output: Array, expected: Expected, largest: float) -> ElementErrors:
-    """Compares a piece of an output, where it lives. `largest` is the dtype's largest finite value."""
+    """Compares a piece of an output on its own device. `largest` is the dtype's largest finite value."""
     xp, value = module_of(output), expected.value
     with np.errstate(all="ignore"):
         got = output.astype(value.dtype, copy=False)
@@ -112,7 +112,7 @@ def compare(output: Array, expected: Expected, largest: float) -> ElementErrors:
 
 
 def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Any, Any, Any, Any]:
-    """Where a NaN or an infinity is misplaced, and where the result is too large, overflowed or undefined."""
+    """Four masks: wrongly finite or non-finite, and then too large, overflowed and undefined, as in ErrorStats."""
     xp, value = module_of(got), expected.value
     defined, finite = isfinite(value), isfinite(got)
     part = xp.maximum(xp.abs(value.real), xp.abs(value.imag)) if value.dtype.kind == "c" else xp.abs(value)
@@ -122,7 +122,7 @@ def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Any, 
 
 
 def root_mean_square(magnitudes: Array, axes: tuple[int, ...]) -> Array:
-    """Scaled first, so that the squares of very large or very small values survive."""
+    """The values are scaled first, so that their squares neither overflow nor underflow."""
     xp = module_of(magnitudes)
     top = magnitudes.max(axis=axes, keepdims=True)
     unit = xp.where((top > 0) & isfinite(top), top, 1.0)
@@ -139,11 +139,14 @@ def _norm_and_max(magnitudes: Array) -> tuple[float, float]:
 
 
 def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
-    """The status of a method whose comparison with NumPy gave this tally, and the reason."""
+    """The status that these error statistics give a method, and the reason.
+
+    The limit on the mean error is wider for few elements, because their mean varies more.
+    """
     error = units.error(stats.relative)
     if stats.unexplained and math.isinf(stats.max_abs):
         return "wrong", (
-            "The output and NumPy's differ in where they hold NaN or infinity. "
+            "The output has NaN or infinity in different places from NumPy's result. "
             "An element that was never written shows as NaN."
         )
     if stats.unexplained or (stats.relative > 0.1 and stats.mean_error_ratio > 10 * MEAN_LIMIT):
@@ -153,21 +156,20 @@ def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
             f"The error (up to {units.error(stats.max_abs)}) is more than rounding can explain. {cause}".strip(),
         )
     if stats.too_large or stats.overflowed:
-        what = "The true result" if stats.too_large else "A value on the way to the result"
+        what = "The true result" if stats.too_large else "An intermediate value"
         return "overflow", (
             f"{what} does not fit {precision.name}, whose largest value is {precision.largest:.5g}. "
             + ("Scale the operands down." if precision.is_double else "Scale down, or use a wider dtype.")
         )
-    # A mean over few elements strays further than one over many.
     if stats.mean_error_ratio > MEAN_LIMIT + 4 / math.sqrt(max(stats.count, 1)):
         return "imprecise", (
-            f"The error, {error}, is {units.times(stats.mean_error_ratio)} what {precision.name} gives on such data. "
+            f"The error, {error}, is {units.times(stats.mean_error_ratio)} the typical error of {precision.name} here. "
             + _likely_cause(stats, precision)
         )
     if stats.max_error_ratio > ELEMENT_LIMIT:
         return "imprecise", (
-            f"Some elements are {units.times(stats.max_error_ratio)} further off than {precision.name} gives on such "
-            f"data. {_LOCAL_FAULT}"
+            f"Some elements have {units.times(stats.max_error_ratio)} the typical error of {precision.name} here. "
+            + _LOCAL_FAULT
         )
     return "ok", ""
 
@@ -182,14 +184,17 @@ def _likely_cause(stats: ErrorStats, precision: Precision) -> str:
         return "A step likely runs in single precision."
     if not precision.is_double and 5e-5 < relative < 1e-2:
         return "The inputs were likely rounded to TF32 or to 16 bits."
-    return "A less stable algorithm, or a few dropped terms, is likely."
+    return "The likely cause is a less stable algorithm, or a few dropped terms."
 
 
 def error_record(stats: ErrorStats, coverage: float, note: str = "") -> ErrorMetrics:
-    """Elements that overflowed are not in the tally's norms, so an output with no others must not pass for exact."""
+    """The record of the error.
+
+    The norms exclude elements that overflowed. If those are all the elements, the error is infinite, not zero.
+    """
     if stats.too_large or stats.overflowed:
         if stats.value_norm == 0:
             return ErrorMetrics(relative=math.inf, max_abs=math.inf, coverage=coverage, digits=0.0, note=note)
-        note = f"The error is that of the elements that stayed finite. {note}".strip()
+        note = f"The error covers only the elements that stayed finite. {note}".strip()
     digits = 16.0 if stats.relative == 0 else min(16.0, max(0.0, -math.log10(stats.relative)))
     return ErrorMetrics(relative=stats.relative, max_abs=stats.max_abs, coverage=coverage, digits=digits, note=note)

@@ -1,4 +1,4 @@
-"""C functions that call cuBLAS. It knows only column-major matrices, and sees a row-major one as its transpose."""
+"""Writes C functions that call cuBLAS, which is column-major and so sees a row-major matrix as its transpose."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from explorer.core.dtypes import PRECISIONS, Precision
 
 Form = Literal["", "StridedBatched", "Batched"]
 
-# A dtype's C type, the letter of its routines, and its cudaDataType where it has only the Ex routines.
+# For each dtype: its C type, the letter of its routines, and its cudaDataType if it has only the Ex routines.
 _TYPES = {
     "float16": ("void", "", "CUDA_R_16F"),
     "bfloat16": ("void", "", "CUDA_R_16BF"),
@@ -27,7 +27,7 @@ _HALF_SUMS = (
 
 
 class Matrix(NamedTuple):
-    """An argument. `rows` and `cols` are the C expressions for op(X)'s."""
+    """A matrix argument X. `rows` and `cols` are C expressions for the sizes of op(X)."""
 
     name: str
     rows: str
@@ -45,7 +45,7 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True)
 class Writer:
-    """Writes calls, and then the function around them. `sizes` become its named constants."""
+    """Writes cuBLAS calls, and then the C function around them, in which `sizes` and `batch` are named constants."""
 
     dtype: str
     layout: Layout
@@ -53,7 +53,7 @@ class Writer:
     batch: int = 1
 
     def gemm(self, a: Matrix, b: Matrix, out: str, form: Form = "") -> c.CCall:
-        """Row-major, the product's transpose is what cuBLAS must form, so the factors change places."""
+        """For row-major matrices, cuBLAS must compute the transposed product, so the factors are swapped."""
         _, letter, data_type = _TYPES[self.dtype]
         result = Matrix(out, a.rows, b.cols)
         (first, second), sizes = ((b, a), (b.cols, a.rows)) if self._by_rows else ((a, b), (a.rows, b.cols))
@@ -80,7 +80,7 @@ class Writer:
         return ""
 
     def gemv(self, a: Matrix, x: str, out: str) -> c.CCall:
-        """gemv takes the sizes of the matrix as it lies in memory, where gemm takes those of op(A)."""
+        """gemv takes the sizes of the matrix as it is stored, whereas gemm takes the sizes of op(A)."""
         if self.why_not_gemv(a):
             return self.gemm(a, Matrix(x, a.cols, "1"), out)
         trans, sizes = ("T" if a.trans == "N" else "N", a.stored[::-1]) if self._by_rows else (a.trans, a.stored)
@@ -118,7 +118,7 @@ class Writer:
         notes: Sequence[str],
         **scalars: complex,
     ) -> Snippet:
-        """The function `name`, which takes a handle, the arrays that it reads, and those that it writes."""
+        """The C function `name`. Its parameters are a handle, the input arrays and the output arrays."""
         routine, element = calls[0].routine, _TYPES[self.dtype][0]
         pointers = "Batched" in routine and "Strided" not in routine
         declare = f"{element} *const {{}}[]" if pointers else f"{element} *{{}}"
@@ -131,7 +131,7 @@ class Writer:
         signature = c.CCall(f"cublasStatus_t {name}", c.packed(["cublasHandle_t handle", *parameters]))
         text = c.source("cublas_v2.h", comment, signature, [*constants, *c.until_failure(calls, "cublasStatus_t")])
         swapped = self._by_rows and "emm" in routine
-        why = "cuBLAS is column-major, so it is asked for the transposed product: the factors change places."
+        why = "cuBLAS is column-major, so this computes the transposed product, with the factors swapped."
         notes = [why * swapped, *notes, _HALF_SUMS * (self._precision.is_16bit and "emm" in routine)]
         return Snippet(f"C, {routine}, {self.layout}", "c", text, " ".join(filter(None, notes)))
 
@@ -170,7 +170,7 @@ def no_aliasing(out: str, *inputs: str) -> str:
 
 
 def batch_forms(batch: int, *batches: int) -> list[Form]:
-    """The calls that suit a batch whose operands have these many entries. The manual allows no stride of 0."""
+    """The forms of gemm for operands with these batch sizes. cuBLAS's manual allows no batch stride of 0."""
     if batch == 1:
         return [""]
     return ["StridedBatched", "Batched"] if set(batches) == {batch} else ["Batched"]
@@ -178,7 +178,7 @@ def batch_forms(batch: int, *batches: int) -> list[Form]:
 
 FORM_NOTES: dict[Form, str] = {
     "": "",
-    "StridedBatched": "The batch's entries lie one after another.",
+    "StridedBatched": "The matrices of the batch are consecutive in memory.",
     "Batched": "Each argument is an array of pointers, one for each entry of the batch, and is itself in device "
-    "memory. An input that several entries share is named several times.",
+    "memory. If several entries share an input, repeat its pointer.",
 }

@@ -1,4 +1,4 @@
-"""C functions that call cuFFT. One plan takes axes that are neighbours in memory, and halves only the fastest."""
+"""Writes C functions that call cuFFT. A plan transforms adjacent axes, and can halve only the fastest one."""
 
 import math
 import textwrap
@@ -16,7 +16,7 @@ _PLANS_NOTE = "Planning costs far more than transforming: in a real program, mak
 
 
 class Pass(NamedTuple):
-    """One plan. The shapes are in memory order, slowest axis first, and `axes` are neighbours."""
+    """One cuFFT plan. The shapes are in memory order, with the slowest axis first, and `axes` are adjacent."""
 
     kind: str
     axes: range
@@ -34,21 +34,24 @@ class Pass(NamedTuple):
 
     @property
     def repeats(self) -> int:
-        """A plan has one batch axis, so with others on both sides the slower ones are a loop."""
+        """A plan has only one batch axis.
+
+        If there are batch axes on both sides of `axes`, the slower ones are a loop.
+        """
         return self.outer if self.inner > 1 else 1
 
     def embedding(self, shape: Shape) -> Shape:
         return shape[self.axes.start : self.axes.stop]
 
     def is_possible(self, half: bool) -> bool:
-        """A real array must start on a complex number's alignment, and in half precision may have no stride."""
+        """cuFFT needs a real array to be aligned like a complex one and, in half precision, to have a stride of 1."""
         real = self.source if self.kind == "rfft" else self.target
         misaligned = self.repeats > 1 and math.prod(real[self.axes.start :]) % 2
         return "r" not in self.kind or not (misaligned or (half and self.inner > 1))
 
 
 def transform(t: Transform, shapes: tuple[Shape, Shape], precision: Precision, layout: Layout) -> list[Snippet]:
-    """The function `transform(x, out)`, for arrays of these shapes; or none, where cuFFT would need a copy."""
+    """The C function `transform(x, out)` for arrays of these shapes, or no snippet if cuFFT would need a copy."""
     by_rows = layout == "row-major"
     source, target = (shape if by_rows else shape[::-1] for shape in shapes)
     passes = _passes(t.kind, [axis if by_rows else len(source) - 1 - axis for axis in t.axes], source, target)
@@ -69,7 +72,7 @@ def transform(t: Transform, shapes: tuple[Shape, Shape], precision: Precision, l
         body += ["{", textwrap.indent("\n".join(block), "    "), "}"] if len(passes) > 1 else block[:-1]
     signature = c.CCall("cufftResult transform", [f"{x} *x, {out} *out"])
     text = c.source("cufftXt.h" if general else "cufft.h", comment, signature, [*body, "return status;"])
-    why = "These axes need more than one plan: a plan takes neighbouring axes, and halves only the fastest. "
+    why = "These axes need more than one plan: a plan takes adjacent axes, and halves only the fastest. "
     title = f"C, {'cufftXtMakePlanMany' if general else 'cufftPlanMany'}, {layout}"
     return [Snippet(title, "c", text, why * (len(passes) > 1) + _PLANS_NOTE)]
 
@@ -94,12 +97,15 @@ def round_trip(shape: Shape, precision: Precision, layout: Layout) -> list[Snipp
         f"if (!status) {_execution(inverse, precision, False)[0]}",
         "cufftDestroy(plan);\nreturn status;",
     ]
-    note = f"The two filters act on different axes, so one 2-D plan serves both, with no transposes. {_PLANS_NOTE}"
+    note = f"The two filters act on different axes, so one 2-D plan handles both, with no transposes. {_PLANS_NOTE}"
     return [Snippet(f"C, cufftPlanMany, {layout}", "c", c.source("cufft.h", comment, signature, body), note)]
 
 
 def _passes(kind: str, axes: Sequence[int], source: Shape, target: Shape) -> list[Pass]:
-    """The plan that meets the real array ends at the halved axis. The others work in place, on the spectrum."""
+    """The plans of a transform. The real-to-complex or complex-to-real plan ends at the halved axis.
+
+    The other plans work in place, on the spectrum.
+    """
     left = set(axes)
     runs: list[range] = []
     while left:
@@ -124,7 +130,7 @@ def _comments(t: Transform) -> list[str]:
 
 
 def _types(precision: Precision) -> tuple[str, str]:
-    """Of a real and of a complex number. C has no half type, so integers of the same size stand in."""
+    """The C types of a real and a complex number. C has no half type, so integers of the same sizes are used."""
     if precision.is_16bit:
         return "unsigned short", "unsigned"
     return ("cufftDoubleReal", "cufftDoubleComplex") if precision.is_double else ("cufftReal", "cufftComplex")
@@ -136,7 +142,7 @@ def _letters(step: Pass, precision: Precision) -> str:
 
 
 def _layout(step: Pass, integer: str) -> tuple[str, str, str, int]:
-    """The arrays of lengths, the input's and the output's arguments, and the batch."""
+    """The declaration of the length arrays, the input's arguments, the output's arguments, and the batch size."""
     source, target = step.embedding(step.source), step.embedding(step.target)
     arrays = {"n": target if step.kind == "irfft" else source, "inembed": source, "onembed": target}
     declared = c.listed(*(f"{name}[] = {{{c.listed(*values)}}}" for name, values in arrays.items()))
@@ -155,7 +161,7 @@ def _plan(step: Pass, precision: Precision) -> list[str]:
 
 
 def _general_plan(step: Pass, precision: Precision) -> list[str]:
-    """For half precision and 64-bit sizes, which cufftPlanMany lacks."""
+    """A plan by cufftXtMakePlanMany, for half precision and 64-bit sizes, which cufftPlanMany does not support."""
     arrays, given, made, batch = _layout(step, "long long")
     bits = 16 if precision.is_16bit else 64 if precision.is_double else 32
     source, target, work = (f"CUDA_{letter}_{bits}F" for letter in f"{_LETTERS[step.kind][::2]}C")

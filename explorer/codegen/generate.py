@@ -21,15 +21,15 @@ _SHARED_HEADERS = Path(devices.__file__).parent / "cuda" / "kernels"
 
 
 _NOTES = {
-    ".cu": "It is compiled by NVRTC, with macros that suit the job and the GPU; its “compile:” lines give examples.",
+    ".cu": "NVRTC compiles this file with macros that suit the job and the GPU. Its “compile:” lines give examples.",
     ".cuh": "A header that the kernel includes.",
 }
 
 
 def snippets(result: Result, method: str | None = None) -> list[Snippet]:
-    """Python through `compute`, plain CuPy or NumPy, the C calls, and the method's kernels, in that order.
+    """The snippets, in this order: Python with `compute`, plain CuPy or NumPy, C, and the method's kernels.
 
-    `method` is by default the best one, or failing that the default. No two snippets share a title.
+    `method` defaults to the best method or, if there is none, to the default method. The titles are unique.
     """
     if not isinstance(result, Result):
         raise ParameterError(f"code takes one Result, from run, sweep or load; got {type(result).__name__}.", "result")
@@ -45,7 +45,7 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
 
 
 def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
-    """A file may hold anything, so only what the experiment validates and names itself reaches the code."""
+    """The result's problem. A file may hold anything, so only validated names and values may reach the code."""
     user_operands = [operand for operand in result.operands if operand.source != "generated"]
     names = experiment.operand_names
     known = [f"{names[0]}[{i}]" for i in range(len(user_operands))] if experiment.variadic else names
@@ -61,7 +61,7 @@ def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
 
 
 def _choose(experiment: Experiment[Any], result: Result, name: str | None) -> tuple[Method[Any], bool, str]:
-    """The method to write about, whether `compute` can be told to use it, and what the run said against it."""
+    """The method to write code for, whether to name it in the call of `compute`, and any caveat from the run."""
     methods = {method.name: method for method in experiment.methods}
     here = [method for method in experiment.methods if method.needs in ("any", result.device.kind)]
     default = methods.get(result.default or "", here[0])
@@ -70,7 +70,7 @@ def _choose(experiment: Experiment[Any], result: Result, name: str | None) -> tu
     if not isinstance(name, str) or name not in methods:
         if record is None:
             raise unknown("method", name, methods, "method")
-        return default, False, f"{name!r} is not one of {experiment.name}'s own methods, so this uses the default."
+        return default, False, f"{name!r} is not a built-in method of {experiment.name}, so this uses the default."
     if record is None:
         return methods[name], True, f"{name} did not run in this result."
     if record.status == "skipped":

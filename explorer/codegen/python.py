@@ -21,7 +21,7 @@ def dtype(of: np.dtype[Any], xp: str) -> str:
 
 
 def normal(spec: Spec, xp: str) -> str:
-    """An array of normal numbers, from a generator called `rng`."""
+    """An expression for an array of normally distributed numbers, drawn from a generator called `rng`."""
     if spec.dtype.kind == "c":
         pairs = Spec((*spec.shape, 2), np.dtype(spec.dtype.char.lower()))
         return f"{normal(pairs, xp)}.view({dtype(spec.dtype, xp)})[..., 0]"
@@ -37,7 +37,7 @@ def op(name: str, shape: Shape, trans: str, is_complex: bool) -> str:
 
 
 def combined(problem: Problem[Any], xp: str, product: str, addend: str) -> str:
-    """`product`, which is statements that set `out`, and then α and β. With α=0 the product is not formed."""
+    """The statements in `product`, which set `out`, and then those that apply α and β. α=0 omits the product."""
     alpha, beta = problem.params.alpha, problem.params.beta
     zeros = f"out = {xp}.zeros({problem.output.shape}, a.dtype)  # alpha is 0"
     lines = [product if alpha else zeros]

@@ -35,8 +35,8 @@ class ScriptWriter:
         text = self._script(f"import explorer\nout = explorer.compute({', '.join(arguments)})")
         notes = [
             caveat,
-            "Leave method out, and compute chooses for the shapes and the GPU." * forced,
-            "CuPy arrays stay on the GPU; NumPy arrays work too, and pay for the transfers." * (self._xp == "cp"),
+            "Without method, compute chooses one for the shapes and the GPU." * forced,
+            "CuPy arrays stay on the GPU. NumPy arrays also work, but must be transferred." * (self._xp == "cp"),
             "An operand may also be a file's path." * any(map(_is_file, self.records)),
         ]
         return Snippet("Python, through compute", "python", text, " ".join(filter(None, notes)))
@@ -53,7 +53,7 @@ class ScriptWriter:
         elif self.method.name in code.methods:
             note = f"The {self.method.name} method's approach, in {library} alone, so its time may differ."
         else:
-            note = f"The plain way to the same answer. The time measured for {self.method.name} does not apply to it."
+            note = f"Plain code for the same result. The time measured for {self.method.name} does not apply to it."
         prefix = _TF32 * (self.on_gpu and self.problem.precision.arithmetic is TF32 and self.method.name != "cupy")
         return [Snippet(f"Python, plain {library}", "python", prefix + text, note)]
 
@@ -78,18 +78,18 @@ class ScriptWriter:
         return "\n".join([f"# {reason}", *lines, body, cast_back])
 
     def _reason_to_widen(self, body: str) -> str:
-        """Why these statements should not be given 16-bit arrays, if there is a reason."""
+        """Why 16-bit arrays must be converted to float32 for these statements. Empty if they need not be."""
         if not self.on_gpu:
             return "NumPy emulates 16-bit arithmetic, slowly."
         if self.method.on_host or " @ " not in body:
             return ""
         if self.problem.output.size == 1:
-            return "CuPy's matmul would sum a lone 16-bit output in 16 bits."
+            return "CuPy's matmul would sum a single 16-bit output in 16 bits."
         stacked = "[..., None]" in body or any(len(spec.shape) > 2 for spec in self.problem.inputs.values())
         return "CuPy's matmul fails on a bfloat16 batch." * (stacked and self.problem.params.dtype == "bfloat16")
 
     def _script(self, body: str) -> str:
-        """The body's own imports move to the top."""
+        """A whole script around `body`. Any imports in the body are moved to the top."""
         imports = {line for line in body.splitlines() if line.startswith(("import ", "from "))}
         body = "\n".join(line for line in body.splitlines() if line not in imports)
         values = self._operands()
@@ -120,7 +120,7 @@ def _is_file(record: Operand) -> bool:
 
 
 def _settings(experiment: Experiment[Any], problem: Problem[Any]) -> dict[str, Any]:
-    """The parameters that neither the operands nor the defaults imply."""
+    """The parameters that must be passed, because neither the operands nor the defaults imply them."""
     given = experiment.resized(problem, list(problem.inputs.values())).params
     values = {field.name: getattr(given, field.name) for field in experiment.fields}
     del values["data"], values["seed"]

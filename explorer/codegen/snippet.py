@@ -1,4 +1,4 @@
-"""What an experiment says about the code that does its job. The modules here help to write that code."""
+"""A snippet of generated code, and the functions by which an experiment writes its snippets."""
 
 import textwrap
 from collections.abc import Callable, Mapping
@@ -11,13 +11,13 @@ from explorer.experiments.common.method import P, Problem
 Layout = Literal["row-major", "column-major"]
 LAYOUTS: tuple[Layout, ...] = ("row-major", "column-major")
 
-# From a job and the array module's alias, "np" or "cp", to statements that leave the answer in `out`.
+# Takes a problem and the array module's alias, "np" or "cp". Returns statements that put the result in `out`.
 Statements = Callable[[Problem[P], str], str]
 
 
 @dataclass(frozen=True)
 class Snippet:
-    """One whole source file. Title and note are plain text, and the note may quote the user's own words."""
+    """One whole source file. The title and the note are plain text, and the note may contain the user's text."""
 
     title: str
     language: Literal["python", "c", "cuda"]
@@ -25,7 +25,7 @@ class Snippet:
     note: str = ""
 
     def __str__(self) -> str:
-        """Still a valid source file. The note comes last, since Python obeys a "coding:" in an opening comment."""
+        """A valid source file. The note comes last, because Python would obey a "coding:" in an opening comment."""
         mark = "#" if self.language == "python" else "//"
         note = "".join(f"{mark} {line}\n" for line in textwrap.wrap(sanitize(self.note), 100))
         return printable(f"{mark} ---- {self.title} ----\n{self.text}\n{note}")
@@ -33,9 +33,9 @@ class Snippet:
 
 @dataclass(frozen=True)
 class Code(Generic[P]):
-    """Every part is optional: the snippet that calls `compute` needs none of them."""
+    """The functions that write an experiment's code. All are optional: the `compute` snippet needs none."""
 
     plain: Statements[P] | None = None
-    methods: Mapping[str, Statements[P]] = field(default_factory=dict)  # those that have a natural form of their own
+    methods: Mapping[str, Statements[P]] = field(default_factory=dict)  # code for particular methods
     c: Callable[[Problem[P], str, Layout], list[Snippet]] = lambda problem, method, layout: []
-    operands: Callable[[Problem[P], str], dict[str, str]] = lambda problem, xp: {}  # where normal numbers will not do
+    operands: Callable[[Problem[P], str], dict[str, str]] = lambda problem, xp: {}  # for non-random operands

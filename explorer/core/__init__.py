@@ -1,1 +1,1 @@
-"""Vocabulary shared by every layer: dtypes, errors, accuracy verdicts and result records."""
+"""Definitions that every layer shares: array types, dtypes, errors, result records and units."""

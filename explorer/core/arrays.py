@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 HostArray: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 View: TypeAlias = tuple[Shape, Shape]  # shape, and strides in bytes
-# Entered wherever the host meets the card: a copy either way, or a wait. A capture of launches pauses there.
+# A context that is entered around every host-device copy and every wait, so that a graph capture can pause.
 host_sync_hook: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("host_sync", default=nullcontext)
 
 
@@ -47,7 +47,7 @@ class Array(Protocol):
     @property
     def imag(self) -> "Array": ...
 
-    def __array__(self) -> HostArray: ...  # lets NumPy's functions take it; they dispatch a CuPy array to CuPy
+    def __array__(self) -> HostArray: ...  # NumPy's functions accept an Array, and dispatch a CuPy one to CuPy
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator["Array"]: ...
     def __getitem__(self, key: Any, /) -> "Array": ...
@@ -102,7 +102,7 @@ class RandomGenerator(Protocol):
 
 @dataclass(frozen=True)
 class Spec:
-    """An array's shape and dtype. NumPy has no complex32, so `half` stands for complex64 rounded to float16."""
+    """An array's shape and dtype. NumPy has no complex32, so `half` marks complex64 that is rounded to float16."""
 
     shape: Shape
     dtype: np.dtype[Any]

@@ -1,4 +1,4 @@
-"""Small pictures of large arrays, reduced where the array lives."""
+"""Downsamples a large array for a heatmap or a curve, on the device that holds the array."""
 
 import math
 from dataclasses import dataclass
@@ -11,16 +11,16 @@ from explorer.core.dtypes import widest
 
 SIDE = 128  # cells along each side of a map
 POINTS = 1024  # cells along a curve
-PAGES = 8  # batch entries that are pictured
+PAGES = 8  # the most batch entries that are shown
 
 Look = Literal["matrix", "vector", "spectrum"]
 
 
 @dataclass(frozen=True)
 class DisplayAxes:
-    """How an output is seen as pages (batch entries) of rows and columns, and cut into cells.
+    """How an output is displayed: as pages (batch entries) of rows and columns, which are grouped into cells.
 
-    `axes` names the one or two axes of the output that are shown; all the others count pages.
+    `axes` are the one or two axes of the output that are shown. All the other axes index the pages.
     """
 
     shape: Shape
@@ -45,7 +45,7 @@ class DisplayAxes:
 
     @property
     def pages(self) -> tuple[int, ...]:
-        """The pictured pages: all of a few, or else a spread with the first and the last."""
+        """The pages that are shown: all of them if they are few, or else evenly spaced from the first to the last."""
         count = self.page_count
         return tuple(int(page) for page in np.linspace(0, count - 1, min(count, PAGES)).round())
 
@@ -68,9 +68,10 @@ class DisplayAxes:
 
 @dataclass(frozen=True)
 class Thumbnail:
-    """The output: for each of `frame.pages`, every cell's element of largest magnitude.
+    """A downsampled output: for each of `display.pages`, the element of largest magnitude in each cell.
 
-    `values` is pages × cell rows × cell columns, float64 or complex128. With a step of (1, 1) it is exact.
+    `values` has the shape pages × cell rows × cell columns, and is float64 or complex128. If the step is (1, 1), it
+    holds the output's exact values.
     """
 
     display: DisplayAxes
@@ -79,9 +80,10 @@ class Thumbnail:
 
 @dataclass(frozen=True)
 class ErrorMap:
-    """Each cell's worst absolute error over all the pages: NaN where nothing was compared, inf for a bad NaN.
+    """Each cell's largest absolute error over all the pages.
 
-    `by_numpy` marks the cells in which at least one element was compared with NumPy itself.
+    The error is NaN if nothing in the cell was compared, and inf if an element is wrongly NaN or infinite. `by_numpy`
+    marks the cells in which at least one element was compared by NumPy.
     """
 
     display: DisplayAxes
@@ -96,7 +98,7 @@ def thumbnail(xp: Module, output: Array, display: DisplayAxes) -> Thumbnail | No
 
 
 def _peaks(xp: Module, page: Array, display: DisplayAxes) -> HostArray:
-    """Reduces a band of cells at a time, so that the double-precision copy stays small."""
+    """Each cell's element of largest magnitude. It works in bands, to keep the double-precision copy small."""
     (tall, wide), across = display.step, display.cells[1]
     band = tall * max(1, (1 << 22) // (tall * display.cols))
     strips = []

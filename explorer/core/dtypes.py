@@ -23,8 +23,8 @@ class Arithmetic:
     name: str  # the format in which values are multiplied
     accumulator: np.dtype[Any]
     peak: str  # the dtype of the gemm whose measured FLOP/s this arithmetic cannot exceed
-    input_roundoff: float = 0.0  # of rounding the stored operands before they are multiplied
-    tensor_cores: int = 0  # the compute capability from which they exist; tensor cores truncate their sums
+    input_roundoff: float = 0.0  # the relative error of rounding the operands before multiplying them
+    tensor_cores: int = 0  # the compute capability that its tensor cores need, or 0; they truncate their sums
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
 
 @cache
 def promote(dtypes: frozenset[np.dtype[Any]]) -> str:
-    """The precision in which operands of these dtypes meet: NumPy's result_type, with integers as float64."""
+    """The common precision of operands with these dtypes: NumPy's result_type, with integers as float64."""
     distinct = {dtype.newbyteorder("=") if dtype.kind != "V" else dtype for dtype in dtypes}
     if distinct == {BFLOAT16}:
         return "bfloat16"

@@ -7,7 +7,7 @@ from explorer.core.arrays import ceil_div
 
 
 def prime_factors(n: int) -> list[int]:
-    """Factors above a million are not split further: they are all equally awkward."""
+    """The prime factors of n. A factor above a million is not split further, because all such are equally slow."""
     factors, divisor = [], 2
     while divisor * divisor <= n and divisor < 10**6:
         while n % divisor == 0:

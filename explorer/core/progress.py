@@ -1,4 +1,4 @@
-"""How long work reports that it is advancing, and learns that it should stop."""
+"""Progress reporting and cancellation for long work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -61,7 +61,7 @@ class Kernel(Record):
     registers: int | None = None  # of each thread
     shared_bytes: int | None = None  # of each block, static and dynamic
     blocks_per_processor: int | None = None  # that fit on a multiprocessor at once
-    waves: float | None = None  # the grid's blocks, over those that the whole card holds at once
+    waves: float | None = None  # the blocks in the grid, divided by the blocks that fit on the GPU at once
 
 
 class MethodResult(Record):
@@ -89,7 +89,7 @@ class Baseline(Record):
 
 
 class Transfers(Record):
-    """Moving the operands to the card, and the output back."""
+    """The time to copy the operands to the GPU, and the output back."""
 
     upload_s: float
     download_s: float
@@ -106,14 +106,14 @@ class Work(Record):
 
 
 class Limit(Record):
-    """The device's measured ceilings, and the least time that they allow this job."""
+    """The device's measured peak rates, and the shortest time that they allow for this job."""
 
     bytes_per_s: float
     flops_per_s: float
-    launch_s: float  # the time of a call that does next to nothing
+    launch_s: float  # the time of a call with almost no work
     floor_s: float  # max(bytes / bandwidth, FLOPs / rate); 0 if a method was clearly faster, so that it is no bound
     bound: Literal["launch", "memory", "arithmetic"]
-    verdict: str = ""  # the bound in words, and how near the best method comes
+    verdict: str = ""  # the bound in words, and how close the best method comes to it
 
 
 class Advice(Record):
@@ -122,7 +122,7 @@ class Advice(Record):
     kind: str  # "alignment", "fft_length", "transfers" or "dtype"
     text: str
     label: str  # "Try tf32"
-    changes: dict[str, Any]  # arguments of `run`, to lay over the result's params
+    changes: dict[str, Any]  # arguments of `run` that replace those in the result's params
 
 
 class DeviceInfo(Record):

@@ -28,7 +28,7 @@ __all__ = [
 
 
 def open_device(name: object = "auto") -> Device:
-    """`auto` falls back to the CPU and says why. A GPU that was asked for is never replaced."""
+    """Opens a device. `auto` falls back to the CPU with a note. A GPU that was asked for is never replaced."""
     if isinstance(name, str) and name == "cpu":
         return _cpu("")
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", name) if isinstance(name, str) else None

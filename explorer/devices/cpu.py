@@ -34,7 +34,7 @@ def _routine(name: str, array: Array) -> Any:
 
 
 def _working(array: Array, conjugate: bool = False) -> Array:
-    """BLAS has no 16-bit routines, so those run in float32."""
+    """The array as BLAS can take it. BLAS has no 16-bit routines, so a 16-bit array is converted to float32."""
     wide = array.astype(np.float32) if array.dtype.itemsize == 2 else array
     return wide.conj() if conjugate else wide
 
@@ -87,7 +87,7 @@ class CpuBlas:
 
 
 def _store(out: Array, answer: Array) -> None:
-    """SciPy works in place when the layout lets it, and on a copy otherwise."""
+    """Copies the answer to `out`, unless SciPy has worked in place, as it does when the layout allows."""
     if not np.may_share_memory(out, answer):
         out[...] = answer
 
@@ -99,7 +99,7 @@ class CpuFft:
         unscaled = "forward" if transform.inverse else "backward"
         routine = getattr(scipy.fft, f"{transform.kind}n")
         out: Array = routine(x, transform.lengths, transform.axes, unscaled, workers=host.cores())
-        if transform.half:  # the CPU has no half FFT: single precision, with half's range and rounding
+        if transform.half:  # SciPy has no half FFT, so round the single-precision result to half
             out = round_to_half(out)
         if transform.factor != 1:
             out *= transform.factor
@@ -132,7 +132,7 @@ class CpuDevice:
         self.info = DeviceInfo(kind="cpu", name=_cpu_name(), memory_bytes=total, processors=host.cores(), note=note)
         single = 3e10 * math.pow(self.info.processors, 0.8)
         rates = 5e9, single, single / 2, single / 2
-        product_s = 1e-7 * self.info.processors  # NumPy gives a whole batch to one core, and the others wait
+        product_s = 1e-7 * self.info.processors  # NumPy does a whole batch on one core
         self.properties = DeviceProperties(
             self.info, total, *rates, product_s=product_s, half_fft=False, host_arrays=True
         )
@@ -162,7 +162,7 @@ class CpuDevice:
         return to_host(array)
 
     def copy(self, source: Array, target: Array) -> None:
-        """One core cannot saturate the memory, so a large copy is shared between them."""
+        """One core cannot saturate the memory bandwidth, so a large copy is split between the cores."""
         if source.nbytes < 1 << 25 or source.strides != target.strides:
             return np.copyto(to_host(target), source)
         parts = (np.array_split(x.ravel("K"), self.info.processors) for x in (target, source))
@@ -183,7 +183,7 @@ class CpuDevice:
         return WallTimer(self.synchronize)
 
     def conditions(self, cold: bool) -> Conditions:
-        """Busy is for the time since the last timer was made."""
+        """`busy` covers the time since the last timer was created."""
         return Conditions(cache=self.info.cache_state(), busy=self._cores is not None and self._cores.busy())
 
     def healthy(self) -> bool:

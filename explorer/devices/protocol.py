@@ -1,4 +1,4 @@
-"""What an experiment may ask of a device."""
+"""The interface of a device, as the experiments use it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,21 +18,21 @@ Launcher = Callable[..., None]  # (grid, block, arguments, shared_mem=0), as for
 
 
 def struct(*fields: int) -> Array:
-    """A kernel's argument of a struct of 64-bit integers and pointers. It packs quicker than so many arguments."""
+    """A kernel argument that is a struct of 64-bit integers and pointers. It launches faster than separate ones."""
     return np.array(fields, np.int64).view(_struct_dtype(len(fields)))
 
 
 @cache
 def _struct_dtype(count: int) -> np.dtype[Any]:
-    """Plain bytes: CuPy asks NumPy to describe the dtype at every launch, which is slow for named fields."""
+    """A dtype of raw bytes. CuPy has NumPy describe the dtype at every launch, which is slow for named fields."""
     return np.dtype((np.void, 8 * count))
 
 
 @dataclass(frozen=True)
 class DeviceProperties:
-    """A device as plain data: all that planning needs, with no CUDA context.
+    """All that planning needs to know about a device. It is plain data, and needs no CUDA context.
 
-    The rates come from the device's specification. They serve to predict, and are never reported.
+    The rates come from the device's specification. They are used only for predictions, and are never reported.
     """
 
     info: DeviceInfo
@@ -43,9 +43,9 @@ class DeviceProperties:
     tensor_flops_per_s: float  # for 16-bit products; 0 on a GPU without tensor cores
     capability: int = 0  # 90 for sm_90; 0 if no kernel can be compiled for it
     l2_bytes: int = 0
-    shared_bytes: int = 0  # the most that one block can have
-    watchdog: bool = False  # drives a display, so a long kernel is killed
-    product_s: float = 5e-7  # the least that a processor spends on one matrix product of a batch, however small
+    shared_bytes: int = 0  # the most shared memory that one block can have
+    watchdog: bool = False  # the GPU drives a display, so the driver kills a long kernel
+    product_s: float = 5e-7  # the least time of an SM or a core for one product of a batch, however small
     half_fft: bool = True  # can transform in 16 bits
     bfloat16: bool = True  # its array library has that dtype
     host_arrays: bool = False  # its arrays are NumPy's, so SciPy can take them
@@ -73,7 +73,10 @@ class DeviceProperties:
 
 @dataclass(frozen=True)
 class Transform:
-    """An FFT over `axes`, times `factor`. `lengths` are the signal's; real kinds halve the last of `axes`."""
+    """An FFT over `axes`, multiplied by `factor`.
+
+    `lengths` are those of the signal. For the real kinds, the spectrum is halved along the last of `axes`.
+    """
 
     kind: Literal["fft", "ifft", "rfft", "irfft"]
     axes: tuple[int, ...]
@@ -99,9 +102,9 @@ class BlasLibrary(Protocol):
         conjugate: tuple[bool, bool] = (False, False),
         arithmetic: Arithmetic | None = None,
     ) -> None:
-        """out = α·a·b + β·out. Leading axes broadcast to out's, whose rows are contiguous.
+        """out = α·a·b + β·out. The batch axes broadcast to those of `out`, whose rows are contiguous.
 
-        `arithmetic` permits a faster way than the arrays' dtype implies, which a device may ignore.
+        `arithmetic` allows a faster format than the arrays' dtype, such as TF32. A device may ignore it.
         """
 
     def gemv(
@@ -118,7 +121,7 @@ class BlasLibrary(Protocol):
 
 class FftLibrary(Protocol):
     def transform(self, x: Array, transform: Transform) -> Array:
-        """NumPy's result for x. It leaves x as it is."""
+        """The same result as NumPy's. x is not modified."""
 
 
 class Timer(Protocol):
@@ -131,7 +134,7 @@ class Timer(Protocol):
 class Device(Protocol):
     xp: Module
     info: DeviceInfo
-    queue_s: float  # the work to queue between two waits for the device, so that the waits cost next to nothing
+    queue_s: float  # seconds of work to enqueue between synchronizations, to make their cost negligible
 
     @property
     def blas(self) -> BlasLibrary: ...
@@ -149,12 +152,12 @@ class Device(Protocol):
     def versions(self) -> dict[str, str]: ...
 
     def active(self) -> AbstractContextManager[object]:
-        """Makes this the current device. Everything below assumes that it is."""
+        """A context in which this is the current device. The methods below must be called within it."""
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array: ...
 
     def nan_filled(self) -> AbstractContextManager[object]:
-        """Within it, new arrays start full of NaN, so that an element that is never written shows."""
+        """A context in which new arrays are filled with NaN, so that an element that is never written is detected."""
 
     def to_device(self, array: Array) -> Array:
         """The array on this device: itself if it is there, else a copy."""
@@ -166,7 +169,7 @@ class Device(Protocol):
         """A random generator with NumPy's interface."""
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
-        """Compiles and loads a kernel of a .cu file, with `defines` as macros. For a GPU that runs kernels."""
+        """Compiles and loads a kernel from a .cu file, with `defines` as macros. Only a GPU can do this."""
 
     def synchronize(self) -> None: ...
 
@@ -179,42 +182,48 @@ class Device(Protocol):
         """False once a fault has left the device unusable in this process."""
 
     def release(self) -> None:
-        """Gives cached memory back."""
+        """Frees the memory that is cached for reuse."""
 
 
 class StagingBuffer(Protocol):
-    """Carries pieces of host arrays to the GPU and back, while the GPU computes."""
+    """Copies pieces of host arrays to the GPU and back, while the GPU computes."""
 
     @property
     def blas(self) -> BlasLibrary:
-        """With a workspace of the size that was asked for."""
+        """A BLAS library whose workspace has the size that was passed to `Gpu.staging`."""
 
     def send(self, *pieces: HostArray) -> list[Array]:
-        """Copies on the GPU, good for the work that is queued before the next `send`."""
+        """Uploads the pieces. The copies are valid for work that is enqueued before the next `send`."""
 
     def fetch(self, array: Array, target: HostArray) -> None:
-        """Copies a packed array into a host view, at the latest when the conveyor closes."""
+        """Copies a contiguous array into a view on the host. The copy is complete when the buffer's context exits."""
 
 
 class Gpu(Device, Protocol):
-    """What only a method that needs cuda may ask for."""
+    """The further interface of a CUDA device, for methods that run only on a GPU."""
 
     def block_counters(self) -> Array:
-        """TICKETS counters for the current stream, all zero. A kernel must leave them so."""
+        """BLOCK_COUNTERS atomic counters for the current stream, all zero. A kernel must reset those that it uses."""
 
     def scratch(self, nbytes: int) -> Any:
-        """Bare memory, like an array's `data`, and quicker to get. Adding bytes to it gives a place within."""
+        """Allocates a raw pointer like an array's `data`, faster than `empty`. Adding a byte offset gives another."""
 
     def bind_gemm(
         self, views: tuple[View, View, View], precision: Precision, conjugate: tuple[bool, bool]
     ) -> Callable[[Any, Any, Any, complex, complex], None]:
-        """A quicker `gemm` for packed a, b and out of these layouts. It takes each array's `data`, then α and β."""
+        """A `gemm` with less overhead, for packed a, b and out of these layouts.
+
+        It takes their `data`, then α and β.
+        """
 
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
-        """Takes twice `slot_bytes` on the GPU, and `blas_bytes`. One `send` fits a slot."""
+        """Allocates two slots of `slot_bytes` and a workspace of `blas_bytes` on the GPU.
+
+        A `send` must fit one slot.
+        """
 
     def launches(self, work: Callable[[], object], untrusted: bool = False) -> tuple[tuple[Kernel, ...], str]:
-        """What warm `work` launches, and a note on whatever is missing. Users' code is `foreign`."""
+        """The launches of `work`, which has run before, and a note on any omitted. A user's function is `untrusted`."""
 
 
 def as_gpu(device: Device) -> Gpu:

@@ -1,4 +1,4 @@
-"""What a GPU run is compared with: NumPy on the host, and the cost of getting data there and back."""
+"""The baselines of a GPU run: NumPy's time on the host, and the time to transfer the data."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -16,10 +16,10 @@ from explorer.engine import timing
 from explorer.experiments import Experiment, Plan, Problem
 from explorer.experiments.common.library_methods import widen_16bit
 
-_BASELINE_S = 0.4  # above this prediction, NumPy does a part of the job
+_BASELINE_S = 0.4  # if NumPy is predicted to take longer, it is timed on a subproblem
 _MAX_BASELINE_S = 20.0
-_COPIES = 8  # of the operands and the output, that widening, temporaries and the check may hold
-_CHECKED_ELEMENTS = 1 << 20  # of NumPy's output: scanning a large one on the host would take many seconds
+_COPIES = 8  # copies of the operands and the output that casts, temporaries and the check may hold
+_CHECKED_ELEMENTS = 1 << 20  # the most of NumPy's output to check; a large one would take many seconds
 _TRANSFER_BYTES = 128 << 20
 
 
@@ -30,13 +30,13 @@ def work_of(problem: Problem[Any]) -> float:
 def numpy_baseline(
     experiment: Experiment[Any], problem: Problem[Any], operands: Sequence[Array], check: bool, quick: bool = False
 ) -> Baseline | None:
-    """None where even a part of the job would take too long, or too much memory. `quick` takes fewer samples."""
+    """Times NumPy. Returns None if even a subproblem takes too long or too much memory. `quick` samples less."""
     cpu = open_device("cpu")
     props, allowed_s = cpu.query(), _BASELINE_S / 2 if quick else _BASELINE_S
     most = min(1.0, max(props.free_bytes, 1) / max(2 * _COPIES * problem.bytes, 1))
     share = min(most, allowed_s / max(experiment.numpy_seconds(problem, props), 1e-9))
     with cpu.active():
-        for _ in range(2):  # the prediction is cautious: where the warm-up shows time to spare, a larger part is taken
+        for _ in range(2):  # the prediction is cautious, so if the warm-up is fast, retry with a larger subproblem
             chosen = operands if share == 1 else experiment.subproblem_operands(problem, operands, share)
             part = problem if share == 1 else experiment.resized(problem, chosen)
             if _COPIES * part.bytes > props.free_bytes or experiment.numpy_seconds(part, props) > _MAX_BASELINE_S:
@@ -77,7 +77,7 @@ def _numpy_error(
 
 
 def transfers(problem: Problem[Any], device: Device, free_bytes: int) -> Transfers:
-    """Copies of the operands' and the output's sizes, from and to ordinary host memory, as `compute` makes."""
+    """Times copies of the operands' and the output's sizes, from and to pageable host memory, as in `compute`."""
     most = max(1 << 16, min(_TRANSFER_BYTES, free_bytes // 2))
 
     def seconds(spec: Spec, upload: bool) -> float:

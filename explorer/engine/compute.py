@@ -61,7 +61,7 @@ def _warn(text: str) -> None:
 
 
 def _settings(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arguments that a plan depends on, and α and β, which a plan takes with each call."""
+    """Separates the arguments that a plan depends on from α and β, which a plan takes with each call."""
     settings, scalars = {}, {}
     for key, value in arguments.items():
         if value is None or key in experiment.operand_names or key == "read":
@@ -82,7 +82,7 @@ def _is_hashable(settings: dict[str, Any]) -> bool:
 
 @lru_cache(maxsize=CACHED_PLANS, typed=True)
 def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: int | None, /, **settings: Any) -> _Call:
-    """The cache's key is this function's arguments, which are all that the problem is described from."""
+    """Plans a call. The problem is described from these arguments alone, so they are a complete cache key."""
     for option in _RUN_ONLY:
         if option in settings:
             raise ParameterError(

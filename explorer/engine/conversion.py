@@ -15,7 +15,7 @@ _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 
 def as_array(name: str, value: Any) -> Array:
-    """A NumPy array, or a CuPy array for whatever is on a GPU. Only what is not yet an array is copied."""
+    """Converts to a CuPy array if the value is on a GPU, or else to a NumPy array. An array is not copied."""
     try:
         array: Array = _convert(value)
     except (TypeError, ValueError, RuntimeError, BufferError, ImportError) as error:
@@ -102,7 +102,7 @@ def _from_pandas(table: Any) -> Any:
 
 
 def _pick_one(name: str, mapping: Mapping[Any, Any]) -> str:
-    """The message for what numpy.load, scipy.io.loadmat and h5py.File return."""
+    """The error message for a mapping of arrays, such as numpy.load, scipy.io.loadmat and h5py.File return."""
     from explorer.io.matrices.base import listed
 
     keys = [repr(key) for key in mapping if not str(key).startswith("__")]  # loadmat adds __header__ and the like
@@ -114,5 +114,5 @@ def _pick_one(name: str, mapping: Mapping[Any, Any]) -> str:
 def _dense(sparse: Any) -> Any:
     needed, free = Spec(sparse.shape, sparse.dtype).nbytes, host.free_memory()
     if needed > free:
-        raise ValueError(f"made dense, it needs {units.size(needed)}, and {units.size(free)} is free.")
+        raise ValueError(f"as a dense array it needs {units.size(needed)}, and {units.size(free)} is free.")
     return sparse.toarray()

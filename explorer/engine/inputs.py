@@ -47,7 +47,7 @@ class UserArray:
 
 
 def flatten(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The operands among the arguments, in the experiment's order, with a list's items named one by one."""
+    """The operands among the arguments, in the experiment's order. A list's items get names like "matrices[0]"."""
     found = {name: arguments[name] for name in experiment.operand_names if arguments.get(name) is not None}
     if not (experiment.variadic and found):
         return found

@@ -1,4 +1,4 @@
-"""Counts the memory that a job needs, on the device and on the host, and the memory that there is."""
+"""Counts the memory that a job needs and the memory that is available, on the device and on the host."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from explorer.engine.request import Request
 from explorer.experiments import Method, Problem
 
 _HEADROOM = 256 << 20
-SURELY_FREE = 32 << 20  # for a job that needs less, asking how much memory is free takes longer than all the planning
+SURELY_FREE = 32 << 20  # bytes; a smaller job skips the query for free memory, which is slower than planning
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Memory:
 
     @cached_property
     def free(self) -> int:
-        """The device's free memory, less room for the libraries, the timer's cache filler and any display."""
+        """The device's free memory, less a reserve for the libraries, the timer's L2 buffer and any display."""
         props = self.props
         if self.on_cpu:
             return props.free_bytes - min(_HEADROOM, props.free_bytes // 8)
@@ -53,18 +53,18 @@ class Memory:
 
     @cached_property
     def problem(self) -> Problem[Any]:
-        """The job, with the budget that its operands leave."""
+        """The problem, whose budget is the memory that remains after its operands."""
         problem = self.request.problem
         return replace(problem, budget=max(0, self.available - (0 if self.streams else problem.input_bytes)))
 
     @property
     def check_bytes(self) -> int:
-        """What checking takes, where the output lives. It uses larger pieces when there is room for them."""
+        """The memory that the check takes on the output's device. With more free memory, it uses larger pieces."""
         spare = self.host_free - self.problem.bytes if self.streams else self.available - self._arrays
         return self._check(spare, by_numpy=self.on_cpu or self.streams)
 
     def least(self, method: Method[Any]) -> int:
-        """The device memory without which the method cannot be run."""
+        """The least device memory with which the method can run."""
         if self.streams and method.on_host:
             return method.workspace(self.problem)
         return self._arrays + max(method.workspace(self.problem), self._check(0, by_numpy=self.on_cpu))
@@ -73,7 +73,7 @@ class Memory:
         return workspace if self.streams else self._arrays + max(workspace, self.check_bytes)
 
     def host_bytes(self, workspace: int) -> int:
-        """Beyond what the user already holds. NumPy's baseline is left out: it shrinks to what is free."""
+        """Host memory beyond the user's arrays. NumPy's baseline is not counted, because it shrinks to fit."""
         problem, held = self.problem, self._in_place(on_host=True)
         if self.streams:
             return problem.bytes - held + self.keeps_output * problem.output.nbytes + self.check_bytes
@@ -101,7 +101,11 @@ class Memory:
 
     @cached_property
     def _arrays(self) -> int:
-        """On the CPU, one answer is kept while the next is computed. A job far too large reports only its arrays."""
+        """The bytes of the operands and the output.
+
+        On the CPU, one output is kept while the next is computed, so it counts twice, unless the job is too large even
+        without that.
+        """
         second = self.on_cpu and self.keeps_output and self.problem.bytes <= self.available
         return self.problem.bytes + second * self.problem.output.nbytes
 
@@ -110,7 +114,7 @@ class Memory:
             return 0
         problem = self.problem
         uncut = self.request.experiment.min_check_elements(problem)
-        if not by_numpy and uncut >= problem.output.size:  # NumPy sees all of it, so the device has nothing to scan
+        if not by_numpy and uncut >= problem.output.size:  # NumPy compares it all, so there is no scan
             return 0
         elements = problem.output.size + sum(spec.size for spec in problem.inputs.values())
         return reference_bytes(elements, min(free_bytes, NUMPY_BUDGET) if by_numpy else free_bytes, uncut)
@@ -126,5 +130,5 @@ class Memory:
 
 
 def out_of_memory(error: MemoryError) -> InsufficientMemoryError:
-    """The planner counted what was free, but another program may have taken some of it since."""
+    """The error for a failed allocation. Another program may have taken memory since the job was planned."""
     return InsufficientMemoryError(f"Memory ran out ({error}). Use smaller sizes, or stop what else is using it.")

@@ -20,11 +20,11 @@ from explorer.engine.request import Request
 from explorer.engine.select import Skip
 from explorer.experiments.common.method import Method, Plan, Problem, gemm_arithmetic
 
-_SLOW_METHOD_S = 0.5  # a method predicted to take longer than this, and far longer than the default, does a part
+_SLOW_METHOD_S = 0.5  # a method predicted to exceed this, and to be far slower than the default, gets a subproblem
 _PART_S = 0.1
 _SLOWER_THAN_DEFAULT = 8
 _STREAMED_UNASKED_BYTES = 1 << 26
-_LISTED_S = 1.0  # a longer call of many launches has them listed for a part
+_LISTED_S = 1.0  # if a call of many launches takes longer, the launches of a subproblem are listed
 
 
 @dataclass
@@ -70,7 +70,7 @@ class MethodRun:
         return self._problem is self._context.problem
 
     def steps(self, on_output: Callable[[Array], None]) -> Iterator[str]:
-        """Yields what it is about to do. `on_output` sees the checked output, before it is let go."""
+        """Yields the name of each stage before it starts. `on_output` gets the checked output before it is freed."""
         try:
             if skip := self._choose_operands():
                 self.result = skip.record(self._method)
@@ -80,7 +80,7 @@ class MethodRun:
             self._fail(error)
 
     def output(self) -> HostArray | None:
-        """The answer once more, on the host. None if the method fails this time."""
+        """Runs the method again, and returns its output on the host. Returns None if the method fails this time."""
         try:
             return to_host((self._plan or self._start_again())(*self._operands))
         except Exception as error:
@@ -110,7 +110,7 @@ class MethodRun:
         return self._prepare(self._problem)
 
     def list_kernels(self) -> bool:
-        """Adds what the timed call launches to the result. False where there is no such call, or no GPU."""
+        """Adds the timed call's launches to the result. Returns False if there is no such call, or no GPU."""
         if self._context.device.info.kind != "cuda" or self._plan is None or self.result.time is None:
             return False
         try:
@@ -125,7 +125,7 @@ class MethodRun:
         request, operands, problem = self._context.request, self._operands, self._problem
         untrusted, call_s = not self._method.trusted, (timed.call_s or 0) * (1 if self.is_whole else self._share)
         if self._method.on_host:
-            return (), "Its launches cannot be listed: it waits for its copies, on a second stream."
+            return (), "Its launches cannot be listed, because it waits for copies on a second stream."
         if call_s > _LISTED_S and untrusted:
             return (), f"Its launches are not listed, since it takes over {units.seconds(_LISTED_S)}."
         if call_s > _LISTED_S and self._method.multi_launch:  # a million launches would take gigabytes as a graph
@@ -169,7 +169,7 @@ class MethodRun:
         context, method, problem = self._context, self._method, self._problem
         device, originals, untrusted = context.device, self._operands, not method.trusted
         if untrusted:
-            self._operands = [x.copy("C") for x in originals]  # a kernel of the user's need not handle strides
+            self._operands = [x.copy("C") for x in originals]  # so that a user's kernel need not handle strides
         yield f"Running {method.title}"
         device.synchronize()
         start = time.perf_counter()
@@ -207,7 +207,7 @@ class MethodRun:
     def _check_output_spec(self, output: Array, originals: Sequence[Array]) -> str:
         expected = self._problem.output
         if output.shape != expected.shape:
-            return f"It returned shape {output.shape}, but the result's is {expected.shape}."
+            return f"It returned shape {output.shape}, but the result has shape {expected.shape}."
         if output.dtype.kind == "c" and expected.dtype.kind != "c":
             return f"It returned {output.dtype}, but the result is real."
         return self._check_inputs_unchanged(originals) if originals else ""
@@ -221,7 +221,7 @@ class MethodRun:
     def _check(self, output: Array, operands: Sequence[Array]) -> None:
         context = self._context
         if not self.is_whole:
-            note = f"Run on {units.percent(self._share)} of the job, so its time is an estimate."
+            note = f"It ran on {units.percent(self._share)} of the job, so its time is an estimate."
             self._update(note=f"{self.result.note} {note}".strip())
         if context.request.check == "none":
             self._update(reason="Checking was turned off.")
@@ -238,7 +238,7 @@ class MethodRun:
 
     def _explain(self, error: Exception) -> str:
         text = f"{type(error).__name__}: {error}".strip()
-        if not self._context.device.healthy():  # the error comes from whichever library met the fault first
+        if not self._context.device.healthy():  # any library may be the first to report the fault
             return (
                 f"A kernel faulted, most likely by an illegal memory access ({text}). "
                 "Only a new process can use the GPU again."

@@ -27,9 +27,9 @@ _UNRELIABLE_LIFETIME_S = 300.0
 def limit_of(
     problem: Problem[Any], device: Device, free_bytes: int, arithmetic: Arithmetic | None = None
 ) -> Limit | None:
-    """The least time for a method with that arithmetic, which is by default gemm's.
+    """The peak rates, and the shortest time that they allow a method with this arithmetic (by default, gemm's).
 
-    None if the peaks have not been measured yet, and `free_bytes` is too little to measure them.
+    Returns None if the peaks have not been measured yet, and `free_bytes` is too little to measure them.
     """
     precision = PRECISIONS[(arithmetic or gemm_arithmetic(problem, device.properties)).peak]
     bandwidth, rate = bandwidth_of(device, free_bytes), rate_of(device, precision, free_bytes)
@@ -43,12 +43,12 @@ def limit_of(
 
 
 def forget() -> None:
-    """Makes every peak be measured again."""
+    """Deletes the cached peaks, so that they are measured again."""
     shutil.rmtree(host.cache_folder() / "limits", ignore_errors=True)
 
 
 def bandwidth_of(device: Device, free_bytes: int) -> float | None:
-    """Bytes read plus bytes written in a second, by a large copy."""
+    """The bytes read plus the bytes written per second, in a large copy."""
 
     def measure() -> float:
         nbytes = min(free_bytes // 2, 1 << 30 if device.info.kind == "cuda" else 1 << 27)
@@ -59,7 +59,7 @@ def bandwidth_of(device: Device, free_bytes: int) -> float | None:
 
 
 def rate_of(device: Device, precision: Precision, free_bytes: int) -> float | None:
-    """FLOP/s of the largest square gemm that is quick enough."""
+    """The best FLOP/s of square gemms, whose size doubles until one takes over 5 ms or does not fit."""
     if precision.name == "bfloat16" and not device.properties.bfloat16:
         return None
 
@@ -93,7 +93,7 @@ def _seconds(device: Device, work: Callable[[], Any]) -> float:
 
 
 def _cached(device: Device, name: str, measure: Callable[[], float], free_bytes: int) -> float | None:
-    """A figure that was measured on a busy or crowded device may be too low, so it is kept only briefly."""
+    """Measures a peak, or reads it from disk. A peak from a busy or nearly full device may be low, so it expires."""
     on_cpu = device.info.kind == "cpu"
     identity = repr((device.info.name, device.info.uuid, device.versions(), on_cpu and host.blas_threads()))
     path = host.cache_folder() / "limits" / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}-{name}"

@@ -1,4 +1,4 @@
-"""The one pipeline: request → plan → operands → each method checked and timed → Result."""
+"""Runs a job: parses the request, plans it, prepares the operands, and checks and times each method."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -180,11 +180,11 @@ class _Run:
         if self._keep_output and _best((*earlier, run.result)) == name != self._output_of:
             if (output := run.output()) is not None:
                 self._output, self._output_of = output, name
-        elif name == self._output_of and run.result.status in ("wrong", "failed"):  # found while it was timed
+        elif name == self._output_of and run.result.status in ("wrong", "failed"):  # found in timing
             self._output, self._output_of = None, ""
 
     def _note_conditions(self) -> None:
-        """The clocks are those of the default method. Whatever disturbed any method's timing counts."""
+        """Records the clocks of the default method's timing, and any disturbance to any method's timing."""
         if not self._device.healthy():
             return
         now, before = self._device.conditions(self._request.cold), self._result.conditions
@@ -193,7 +193,7 @@ class _Run:
         self._update(conditions=now)
 
     def _trim(self) -> None:
-        """Memory that the pool keeps for reuse would count against a limit."""
+        """Frees the memory that the pool has cached, which would otherwise count against memory_limit."""
         if self._request.memory_limit:
             self._device.release()
 
@@ -207,7 +207,7 @@ class _Run:
             self._output, self._output_of = to_host(output), run.result.name
 
     def _measure_baselines(self, context: RunContext, quick: bool) -> None:
-        """The transfers, the GPU's limit and NumPy come last, so that they never delay a method's result."""
+        """Measures the transfers, the peak rates and NumPy. These come last, so as not to delay a method's result."""
         problem, device, checks = context.problem, self._device, self._request.check != "none" and not quick
         on_gpu = device.info.kind == "cuda"
         if on_gpu:
@@ -220,11 +220,14 @@ class _Run:
             time_numpy = partial(baseline.numpy_baseline, self._request.experiment, problem, context.operands)
             self._measure("baseline", "Timing NumPy", lambda: time_numpy(checks, quick))
             if self._result.baseline is None:
-                missing = "NumPy was not timed: it would take too long, or too much memory."
+                missing = "NumPy was not timed, because it would take too long or too much memory."
                 self._update(notes=(*self._result.notes, missing))
 
     def _measure(self, name: str, stage: str, measure: Callable[[], object]) -> None:
-        """A figure for which memory runs out is left out: the methods' results are worth more."""
+        """Sets a field of the result.
+
+        If memory runs out, the field is omitted, so that the methods' results survive.
+        """
         self._publish(stage)
         with suppress(MemoryError):
             self._update(**{name: measure()})
@@ -252,7 +255,7 @@ def _best(methods: tuple[MethodResult, ...]) -> str | None:
 
 
 def _default_not_fastest(result: Result) -> list[str]:
-    """Says so when a rival clearly beat the method that `compute` would use."""
+    """A note, if another method was clearly faster than the one that `compute` would use."""
     best, default = metrics.named(result, result.best), metrics.named(result, result.default)
     if not (best and default and best.time and default.time):
         return []

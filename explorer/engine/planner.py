@@ -73,7 +73,7 @@ class Schedule:
         return self.memory.problem
 
     def require_fit(self) -> Method[Any]:
-        """Returns the default method."""
+        """Returns the default method, or raises an error if the job does not fit in memory."""
         if self.shortage or self.default is None:
             raise InsufficientMemoryError(self.shortage)
         return self.default
@@ -125,12 +125,14 @@ def plan_on(props: DeviceProperties, experiment: str, arguments: Mapping[str, An
 def schedule(
     request: Request, props: DeviceProperties, *, keep_output: bool = True, all_methods: bool = True
 ) -> Schedule:
-    """Without `all_methods`, memory is counted for the default method alone, and not for a check."""
+    """Without `all_methods`, memory is counted for the default method alone, and not for a check.
+
+    A single method on the CPU needs no second copy of its output.
+    """
     if request.problem.params.dtype == "bfloat16" and not props.bfloat16:
         raise DtypeError(
             "bfloat16 on a GPU needs CuPy 14 and NumPy 2.1.2, or later. Upgrade them, or choose float16.", "dtype"
         )
-    # On the CPU, the only output of a single method is the one that is kept.
     keeps = keep_output and (all_methods or props.info.kind != "cpu")
     memory = Memory(request, props, keeps_output=keeps, checks=all_methods and request.check != "none")
     methods = _candidates(request, props)
@@ -142,7 +144,7 @@ def schedule(
     }
     supported = [m for m in methods if not skips[m.name]]
     if not supported and props.watchdog and request.problem.bytes > props.info.memory_bytes:
-        # The lack of memory is the more useful reason.
+        # Plan again without the watchdog, because the lack of memory is the more useful reason to report.
         return schedule(request, unguarded, keep_output=keep_output, all_methods=all_methods)
     if not supported:
         raise _none_supported(methods[0], memory)
@@ -174,7 +176,10 @@ def _none_supported(first: Method[Any], memory: Memory) -> UnsupportedMethodErro
 
 
 def _candidates(request: Request, props: DeviceProperties) -> list[Method[Any]]:
-    """The methods that were named, or else all but the CPU's on a GPU; and then the user's functions."""
+    """The methods that were named, or else all that suit the kind of device, followed by the user's functions.
+
+    On the CPU, the GPU's methods are included, so that they are reported as skipped.
+    """
     built_in = request.experiment.methods
     if request.methods:
         chosen = [m for m in built_in if m.name in request.methods]
@@ -185,7 +190,7 @@ def _candidates(request: Request, props: DeviceProperties) -> list[Method[Any]]:
 
 
 def _must_stream(supported: list[Method[Any]], memory: Memory) -> bool:
-    """Whether only a method that works from host memory is left, and the operands may stay there."""
+    """Whether only a method that streams from host memory can run, and the operands can stay on the host."""
     resident = [m for m in supported if not m.on_host]
     if len(resident) == len(supported) or any(not _lacks_memory(m, memory) for m in resident):
         return False

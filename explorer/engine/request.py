@@ -1,4 +1,4 @@
-"""Sorts the arguments of a call into a problem, the user's operands and the options."""
+"""Parses the arguments of a call into a problem, the user's operands and the options."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

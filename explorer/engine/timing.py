@@ -1,4 +1,4 @@
-"""Sampling a prepared method's time. docs/timing.md gives the reasoning."""
+"""Times a plan. docs/timing.md explains the reasoning."""
 
 import math
 import statistics
@@ -13,7 +13,7 @@ from explorer.devices.cpu import WallTimer
 from explorer.experiments import Plan
 
 _BUDGET_S = 0.4
-_MIN_S = 0.015  # sampling for less would see only one state of the clocks
+_MIN_S = 0.015  # a shorter period would see only one state of the GPU's clocks
 _REPORT_S = 0.02
 _MAX_SAMPLES = 200
 
@@ -23,10 +23,10 @@ def wall(device: Device, work: Callable[[], object]) -> float:
 
 
 def sample(device: Device, plan: Plan, operands: Sequence[Array], cold: bool, on_host: bool = False) -> Iterator[Time]:
-    """Times a warm call, and yields the growing set of samples now and then; the last is final."""
+    """Times a call that has run before. Yields the time so far at intervals, and last the final time."""
     staged = partial(plan.timed_call, *operands)
     calls = [wall(device, staged())]
-    while (len(calls) < 5 and sum(calls) < 0.005) or (len(calls) < 3 and calls[0] < 0.05):  # one may be a hiccup
+    while (len(calls) < 5 and sum(calls) < 0.005) or (len(calls) < 3 and calls[0] < 0.05):  # one may be an outlier
         calls.append(wall(device, staged()))
     call_s = statistics.median(calls)
     timer = WallTimer(device.synchronize) if on_host else device.timer(cold, call_s)
@@ -35,7 +35,7 @@ def sample(device: Device, plan: Plan, operands: Sequence[Array], cold: bool, on
     start = reported = time.perf_counter()
 
     def so_far() -> Time:
-        warm_s = statistics.median(samples) if isinstance(timer, WallTimer) else call_s  # the samples are such calls
+        warm_s = statistics.median(samples) if isinstance(timer, WallTimer) else call_s  # the samples are wall times
         return Time.of(samples, clock=timer.clock, call_s=warm_s, with_transfers=on_host)
 
     while len(samples) < least or not _enough(samples, time.perf_counter() - start + call_s):
@@ -47,7 +47,7 @@ def sample(device: Device, plan: Plan, operands: Sequence[Array], cold: bool, on
 
 
 def _enough(samples: list[float], spent: float) -> bool:
-    """The budget is spent, or the median is known to about half a percent."""
+    """Whether the time budget is spent, or the median is known to about half a percent."""
     if spent > _BUDGET_S or len(samples) >= _MAX_SAMPLES:
         return True
     if len(samples) < 15 or spent < _MIN_S:

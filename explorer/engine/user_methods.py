@@ -10,7 +10,7 @@ from explorer.experiments import Method, Plan, Problem
 
 
 def as_method(name: str, function: Callable[..., Any], dtypes: tuple[str, ...]) -> Method[Any]:
-    """Its workspace is for the copies of the operands that it is given, and for comparing them afterwards."""
+    """The method's workspace holds the copies of the operands that the function gets, and their later comparison."""
 
     def prepare(problem: Problem[Any], device: Device) -> Plan:
         def run(*operands: Array) -> Array:

@@ -1,4 +1,4 @@
-"""chain: A·B·C·…, for any number of matrices from two."""
+"""chain: A·B·C·…, for two or more matrices."""
 
 import functools
 import itertools
@@ -23,7 +23,9 @@ _MAX_SEARCHED = 128  # finding the cheapest order takes time that grows as the c
 
 
 class ChainParams(Params):
-    dims: Dims = param((512, 32, 512, 32), "Matrix i is dims[i] × dims[i+1]: one number more than matrices.")
+    dims: Dims = param(
+        (512, 32, 512, 32), "Matrix i is dims[i] × dims[i+1], so give one more size than there are matrices."
+    )
     batch: Count = batch_param()
     dtype: Dtype = dtype_param()
 
@@ -33,7 +35,7 @@ ChainProblem = Problem[ChainParams]
 
 @dataclass(frozen=True)
 class Order:
-    """A way to multiply a run of the matrices. Step (i, j) multiplies product i by product j, into i's place."""
+    """An order in which to multiply consecutive matrices. Step (i, j) replaces product i by product i · product j."""
 
     shape: Shape
     words: str
@@ -69,7 +71,7 @@ def left_to_right(shapes: tuple[Shape, ...]) -> Order:
 
 @functools.lru_cache(maxsize=64)
 def cheapest(shapes: tuple[Shape, ...]) -> Order:
-    """By dynamic programming. A very long chain is searched a stretch at a time."""
+    """The order with the fewest FLOPs, by dynamic programming. A very long chain is searched in segments."""
     orders = _singles(shapes)
     while len(orders) > 1:
         orders = [_search(orders[i : i + _MAX_SEARCHED]) for i in range(0, len(orders), _MAX_SEARCHED)]
@@ -153,7 +155,7 @@ class Chain(SampledExperiment[ChainParams]):
         Method(
             "fused",
             "Fused kernel",
-            "Our kernel for batches of small matrices: intermediate products never leave the chip.",
+            "A custom kernel for batches of small matrices, which keeps intermediate products in shared memory.",
             _fused,
             "cuda",
             dtypes=GEMM_DTYPES,
@@ -203,7 +205,7 @@ class Chain(SampledExperiment[ChainParams]):
         return _LEFT_TO_RIGHT.seconds(problem, cpu)
 
     def subproblem_operands(self, problem: ChainProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        """Only a batch divides: fewer rows would change which order is cheapest."""
+        """Only the batch is divided, because fewer rows would change which order is cheapest."""
         axis = blas_common.longest_batch_axis(problem.output.shape, 2)
         return operands if axis is None else [blas_common.leading_part(x, axis, share) for x in operands]
 

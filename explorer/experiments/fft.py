@@ -30,10 +30,12 @@ class FftParams(Params):
     shape: Dims = param((4096,), "Shape of one signal; for irfft, of the real output.", largest=1 << 24)
     batch: Count = params.batch_param()
     kind: Kind = param("fft", "Forward or inverse (i), on complex or real (r) signals.")
-    axes: Axes = param(None, "Axes of the whole array to transform; by default those of shape.", advanced=True)
+    axes: Axes = param(
+        None, "Axes to transform, counting any batch axis. By default, all those of shape.", advanced=True
+    )
     norm: Norm = param("backward", "Which direction is scaled, as in NumPy.", advanced=True)
-    length: OptionalSize = param(None, "irfft's output length along the last of axes.", advanced=True)
-    dtype: FftDtype = param("float32", "Picks only the precision: half, single or double.")
+    length: OptionalSize = param(None, "For irfft, the output's length along the last transformed axis.", advanced=True)
+    dtype: FftDtype = param("float32", "Sets only the precision: half, single or double.")
 
     @property
     def half(self) -> bool:
@@ -86,31 +88,31 @@ def _expression(xp: Module, problem: FftProblem) -> Function:
 
 def _library(problem: FftProblem, device: Device) -> Plan:
     t, transform = transform_of(problem), device.fft.transform
-    note = "This device has no half FFT: this is single precision, rounded to half."
+    note = "This device has no half FFT, so this one ran in single precision and was rounded to half."
     note = note if t.half and not device.properties.half_fft else ""
     return Plan(lambda x: transform(x, t), note=note)
 
 
 def _plain_cupy(problem: FftProblem, device: Device) -> Plan:
-    note = "CuPy has no half FFT: this is single precision." if problem.params.half else ""
+    """cuFFT reads real numbers in aligned pairs, and CuPy does not check that, so rfft copies a misaligned view."""
+    note = "CuPy has no half FFT, so this one ran in single precision." if problem.params.half else ""
     expression = _expression(device.xp, problem)
     if problem.params.kind != "rfft":
         return Plan(expression, note=note)
-    # cuFFT reads real numbers in pairs, and CuPy would hand it a view that starts within one.
     return Plan(lambda x: expression(x.copy("A") if x.data.ptr % (2 * x.itemsize) else x), note=note)
 
 
 def _workspace(problem: FftProblem) -> int:
-    """A copy of the input, and a work area: an awkward length is transformed at about twice its size."""
-    awkward = not all(map(fft_lengths.is_fast, transform_of(problem).lengths))
-    return max(problem.input_bytes, problem.output.nbytes) * (10 if awkward else 3)
+    """A copy of the input, and a work area. A length with a large prime factor is padded to about twice its size."""
+    is_slow = not all(map(fft_lengths.is_fast, transform_of(problem).lengths))
+    return max(problem.input_bytes, problem.output.nbytes) * (10 if is_slow else 3)
 
 
 def _cufft_arithmetic(problem: FftProblem, props: DeviceProperties) -> Arithmetic:
     return _HALF if problem.params.half else problem.precision.full_arithmetic
 
 
-_ABOUT = "One plan that follows the array's strides, with no transposed copy where the library allows."
+_ABOUT = "One plan that uses the array's strides, to avoid a transposed copy where the library allows it."
 _SCIPY = Method("scipy", "SciPy's FFT", _ABOUT, _library, "cpu", dtypes=_DTYPES, workspace=_workspace)
 _CUPY, _NUMPY = array_api_methods(_expression, _DTYPES, _workspace)
 
@@ -174,7 +176,7 @@ class Fft(SampledExperiment[FftParams]):
         return super().resized(replace(problem, params=pinned), operands)
 
     def generate(self, problem: FftProblem, device: Device) -> list[Array]:
-        """For irfft, the spectrum of a real signal, scaled to keep its size."""
+        """For irfft, x is the spectrum of a real signal, scaled so that its values have the signal's magnitude."""
         if problem.params.kind != "irfft":
             return super().generate(problem, device)
         p, axes = problem.params, transform_of(problem).axes
@@ -211,7 +213,7 @@ class Fft(SampledExperiment[FftParams]):
 
 def _check_lengths(lengths: Sequence[int], half: bool) -> None:
     if 0 in lengths:
-        raise ShapeError("An FFT needs at least one point along each axis. For irfft of one term, give length=1.")
+        raise ShapeError("An FFT needs at least one point along each axis. For irfft of one point, give length=1.")
     if half and any(n & (n - 1) or n == 1 for n in lengths):
         padded = units.shape([1 << max(1, (n - 1).bit_length()) for n in lengths])
         raise DtypeError(

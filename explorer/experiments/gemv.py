@@ -43,7 +43,7 @@ def _expression(xp: Module, problem: GemvProblem) -> Function:
 
 
 def _library(problem: GemvProblem, device: Device) -> Plan:
-    """gemv is limited by memory and has no TF32 form, so it runs a tf32 job in float32."""
+    """gemv is memory-bound and has no TF32 form, so a tf32 job runs in float32."""
     p, gemv = problem.params, device.blas.gemv
     trans, conjugate = p.trans, p.conjugate
     return blas_common.accumulating(
@@ -64,7 +64,7 @@ def _skinny(problem: GemvProblem, device: Device) -> Plan:
 
 
 def _prefer_skinny(problem: GemvProblem, props: DeviceProperties) -> bool:
-    """cuBLAS gives a row to many threads, or a sum to few blocks: either way a thin matrix idles the GPU."""
+    """cuBLAS uses many threads per row, or few blocks per sum, so a thin matrix leaves most of the GPU idle."""
     p = problem.params
     thin = 4 if p.dtype == "complex128" else 256 // problem.output.dtype.itemsize
     return min(p.m, p.n) <= thin and max(p.m, p.n) >= 4096
@@ -73,7 +73,7 @@ def _prefer_skinny(problem: GemvProblem, props: DeviceProperties) -> bool:
 _SKINNY = Method(
     "skinny",
     "Tall-skinny kernel",
-    "Our kernel for a matrix with few columns or few rows.",
+    "A custom kernel for a matrix with few columns or few rows.",
     _skinny,
     "cuda",
     dtypes=GEMM_DTYPES,
@@ -90,7 +90,7 @@ class Gemv(SampledExperiment[GemvParams]):
     methods = (
         *library_methods(
             _library,
-            "One gemv call; batches and 16-bit data go through gemm with one column.",
+            "One gemv call. Batches and 16-bit data use gemm with one column.",
             dtypes=GEMM_DTYPES,
             arithmetic=stored_arithmetic,
         ),
@@ -141,7 +141,7 @@ class Gemv(SampledExperiment[GemvParams]):
 
 
 def _batch(user_shapes: Shapes) -> Shape:
-    # A y with more axes than the product is rejected by check_addend, so a column cannot pass for a batch.
+    """y is not counted: check_addend rejects a y with extra axes, so that a column is not mistaken for a batch."""
     return blas_common.common_batch({"a": user_shapes["a"][:-2], "x": user_shapes["x"][:-1]})
 
 

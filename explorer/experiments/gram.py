@@ -51,8 +51,8 @@ class GramParams(Params):
 GramProblem = Problem[GramParams]
 
 _KERNEL_PREFERRED_UP_TO = {"float32": 32, "complex64": 16, "float64": 12, "complex128": 4}
-_LAUNCH_S = 2e-5  # of Python's time, for each matrix of a stack
-_TERM_S = 1.2e-8  # cuBLAS does a stack's small results side by side, but each one's terms in turn
+_LAUNCH_S = 2e-5  # the host time for each matrix of a stack
+_TERM_S = 1.2e-8  # cuBLAS's time per term; it does a stack's matrices in parallel, but their terms in turn
 
 
 def batch_size(problem: GramProblem) -> int:
@@ -106,13 +106,13 @@ def _too_wide(problem: GramProblem, props: DeviceProperties) -> str:
 
 
 def _prefer_kernel(problem: GramProblem, props: DeviceProperties) -> bool:
-    """Its arithmetic grows as the square of the columns, which cuBLAS does better, above all on tensor cores."""
+    """The kernel's work grows as the square of the columns. cuBLAS is faster for many, especially on tensor cores."""
     p, loop_s = problem.params, _LAUNCH_S * (batch_size(problem) - 1)
     return p.order <= _KERNEL_PREFERRED_UP_TO.get(p.dtype, 8) and loop_s <= _TERM_S * p.depth
 
 
 def _prefer_syrk(problem: GramProblem, props: DeviceProperties) -> bool:
-    """It does half the arithmetic, which shows once the result has enough tiles to fill the GPU."""
+    """syrk does half of gemm's arithmetic, which saves time once the result has enough tiles to fill the GPU."""
     return problem.params.order >= 2048 and problem.params.depth >= 512
 
 
@@ -135,7 +135,7 @@ class Gram(SampledExperiment[GramParams]):
         Method(
             "syrk",
             "syrk or herk",
-            "One triangle by syrk, or herk for complex data, then mirrored.",
+            "Computes one triangle with syrk, or herk for complex data, and mirrors it.",
             _syrk,
             dtypes=FULL_DTYPES,
             is_preferred=_prefer_syrk,
@@ -144,7 +144,7 @@ class Gram(SampledExperiment[GramParams]):
         Method(
             "kernel",
             "Tall-skinny kernel",
-            "Our kernel for a few columns: it reads A once, with the whole GPU.",
+            "A custom kernel for a few columns, which reads A once and uses the whole GPU.",
             _kernel,
             "cuda",
             dtypes=GEMM_DTYPES,
@@ -162,8 +162,8 @@ class Gram(SampledExperiment[GramParams]):
         return dict(zip(("rows", "cols"), user_shapes["a"][-2:], strict=True))
 
     def problem(self, p: GramParams, user_shapes: Shapes) -> GramProblem:
+        """The result is symmetric, so only one triangle counts as FLOPs."""
         precision, stack = PRECISIONS[p.dtype], user_shapes.get("a", ())[:-2]
-        # By symmetry, only one triangle is work that has to be done.
         flops = precision.flops_per_term * math.prod(stack) * p.depth * p.order * (p.order + 1) // 2
         a, out = (Spec(stack + shape, precision.storage) for shape in ((p.rows, p.cols), (p.order, p.order)))
         return Problem(p, {"a": a}, out, flops)

@@ -22,8 +22,8 @@ Axis = Annotated[Literal[0, 1], BeforeValidator(lambda axis: axis + 2 if axis in
 class SumsParams(Params):
     m: Size = param(1000, "Rows of A.", largest=32_000_000)
     n: Size = param(1000, "Columns of A.", largest=65536)
-    axis: Axis = param(0, "The axis that is summed away: 0 gives each column's sum, 1 each row's.")
-    weighted: Switch = param(False, "Multiply each term by a weight: a combination of basis functions.")
+    axis: Axis = param(0, "The axis to sum over: 0 gives each column's sum, 1 each row's.")
+    weighted: Switch = param(False, "Multiply each term by a weight, as in a combination of basis functions.")
     dtype: StoredDtype = dtype_param()
 
     def lines(self, a: Array) -> Array:
@@ -34,7 +34,7 @@ class SumsParams(Params):
 SumsProblem = Problem[SumsParams]
 
 _NOT_A_STACK = (
-    "In a stack, axis could count the whole array's axes or each matrix's. Reshape it to two axes, or use gemv "
+    "For a stack, axis could refer to the whole array or to each matrix. Reshape a to two axes, or use gemv "
     "with x all ones: that sums each matrix's rows, or with trans='T' its columns."
 )
 
@@ -72,7 +72,7 @@ def _kernel(problem: SumsProblem, device: Device) -> Plan:
 
 
 def _prefer_gemv(problem: SumsProblem, props: DeviceProperties) -> bool:
-    """For the columns of a large 16-bit matrix, cuBLAS's tensor-core kernels are a little ahead of ours."""
+    """For the columns of a large 16-bit matrix, cuBLAS's tensor-core kernels are a little faster."""
     p = problem.params
     return problem.precision.is_16bit and p.axis == 0 and min(p.m, p.n) >= 2048
 
@@ -95,7 +95,7 @@ class Sums(SampledExperiment[SumsParams]):
         Method(
             "kernel",
             "Sum kernel",
-            "Our kernel: it reads A once, with the whole GPU, at any shape.",
+            "A custom kernel that reads A once, and uses the whole GPU for any shape.",
             _kernel,
             "cuda",
             dtypes=STORED_DTYPES,

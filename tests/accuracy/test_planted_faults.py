@@ -175,7 +175,7 @@ def test_a_result_that_does_not_fit_is_an_overflow(device, dtype):
 def test_an_intermediate_product_that_does_not_fit_is_an_overflow(device):
     big, small = np.full((20, 20), 300, np.float16), np.full((20, 20), 1e-4, np.float16)
     (method,) = checked("chain", device, matrices=[big, big, small], method="left_to_right").methods
-    assert (method.status, "on the way" in method.reason) == ("overflow", True)
+    assert (method.status, "An intermediate value" in method.reason) == ("overflow", True)
 
 
 @pytest.mark.parametrize("route", ["whole", "recomputed"])

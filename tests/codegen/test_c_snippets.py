@@ -111,7 +111,7 @@ def build(library, cases, folder):
     return ctypes.CDLL(str(target))
 
 
-class OnCard:
+class OnGpu:
     """An array in device memory, with its last `turned` axes in column-major order."""
 
     def __init__(self, array, turned):
@@ -124,7 +124,7 @@ class OnCard:
         """An array of pointers, one for each entry of the batch."""
         shape = self.host.shape[: self.host.ndim - core]
         offsets = np.arange(math.prod(shape)).reshape(shape) * (self.host.nbytes // math.prod(shape))
-        return OnCard(np.broadcast_to(self.pointer.value + offsets, batch), 0)
+        return OnGpu(np.broadcast_to(self.pointer.value + offsets, batch), 0)
 
     def get(self):
         return to_host(self.bytes).view(self.host.dtype).reshape(self.host.shape).transpose(self.axes)
@@ -148,7 +148,7 @@ def product_is_right(function, handle, name, arguments, snippet):
         blank = np.full(job.output.shape if parameter == names[-1] else (99, 99), np.nan, dtype)
         host = inputs.get(parameter, blank)
         core = 1 if host.ndim == 1 or parameter in ("x", "y") else 2
-        arrays.append(OnCard(host, core if "column-major" in snippet.title else 0))
+        arrays.append(OnGpu(host, core if "column-major" in snippet.title else 0))
         batch = job.output.shape[: -1 if name == "gemv" else -2]
         passed.append(arrays[-1].entries(core, batch) if f"{parameter}[]" in snippet.text else arrays[-1])
     status = function(handle, *(array.pointer for array in passed))
@@ -163,7 +163,7 @@ def transform_is_right(function, name, arguments, snippet):
     x, out = operands[0], np.full(job.output.shape, np.nan, job.output.dtype)
     by_columns, half = "column-major" in snippet.title, job.precision.is_16bit
     turned = by_columns * (2 if name == "fft_filter" else x.ndim)
-    source, target = (OnCard(in_half(array) if half else array, turned) for array in (x, out))
+    source, target = (OnGpu(in_half(array) if half else array, turned) for array in (x, out))
 
     def work(spectrum):
         weighted = target.get() * operands[1] * operands[2][:, None]

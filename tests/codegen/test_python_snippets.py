@@ -110,7 +110,7 @@ def test_snippets_give_numpys_answer(name, arguments, device, monkeypatch):
 @pytest.mark.gpu
 def test_plain_cupy_really_uses_tf32():
     if open_device("cuda").query().capability < 80:
-        pytest.skip("This card has no TF32.")
+        pytest.skip("This GPU has no TF32.")
     plain = snippets(recorded("gemm", "cuda", m=256, n=128, k=512, dtype="tf32"), "cublas")[1]
     measure = "exact = a.get().astype(float) @ b.get()\nprint(abs(out.get() - exact).max() / abs(exact).max())"
     environment = {name: value for name, value in os.environ.items() if "TF32" not in name}

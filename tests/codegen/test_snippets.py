@@ -102,7 +102,7 @@ def test_names_stay_text(name, operands):
 
 def test_an_extra_function_or_a_skipped_method_leaves_the_choice_to_compute():
     result = with_methods(recorded("gemm", "cpu", size=4), blas="ok", loop="skipped", mine="ok").replace(best="mine")
-    for method, words in ((None, "'mine' is not one of gemm's own"), ("loop", "loop was skipped: why.")):
+    for method, words in ((None, "'mine' is not a built-in method of gemm"), ("loop", "loop was skipped: why.")):
         snippet, names = explorer.code(result, method)[0], {}
         exec(snippet.text, names)
         assert words in snippet.note

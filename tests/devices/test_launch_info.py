@@ -18,7 +18,7 @@ gpu = pytest.mark.gpu
 
 
 def run(experiment, **arguments):
-    """The methods by name. It stops before NumPy and the ceilings are timed, which these tests do not need."""
+    """The methods by name. It stops before NumPy and the peak rates are measured, which these tests do not need."""
 
     class Enough(BaseException):
         pass
@@ -65,7 +65,7 @@ def test_the_cpu_has_no_kernels_and_says_so():
 
 
 def test_a_missing_list_is_explained():
-    result = explorer.Result(experiment="gemm", params={}, device={"kind": "cuda", "name": "A card"})
+    result = explorer.Result(experiment="gemm", params={}, device={"kind": "cuda", "name": "A GPU"})
     assert launches.describe(result, MethodResult(name="x", status="ok", kernels_note="It waits.")) == "It waits."
 
 
@@ -148,9 +148,9 @@ def _on_default_stream(cupy, a, b):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda cupy, a, b: a.get() @ b.get(), "waits for the card"),
-        (lambda cupy, a, b: cupy.asarray(np.eye(32, dtype="f")) @ a @ b, "waits for the card"),
-        (lambda cupy, a, b: (a @ b, cupy.cuda.Device().synchronize())[0], "waits for the card"),
+        (lambda cupy, a, b: a.get() @ b.get(), "waits for the GPU"),
+        (lambda cupy, a, b: cupy.asarray(np.eye(32, dtype="f")) @ a @ b, "waits for the GPU"),
+        (lambda cupy, a, b: (a @ b, cupy.cuda.Device().synchronize())[0], "waits for the GPU"),
         (_on_default_stream, "default stream"),
     ],
 )

@@ -128,7 +128,7 @@ def test_a_busy_gpu_is_reported():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the card to itself: run it without -n")
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the GPU to itself: run it without -n")
 def test_an_idle_process_on_the_gpu_does_not_make_it_busy():
     idle = "import cupy, sys; cupy.ones(9).get(); print(flush=True); sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", idle], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:

@@ -1,4 +1,4 @@
-"""Memory is counted before it is taken, and a job that does not fit is refused with the figures."""
+"""Memory is counted before it is taken, and a job that does not fit is rejected with the figures."""
 
 import json
 import math
@@ -21,7 +21,7 @@ from explorer.experiments.gemm import streaming
 from tests.gpu_specs import gpu, small_gpu
 from tests.harness import assert_all, checked
 
-INFO = DeviceInfo(kind="cuda", name="A card", memory_bytes=8 << 30, processors=40)
+INFO = DeviceInfo(kind="cuda", name="A GPU", memory_bytes=8 << 30, processors=40)
 GPU = DeviceProperties(INFO, 8 << 30, 3e11, 8e12, 2e11, 3e13, capability=86, l2_bytes=4 << 20, shared_bytes=99 << 10)
 LARGE = {"m": 6144, "n": 15360, "k": 12288}
 
@@ -32,7 +32,7 @@ def ample_host_memory(monkeypatch):
 
 
 def skip_of(plan, name):
-    return next(method.skip for method in plan.methods if method.name == name)
+    return next(method.skip_code for method in plan.methods if method.name == name)
 
 
 def test_a_large_product_is_counted_without_being_allocated(ample_host_memory):
@@ -46,7 +46,7 @@ def test_a_large_product_is_counted_without_being_allocated(ample_host_memory):
     assert (plan.fits, plan.default) == (True, "cublas")
     assert plan.device_bytes <= plan.device_free_bytes
     assert "1.43 GB" in repr(plan)
-    assert "is available" in skip_of(plan, "cupy")
+    assert skip_of(plan, "cupy") == "out_of_memory"
     assert json.loads(json.dumps(plan.to_dict(), allow_nan=False))["fits"] is True
 
 
@@ -166,9 +166,10 @@ def test_bfloat16_is_rejected_where_cupy_lacks_it():
 def test_a_method_that_cannot_run_is_skipped_or_rejected():
     plan = explorer.plan("gemm", device="cpu")
     assert {m.name for m in plan.methods} == {m.name for m in find("gemm").methods}
-    assert skip_of(plan, "cublas") == "it needs a CUDA GPU."
-    with pytest.raises(explorer.ExplorerError, match="cublas cannot run here: it needs a CUDA GPU"):
+    assert skip_of(plan, "cublas") == "needs_gpu"
+    with pytest.raises(explorer.ExplorerError, match=r"cublas .* needs a CUDA GPU") as caught:
         explorer.run("gemm", method="cublas", device="cpu")
+    assert caught.value.code == "unsupported_method"
 
 
 @pytest.mark.parametrize("experiment", catalog().values(), ids=catalog())

@@ -1,4 +1,4 @@
-"""The user's own functions, raced with `extra`."""
+"""The user's functions, benchmarked with `extra`."""
 
 import json
 import subprocess
@@ -48,7 +48,7 @@ def starves(a, b):
         (lambda a: a, "failed", "TypeError"),
         (lambda a, b: None, "failed", "must return the output"),
         (lambda a, b: "done", "failed", "must hold numbers"),
-        (lambda a, b: (a @ b).T, "wrong", "shape (21, 37), but the result's is (37, 21)"),
+        (lambda a, b: (a @ b).T, "wrong", "shape (21, 37), but the result has shape (37, 21)"),
         (lambda a, b: 1.0, "wrong", "shape ()"),
         (lambda a, b: (a @ b).astype("F"), "wrong", "the result is real"),
         (lambda a, b: a[:, :16] @ b[:16], "wrong", "more than rounding can explain"),

@@ -122,7 +122,7 @@ def test_above_two_to_the_31_elements_is_rejected_where_it_does_not_fit(device):
 def test_above_two_to_the_31_elements():
     device = open_device("cuda")
     if device.query().free_bytes < 20e9:
-        pytest.skip("The card has too little free memory.")
+        pytest.skip("The GPU has too little free memory.")
     a, b = device.xp.ones((8209, 512, 1), np.float32), device.xp.ones((8209, 1, 512), np.float32)
     for method in set(runnable("gemm", "cuda", a=a, b=b)) - on_host_methods():
         with device.nan_filled():
@@ -182,7 +182,7 @@ def test_awkward_fft_length(device):
 
 
 def test_plan_memory_is_bounded(device):
-    """A plan's work area and tables are several times its signal, so 50 kept plans would be hundreds of signals."""
+    """A plan's work area and tables are several times its signal, so 50 cached plans would be hundreds of signals."""
     on = open_device(device)
     first = 1 << (20 if device == "cuda" else 12)
     x = on.to_device(np.ones(first + 50, np.complex64))

@@ -187,7 +187,7 @@ def test_equal_factors_are_a_power(device, change):
 
 def test_a_short_product_falls_back(device):
     got, note = noted(device, given := operands(6, 5))
-    assert "too few steps" in note
+    assert "too few values of v" in note
     assert error(got, given) < 1e-14
 
 

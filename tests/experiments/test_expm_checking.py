@@ -7,10 +7,10 @@ import explorer
 from explorer.experiments.expm_product import checker
 
 
-@pytest.fixture(params=["whole", "stretches"])
+@pytest.fixture(params=["whole", "segments"])
 def coverage(request, monkeypatch):
     """Makes a short job count as too long for SciPy."""
-    if request.param == "stretches":
+    if request.param == "segments":
         monkeypatch.setattr(checker, "_WHOLE_S", 0.0)
         monkeypatch.setattr(checker, "_SEGMENTS_S", 0.002)
     return request.param
@@ -25,7 +25,7 @@ def statuses(result):
 
 
 def swapped(a, b, v):
-    """Only in the whole job, and away from its ends, so that no stretch shows it."""
+    """Only in the whole job, and away from its ends, so that no segment shows it."""
     v = v.copy()
     if len(v) > 900:
         v[[600, 601]] = v[[601, 600]]
@@ -75,7 +75,7 @@ def test_the_coverage_and_the_loss_of_orthogonality_are_stated(device, coverage,
     assert method.status == "ok"
     assert "Loss of orthogonality" in method.error.note
     assert (method.error.coverage == 1) == (coverage == "whole")
-    assert ("cross-checked" in method.error.note) == (coverage == "stretches")
+    assert ("cross-checked" in method.error.note) == (coverage == "segments")
     assert 0 < method.error.relative < 1001 * np.finfo(dtype).eps
 
 
@@ -98,7 +98,7 @@ def test_a_product_that_is_not_unitary_has_no_such_note():
         ("float64", np.r_[np.full(1024, 1.0), np.full(1024, -1.0)]),
         ("float32", np.full(50, 3e38)),
     ],
-    ids=["the product", "beyond double", "one factor", "on the way", "A + vB"],
+    ids=["the product", "beyond double", "one factor", "an intermediate value", "A + vB"],
 )
 def test_overflow_is_reported(coverage, dtype, v):
     a, b = np.array([[0, 0.01], [-0.01, 0]]), 2 * np.eye(2)

@@ -82,7 +82,7 @@ def test_no_answer_is_checked_by_a_reference_without_digits(given):
     assert np.isfinite(reference).all()
     assert verdict_on("expm_product", reference, **given).status == "unchecked"
     assert set(statuses(result).values()) <= {"unchecked", "imprecise"}
-    assert all("even for double precision" in method.reason for method in result.methods if method.error)
+    assert all("even in double precision" in method.reason for method in result.methods if method.error)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_verdict_on_a_segment_says_so(monkeypatch):
     extra = {"short": lambda a, b, v: product(a, b, v) * (1 if len(v) == 200 else 2)}
     result = checked("expm_product", "cpu", n=3, steps=200, method="short", extra=extra)
     assert result.methods[0].status == "wrong"
-    assert "This is for v[" in result.methods[0].reason
+    assert "This applies to v[" in result.methods[0].reason
 
 
 @pytest.mark.parametrize("n", [2, 4])

@@ -179,4 +179,4 @@ def test_one_wrong_element_of_a_large_output_is_found(device):
 def test_a_permutation_matrix_that_does_not_fit_is_skipped(device):
     plan = explorer.plan("permute", m=2, n=2_000_000, device=device)
     assert plan.fits
-    assert "it needs" in next(method.skip for method in plan.methods if method.name == "gemm")
+    assert next(method.skip_code for method in plan.methods if method.name == "gemm") == "out_of_memory"

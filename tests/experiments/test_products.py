@@ -104,7 +104,7 @@ def check_every_method(experiment, dtype, device, rng):
     assert methods
     for method in methods:
         if method == "cupy" and PRECISIONS[dtype].is_16bit:
-            continue  # it rounds to 16 bits between its steps; the contract tests judge it with a tolerance
+            continue  # it rounds to 16 bits between its steps; the contract tests check it with a tolerance
         with open_device(device).nan_filled():
             output = to_host(explorer.compute(experiment, method=method, **arguments))
         exact = expected.astype(PRECISIONS[dtype].storage)

@@ -7,7 +7,7 @@ from explorer.codegen import c, cublas
 from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.chain import ChainProblem, cheapest, left_to_right, shapes_of
 
-_MAX_IN_C = 16  # matrices, each of which is an argument
+_MAX_IN_C = 16  # the most matrices in a C snippet, where each is a parameter
 
 
 def _plain(problem: ChainProblem, xp: str) -> str:

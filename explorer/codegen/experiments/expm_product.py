@@ -16,7 +16,7 @@ for value in v:
 
 _BATCHED = """\
 def exponentials(x):
-    \"\"\"Of a stack: scale to a norm of 1, sum Taylor's series, and square back.\"\"\"
+    \"\"\"Scales a stack to a norm of 1, sums the Taylor series, and undoes the scaling by squaring.\"\"\"
     squarings = int(np.ceil(np.log2(max(float(abs(x).sum(axis=-2).max()), 1))))
     x, identity = x / 2**squarings, {xp}.eye(x.shape[-1], dtype=x.dtype)
     series = identity

@@ -14,7 +14,7 @@ spectrum *= hy[:, None]  # your own work on each column's spectrum goes here
 out = {xp}.fft.ifft(spectrum, axis=-2)"""
 
 _STRIDED = """\
-# The filters act on different axes, so one 2-D transform serves both.
+# The filters act on different axes, so one 2-D transform handles both.
 spectrum = {xp}.fft.fft2(x)
 spectrum *= hy[:, None] * hx  # your own work on the spectrum goes here
 out = {xp}.fft.ifft2(spectrum)"""

@@ -21,7 +21,7 @@ def padded(x, rows, cols):
     return copy
 
 
-# Every row of the copies starts on 16 bytes, which the fast kernels need.
+# Every row of the copies is 16-byte aligned, which the fast kernels need.
 out = (padded({a}, {sizes[0]}, {sizes[2]}) @ padded({b}, {sizes[2]}, {sizes[1]}))[..., :{m}, :{n}]"""
 
 _STREAMED = """\

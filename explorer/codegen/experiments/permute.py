@@ -8,7 +8,7 @@ from explorer.experiments.permute import PermuteProblem
 def _product(problem: PermuteProblem, xp: str) -> str:
     return (
         f"p = ({xp}.arange({problem.params.n})[:, None] == order).astype(a.dtype)\n"
-        "out = a @ p  # one NaN or infinity in a spoils its whole row"
+        "out = a @ p  # a NaN or an infinity in a spreads over its whole row"
     )
 
 

@@ -11,7 +11,7 @@ def _plain(problem: ScaleProblem, xp: str) -> str:
     alpha, precision = problem.params.alpha, problem.precision
     if alpha == 0:
         return f"out = {xp}.zeros(a.shape, a.dtype)  # alpha is 0"
-    if precision.is_16bit and xp == "cp":  # α itself could be lost in 16 bits
+    if precision.is_16bit and xp == "cp":  # α could overflow or underflow in 16 bits
         return f"out = ({alpha!r} * a.astype(cp.float32)).astype(a.dtype)"
     return f"out = {alpha!r} * a"
 

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 
 from explorer.devices.cuda import nvml
 
-_OLDEST_IN_CUDA_13 = 75  # its drivers still run the GPUs before Turing, but its libraries do not
+_OLDEST_IN_CUDA_13 = 75  # CUDA 13's driver supports GPUs older than Turing, but its libraries do not
 
 
 def hint(driver_cuda: int | None, capabilities: Sequence[int], replacing: bool = False) -> str:
-    """How to get the CuPy that suits the driver and the GPUs. Two CuPys would overwrite each other."""
+    """How to install the CuPy that suits the driver and the GPUs. Two CuPy packages would overwrite each other."""
     if driver_cuda is not None and driver_cuda < 12:
         return f"The driver runs only CUDA {driver_cuda}. Update it."
     extra = "cuda12" if driver_cuda == 12 or any(gpu < _OLDEST_IN_CUDA_13 for gpu in capabilities) else "cuda13"
@@ -26,7 +26,7 @@ def _local_hint(replacing: bool) -> str:
 
 @cache
 def unavailable_reason() -> str:
-    """Empty when a GPU can be used."""
+    """Why no GPU can be used, and how to fix that. Empty if a GPU can be used."""
     if sys.platform == "darwin":
         return "macOS has no CUDA. Use a Linux or Windows machine with an NVIDIA GPU."
     no_driver = "No NVIDIA driver was found. With an NVIDIA GPU, install its driver (in Docker, add --gpus all)."
@@ -45,7 +45,7 @@ def unavailable_reason() -> str:
         return f"CuPy cannot start with driver {nvml.driver()} ({_first_line(error)}). {_local_hint(replacing=True)}"
     cuda = runtime.runtimeGetVersion() // 1000
     if cuda >= 13 and all(10 * gpu["major"] + gpu["minor"] < _OLDEST_IN_CUDA_13 for gpu in gpus):
-        return f"This CuPy is for CUDA {cuda}, which needs a GPU from Turing on. {_local_hint(replacing=True)}"
+        return f"This CuPy is for CUDA {cuda}, which needs a Turing or newer GPU. {_local_hint(replacing=True)}"
     try:
         from cuda.bindings import nvrtc
         from nvmath.bindings import cublas

@@ -1,4 +1,4 @@
-"""cuBLAS, through nvmath's bindings, with a handle and a workspace of our own on the current stream."""
+"""cuBLAS through nvmath's bindings, on the current stream, with a handle and a workspace separate from CuPy's."""
 
 import itertools
 import threading
@@ -36,7 +36,7 @@ _TYPES: dict[np.dtype[Any], tuple[int, int, str, str]] = {
 
 @lru_cache(maxsize=256)
 def _scalars(dtype: str, *values: complex) -> tuple[Any, ...]:
-    """Host addresses of the values, and last the array that must stay alive while they are used."""
+    """The host addresses of the values, followed by the array that holds them, which the caller must keep alive."""
     holder = np.array(values, dtype)
     return (*(holder.ctypes.data + i * holder.itemsize for i in range(len(values))), holder)
 
@@ -46,7 +46,7 @@ def _packed(array: Array, conjugate: bool) -> Array:
 
 
 class _Handle:
-    """One thread's handle. The workspace comes from the stream's own pool, so streams never share one."""
+    """One thread's cuBLAS handle. The workspace comes from the stream's memory pool, so streams never share one."""
 
     def __init__(self, workspace_bytes: int) -> None:
         self.handle = cublas.create()
@@ -89,9 +89,9 @@ class CudaBlas:
         arithmetic: Arithmetic | None = None,
         pointers: bool = False,
     ) -> None:
-        """With `pointers`, the batch goes through the pointer-array call even where strides would do.
+        """`pointers` forces the pointer-array routine, even for a batch that the strided routine could take.
 
-        16-bit operands may have a float32 `out`.
+        With 16-bit operands, `out` may be float32.
         """
         if self.most_terms and out.size > 1 and out.size * a.shape[-1] > self.most_terms[a.dtype]:
             for piece in split_product(a, b, out, self.most_terms[a.dtype]):
@@ -139,7 +139,7 @@ class CudaBlas:
             many = x.reshape(-1, x.shape[-1])
             return self.gemm(many, a.T, out.reshape(len(many), -1), alpha, beta, (False, conjugate))
         found = gemv_layout((a.shape, a.strides), a.itemsize, conjugate) if out.ndim == 1 else None
-        if found is None or not letter or x.strides[0] <= 0:  # gemv is not 16-bit, and cannot only conjugate
+        if found is None or not letter or x.strides[0] <= 0:  # no 16-bit gemv; no conjugate without a transpose
             return self.gemm(a, x[..., None], out[..., None], alpha, beta, (conjugate, False))
         operation, rows, cols, lda = found
         p_alpha, p_beta, _holder = _scalars(scalar, alpha, beta)
@@ -177,7 +177,7 @@ class CudaBlas:
 def _bind(
     layout: GemmLayout, dtype: np.dtype[Any], out_dtype: np.dtype[Any], arithmetic: Arithmetic | None, pointers: bool
 ) -> Callable[..., None]:
-    """The cuBLAS call for one layout. It takes the CudaBlas, and then the arguments of a _Bound."""
+    """The cuBLAS call for one layout, as a function that takes the CudaBlas and then the arguments of a _Bound."""
     assert layout.a is not None
     assert layout.b is not None
     kind, (out_kind, compute, scalar, _) = _TYPES[dtype][0], _TYPES[out_dtype]
@@ -206,7 +206,7 @@ def _bind(
 
 
 def _is_dense(array: Array) -> bool:
-    """The pointer-array call cannot see its pointers, and assumes the alignment of packed matrices."""
+    """Whether the matrices are packed and aligned, which the pointer-array routine assumes without checking."""
     packed = array.flags.c_contiguous or array.swapaxes(-1, -2).flags.c_contiguous
     return bool(packed and array.data.ptr % 16 == 0)
 

@@ -1,6 +1,7 @@
-"""Compiles .cu files with NVRTC. It needs no GPU, so the same code checks every kernel in CI.
+"""Compiles .cu files with NVRTC, and loads their kernels.
 
-CuPy's own compiler is not used, because it always flushes subnormal numbers to zero.
+Compiling needs neither a GPU nor CuPy, so the same code checks every kernel in CI. CuPy's compiler is not used, because
+it always flushes subnormal numbers to zero.
 """
 
 import hashlib
@@ -42,9 +43,9 @@ def _macro(value: object) -> str:
 
 
 def compile_kernels(source: Path, defines: Mapping[str, object], capability: int) -> bytes:
-    """Machine code for the GPU, or PTX for a GPU that is newer than this NVRTC. Cached on disk.
+    """Machine code for the GPU, or PTX if the GPU is newer than this NVRTC. The result is cached on disk.
 
-    A dtype in `defines` becomes its C type, and a tuple a list with commas.
+    In `defines`, a dtype becomes its C type, and a tuple becomes a comma-separated list.
     """
     known = architectures()
     native = capability in known
@@ -82,7 +83,7 @@ def _compile(text: bytes, name: str, headers: dict[bytes, bytes], target: str) -
 
 
 def load(source: Path, name: str, /, **defines: object) -> Launcher:
-    """The kernel, allowed as much dynamic shared memory as the GPU has."""
+    """Loads a kernel on the current GPU, and lets it use all the dynamic shared memory that the GPU has."""
     import cupy
 
     return _load(cupy.cuda.runtime.getDevice(), source, name, tuple(defines.items()))

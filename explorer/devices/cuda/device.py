@@ -64,13 +64,13 @@ def _open(index: int) -> Device:
 
 class CudaDevice:
     xp: Module = cupy
-    queue_s = 0.05  # a wait then costs under 0.1%
+    queue_s = 0.05  # a synchronization then costs under 0.1% of the time
 
     def __init__(self, index: int) -> None:
         self.index = index
         self.info = _describe(index)
         self._capability = int(self.info.capability.replace(".", ""))
-        self.blas = CudaBlas((32 if self._capability >= 90 else 4) << 20)  # the sizes in cuBLAS's manual
+        self.blas = CudaBlas((32 if self._capability >= 90 else 4) << 20)  # workspace sizes from cuBLAS's manual
         self._local = threading.local()
         self.fft = CudaFft(self.blas)
         self.bind_gemm, self.scratch = self.blas.bind_gemm, cupy.cuda.alloc
@@ -140,11 +140,11 @@ class CudaDevice:
         return cast(AbstractContextManager[object], cupy.cuda.using_allocator(allocate_nan))
 
     def to_device(self, array: Array) -> Array:
+        """cupy.asarray is not used, because it would stage the whole array in pinned memory, and keep that memory."""
         if isinstance(array, cupy.ndarray):
             return cast(Array, array if array.data.device_id == self.index else array.copy())
         if not (array.flags.c_contiguous or array.flags.f_contiguous):
             array = np.ascontiguousarray(array)
-        # cupy.asarray would stage the whole array in pinned memory, and keep that memory.
         copy = cupy.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
         with host_sync_hook.get()():
             copy.set(array)
@@ -179,7 +179,7 @@ class CudaDevice:
             cupy.cuda.get_current_stream().synchronize()
 
     def timer(self, cold: bool, call_s: float) -> Timer:
-        if call_s > 0.25:  # launch cost and the cache no longer show
+        if call_s > 0.25:  # launch overhead and the cache's state are negligible
             return WallTimer(self.synchronize)
         return timer.DeviceTimer(self.properties, cold, call_s)
 
@@ -197,8 +197,8 @@ class CudaDevice:
         return True
 
     def release(self) -> None:
+        """Also clears CuPy's FFT plan cache, which by default has no limit on the bytes of its work areas."""
         with suppress(_runtime.CUDARuntimeError):
-            # CuPy's cache has no cap in bytes by default, and each of its plans owns a work area.
             cupy.fft.config.get_plan_cache().clear()
             cupy.get_default_memory_pool().free_all_blocks()
             cupy.get_default_pinned_memory_pool().free_all_blocks()

@@ -1,4 +1,4 @@
-"""cuFFT, through nvmath's bindings. Plans own no work area, and only a few are kept."""
+"""cuFFT through nvmath's bindings. Only a few plans are cached, and they hold no work area between calls."""
 
 import math
 import threading
@@ -20,7 +20,7 @@ from explorer.devices.protocol import BlasLibrary, Transform, struct
 
 _HERMITIAN = KERNELS / "hermitian.cu"
 _MAX_PLANS = 8
-_MAX_POINTS = 1 << 24  # a plan's own tables grow with its lengths, so the kept plans' lengths are capped too
+_MAX_POINTS = 1 << 24  # caps the total length of the cached plans, because their tables grow with it
 _REAL, _COMPLEX = {2: 2, 4: 0, 8: 1}, {2: 6, 4: 4, 8: 5}  # cudaDataType, by the bytes in a real number
 
 
@@ -48,7 +48,7 @@ class _CufftPlan:
             self.work_bytes = cufft.xt_make_plan_many(self.handle, len(full), full, *sides, key.batch, complex_)
         except cufft.cuFFTError as error:
             if error.status == cufft.Result.ALLOC_FAILED:
-                raise MemoryError("cuFFT has no room for its plan") from None
+                raise MemoryError("cuFFT could not allocate its plan") from None
             raise UnsupportedMethodError(
                 f"cuFFT cannot plan a transform of {units.shape(key.lengths)} ({error}). The GPU may be full, or "
                 "the length too large for it: free the GPU, or use a length with small factors "
@@ -58,13 +58,13 @@ class _CufftPlan:
     def execute(self, x: Array, out: Array, inverse: bool) -> None:
         cufft.set_stream(self.handle, cupy.cuda.get_current_stream().ptr)
         if self.work_bytes:
-            work = cupy.cuda.alloc(self.work_bytes)  # the pool reuses it only behind this stream's work
+            work = cupy.cuda.alloc(self.work_bytes)  # the pool reuses it only for later work on this stream
             cufft.set_work_area(self.handle, work.ptr)
         cufft.xt_exec(self.handle, x.data.ptr, out.data.ptr, 1 if inverse else -1)
 
 
 class _Route(NamedTuple):
-    """How a C-ordered array reaches one plan: `order` first moves the transformed axes last, if it must."""
+    """The plan for a C-ordered array. If `order` is set, it is first applied to move the transformed axes last."""
 
     order: Shape | None
     key: _Key
@@ -121,7 +121,7 @@ class CudaFft:
         order, key, shape = _route(x.shape, transform, 2 if transform.half else real.itemsize)
         source = x if order is None else x.transpose(order)
         factor = transform.factor
-        if key.kind == "irfft":  # the copy does the scaling too, unless half's range is too narrow for that
+        if key.kind == "irfft":  # the copy also scales, except in half precision, whose range is too narrow
             early, factor = (1.0, factor) if transform.half else (factor, 1.0)
             source = _real_spectrum(source, key.lengths, early)
         elif not source.flags.c_contiguous or source.data.ptr % (2 * key.real_bytes):
@@ -137,7 +137,10 @@ class CudaFft:
         return out if order is None else out.transpose([order.index(axis) for axis in range(x.ndim)])
 
     def _in_half(self, source: Array, key: _Key, shape: Shape, inverse: bool) -> Array:
-        """The output's real numbers as float32. NumPy has no complex32, so pairs of float16 stand for it."""
+        """Transforms in half precision, and returns the output's real numbers as float32.
+
+        NumPy has no complex32, so a complex number is passed to cuFFT as a pair of float16 values.
+        """
         if source.dtype.kind == "c":
             source = source.view(np.float32).astype(np.float16)
         out: Array = cupy.empty(shape if key.kind == "irfft" else (*shape[:-1], 2 * shape[-1]), np.float16)
@@ -146,7 +149,7 @@ class CudaFft:
 
 
 def _real_spectrum(x: Array, lengths: Shape, factor: float) -> Array:
-    """A scaled copy that cuFFT may destroy: cut or padded to the length, and symmetric where it must be."""
+    """A scaled copy of x that cuFFT may overwrite, cut or padded to the length, and with Hermitian symmetry."""
     x = x if x.flags.c_contiguous else x.copy("C")
     (rows, cols), width = (1, 1, *lengths[:-1])[-2:], lengths[-1] // 2 + 1
     out: Array = cupy.ndarray((*x.shape[:-1], width), x.dtype)

@@ -1,4 +1,4 @@
-"""Records the launches of a call in CUDA graphs. They run only where the call has to read a value back."""
+"""Records a call's launches in CUDA graphs. A graph is executed only if the call then reads a value back."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -29,11 +29,11 @@ _COMPUTE_TYPES = {2: 64, 0: 68, 4: 68, 1: 70, 5: 70}  # CuPy may name a compute 
 def capture(
     work: Callable[[], object], read: Callable[[Any], None], blas: CudaBlas, warm: Callable[[], object], untrusted: bool
 ) -> Exception | None:
-    """Gives `read` the graphs of `work`, and returns what ended it early, if anything did.
+    """Passes each graph of `work` to `read`. Returns the exception that ended the capture early, if there was one.
 
-    `warm` sets up what belongs to a stream. `foreign` work may launch on the legacy stream, where it would read
-    arrays that were never computed: a blocking stream makes the driver refuse that. Our own work gets a
-    non-blocking one, which other threads do not notice.
+    `warm` allocates the resources that each stream needs. Untrusted work may launch on the legacy default stream, where
+    it would read arrays that were never computed, so it is captured on a blocking stream, which makes the driver reject
+    such launches. Other work is captured on a non-blocking stream, which does not affect other threads.
     """
     stream = cupy.cuda.Stream(non_blocking=not untrusted)
     cupy.cuda.get_current_stream().synchronize()
@@ -69,7 +69,7 @@ class _Recorder:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The work needs values from the GPU, so what was captured until now does run."""
+        """Pauses the capture because the work needs values from the GPU, and executes what was captured so far."""
         self._end(run=True)
         yield
         self._stream.synchronize()
@@ -103,7 +103,11 @@ def checked(reply: tuple[Any, ...]) -> Any:
 
 
 def _borrowing_memory() -> Any:
-    """CuPy pools memory by stream. The caller's is idle, so a capture can use the blocks that the timing left."""
+    """Makes the capture allocate from the pool of the caller's stream.
+
+    CuPy has a memory pool for each stream. The caller's stream is idle, so the capture can reuse the blocks that the
+    timing left in its pool.
+    """
     caller_stream, allocate = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
 
     def allocate_on_caller_stream(nbytes: int) -> Any:
@@ -115,10 +119,10 @@ def _borrowing_memory() -> Any:
 
 @contextmanager
 def _forwarding_products(stream: Any, blas: CudaBlas) -> Iterator[None]:
-    """CuPy rejects cuBLAS calls on a capturing stream, though cuBLAS allows them.
+    """Redirects CuPy's matrix products on this stream, and no other, to the same cuBLAS functions in nvmath.
 
-    So on this stream, and no other, its products go to the same cuBLAS function through nvmath, with the same
-    arguments and math mode.
+    CuPy rejects cuBLAS calls on a stream that is being captured, although cuBLAS allows them. The arguments and the
+    math mode are unchanged.
     """
 
     def forward(original: Callable[..., Any], nvmath_name: str, handle: int, *arguments: int) -> Any:

@@ -1,4 +1,4 @@
-"""What a call launches: each kernel's name, shape and resources, and its waves over the GPU."""
+"""Lists the kernels that a call launches, with each one's name, grid, block, resources and waves."""
 
 import ctypes
 import math
@@ -16,13 +16,13 @@ from explorer.devices.cuda.graph_capture import capture, checked
 _MAX_LISTED = 100
 _NODE, _ATTRIBUTE = driver.CUgraphNodeType, driver.CUfunction_attribute
 _OTHERS = {"MEMCPY": "copy", "MEMSET": "fill"}
-_SILENT = ("EMPTY", "WAIT_EVENT", "EVENT_RECORD")  # they order work, and do none
+_SILENT = ("EMPTY", "WAIT_EVENT", "EVENT_RECORD")  # these nodes only order other work
 
 
 def launches(
     work: Callable[[], object], blas: CudaBlas, warm: Callable[[], object], sm_count: int, untrusted: bool
 ) -> tuple[tuple[Kernel, ...], str]:
-    """The distinct launches of `work` in order of first use, and a note on whatever is missing."""
+    """The distinct launches of `work` in order of first use, and a note on any that could not be listed."""
     counts: Counter[tuple[Any, ...]] = Counter()
     described: dict[tuple[Any, ...], Kernel] = {}
 
@@ -52,7 +52,7 @@ def _failure_note(error: Exception | None, any_listed: bool) -> str:
     elif "captur" in text:
         cause = "it waits for the GPU, or copies to or from the host, which cannot be captured"
     elif isinstance(error, RuntimeError) and ("not_supported" in text or "not found" in text):
-        cause = f"the driver cannot describe them ({error}), and one for CUDA 12.3 or later can"
+        cause = f"the driver cannot describe them ({error}), which needs a driver for CUDA 12.3 or later"
     else:
         cause = f"it failed while it was captured ({type(error).__name__}: {error})"
     return f"{'Only its first launches are listed' if any_listed else 'Its launches cannot be listed'}: {cause}."

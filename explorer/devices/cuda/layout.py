@@ -33,7 +33,7 @@ def _leading(lines: int, length: int, between: int, within: int, itemsize: int) 
 
 
 def batch_levels(batch: Shape, *views: View) -> list[tuple[int, Shape]]:
-    """The batch as few nested loops as possible: for each, its length and every view's stride in bytes."""
+    """Merges the batch axes into the fewest nested loops. Returns each loop's length, and each view's stride in it."""
     levels: list[tuple[int, Shape]] = []
     for axis, length in enumerate(batch, -len(batch) - 2):
         if length == 1:
@@ -45,9 +45,9 @@ def batch_levels(batch: Shape, *views: View) -> list[tuple[int, Shape]]:
     return levels
 
 
-@dataclass(frozen=True, eq=False)  # compared by identity, which makes it a quick key for a cache
+@dataclass(frozen=True, eq=False)  # hashed by identity, which makes it a fast cache key
 class GemmLayout:
-    """out = a·b as outᵀ = bᵀ·aᵀ. A side that is None cannot be addressed."""
+    """The arguments that compute out = a·b as outᵀ = bᵀ·aᵀ. `a` or `b` is None if that operand must be copied."""
 
     m: int
     n: int
@@ -57,11 +57,11 @@ class GemmLayout:
     ldc: int
     levels: tuple[tuple[int, Shape], ...]
     count: int
-    strides: Shape | None  # in elements, where one positive stride for each of a, b and out spans the batch
+    strides: Shape | None  # of the batch in a, b and out, in elements; None unless each has one positive stride
 
     @property
     def leading_arguments(self) -> tuple[int, int, int, int, int]:
-        """cuBLAS's transa, transb, m, n and k. Its first operand is our b, and its second is our a."""
+        """cuBLAS's transa, transb, m, n and k. cuBLAS's first operand is b, and its second is a."""
         assert self.a is not None
         assert self.b is not None
         return self.b[0], self.a[0], self.n, self.m, self.k
@@ -72,7 +72,7 @@ def gemm_layout(a: View, b: View, out: View, itemsizes: Shape, conjugate: tuple[
     (m, n), k, itemsize = out[0][-2:], a[0][-1], itemsizes[0]
     levels = batch_levels(out[0][:-2], a, b, out)
     if levels and levels[-1][1] == (m * a[1][-2], 0, m * out[1][-2]):
-        # One b for a stack of a's is a single taller product, and cuBLAS forbids a batch stride of zero.
+        # A stack of a's times one b is done as one taller product, because cuBLAS forbids a batch stride of zero.
         taller = ((m * levels[-1][0], k), a[1][-2:])
         if transposing(taller, itemsize, conjugate[0]):
             m, a = m * levels.pop()[0], taller

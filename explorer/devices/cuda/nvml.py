@@ -1,4 +1,4 @@
-"""The driver's view of a GPU. Any function or field may be missing, and that is never an error."""
+"""Queries the driver through NVML. A function or a field that is missing gives None, never an error."""
 
 from functools import cache
 from typing import Any, cast
@@ -38,17 +38,19 @@ def cuda_major() -> int | None:
 
 
 def capabilities() -> list[int]:
-    """Of the machine's GPUs: 90 for sm_90."""
+    """The compute capability of each GPU in the machine, such as 90 for sm_90."""
     gpus = (_ask("DeviceGetHandleByIndex", index) for index in range(_ask("DeviceGetCount") or 0))
     pairs = (_ask("DeviceGetCudaComputeCapability", gpu) for gpu in gpus)
     return [10 * major + minor for major, minor in filter(None, pairs)]
 
 
 def state(uuid: str) -> dict[str, Any]:
-    """Clocks, power and throttle reasons, as fields of Conditions."""
+    """Clocks, power and throttle reasons, as fields of Conditions.
+
+    The query for throttle reasons got its new name in CUDA 12.2, and loses its old one in CUDA 14.
+    """
     gpu = _ask("DeviceGetHandleByUUID", uuid)
     milliwatts = _ask("DeviceGetPowerUsage", gpu)
-    # The first name came with CUDA 12.2, and the second goes with CUDA 14.
     reasons = _ask("DeviceGetCurrentClocksEventReasons", gpu) or _ask("DeviceGetCurrentClocksThrottleReasons", gpu)
     return {
         "sm_clock_mhz": _ask("DeviceGetClockInfo", gpu, pynvml.NVML_CLOCK_SM),

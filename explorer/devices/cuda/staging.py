@@ -20,7 +20,7 @@ class _Slot:
 
 
 class PinnedDoubleBuffer:
-    """Two slots take turns: the host fills one and a second stream sends it, while the GPU reads the other."""
+    """Two slots are used in turn. While the GPU reads one, the host fills the other and a second stream uploads it."""
 
     def __init__(self, slot_bytes: int, blas_bytes: int) -> None:
         self.blas = CudaBlas(blas_bytes)

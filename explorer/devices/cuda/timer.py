@@ -1,4 +1,4 @@
-"""Device time: the events and the work are queued behind a kernel that holds the stream."""
+"""Measures device time. A blocking kernel stalls the stream while the events and the work are enqueued."""
 
 import statistics
 from collections.abc import Callable
@@ -15,7 +15,10 @@ _SOURCE = KERNELS / "timing.cu"
 
 
 class DeviceTimer:
-    """Hides Python's launch cost. Work that waits for the GPU cannot be hidden: `clock` then turns to wall."""
+    """Excludes Python's launch overhead.
+
+    That is impossible if the work synchronizes, so `clock` then becomes "wall".
+    """
 
     def __init__(self, props: DeviceProperties, cold: bool, call_s: float) -> None:
         self.clock: Literal["device", "wall"] = "device"
@@ -26,14 +29,14 @@ class DeviceTimer:
         self._blocks = 8 * props.sm_count
         self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()
         self._eviction_buffer = None
-        # Two events with nothing between them read this far apart: the instrument's zero.
+        # The time between two events with no work between them, which is subtracted from every sample.
         self._zero = statistics.median(self._held(lambda: None) for _ in range(5))
         if cold:
             self._eviction_buffer = cupy.empty(2 * props.l2_bytes // 4, np.uint32)
 
     def sample(self, work: Callable[[], object]) -> float:
         if self.clock == "device":
-            # One late release is the host's hiccup; three, or a very late one, are the work's nature.
+            # One timeout may be a delay on the host. Three, or a long one, mean that the work synchronizes.
             for _ in range(3 if self._timeout_ns < 1e8 else 1):
                 elapsed = self._held(work)
                 if not self._flags[1]:
@@ -50,7 +53,7 @@ class DeviceTimer:
         self._hold((1,), (1,), (self._flags_address, self._timeout_ns))
         try:
             self._queue(work)
-            _ = self._stop.done  # Windows keeps launches back in batches, and a query hands them to the GPU
+            _ = self._stop.done  # Windows batches launches, and a query submits them to the GPU
         finally:
             self._flags[0] = 1
         return self._elapsed()
@@ -74,7 +77,7 @@ class DeviceTimer:
 
 
 def is_shared() -> bool:
-    """Whether another process is taking turns on the GPU. An idle desktop takes too little to count."""
+    """Whether another process is time-slicing the GPU. An idle desktop uses too little time to count."""
     share = cupy.empty(1, np.float32)
     load(_SOURCE, "watch")((1,), (1,), (np.uint64(6e6), share))
     return bool(share.get()[0] > 0.15)

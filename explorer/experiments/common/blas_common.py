@@ -1,4 +1,4 @@
-"""What the jobs of the form α·(a product) + β·C share."""
+"""Helpers for the experiments of the form α·(a product) + β·C."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ def op_shape(shape: Shape, trans: str) -> Shape:
 
 
 def op_view(x: Array, trans: str) -> Array:
-    """op(X) but for its conjugation, with no copy."""
+    """op(X) as a view, without any conjugation."""
     return x if trans == "N" else x.swapaxes(-1, -2)
 
 
@@ -112,28 +112,28 @@ def combine(problem: Problem[Any], product: Callable[[Array, Array], Array]) -> 
 
 
 def leading_part(array: Array, axis: int, share: float) -> Array:
-    """About the first `share` of an axis. An array that lacks the axis broadcasts, and stays whole."""
+    """About the first `share` of a negative axis. An array without that axis is broadcast, so it is returned whole."""
     if -axis > array.ndim:
         return array
     return array[(..., slice(math.ceil(array.shape[axis] * share)), *[slice(None)] * (-axis - 1))]
 
 
 def longest_batch_axis(output: Shape, core_axes: int) -> int | None:
-    """Counted from the end. None where the batch is too short to take a small part of."""
+    """The longest batch axis, as a negative index. None if no batch axis is long enough to take a small part of."""
     batch = range(-len(output), -core_axes)
     return max((axis for axis in batch if output[axis] >= 8), key=output.__getitem__, default=None)
 
 
 def array_api_workspace(problem: Problem[Any]) -> int:
-    """CuPy may copy every operand, and widens a batch of 16-bit ones."""
+    """CuPy may copy every operand, and converts a 16-bit batch to float32."""
     return problem.bytes * (3 if problem.precision.is_16bit else 1)
 
 
 def copy_workspace(problem: Problem[Any]) -> int:
-    """BLAS conjugates only what it also transposes, so a complex operand may be copied."""
+    """BLAS can conjugate an operand only if it also transposes it, so a complex operand may be copied."""
     return problem.input_bytes * problem.precision.is_complex
 
 
 def scalar_notes(p: Any, addend: str, shapes: Mapping[str, Shape]) -> tuple[str, ...]:
-    notes = ["α is 0, so no method forms the product."] if p.alpha == 0 else []
+    notes = ["α is 0, so no method computes the product."] if p.alpha == 0 else []
     return (*notes, *([f"β is 0, so {addend} is not read."] if addend in shapes and p.beta == 0 else []))

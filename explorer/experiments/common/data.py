@@ -8,9 +8,11 @@ _CHUNK = 1 << 20  # real numbers drawn at a time, so that temporaries stay small
 
 
 def generate(xp: Module, rng: RandomGenerator, spec: Spec, kind: str) -> Array:
-    """normal: N(0, 1). uniform: [0, 1). integers: −4 to 4. constant: 0.1, which no binary format holds.
+    """A random array of the given kind.
 
-    ill-conditioned: normal, with the rows and the columns each scaled over three decades.
+    "normal" is N(0, 1), "uniform" is in [0, 1), and "integers" are from −4 to 4. "constant" is 0.1, which no binary
+    format holds exactly. "ill-conditioned" is normal, with the rows and the columns each scaled over three orders of
+    magnitude.
     """
     out = xp.empty(spec.shape, spec.dtype)
     reals = out.reshape(-1).view(spec.dtype.char.lower()) if spec.dtype.kind == "c" else out.reshape(-1)

@@ -1,4 +1,4 @@
-"""The contract of an experiment: its parameters, shapes, plain expression, reference and methods."""
+"""The base class of the experiments: their parameters, shapes, NumPy expression, reference and methods."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -27,13 +27,13 @@ class Experiment(ABC, Generic[P]):
     formula: ClassVar[str]
     menu_order: ClassVar[int] = 100  # its place in menus
     operand_names: ClassVar[tuple[str, ...]]
-    optional: ClassVar[tuple[str, ...]] = ()  # operands that the user's own set may lack
-    vectors: ClassVar[tuple[str, ...]] = ()  # operands for which a file's single row or column serves
-    indices: ClassVar[tuple[str, ...]] = ()  # operands that are not numbers of the job's dtype; see `validate_inputs`
+    optional: ClassVar[tuple[str, ...]] = ()  # operands that the user may omit
+    vectors: ClassVar[tuple[str, ...]] = ()  # operands that may be read from a file's single row or column
+    indices: ClassVar[tuple[str, ...]] = ()  # operands that are not cast to the job's dtype; see `validate_inputs`
     addend: ClassVar[str] = ""  # the optional operand that β multiplies
     variadic: ClassVar[bool] = False  # its one operand is a list, whose items are named like "matrices[0]"
-    product_sizes: ClassVar[tuple[str, ...]] = ()  # parameters that tensor cores want aligned; for the advice
-    numpy_threads: ClassVar[int] = 0  # that the plain expression uses in NumPy; 0 for as many as BLAS does
+    product_sizes: ClassVar[tuple[str, ...]] = ()  # sizes that tensor cores need aligned; used for advice
+    numpy_threads: ClassVar[int] = 0  # threads that the NumPy expression uses; 0 means as many as BLAS uses
     params: type[P]
     methods: tuple[Method[P], ...]
 
@@ -46,7 +46,7 @@ class Experiment(ABC, Generic[P]):
 
     @abstractmethod
     def problem(self, p: P, user_shapes: Shapes) -> Problem[P]:
-        """The job's shapes and cost. `own` is empty when the operands are generated."""
+        """The job's shapes and cost. `user_shapes` is empty if the operands are generated."""
 
     @abstractmethod
     def expression(self, xp: Module, problem: Problem[P]) -> Function:
@@ -54,14 +54,14 @@ class Experiment(ABC, Generic[P]):
 
     @abstractmethod
     def checker(self, problem: Problem[P], operands: Sequence[Array], props: DeviceProperties, full: bool) -> Checker:
-        """What judges this job's outputs. With `full`, NumPy sees every element."""
+        """The checker of this job's outputs. With `full`, NumPy compares every element."""
 
     def subproblem_operands(self, problem: Problem[P], operands: Sequence[Array], share: float) -> Sequence[Array]:
-        """Operands for about `share` of the work, to estimate from. All of them, if it cannot be divided."""
+        """The operands for about `share` of the work, to estimate a time from. By default, the job is not divided."""
         return operands
 
     def min_check_elements(self, problem: Problem[P]) -> int:
-        """The output's elements that the check has to hold at once, such as one whole transform."""
+        """The number of output elements that the check must hold at once, such as those of one whole transform."""
         return 1
 
     def threads(self, problem: Problem[P]) -> int:
@@ -69,7 +69,7 @@ class Experiment(ABC, Generic[P]):
         return self.numpy_threads
 
     def numpy_seconds(self, problem: Problem[P], cpu: DeviceProperties) -> float:
-        """A rough time for the plain expression in NumPy, to decide whether it does only a part."""
+        """A rough time for the NumPy expression, which decides whether NumPy is timed on a subproblem."""
         if self.numpy_threads == 1:
             return problem.flops / 3e9 + problem.bytes / 2e9
         return problem.predicted_s(cpu)
@@ -79,9 +79,9 @@ class Experiment(ABC, Generic[P]):
         return [generate(device.xp, rng, spec, problem.params.data) for spec in problem.inputs.values()]
 
     def validate_inputs(self, problem: Problem[P], operands: list[Array], device: Device) -> tuple[str, ...]:
-        """Rejects values that the job cannot take, and says what was understood.
+        """Rejects values that the job cannot take, and returns notes on how the operands were interpreted.
 
-        The operands named in `indices` arrive as the user gave them: it replaces them in the list.
+        The operands named in `indices` arrive as the user gave them, and this method replaces them in the list.
         """
         return ()
 
@@ -102,11 +102,11 @@ class Experiment(ABC, Generic[P]):
         return DisplayAxes(shape, tuple(range(len(shape)))[-2:], "matrix" if len(shape) > 1 else "vector")
 
     def memory_hint(self, problem: Problem[P]) -> str:
-        """What to do instead of a job that does not fit, where there is better advice than smaller sizes."""
+        """Advice for a job that does not fit in memory, if there is better advice than to use smaller sizes."""
         return ""
 
     def fft_lengths(self, problem: Problem[P]) -> dict[int, int]:
-        """The lengths that are transformed, by their place in the `shape` parameter; for the advice."""
+        """The transformed lengths, by their index in the `shape` parameter. They are used for advice."""
         return {}
 
     def signal_defaults(self, axes: Shape) -> dict[str, Any]:
@@ -147,7 +147,7 @@ class Experiment(ABC, Generic[P]):
         return scalars
 
     def resized(self, problem: Problem[P], operands: Sequence[Array | Spec]) -> Problem[P]:
-        """The same job on a part of its operands."""
+        """The same problem for operands of other sizes, such as those from `subproblem_operands`."""
         shapes = {name: x.shape for name, x in zip(problem.inputs, operands, strict=True)}
         smaller = self.problem(problem.params.replace(**self.infer(problem.params, shapes)), shapes)
         return replace(smaller, experiment=self.name, budget=problem.budget)
@@ -199,7 +199,7 @@ class Experiment(ABC, Generic[P]):
 
 
 class SampledExperiment(Experiment[P]):
-    """An experiment whose true result can be computed a piece at a time."""
+    """An experiment whose reference result can be computed one piece at a time."""
 
     @abstractmethod
     def reference(self, problem: Problem[P], operands: Sequence[Array]) -> Reference: ...
@@ -210,7 +210,7 @@ class SampledExperiment(Experiment[P]):
 
 
 def _cast_notes(problem: Problem[P], specs: Mapping[str, Spec], explicit: bool) -> list[str]:
-    """Notes on the operands that change dtype. Rejects to drop an imaginary part."""
+    """Notes on the operands whose dtype changes. Rejects a cast that would drop an imaginary part."""
     notes = []
     for name, spec in specs.items():
         target = problem.inputs[name].dtype

@@ -25,9 +25,10 @@ def array_api_methods(
     *,
     batches_above: int | None = None,
 ) -> tuple[Method[P], Method[P]]:
-    """The job as one expression, in CuPy and in NumPy.
+    """The CuPy and the NumPy method that evaluate `expression`.
 
-    An output with more axes than `batches_above` comes from a batched matmul, which CuPy restricts further.
+    An output with more axes than `batches_above` comes from a batched matmul, for which CuPy supports neither bfloat16
+    nor negative strides.
     """
 
     def batched(problem: Problem[P]) -> bool:
@@ -54,7 +55,7 @@ def array_api_methods(
     def numpy_workspace(problem: Problem[P]) -> int:
         return 2 * (workspace(problem) + problem.bytes) if problem.precision.is_16bit else workspace(problem)
 
-    about = "The plain expression: what you would have written."
+    about = "The job as an ordinary NumPy or CuPy expression."
     numpy = Method("numpy", "Plain NumPy", about, with_numpy, "cpu", dtypes=dtypes, workspace=numpy_workspace)
     cupy = Method("cupy", "Plain CuPy", about, with_cupy, "cuda", dtypes=dtypes, workspace=workspace, seconds=seconds)
     return replace(cupy, arithmetic=cupy_arithmetic, skip=skip_cupy), numpy

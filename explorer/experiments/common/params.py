@@ -1,4 +1,4 @@
-"""Parameter types. Each accepts the command line's text too, and says which control suits it."""
+"""Parameter types. Each also parses text from the command line, and names the kind of control that sets it."""
 
 import cmath
 import math
@@ -22,7 +22,7 @@ _GROUPED = re.compile(r"\s*\d{1,3}(,\d{3})+\s*")
 def _integer(value: Any, least: int = 0, most: int = _LARGEST) -> int:
     if isinstance(value, str) and _GROUPED.fullmatch(value):
         reject_thousands(value)
-        raise ValueError("must be one whole number, with no commas between thousands")  # 128,256 may be two
+        raise ValueError("must be one whole number, with no commas between thousands")  # 128,256 may mean two
     try:
         if isinstance(value, bool | np.bool_):
             raise TypeError
@@ -39,7 +39,7 @@ def _integer(value: Any, least: int = 0, most: int = _LARGEST) -> int:
 def reject_thousands(text: str) -> None:
     """For text in which commas separate values. A leading zero shows that 1,024 does not mean 1 and 24."""
     if re.search(r"\d,0\d\d(?![\d.])", text):
-        raise ValueError("must have no commas between thousands, since a comma starts another value")
+        raise ValueError("must have no commas between thousands, because commas separate values")
 
 
 def _integers(value: Any, least: int = 0) -> tuple[int, ...]:
@@ -115,7 +115,7 @@ Data = Annotated[Literal["normal", "uniform", "integers", "ill-conditioned", "co
 
 
 def param(default: Any, help: str, *, label: str = "", largest: int = 16384, advanced: bool = False) -> Any:
-    """A parameter's default and description. `largest` is the top of its slider, not a limit."""
+    """A parameter's default and description. `largest` is the top of its slider, and does not limit the value."""
     extra: dict[str, Any] = {"label": label, "largest": largest, "advanced": advanced}
     return pydantic.Field(default, description=help, json_schema_extra=extra)
 
@@ -148,7 +148,7 @@ class Field:
 
 
 class Params(BaseModel):
-    """The parameters of every experiment. Each narrows `dtype` to the precisions that it has."""
+    """The parameters that all experiments have. Each subclass restricts `dtype` to the precisions that it supports."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -173,7 +173,7 @@ class Params(BaseModel):
 
     @classmethod
     def fields(cls) -> tuple[Field, ...]:
-        """The experiment's own parameters first, then those that all share."""
+        """The fields of the subclass, followed by those that all experiments share."""
         names = sorted(cls.model_fields, key=lambda name: name in Params.model_fields)
         return tuple(_field(name, cls.model_fields[name]) for name in names)
 

@@ -17,13 +17,13 @@ from explorer.devices.protocol import BLOCK_COUNTERS, as_gpu, struct
 SOURCE = Path(__file__).parent / "kernels" / "skinny.cu"
 _THREADS = 256
 _ONES, _ARRAY, _SAME = 0, 1, 2
-_LONGEST_FIXED_STRIDE = 32  # longer ones stay arguments, so that a size slider does not recompile
+_LONGEST_FIXED_STRIDE = 32  # longer strides are kernel arguments, so that changing a size does not recompile
 
 Launch = Callable[..., None]  # (left, right, out, α=1, β=0)
 
 
 class MatrixView(NamedTuple):
-    """A depth × width view: its strides in elements, and how many elements its address is a multiple of."""
+    """A depth × width view. Its strides (`down`, `across`) and the alignment of its address are in elements."""
 
     depth: int
     width: int
@@ -51,7 +51,7 @@ class MatrixView(NamedTuple):
 
 @dataclass(frozen=True)
 class SumTiling:
-    """The kernel's macros of the same names, and the blocks that each multiprocessor gets of a long sum."""
+    """The values of the kernel's macros of the same names. `blocks` is the blocks per SM for a long sum."""
 
     tile_q: int
     lanes_q: int
@@ -88,7 +88,7 @@ def _sum_tiling(m: MatrixView, vector: int) -> SumTiling:
 
 
 def most_gram_columns(itemsize: int) -> int:
-    """8×8 lanes with tiles of 4×4, or 3×3 in complex128, so that a block's sums fit shared memory."""
+    """The widest Gram matrix whose sums fit in shared memory: 8×8 lanes with 4×4 tiles, or 3×3 in complex128."""
     return 32 if itemsize < 16 else 24
 
 
@@ -100,7 +100,10 @@ def _gram_tiling(m: MatrixView) -> SumTiling:
 
 
 def row_sum(device: Device, precision: Precision, conjugate: bool = False) -> Launch:
-    """A function of (weights, matrix, out, α, β): out = α·Σᵢ weights[i]·matrix[i] + β·out. None weighs all by 1."""
+    """Returns f(weights, matrix, out, α, β), which sets out = α·Σᵢ weights[i]·matrix[i] + β·out.
+
+    If `weights` is None, every weight is 1.
+    """
     itemsize = precision.storage.itemsize
 
     @lru_cache(maxsize=8)
@@ -121,7 +124,7 @@ def row_sum(device: Device, precision: Precision, conjugate: bool = False) -> La
 
 
 def gram(device: Device, precision: Precision, conjugate_left: bool) -> Callable[[Array, Array], None]:
-    """A function of (a, out): out = āᵀ·a, or aᵀ·ā."""
+    """Returns f(a, out), which sets out = āᵀ·a if `conjugate_left`, and aᵀ·ā otherwise."""
 
     @lru_cache(maxsize=8)
     def prepared(shape: Shape, strides: Shape, offset: int) -> Launch:
@@ -141,6 +144,7 @@ def _launcher(
     right: MatrixView,
     conjugate: tuple[bool, bool],
 ) -> Launch:
+    """A sum is split between blocks in equal shares, and only as far as is needed to fill the GPU."""
     fixed = tuple(s if 0 < s <= _LONGEST_FIXED_STRIDE else 0 for s in (left.down, right.down, right.across))
     macros = {name.upper(): value for name, value in vars(tiling).items() if name != "blocks"}
     kernel = device.kernel(
@@ -148,7 +152,6 @@ def _launcher(
         FIXED=fixed, CONJ_LEFT=conjugate[0], CONJ_RIGHT=conjugate[1], **macros,
     )  # fmt: skip
     ranges = ceil_div(right.width, tiling.lanes_q * tiling.tile_q)
-    # The sum is shared out only as far as it takes to fill the GPU, and in equal shares.
     rounds = ceil_div(right.depth, tiling.groups * tiling.unroll)
     wanted = (
         tiling.blocks * device.properties.sm_count // ranges if ranges <= BLOCK_COUNTERS and tiling.groups > 1 else 1

@@ -18,7 +18,7 @@ from explorer.experiments.common.method import Problem
 SOURCE = Path(__file__).parent / "kernels" / "small_chain.cu"
 _LARGEST_SIDE, _MAX_FACTORS = 64, 64
 _THREADS = 128
-_BLOCK_BYTES = 24 << 10  # small enough that a multiprocessor holds several blocks, some loading and some computing
+_BLOCK_BYTES = 24 << 10  # small enough for several blocks per SM, so that some load while others compute
 _TRANSPOSED, _SINGLE, _CONJUGATED = 1, 2, 4
 
 
@@ -30,15 +30,15 @@ def skip_reason(problem: Problem[Any], props: DeviceProperties) -> str:
     if max(dims) > _LARGEST_SIDE or len(dims) > _MAX_FACTORS + 1:
         return f"it is for up to {_MAX_FACTORS} matrices with sides of up to {_LARGEST_SIDE}."
     if _shared_bytes(dims, _entries(dims, precision, props.shared_bytes), precision) > props.shared_bytes:
-        return f"one entry's matrices do not fit a block's {units.size(props.shared_bytes)} of shared memory."
+        return f"one product's matrices do not fit in a block's {units.size(props.shared_bytes)} of shared memory."
     return ""
 
 
 def beats_cublas(problem: Problem[Any], props: DeviceProperties) -> bool:
-    """cuBLAS's tiles are 32 or more wide, so it wastes most of its work on smaller matrices.
+    """Whether the kernel is faster than cuBLAS, whose tiles are at least 32 wide and mostly wasted on smaller sizes.
 
-    It draws level sooner where it has tensor cores, and later in a chain, whose intermediate products it has to
-    write and read.
+    cuBLAS catches up at a smaller size if it can use tensor cores. It catches up at a larger size in a chain, because
+    it has to write and read the intermediate products.
     """
     dims: Shape = problem.params.dims
     precision = problem.precision
@@ -48,7 +48,7 @@ def beats_cublas(problem: Problem[Any], props: DeviceProperties) -> bool:
         return False
     m, k, n = dims
     side = 28 if precision.is_16bit or precision.is_double else 32 if precision.arithmetic.tensor_cores else 40
-    return 3 * m * k * n <= side * (m * k + k * n + m * n)  # no more arithmetic for each byte than that cube
+    return 3 * m * k * n <= side * (m * k + k * n + m * n)  # at most the FLOP/byte of side×side matrices
 
 
 def _stacks(dims: Shape, precision: Precision) -> list[int]:
@@ -63,7 +63,7 @@ def _shared_bytes(dims: Shape, entries: int, precision: Precision) -> int:
 
 
 def _entries(dims: Shape, precision: Precision, most_bytes: int) -> int:
-    """Entries in a block: a power of two, and if possible enough that every block starts on 16 bytes."""
+    """The batch entries per block: a power of two, and if possible enough to keep every block 16-byte aligned."""
     aligning = max(16 // math.gcd(16, size) for size in _stacks(dims, precision))
     for entries in (1 << shift for shift in range(10, 0, -1)):
         if _shared_bytes(dims, entries, precision) <= (_BLOCK_BYTES if entries > aligning else most_bytes):
@@ -72,7 +72,7 @@ def _entries(dims: Shape, precision: Precision, most_bytes: int) -> int:
 
 
 def multiplier(problem: Problem[Any], device: Device, conjugate: Sequence[bool] = ()) -> Callable[..., None]:
-    """A function of (factors, out, α=1, β=0) that leaves α·F₀·F₁·… + β·out in a packed `out`."""
+    """Returns f(factors, out, α=1, β=0), which sets a contiguous `out` to α·F₀·F₁·… + β·out."""
     dims, batch, precision = problem.params.dims, problem.output.shape[:-2], problem.precision
     count, entries = math.prod(batch), _entries(dims, precision, device.properties.shared_bytes)
     grid, shared = (ceil_div(count, entries),), _shared_bytes(dims, entries, precision)
@@ -96,7 +96,7 @@ def multiplier(problem: Problem[Any], device: Device, conjugate: Sequence[bool] 
 
 
 def _packed(x: Array, batch: Shape, count: int) -> tuple[Array, int]:
-    """The factor as the kernel can read it, copied only if it must be, and its mode."""
+    """The factor in a layout that the kernel can read, copied only if necessary, and that layout's flags."""
     matrices = x.size // (x.shape[-2] * x.shape[-1])
     mode = _SINGLE if matrices == 1 else 0
     if matrices not in (1, count):

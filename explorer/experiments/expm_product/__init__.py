@@ -43,7 +43,7 @@ class ExpmProduct(Experiment[ExpmParams]):
         return {"n": a[0], "steps": v[0]}
 
     def problem(self, p: ExpmParams, user_shapes: Shapes) -> ExpmProblem:
-        """Only the products count as work, since the cost of the exponentials is the method's choice."""
+        """Only the products count as FLOPs, because the cost of the exponentials depends on the method."""
         precision = PRECISIONS[p.dtype]
         matrix, v = Spec((p.n, p.n), precision.storage), Spec((p.steps,), precision.storage)
         return Problem(p, {"a": matrix, "b": matrix, "v": v}, matrix, precision.flops_per_term * p.n**3 * p.steps)

@@ -1,4 +1,4 @@
-"""The few operations on stacks of matrices that the algorithms need: in NumPy, and as kernels for a GPU."""
+"""The operations on stacks of matrices that the algorithms need, in NumPy and as CUDA kernels."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def as_rows(stack: Array) -> Array:
-    """A contiguous stack with each entry as one row of real numbers."""
+    """A view of a contiguous stack in which each matrix is one row of real numbers."""
     rows = stack.reshape(len(stack), -1)
     return rows.view(real_dtype(stack.dtype)) if stack.dtype.kind == "c" else rows
 
@@ -34,7 +34,7 @@ def add_to_diagonals(stack: Array, addend: Array | float) -> None:
 
 
 class BatchedOps:
-    """Stacks are (count, n, n) and contiguous, unless a method says otherwise."""
+    """The operations in NumPy. A stack is a contiguous (count, n, n) array, unless a docstring says otherwise."""
 
     def __init__(self, device: Device) -> None:
         self.device, self.xp, self.empty, self.gemm = device, device.xp, device.empty, device.blas.gemm
@@ -45,7 +45,7 @@ class BatchedOps:
         return out
 
     def halve(self, stack: Array) -> Array:
-        """The products of neighbours, then the odd one out."""
+        """The products of adjacent pairs, followed by the last matrix if the count is odd."""
         pairs, odd = divmod(len(stack), 2)
         out = self.empty((pairs + odd, *stack.shape[1:]), stack.dtype)
         self.gemm(stack[: 2 * pairs : 2], stack[1::2], out[:pairs])
@@ -54,7 +54,7 @@ class BatchedOps:
         return out
 
     def shorten(self, stack: Array) -> Array:
-        """One level of the tree: a stack at most half as long, rounded up, with the same ordered product."""
+        """One level of the tree: a stack with the same ordered product, at most half as long (rounded up)."""
         return self.halve(stack)
 
     def pencil(self, a: Array, b: Array, v: Array, scale: float, out: Array) -> None:
@@ -64,13 +64,16 @@ class BatchedOps:
         out *= scale
 
     def combine(self, weights: HostArray, stacks: Array) -> Array:
-        """out[q] = Σₚ weights[q, p]·stacks[p]. The weights are real, on the host, and MAX_COMBINED a side at most."""
+        """out[q] = Σₚ weights[q, p]·stacks[p]. The weights are real, and have at most MAX_COMBINED rows and columns."""
         out = self.empty((len(weights), *stacks.shape[1:]), stacks.dtype)
         self.xp.matmul(weights.astype(real_dtype(stacks.dtype)), as_rows(stacks), out=as_rows(out))
         return out
 
     def norms(self, stack: Array, out: Array | None = None, normalise: bool = False) -> Array:
-        """The Frobenius norms, as doubles on the device. With `normalise`, the stack is divided by them."""
+        """The Frobenius norms, in float64 on the device.
+
+        With `normalise`, each matrix is divided by its norm in place.
+        """
         rows = as_rows(stack)
         top = np.maximum(np.abs(rows).max(axis=1).astype(float), 1e-300)
         scaled = rows / top[:, None]
@@ -80,11 +83,14 @@ class BatchedOps:
         return self.xp.multiply(top, root, out=out)
 
     def invert(self, stack: Array, out: Array) -> None:
-        """For views with equal strides, of matrices within 1 of I, whose side is at most MAX_INVERTED."""
+        """Inverts matrices Q with ‖Q − I‖ < 1 and n ≤ MAX_INVERTED. The arrays may be views, with equal strides."""
         out[...] = np.linalg.inv(stack)
 
     def weights(self, v: Array, group: int, centre: float, radius: float, terms: HostArray) -> Array:
-        """Tᵢ(x)·Tⱼ(y) as (groups, terms). A group is one or two values of v, mapped to x and y in [−1, 1]."""
+        """The Chebyshev weights Tᵢ(x)·Tⱼ(y), with a row for each group and a column for each term (i, j).
+
+        A group is one or two consecutive values of v, which are mapped to x and y in [−1, 1].
+        """
         x = np.clip((v.astype(float) - centre) / radius, -1, 1)
         table: HostArray = np.polynomial.chebyshev.chebvander(x, int(terms.max())).astype(v.dtype)
         return table[::group, terms[:, 0]] * table[group - 1 :: group, terms[:, 1]]
@@ -96,7 +102,7 @@ class CudaBatchedOps(BatchedOps):
 
     def shorten(self, stack: Array) -> Array:
         count, n, _ = stack.shape
-        if n > MAX_IN_RUNS:  # below this, most of cuBLAS's smallest tile is wasted
+        if n > MAX_IN_RUNS:  # smaller matrices would waste most of cuBLAS's smallest tile
             return self.halve(stack)
         out = self.empty((ceil_div(count, _RUN), n, n), stack.dtype)
         self._kernel("runs", T=stack.dtype, N=n, RUN=_RUN)(
@@ -142,7 +148,7 @@ class CudaBatchedOps(BatchedOps):
 
     def weights(self, v: Array, group: int, centre: float, radius: float, terms: HostArray) -> Array:
         count = len(v) // group
-        out = self.empty((len(terms), round_up(count, 4)), v.dtype)  # cuBLAS's quick kernels want aligned rows
+        out = self.empty((len(terms), round_up(count, 4)), v.dtype)  # cuBLAS is faster with aligned rows
         sizes = np.int64(count), np.int64(out.shape[1]), np.int32(group)
         series = np.int32(terms.max() + 1), np.int32(len(terms)), _by_value(terms, np.dtype("u1"), (MAX_TERMS, 2))
         self._kernel("weights", REAL=v.dtype, DEGREES=MAX_DEGREES, TERMS=MAX_TERMS)(
@@ -154,7 +160,7 @@ class CudaBatchedOps(BatchedOps):
 
 
 def _by_value(table: HostArray, dtype: np.dtype[Any], shape: tuple[int, int]) -> HostArray:
-    """A small table as a kernel's struct argument, which spares an upload and the wait for it."""
+    """A small table as a kernel's struct argument, which avoids an upload and the synchronization that it needs."""
     struct = np.zeros(1, [("at", dtype, shape)])
     struct["at"][0, : table.shape[0], : table.shape[1]] = table
     return struct

@@ -1,4 +1,8 @@
-"""Judging a product: against a reference wholly, or on stretches of v with the whole cross-checked on the device."""
+"""Checks a product of exponentials.
+
+A short product is compared with SciPy in full. For a long one, SciPy checks a few segments of v, and the whole product
+is cross-checked on the device.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,11 +27,11 @@ from explorer.experiments.expm_product.problem import ExpmProblem, scipy_seconds
 from explorer.experiments.expm_product.reference import FEW_DIGITS, ExpmReference, Tracked, difference
 from explorer.experiments.expm_product.tolerance import Limits, Tolerance
 
-_WHOLE_S, _SEGMENTS_S = 1.5, 0.3  # of SciPy's time
+_WHOLE_S, _SEGMENTS_S = 1.5, 0.3  # the time that SciPy may take for all of v, or for the segments
 _ALL = slice(None)
-# A larger relative error is never ok, however ill-conditioned the product.
+# A relative error above these is never ok, however ill-conditioned the product is.
 _MAX_ERROR_SINGLE, _MAX_ERROR_DOUBLE = 0.1, 1e-5
-_UNCERTAINTY_MARGIN = 5  # times the reference's doubt may be its error, not the method's
+_UNCERTAINTY_MARGIN = 5  # an error within this multiple of the reference's uncertainty may be the reference's
 _SEVERITY: tuple[Status, ...] = ("ok", "unchecked", "imprecise", "overflow", "wrong")
 
 
@@ -43,7 +47,9 @@ class _Finding:
         return _SEVERITY.index(self.status), self.relative
 
     def located(self, steps: slice) -> "_Finding":
-        return replace(self, reason=self.reason and f"{self.reason} This is for v[{steps.start}:{steps.stop}] alone.")
+        return replace(
+            self, reason=self.reason and f"{self.reason} This applies to v[{steps.start}:{steps.stop}] alone."
+        )
 
 
 class ProductChecker:
@@ -54,7 +60,7 @@ class ProductChecker:
         self._a, self._b, self._v = map(to_host, operands)
         self._is_whole = full or problem.params.steps <= 2 or problem.params.steps * scipy_seconds(problem) <= _WHOLE_S
         self._max_error = _MAX_ERROR_DOUBLE if problem.precision.is_double else _MAX_ERROR_SINGLE
-        self._floor = problem.precision.smallest_normal / problem.precision.roundoff  # below it, underflow takes digits
+        self._floor = problem.precision.smallest_normal / problem.precision.roundoff  # where underflow starts to matter
 
     def check(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
@@ -73,7 +79,7 @@ class ProductChecker:
         return Verdict(finding.status, finding.reason, verdict.error_record(stats, coverage, note), error_map.finish())
 
     def _cross_check(self, output: HostArray, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
-        """The worst finding on the whole product, the worst of all, the share that SciPy saw, and a note."""
+        """The worst finding for the whole product, the worst overall, the share that SciPy checked, and a note."""
         steps, (products, double) = len(self._v), self._independent
         within = max(exact.product.amplification for _, exact in self._segments)
         whole = max((self._compare(output, p, _ALL, within) for p in products.values()), key=lambda f: f.severity)
@@ -89,8 +95,8 @@ class ProductChecker:
             for part, exact in self._segments
         ]
         seen = sum(part.stop - part.start for part, _ in self._segments)
-        note = f"SciPy checked {seen:,} of {steps:,} steps, in {len(findings)} stretches of v. {note}"
-        # A stretch may overflow where the whole does not, since other steps undo its growth.
+        note = f"SciPy checked {seen:,} of {steps:,} steps, in {len(findings)} segments of v. {note}"
+        # A segment may overflow although the whole product does not, because other steps cancel its growth.
         finding = max([whole, *(f for f in findings if f.status != "overflow")], key=lambda f: f.severity)
         return whole, finding, seen / steps, note
 
@@ -103,7 +109,10 @@ class ProductChecker:
 
     @cached_property
     def _independent(self) -> tuple[dict[str, ExpmReference], bool]:
-        """They are in doubt as far as any stretch is, or as they differ in double precision."""
+        """The cross-check's products by name, and whether they are in double precision.
+
+        Their uncertainty is the largest of any segment's uncertainty and, in double precision, of their differences.
+        """
         on_host = module_of(self._operands[0]) is np
         device = open_device("cpu" if on_host else f"cuda:{self._props.info.index}")
         products, double = independent_products(self._problem, self._operands, device, self._props)
@@ -115,7 +124,7 @@ class ProductChecker:
 
     @cached_property
     def _segments(self) -> list[tuple[slice, ExpmReference]]:
-        """At both ends of v, and around its extremes."""
+        """The segments that SciPy checks, with their references: at both ends of v, and around its extremes."""
         steps, affordable = len(self._v), int(_SEGMENTS_S / scipy_seconds(self._problem))
         centres = [0, steps, int(self._v.real.argmin()), int(self._v.real.argmax())][: max(1, affordable // 2)]
         length, parts = max(2, affordable // len(centres)), [slice(0, 0)]
@@ -135,15 +144,15 @@ class ProductChecker:
         if exact.uncertainty < FEW_DIGITS and (margin <= self._max_error or finding.relative > margin):
             return finding
         reason = (
-            "This product magnifies rounding too much even for double precision: two references differ by "
-            f"{units.error(exact.uncertainty)} of its size, so no answer can be confirmed."
+            "This product amplifies rounding errors too much even in double precision: two references differ by "
+            f"{units.error(exact.uncertainty)} of its norm, so no output can be confirmed."
         )
         if np.isfinite(output).all():
             return replace(finding, status="unchecked", reason=reason)
         return replace(finding, status="imprecise", reason=f"The output is not finite. {reason}")
 
     def _measure(self, output: HostArray, exact: Tracked, limits: Limits) -> _Finding:
-        """The finding, if the reference is exact."""
+        """The finding, on the assumption that the reference is exact."""
         precision, value, exponent = self._problem.precision, to_host(exact.value[0]), float(exact.exponent[0])
         size = exponent + float(np.log2(np.abs(value.view(value.real.dtype)).max()))
         finite, limit_exponent = bool(np.isfinite(output).all()), math.log2(precision.largest)
@@ -154,11 +163,11 @@ class ProductChecker:
         expected = _times_power_of_two(value, exponent)
         error = np.where(np.isfinite(output), np.abs(output - expected), np.inf)
         if not finite:
-            # Another order of multiplication meets other partial products, which may be further from the whole.
+            # Another order of multiplication has other partial products, which may be even larger.
             if 2 * exact.max_exponent - max(size, 0) + math.log2(len(value)) > limit_exponent:
                 return self._beyond_range(output, "", limits)
-            if math.isinf(limits.magnified):
-                return _Finding("imprecise", f"The output is not finite: {self._magnifies()}", np.inf, error)
+            if math.isinf(limits.amplified):
+                return _Finding("imprecise", f"The output is not finite: {self._amplifies()}", np.inf, error)
             reason = f"The output is not finite, though the true product is.{self._scaling_hint()}"
             return _Finding("wrong", reason, np.inf, error)
         unit = max(float(np.abs(expected).max()), self._floor)
@@ -171,43 +180,43 @@ class ProductChecker:
         if relative <= min(limits.usual, self._max_error):
             return "ok", ""
         if underflows:
-            return "imprecise", f"The error is {error}: a value on the way to the result underflows {name}."
-        if relative <= limits.magnified:
-            return "imprecise", f"The error is {error}: {self._magnifies()}"
+            return "imprecise", f"The error is {error}: an intermediate value underflows {name}."
+        if relative <= limits.amplified:
+            return "imprecise", f"The error is {error}: {self._amplifies()}"
         if relative <= min(limits.worst, _MAX_ERROR_SINGLE):
             return "imprecise", (
-                f"The error, {error}, is {units.times(relative / limits.usual)} what {name} should give on this "
-                "product. Too low a degree, too many squarings or a step in lower precision is likely."
+                f"The error, {error}, is {units.times(relative / limits.usual)} the expected error of {name} for this "
+                "product. The likely cause is too low a degree, too many squarings or a step in lower precision."
                 f"{self._scaling_hint()}"
             )
         return "wrong", (
             f"The error, {error}, is more than rounding can explain. A factor may be missing, or out of order: "
-            f"the first value of v gives the leftmost.{self._scaling_hint()}"
+            f"the first value of v gives the leftmost factor.{self._scaling_hint()}"
         )
 
-    def _magnifies(self) -> str:
+    def _amplifies(self) -> str:
         hint = "" if self._problem.precision.is_double else " Use double precision."
-        return f"this product magnifies rounding too much for {self._problem.params.dtype}.{hint}"
+        return f"this product amplifies rounding errors too much for {self._problem.params.dtype}.{hint}"
 
     def _scaling_hint(self) -> str:
-        return " At these norms an expm may also scale too little, as SciPy's can." * self._tolerance.is_hard
+        return " At these norms an expm, even SciPy's, may also use too few squarings." * self._tolerance.is_hard
 
     def _replacement_note(self) -> str:
         references = [self._whole] if self._is_whole else [exact for _, exact in self._segments]
-        note = "SciPy's expm loses digits on these matrices, so a Taylor series of the checker's own took its place."
+        note = "SciPy's expm loses digits on these matrices, so a Taylor series was the reference instead."
         return note * any(exact.replaces_scipy for exact in references)
 
     def _beyond_range(self, output: HostArray, what: str, limits: Limits) -> _Finding:
         precision, lost = self._problem.precision, np.where(np.isfinite(output), 0.0, np.inf)
         if lost.any():
             reason = (
-                f"{what or 'The result, or a value on the way to it,'} does not fit {precision.name}, whose largest "
+                f"{what or 'The result, or an intermediate value,'} does not fit {precision.name}, whose largest "
                 f"value is {units.figure(precision.largest)}. Subtract c·I from A, which scales the product by "
                 "exp(−c·steps), or take fewer steps at a time."
             )
             return _Finding("overflow", reason, np.inf, lost)
-        if what and math.isinf(limits.magnified):
-            reason = f"The true product overflows, but the output is finite: {self._magnifies()}"
+        if what and math.isinf(limits.amplified):
+            reason = f"The true product overflows, but the output is finite: {self._amplifies()}"
             return _Finding("imprecise", reason, np.inf, lost + np.inf)
         if what:
             return _Finding("wrong", "The true product overflows, but the output is finite.", np.inf, lost + np.inf)

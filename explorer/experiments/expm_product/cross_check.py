@@ -1,6 +1,7 @@
-"""The whole product on the device, for jobs that SciPy would take too long over.
+"""Recomputes the whole product on the device, for jobs that would take SciPy too long.
 
-A witness shares no tree with the methods. It cuts v into lanes, and multiplies along all of them at once.
+To be independent of the methods, it does not use their reduction tree. It cuts v into contiguous lanes, and multiplies
+sequentially along all the lanes at once.
 """
 
 import math
@@ -20,14 +21,14 @@ from explorer.experiments.expm_product.problem import Costs, ExpmProblem, budget
 from explorer.experiments.expm_product.reference import Tracked
 from explorer.experiments.expm_product.tree_reduce import Factors, chunks_with_progress
 
-_DIRECT_S = 10.0  # the longest that is spent on direct exponentials, unless nothing else will do
+_DIRECT_S = 10.0  # the most time to spend on direct exponentials, unless interpolation is impossible
 _TRACKED_STACKS = 24
 
 
 def independent_products(
     problem: ExpmProblem, operands: list[Array], device: Device, props: DeviceProperties
 ) -> tuple[dict[str, Tracked], bool]:
-    """The product from factors of different origins, by name; and whether they are in double precision."""
+    """The product by name for each way of computing the factors, and whether the products are in double precision."""
     double = problem.precision.is_double or props.fast_double
     if double:
         dtype = widest(problem.output.dtype)

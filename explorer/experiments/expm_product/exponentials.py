@@ -1,6 +1,6 @@
-"""A stack of exponentials by scaling and squaring, with a Padé or a Taylor approximant.
+"""Computes a stack of matrix exponentials by scaling and squaring, with a Padé or a Taylor approximant.
 
-An approximant returns expm(X) − I, so a matrix that was scaled further than it needed loses no digits.
+An approximant returns expm(X) − I, so that a matrix that was scaled down more than necessary loses no digits.
 """
 
 import math
@@ -14,13 +14,16 @@ from explorer.core.arrays import Array, HostArray, round_up, to_host
 from explorer.experiments.expm_product.batched_ops import MAX_INVERTED, BatchedOps, add_to_diagonals, diagonals
 from explorer.experiments.expm_product.pencil import Pencil
 
-_PLAIN_SQUARINGS = 3  # each doubles the rounding error of I + F, so longer runs keep the I apart
-_MAX_NORM = 1.2  # keeps Padé's denominator within 0.83 of I, and Taylor's terms from cancelling
+_PLAIN_SQUARINGS = 3  # each squaring doubles the error of I + F, so with more, I is stored separately
+_MAX_NORM = 1.2  # keeps Padé's denominator within 0.83 of I, and avoids cancellation in Taylor's terms
 
 
 @dataclass(frozen=True)
 class Approximant:
-    """`evaluate` gets `powers` stacks, of which the first holds X and the others are its to fill."""
+    """An approximation of expm(X) − I that takes `products` matrix products.
+
+    `evaluate` gets an array of `powers` stacks. The first holds X, and the others are its workspace.
+    """
 
     name: str
     powers: int
@@ -29,7 +32,7 @@ class Approximant:
     evaluate: Callable[[BatchedOps, Array], Array]
 
     def max_norm(self, roundoff: float) -> float:
-        """The largest norm at which it is exact to rounding, with a margin for the later terms."""
+        """The largest norm whose truncation error is below rounding error, with a margin for the later terms."""
         constant, power = self.error
         return min(_MAX_NORM, math.pow(roundoff / 2 / constant, 1 / power))
 
@@ -76,13 +79,13 @@ def _pade(degree: int) -> Approximant:
 Family = tuple[Approximant, ...]
 TAYLOR: Family = tuple(_taylor(*shape) for shape in ((2, 1), (2, 2), (3, 2), (3, 3), (4, 3), (4, 4)))
 PADE: Family = tuple(map(_pade, (3, 5, 7)))
-STACKS_HELD = 9  # the most that either family has in memory at once
+STACKS_HELD = 9  # the most stacks that either family has in memory at once
 
 
 def invert(ops: BatchedOps, q: Array, out: Array) -> None:
-    """out = q⁻¹ by halves, which leaves nearly all the work to batched gemms. Overwrites q.
+    """Sets out = q⁻¹ by recursive 2×2 block inversion, which is nearly all batched gemms. Overwrites q.
 
-    ‖q − I‖₂ < 1, so every pivot block and Schur complement is well conditioned, and no rows need swapping.
+    ‖q − I‖₂ < 1, so every pivot block and Schur complement is well conditioned, and no pivoting is needed.
     """
     n = q.shape[-1]
     if n <= MAX_INVERTED:
@@ -112,7 +115,7 @@ def choose(family: Family, norm: float, roundoff: float) -> tuple[Approximant, i
 
 
 def exponentials(pencil: Pencil, family: Family, v: Array) -> Array:
-    """expm(A + v[i]·B), for contiguous values within the pencil's range. Its norms must be finite."""
+    """expm(A + v[i]·B), for a contiguous v within the pencil's range. The pencil's norms must be finite."""
     ops = pencil.ops
     approximant, most = choose(family, pencil.largest_norm, pencil.roundoff)
     x = ops.empty((approximant.powers, len(v), *pencil.a.shape), pencil.dtype)
@@ -124,7 +127,7 @@ def exponentials(pencil: Pencil, family: Family, v: Array) -> Array:
             ops.gemm(result, result, spare)
             result, spare = spare, result
         return result
-    # Each step gets its own scaling, so an outlier costs the others neither time nor range.
+    # Each step is scaled separately, so that one large norm neither slows the other steps nor makes them underflow.
     max_norm = approximant.max_norm(pencil.roundoff)
     squarings = np.ceil(np.log2(np.maximum(pencil.norms(to_host(v)), max_norm)) - np.log2(max_norm))
     ops.pencil(pencil.a, pencil.b, v, 1.0, x[0])
@@ -149,10 +152,10 @@ def _square_each(ops: BatchedOps, m: Array, squarings: HostArray) -> Array:
 
 
 def _square(ops: BatchedOps, m: Array, ones: Array, times: int) -> tuple[Array, Array]:
-    """Squares m + diag(apart), where `apart` holds ones and zeros.
+    """Repeatedly squares m + diag(ones), where `ones` holds ones and zeros.
 
-    A diagonal element keeps its 1 apart while it stays near 1. Adding it at once would round away a slow mode
-    beside a fast one; never adding it would round away a mode that decays.
+    A diagonal entry is stored as x − 1 while it stays near 1, and as x afterwards. Always storing x would lose a slow
+    mode next to a fast one to rounding, and always storing x − 1 would lose a mode that decays.
     """
     xp = ops.xp
     for _ in range(times):

@@ -1,4 +1,4 @@
-"""Where the factors come from: computed directly, or interpolated wherever that is both accurate and quicker."""
+"""Computes the factors expm(A + vB), directly or, where that is both accurate and faster, by interpolation."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,9 +14,9 @@ from explorer.experiments.expm_product.problem import LAUNCH_S, Costs
 from explorer.experiments.expm_product.tree_reduce import Factors
 
 _MAX_PIECES = 64
-_MAX_FAILURES = 6  # of the self-test, each of which splits an interval in two
+_MAX_FAILURES = 6  # failed tests of a series; each failure splits an interval in two
 _FIT_S, _PAIRING_S = 35 * LAUNCH_S, 30 * LAUNCH_S
-_OUTLIER_SHARE = 0.05  # of the steps may lie outside the interval whose pairs are interpolated
+_OUTLIER_SHARE = 0.05  # the share of the steps that may lie outside the interval that is interpolated in pairs
 
 
 def direct(pencil: Pencil, family: Family, costs: Costs, memory: int) -> Factors:
@@ -28,7 +28,7 @@ def direct(pencil: Pencil, family: Family, costs: Costs, memory: int) -> Factors
 
 
 def interpolated(pencil: Pencil, costs: Costs, *, in_pairs: bool = True) -> Factors:
-    """Falls back to direct computation, with a note that says why."""
+    """The factors by interpolation or, if that is not possible, by direct computation with a note that says why."""
     interpolation = _Interpolation(pencil, costs, direct(pencil, TAYLOR, costs, costs.budget // 2))
     pieces, reason = interpolation.pieces() if pencil.is_real else ([], "v is complex")
     if not pieces:
@@ -46,7 +46,7 @@ class _Piece:
 
 @dataclass(frozen=True)
 class _Interpolation:
-    """Half of the memory is for the series, and half for a chunk."""
+    """Chooses and fits the series. Half of the memory budget is for the series, and half for a chunk of factors."""
 
     pencil: Pencil
     costs: Costs
@@ -57,15 +57,15 @@ class _Interpolation:
         return int(self.costs.budget // 2 // self.pencil.a.nbytes)
 
     def _least_steps(self, width: float) -> float:
-        """The number of steps in an interval from which fitting it pays."""
+        """The number of steps that an interval must hold for a series to be faster than direct computation."""
         nodes, exponential_s = chebyshev.node_count(self.pencil, width), self.direct.step_s - self.costs.tree_product
         saved_s = exponential_s - self.costs.series(nodes)
         return (_FIT_S + chebyshev.matrices_made(nodes) * exponential_s) / saved_s if saved_s > 0 else np.inf
 
     def pieces(self) -> tuple[list[_Piece], str]:
-        """Disjoint intervals with their series, the most used first; and, if there are none, the reason."""
+        """Disjoint intervals with their series, those with the most steps first, and the reason if there are none."""
         pencil, pieces, failures, free = self.pencil, list[_Piece](), 0, self._matrices
-        reason = "too few steps lie close enough together for interpolation to pay"
+        reason = "too few values of v are close enough together for interpolation to be faster"
         waiting = [(pencil.low, pencil.high, len(pencil.v))]
         if pencil.high - pencil.low > chebyshev.widest_interval(pencil):
             values, width = np.sort(to_host(pencil.v)).astype(float), chebyshev.widest_interval(pencil)
@@ -86,7 +86,7 @@ class _Interpolation:
         return sorted(pieces, key=lambda piece: -piece.steps), reason
 
     def _tiles(self, values: HostArray, width: float) -> list[tuple[float, float, int]]:
-        """Equal intervals that cover all the sorted values, if each of them is worth a series."""
+        """Equal intervals that cover the sorted values. The list is empty unless each has enough steps for a series."""
         count = np.ceil((values[-1] - values[0]) / width)
         if count > _MAX_PIECES:
             return []
@@ -156,7 +156,7 @@ class _Interpolation:
         return out
 
     def _assemble(self, pieces: list[_Piece], v: Array) -> Array:
-        """Each step from the series of its own interval, and those in none directly."""
+        """Computes each factor from the series of its interval, or directly if its value is in no interval."""
         ops, values, owners = self.pencil.ops, to_host(v), np.full(len(v), len(pieces))
         for number, piece in enumerate(pieces):
             owners[(values >= piece.series.low) & (values <= piece.series.high)] = number

@@ -48,8 +48,8 @@ Matrix taylor(const Matrix& x) {
     return sum;
 }
 
-// (I + m) squared `times` times. A diagonal element holds its 1 ones for as long as it stays near 1, so that a
-// slow mode is not lost beside a fast one.
+// (I + m) squared `times` times. A diagonal entry is stored as x − 1 while it stays near 1, so that a
+// slow mode next to a fast one is not lost to rounding.
 Matrix square(Matrix m, int times) {
     REAL ones[N];
     EACH(i) ones[i] = 1;
@@ -77,20 +77,20 @@ Matrix exponential(Matrix x) {
 }
 
 // Writes the product of the block's matrices, in the order of their threads.
-void write_product(Matrix own, Matrix* out) {
+void write_product(Matrix thread_product, Matrix* out) {
     __shared__ Matrix warps[THREADS / 32];
 #pragma unroll 1
-    for (int mask = 1; mask < 32; mask *= 2) {  // right in the lanes whose lower bits are zero, which is enough
+    for (int mask = 1; mask < 32; mask *= 2) {  // correct only in lanes whose lower bits are 0, the only ones used
         Matrix later;
-        EACH(i) EACH(j) later.at[i][j] = exchange(own.at[i][j], mask);
-        own = own * later;
+        EACH(i) EACH(j) later.at[i][j] = exchange(thread_product.at[i][j], mask);
+        thread_product = thread_product * later;
     }
-    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = own;
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = thread_product;
     __syncthreads();
     if (threadIdx.x) return;
 #pragma unroll 1
-    for (int warp = 1; warp < THREADS / 32; ++warp) own = own * warps[warp];
-    out[blockIdx.x] = own;
+    for (int warp = 1; warp < THREADS / 32; ++warp) thread_product = thread_product * warps[warp];
+    out[blockIdx.x] = thread_product;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)

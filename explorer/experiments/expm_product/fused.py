@@ -52,7 +52,7 @@ def _prepare(problem: ExpmProblem, device: Device) -> Plan:
 FUSED = Method(
     "fused",
     "Fused kernel",
-    "Each thread forms, exponentiates and multiplies its own run of factors, all in registers.",
+    "Each thread forms, exponentiates and multiplies consecutive factors, all in registers.",
     _prepare,
     "cuda",
     dtypes=FULL_DTYPES,

@@ -14,19 +14,19 @@ template <class R> Complex<R> reciprocal(Complex<R> a) { return 1 / (a.re * a.re
 
 extern "C" __global__ void __launch_bounds__(128)
 invert(const T* in, T* out, int n, int64 count, int64 row_stride, int64 matrix_stride) {
-    const int own = threadIdx.x % SIDE;
-    const int64 matrix = thread_number() / SIDE, start = matrix * matrix_stride + own;
-    const bool inside = matrix < count && own < n;
+    const int col = threadIdx.x % SIDE;
+    const int64 matrix = thread_number() / SIDE, start = matrix * matrix_stride + col;
+    const bool inside = matrix < count && col < n;
     T column[SIDE];
 #pragma unroll
-    for (int i = 0; i < SIDE; ++i) column[i] = inside && i < n ? in[start + i * row_stride] : i == own ? T{1} : T{};
+    for (int i = 0; i < SIDE; ++i) column[i] = inside && i < n ? in[start + i * row_stride] : i == col ? T{1} : T{};
 
     // Each pass moves the rows up by one, so that the pivot row is always the first and no index is a variable.
     for (int k = 0; k < SIDE; ++k) {
-        const T pivot_row = (own == k ? T{1} : column[0]) * reciprocal(from_lane(column[0], k));
+        const T pivot_row = (col == k ? T{1} : column[0]) * reciprocal(from_lane(column[0], k));
 #pragma unroll
         for (int i = 1; i < SIDE; ++i)
-            column[i - 1] = multiply_add(from_lane(column[i], k), T{} - pivot_row, own == k ? T{} : column[i]);
+            column[i - 1] = multiply_add(from_lane(column[i], k), T{} - pivot_row, col == k ? T{} : column[i]);
         column[SIDE - 1] = pivot_row;
     }
 #pragma unroll

@@ -18,7 +18,7 @@ from explorer.experiments.expm_product.pencil import Pencil, make_pencil
 from explorer.experiments.expm_product.problem import LAUNCH_S, Costs, ExpmParams, ExpmProblem, scipy_seconds, workspace
 from explorer.experiments.expm_product.reference import scipy_loop
 
-Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # the product, and a note on how it was reached
+Algorithm = Callable[[Pencil, Costs], tuple[Array, str]]  # returns the product, and a note on how it was computed
 
 
 def _prepare(algorithm: Algorithm, problem: ExpmProblem, device: Device) -> Plan:
@@ -63,7 +63,7 @@ def _one_by_one(pencil: Pencil, costs: Costs) -> tuple[Array, str]:
 def _prepare_loop(problem: ExpmProblem, device: Device) -> Plan:
     """CuPy's own expm is not used, because it gives NaN for a stiff matrix."""
     if device.properties.host_arrays:
-        return Plan(scipy_loop, note="By SciPy's expm.")
+        return Plan(scipy_loop, note="Uses SciPy's expm.")
     return _prepare(_one_by_one, problem, device)
 
 
@@ -85,7 +85,7 @@ _method = partial(Method[ExpmParams], dtypes=FULL_DTYPES, workspace=workspace, m
 INTERPOLATED = _method(
     "interpolated",
     "Interpolated in v",
-    "A few exponentials give all the others, singly or in pairs, as linear combinations: one gemm for a chunk.",
+    "Computes a few exponentials, and interpolates all the others, singly or in pairs, with one gemm per chunk.",
     partial(_prepare, _interpolated),
     seconds=_seconds(lambda costs: costs.series(12) + costs.tree_product),
     sources=_sources("weights"),
@@ -93,7 +93,7 @@ INTERPOLATED = _method(
 BATCHED = _method(
     "batched",
     "Batched Padé",
-    "Scaling and squaring with a Padé approximant, a chunk at a time, then a tree of batched gemms.",
+    "Scaling and squaring with a Padé approximant, one chunk at a time, and then a tree of batched gemms.",
     partial(_prepare, partial(_batched, PADE)),
     seconds=_seconds(lambda costs: costs.exponential(9)),
     sources=_sources("invert"),
@@ -101,7 +101,7 @@ BATCHED = _method(
 BATCHED_TAYLOR = _method(
     "taylor",
     "Batched Taylor",
-    "The same with a Taylor polynomial, which takes more products but no solve.",
+    "Like Batched Padé, but with a Taylor polynomial, which takes more products but no linear solve.",
     partial(_prepare, partial(_batched, TAYLOR)),
     seconds=_seconds(lambda costs: costs.exponential(8)),
     sources=_sources(),
@@ -109,7 +109,7 @@ BATCHED_TAYLOR = _method(
 LOOP = _method(
     "loop",
     "Loop",
-    "One exponential and one product at a time: what you would have written.",
+    "A Python loop that computes one exponential and one product at a time.",
     _prepare_loop,
     workspace=lambda problem: problem.input_bytes + (STACKS_HELD + 2) * problem.output.nbytes,
     seconds=_seconds(_loop_step_s),

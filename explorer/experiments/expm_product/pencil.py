@@ -1,4 +1,4 @@
-"""The family A + vB, and bounds on its norms that hold for every step."""
+"""The matrix pencil A + vB, with bounds on its norms that hold for every step."""
 
 import math
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ import numpy as np
 from explorer.core.arrays import Array, HostArray, to_host
 from explorer.experiments.expm_product.batched_ops import BatchedOps
 
-_SQUARINGS = 3  # of XᴴX. The bound is then at most n^(1/32) times the 2-norm, and usually within 6% of it.
+_SQUARINGS = 3  # squarings of XᴴX; the bound is then at most n^(1/32) times the 2-norm, usually within 6%
 
 
 @dataclass(frozen=True)
 class Pencil:
-    """Contiguous operands, with upper bounds on 2-norms. v is real, unless a value has an imaginary part."""
+    """Contiguous operands, with upper bounds on their 2-norms. v is real unless a value has an imaginary part."""
 
     ops: BatchedOps
     a: Array
@@ -24,9 +24,9 @@ class Pencil:
     high: float
     norm_a: float
     norm_b: float
-    growth_a: float  # the norms of the Hermitian parts, which bound how much a factor can stretch or shrink a mode
+    growth_a: float  # norms of the Hermitian parts, which bound how much a factor can grow or shrink a mode
     growth_b: float
-    end_norms: tuple[float, float]  # at low and at high
+    end_norms: tuple[float, float]  # the norms of A + vB at v = low and v = high
     largest_norm: float  # over all steps; not finite where A + vB overflows
 
     @property
@@ -42,13 +42,13 @@ class Pencil:
         return bool(self.v.dtype.kind != "c")
 
     def norms(self, v: HostArray) -> HostArray:
-        """Bounds for values on the host, from the triangle inequality and from the norm's convexity in v."""
+        """Bounds on ‖A + vB‖ for values on the host, from the triangle inequality and convexity in v."""
         bound: HostArray = np.minimum(self.norm_a + np.abs(v).astype(float) * self.norm_b, self.largest_norm)
         return np.fmin(bound, np.interp(v, (self.low, self.high), self.end_norms)) if self.is_real else bound
 
 
 def make_pencil(ops: BatchedOps, a: Array, b: Array, v: Array) -> Pencil:
-    """Reads a dozen numbers back from the device. v is not empty."""
+    """Measures the pencil, which copies a dozen numbers back from the device. v must not be empty."""
     xp = ops.xp
     v = v.real if v.dtype.kind == "c" and not v.imag.any() else v  # a complex job's v is usually real in value
     a, b, v = (xp.ascontiguousarray(x) for x in (a, b, v))
@@ -68,9 +68,10 @@ def make_pencil(ops: BatchedOps, a: Array, b: Array, v: Array) -> Pencil:
 
 
 def norm_bounds(ops: BatchedOps, matrices: Array) -> HostArray:
-    """Upper bounds on the 2-norms, on the host. Overwrites the matrices.
+    """Upper bounds on the 2-norms of the matrices, which are overwritten.
 
-    The 1-norm of a dense matrix is about √n/2 times its 2-norm, and each factor of 2 would cost a squaring.
+    The 1-norm would be simpler, but for a dense matrix it is about √n/2 times the 2-norm, and each factor of 2 costs
+    one more squaring.
     """
     norms, balance = ops.empty((2, len(matrices)), np.dtype(float)), math.sqrt(matrices.shape[-1])
     ops.norms(matrices, norms[0], normalise=True)

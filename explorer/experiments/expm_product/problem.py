@@ -18,9 +18,9 @@ class ExpmParams(Params):
 ExpmProblem = Problem[ExpmParams]
 
 
-LAUNCH_S = 2e-5  # of one call from Python, on either device
+LAUNCH_S = 2e-5  # the overhead of one call from Python, on either device
 _MAX_BYTES = 2 << 30  # larger chunks are no quicker
-_CHUNK_S = 0.1  # so that progress moves, and Cancel is heard
+_CHUNK_S = 0.1  # the time for one chunk; short, so that progress is reported and Cancel responds
 _MIN_MATRICES, _AMPLE_MATRICES = 2 * STACKS_HELD, 96
 _SMALL_BYTES = 64  # for each step of a chunk: indices, scales and the like
 
@@ -38,13 +38,13 @@ def workspace(problem: ExpmProblem) -> int:
 
 
 def scipy_seconds(problem: ExpmProblem) -> float:
-    """One step of a SciPy loop on one core."""
+    """The time for one step of a SciPy loop on one core."""
     return 3e-5 + 2e-8 * problem.output.size + problem.precision.flops_per_term * problem.params.n**3 / 2e9
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds for one matrix of a large stack, and chunk sizes."""
+    """The cost model: estimated seconds per matrix of a large stack, and chunk sizes."""
 
     problem: ExpmProblem
     props: DeviceProperties
@@ -63,7 +63,7 @@ class Costs:
 
     @property
     def traffic(self) -> float:
-        """Reading or writing a matrix once."""
+        """The time to read or write a matrix once."""
         return self.problem.output.nbytes / self.props.bytes_per_s
 
     @property
@@ -73,7 +73,7 @@ class Costs:
 
     @property
     def tree_product(self) -> float:
-        """A product in the tree, where small matrices have a kernel of their own."""
+        """The time for a product in the reduction tree, which has a custom kernel for small matrices."""
         has_kernel = self.props.runs_kernels and self.problem.params.n <= MAX_IN_RUNS
         return max(1.5 * self.traffic, self._flops / (0.5 * self._rate)) if has_kernel else self.product
 
@@ -81,13 +81,13 @@ class Costs:
         return products * (self.product + 2 * self.traffic)
 
     def series(self, terms: int) -> float:
-        """A linear combination of so many matrices."""
+        """The time for a linear combination of `terms` matrices."""
         reals = self.problem.output.size * (1 + self.problem.precision.is_complex)
         weights = 3 * terms * self.problem.output.dtype.itemsize / self.props.bytes_per_s
         return max(2 * terms * reals / (1.2 * self._rate), self.traffic) + weights
 
     def chunk(self, seconds: float, stacks: float, budget_bytes: int, more_bytes: int = 0) -> int:
-        """How many matrices to make at a time, if each takes `seconds` and holds `stacks` matrices meanwhile."""
+        """How many factors to compute at a time, if each takes `seconds` and needs memory for `stacks` matrices."""
         fitting = budget_bytes // (stacks * self.problem.output.nbytes + more_bytes + _SMALL_BYTES)
         count = max(1, int(min(fitting, max(8, _CHUNK_S / seconds))))
-        return count - count % (1 << max(0, count.bit_length() - 3))  # so that it halves evenly
+        return count - count % (1 << max(0, count.bit_length() - 3))  # rounded, to halve evenly

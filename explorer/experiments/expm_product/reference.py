@@ -1,4 +1,4 @@
-"""The true product, kept clear of overflow, with an estimate of how much it amplifies rounding."""
+"""The reference product, scaled to avoid overflow, with an estimate of how much it amplifies rounding errors."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from explorer.core.arrays import Array, HostArray, RandomGenerator, module_of, t
 from explorer.core.dtypes import widest
 
 _BLOCK_BYTES, _BLOCK_STEPS = 1 << 22, 512
-ONE_THREAD = range(32, 512)  # below, BLAS uses one anyway
+ONE_THREAD = range(32, 512)  # the sizes for which BLAS is limited to one thread; below 32 it uses one anyway
 
 
 def scipy_loop(a: Array, b: Array, v: Array) -> Array:
@@ -30,27 +30,29 @@ def scipy_loop(a: Array, b: Array, v: Array) -> Array:
 
 @dataclass(frozen=True)
 class Tracked:
-    """Matrices as value·2^exponent, with what became of random relative errors of size 1 in everything before them.
+    """A stack of partial products, stored as value·2^exponent, with a propagated random perturbation.
 
-    `peak` and `trough` are the largest and smallest exponents met on the way.
+    Every factor and every multiplication adds a random relative error of size 1, and `noise` is the effect of those
+    errors to first order, from which the condition number is estimated. `max_exponent` and `min_exponent` are the
+    base-2 logarithms of the largest and the smallest partial product so far.
     """
 
     value: Array  # (count, n, n)
     noise: Array  # (count, samples, n, n)
     exponent: HostArray  # (count,), on the host
-    sources: int  # of noise
+    sources: int  # the number of errors that `noise` sums
     max_exponent: float = -math.inf
     min_exponent: float = math.inf
 
     @property
     def amplification(self) -> float:
-        """Of a single matrix: 1 if its factors were unitary, and more where later ones magnify earlier errors."""
+        """For a stack of one matrix: 1 if its factors are unitary, and more if later factors amplify earlier errors."""
         noise, size = (float(np.linalg.norm(to_host(x))) for x in (self.noise, self.value))
         return max(1.0, noise / size / math.sqrt(self.sources * self.noise.shape[1])) if size > 0 else 1.0
 
 
 def track(stack: Array, rng: RandomGenerator) -> Tracked:
-    """The ordered product of a stack, as a Traced of one matrix."""
+    """The ordered product of a stack, as a Tracked stack of one matrix."""
     samples = 4 if stack.shape[-1] <= 16 else 1  # a small matrix has too few elements to average over
     leaves = _normalised(Tracked(stack, stack[:, None][:, :0], np.zeros(len(stack)), len(stack)))
     return _reduce(replace(leaves, noise=leaves.value[:, None] * _draw(rng, leaves.value, samples)), rng)
@@ -92,7 +94,10 @@ def _normalised(t: Tracked) -> Tracked:
 
 
 def limit_threads(n: int) -> AbstractContextManager[object]:
-    """NumPy and SciPy each have a BLAS, whose idle threads spin. Alternating on middling matrices, one is quicker."""
+    """Limits BLAS to one thread for matrices of medium size.
+
+    NumPy and SciPy each have a BLAS whose idle threads spin, so code that alternates between them is faster with one.
+    """
     if n not in ONE_THREAD:
         return nullcontext()
     import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
@@ -102,7 +107,7 @@ def limit_threads(n: int) -> AbstractContextManager[object]:
 
 
 def host_product(exponentiate: Callable[[HostArray], HostArray], a: HostArray, b: HostArray, v: HostArray) -> Tracked:
-    """On the host, in double precision. `exponentiate` maps a stack of matrices to their exponentials."""
+    """The product on the host, in double precision. `exponentiate` maps a stack of matrices to their exponentials."""
     a, b, v = (x.astype(widest(x.dtype)) for x in (a, b, v))
     rng, block = np.random.default_rng(0), max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // a.nbytes))
     whole = track(np.eye(len(a), dtype=a.dtype)[None], rng)
@@ -114,21 +119,24 @@ def host_product(exponentiate: Callable[[HostArray], HostArray], a: HostArray, b
 
 
 DOUBLE = 2.0**-53
-FEW_DIGITS = 0.01  # from this relative error on, estimates of it are unreliable
+FEW_DIGITS = 0.01  # estimates of a relative error above this are unreliable
 _AGREEMENT, _NEGLIGIBLE = 1e-13, 1e-9
-_SCIPY_ERROR_RATIO = 10  # a gap of so many times the series' own spread is SciPy's error
-_HALVINGS, _DEGREE = 3, 11  # at a norm of ⅛, the first neglected term is 2e-19 of the first
+_SCIPY_ERROR_RATIO = 10  # a difference of this many times the Taylor product's sensitivity is SciPy's error
+_HALVINGS, _DEGREE = 3, 11  # at a norm of ⅛, the first neglected term is 2e-19 of the first term
 
 
 @dataclass(frozen=True)
 class ExpmReference:
     product: Tracked
-    uncertainty: float = 0.0  # the product's own relative error, as far as other computations show it; at most 1
+    uncertainty: float = 0.0  # the product's relative error, estimated from other computations; at most 1
     replaces_scipy: bool = False
 
 
 def compute(a: HostArray, b: HostArray, v: HostArray, *, is_hard: bool, floor: float) -> ExpmReference:
-    """Only a hard product is computed more than once. Digits below `floor` do not count."""
+    """The reference product, by SciPy. Digits below `floor` are ignored.
+
+    A hard product is also computed by a Taylor series, which replaces SciPy's result if that is clearly less accurate.
+    """
     scipy = host_product(by_scipy, a, b, v)
     if not is_hard:
         return ExpmReference(scipy)
@@ -143,7 +151,10 @@ def compute(a: HostArray, b: HostArray, v: HostArray, *, is_hard: bool, floor: f
 
 
 def _spread(series: Tracked, a: HostArray, b: HostArray, v: HostArray, floor: float) -> float:
-    """How far the product moves when the matrices change in their last digit. One trial may be lucky."""
+    """The relative change in the product when the matrices are perturbed in their last digit.
+
+    Up to three perturbations are tried, because one may happen to have little effect.
+    """
     rng, spread = np.random.default_rng(0), 0.0
     for _ in range(3):
         nudged = host_product(lambda x: by_series(x + x * 2 * DOUBLE * rng.standard_normal(x.shape)), a, b, v)
@@ -154,7 +165,7 @@ def _spread(series: Tracked, a: HostArray, b: HostArray, v: HostArray, floor: fl
 
 
 def difference(first: Tracked, second: Tracked, floor: float) -> float:
-    """Relative to the larger product, or to `floor`, and at most 1. Two that are not finite agree."""
+    """The difference relative to the larger product or to `floor`, and at most 1. It is 0 if neither is finite."""
     values = [to_host(t.value[0]) for t in (first, second)]
     finite = [bool(np.isfinite(value).all()) for value in values]
     if not all(finite):
@@ -166,21 +177,24 @@ def difference(first: Tracked, second: Tracked, floor: float) -> float:
 
 
 def by_scipy(stack: HostArray) -> HostArray:
-    """One at a time: its batched form has had faults."""
+    """SciPy's exponentials, one at a time, because its batched expm has had bugs."""
     from scipy.linalg import expm
 
     return np.stack([expm(x) for x in stack])
 
 
 def by_series(stack: HostArray) -> HostArray:
-    """Horner's rule at a tiny norm, then squaring. It judges the methods, so it must share no code with them."""
+    """Exponentials by a Taylor series at a small norm, followed by squaring.
+
+    This is used to check the methods, so it must share no code with them.
+    """
     norms, eye = np.abs(stack).sum(axis=1).max(axis=1), np.eye(stack.shape[-1])
     squarings = np.maximum(0, np.frexp(norms)[1] + _HALVINGS)
     x = stack * np.ldexp(1.0, -squarings)[:, None, None]
     rest = x / _DEGREE
     for k in range(_DEGREE - 1, 0, -1):
         rest = (x + x @ rest) / k
-    # The exponential is diag(ones) + rest. A 1 goes into the rest only when that rounds nothing away.
+    # The exponential is diag(ones) + rest. A 1 is moved into `rest` only when that loses no digits.
     ones = np.ones(stack.shape[:2])
     for done in range(squarings.max()):
         todo = squarings > done

@@ -1,6 +1,6 @@
-// The ordered products of runs of RUN neighbours, in a contiguous stack of `count` small N×N matrices.
+// The ordered products of runs of RUN consecutive matrices, in a contiguous stack of `count` small N×N matrices.
 // A thread keeps one row of one run's product in registers. The N threads of a run read the same addresses, so each
-// matrix leaves memory once.
+// matrix is read from global memory only once.
 // compile: T=double N=12 RUN=8
 // compile: T=complex64 N=5 RUN=8
 #include "scalar.cuh"
@@ -12,10 +12,10 @@ constexpr int WIDTH = sizeof(Matrix) % 16 ? 1 : 16 / sizeof(T);
 
 extern "C" __global__ void __launch_bounds__(128) runs(const Matrix* __restrict__ in, Matrix* out, int64 count) {
     const int64 run = thread_number() / N, first = run * RUN, end = min(first + RUN, count);
-    const int own = thread_number() % N;
+    const int row_index = thread_number() % N;
     if (first >= count) return;
     T row[N];
-    EACH(j) row[j] = in[first].at[own][j];
+    EACH(j) row[j] = in[first].at[row_index][j];
 #pragma unroll 1
     for (int64 i = first + 1; i < end; ++i) {
         T next[N] = {};
@@ -28,5 +28,5 @@ extern "C" __global__ void __launch_bounds__(128) runs(const Matrix* __restrict_
         }
         EACH(j) row[j] = next[j];
     }
-    EACH(j) out[run].at[own][j] = row[j];
+    EACH(j) out[run].at[row_index][j] = row[j];
 }

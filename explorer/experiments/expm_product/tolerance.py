@@ -1,4 +1,4 @@
-"""How far from the true product a sound method may be."""
+"""The error that a correct method may have in a product of exponentials."""
 
 import math
 from typing import NamedTuple
@@ -13,20 +13,20 @@ from explorer.experiments.expm_product.pencil import norm_bounds
 from explorer.experiments.expm_product.problem import ExpmProblem, scipy_seconds
 from explorer.experiments.expm_product.reference import DOUBLE, FEW_DIGITS, by_scipy, by_series
 
-_BENIGN_NORM = 2.0  # below it, no matrix is hard
-_WORST = 100  # times the usual tolerance is more than rounding can explain
+_BENIGN_NORM = 2.0  # an exponential with a smaller norm is always well conditioned
+_WORST = 100  # rounding cannot explain an error above this multiple of the usual tolerance
 
 
 class Limits(NamedTuple):
-    """Relative errors."""
+    """Limits on the relative error."""
 
-    usual: float  # a sound method stays within it, while it is small
-    magnified: float  # what this product may make of a sound method's rounding; infinite once no digit is safe
-    worst: float  # the most that rounding explains in a poor method
+    usual: float  # a correct method stays within this, provided that it is small
+    amplified: float  # a correct method's error as this product may amplify it; infinite if no digit is reliable
+    worst: float  # the largest error that rounding can explain in an inaccurate method
 
 
 class Tolerance:
-    """Measures how hard the exponentials are at a few quantiles of v, and takes the rest as linear between them."""
+    """Measures the conditioning of the exponentials at a few quantiles of v, and interpolates linearly between them."""
 
     def __init__(self, problem: ExpmProblem, a: HostArray, b: HostArray, v: HostArray) -> None:
         self._problem, self._keys = problem, (np.abs(v) if v.imag.any() else v.real).astype(float)
@@ -39,9 +39,9 @@ class Tolerance:
         self._hardness = np.array([sample.hardness() for sample in samples])
 
     def limits(self, steps: slice, amplification: float) -> Limits:
-        """For the product of these steps.
+        """The limits for the product of these N steps.
 
-        Errors that differ from step to step add up as √N. Those that repeat, as with a constant v, add up as N.
+        Errors that differ from step to step add up as √N. Errors that repeat, as with a constant v, add up as N.
         """
         keys, roundoff = self._keys[steps], self._problem.precision.roundoff
         if len(keys) == 0:
@@ -51,10 +51,10 @@ class Tolerance:
         repeated = 2 * float((2 + condition).sum())
         squaring, scipy = (amplification * float(x.sum()) for x in (of_squaring, of_scipy))
         usual = amplification * roundoff * (random + repeated) + DOUBLE * (squaring + scipy)
-        # Large errors compound: they outrun these linear estimates, and through many squarings any bound.
-        magnified = max(4 * usual, roundoff * squaring)
-        magnified = usual if magnified < FEW_DIGITS else math.inf if magnified > 1 and self.is_hard else magnified
-        return Limits(usual, magnified, max(_WORST * usual, roundoff * (squaring + scipy)))
+        # Large errors compound and exceed these linear estimates. After many squarings, they can exceed any bound.
+        amplified = max(4 * usual, roundoff * squaring)
+        amplified = usual if amplified < FEW_DIGITS else math.inf if amplified > 1 and self.is_hard else amplified
+        return Limits(usual, amplified, max(_WORST * usual, roundoff * (squaring + scipy)))
 
 
 class _Sample:
@@ -65,21 +65,21 @@ class _Sample:
         self.norm = float(norm_bounds(ops_for(open_device("cpu")), self._x[None].copy())[0])
 
     def hardness(self) -> tuple[float, float, float]:
-        """In roundoffs, what the exponential may lose: to rounding A and vB, to any squaring, and to SciPy."""
+        """The exponential's possible error in unit roundoffs: from rounding A and vB, from squaring, and in SciPy."""
         x, norm = self._x[None], self.norm
-        # Padé's numerator and denominator cancel by up to exp(5.4), and the squarings magnify that.
+        # Padé's numerator and denominator suffer cancellation of up to exp(5.4), which the squarings amplify.
         cancellation = 8 * math.exp(min(norm, 5.4))
         if norm <= _BENIGN_NORM:
             return float(np.linalg.norm(self._sizes)) / len(self._x) ** 0.5, 0, cancellation * (1 + norm)
         exact, rng = by_series(x), np.random.default_rng(0)
-        if not 0 < np.abs(exact).max() < np.inf:  # out of range, it has no digits to lose
+        if not 0 < np.abs(exact).max() < np.inf:  # it has overflowed or underflowed, so it has no digits to lose
             return 0, 0, 0
 
         def response(nudge: float) -> float:
             noise = rng.standard_normal((3 if len(self._x) <= 16 else 1, *self._x.shape))
             return max(_distance(y, exact) for y in by_series(x + nudge * self._sizes * noise)) / nudge
 
-        # Where SciPy is seen to do better than the model, that counts. Where it does worse, it is at fault.
+        # SciPy's measured error is used if it is below the model's. A larger one is SciPy's fault, so the model stands.
         condition = response(1e4 * DOUBLE)
         modelled = cancellation * (1 + min(norm, condition))
         observed = 16 + 10 * _distance(by_scipy(x), exact) / DOUBLE
@@ -87,6 +87,6 @@ class _Sample:
 
 
 def _distance(x: HostArray, exact: HostArray) -> float:
-    """Relative, and at most 1."""
+    """The relative difference, capped at 1."""
     top = np.abs(exact).max()
     return float(np.fmin(1, np.linalg.norm((x - exact) / top) / np.linalg.norm(exact / top)))

@@ -1,4 +1,4 @@
-"""The ordered product of a long sequence of matrices that are made a chunk at a time."""
+"""The ordered product of a long sequence of matrices, which are computed one chunk at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from explorer.core.arrays import Array, ceil_div
 from explorer.devices import Device
 from explorer.experiments.expm_product.batched_ops import BatchedOps
 
-_REDUCTION = 32  # a chunk is reduced by this much; the last levels, too short to fill a GPU, are done for many at once
+_REDUCTION = 32  # a chunk shrinks by this factor; the last levels cannot fill a GPU, so chunks share them
 _MAX_PARTIALS = 8
 
 
 @dataclass(frozen=True)
 class Factors:
-    """`make` maps up to `chunk` values of v to a new stack with the same ordered product."""
+    """A source of factors. `make` maps up to `chunk` values of v to a new stack with the same ordered product."""
 
     make: Callable[[Array], Array]
     chunk: int
@@ -24,10 +24,10 @@ class Factors:
 
 
 def chunks_with_progress(device: Device, total: int, chunk: int, step_s: float) -> Iterator[slice]:
-    """Slices of the work, with progress between them.
+    """Yields the slices of the work, and reports progress between them.
 
-    Python queues launches far faster than a GPU does them. So it waits whenever the device's queue is long
-    enough, and reports only what has been done.
+    Python enqueues launches much faster than a GPU runs them. So this synchronizes whenever enough work is queued, and
+    reports only the work that has finished.
     """
     done = 0
     for start in range(0, total, chunk):
@@ -66,7 +66,7 @@ def reduce(ops: BatchedOps, stack: Array) -> Array:
 
 
 def power(ops: BatchedOps, matrix: Array, exponent: int) -> Array:
-    """By repeated squaring, for an exponent of at least 1."""
+    """The matrix power by repeated squaring, for an exponent of at least 1."""
     result = matrix.copy()
     for bit in f"{exponent:b}"[1:]:
         result = ops.multiply(result, result)

@@ -1,4 +1,4 @@
-"""fft_filter: along rows FFT, × hx, inverse; then the same down columns with hy."""
+"""fft_filter: ifft(fft(x)·hx) along the rows, and then the same with hy along the columns."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from explorer.experiments.fft_filter.reference import Filtered
 
 class FilterParams(Params):
     shape: Dims = param((512, 512), "Rows and columns of x. Any axes before them are a batch.", largest=16384)
-    dtype: FullDtype = param("float32", "Picks only the precision: single or double. The result is complex.")
+    dtype: FullDtype = param("float32", "Sets only the precision: single or double. The result is complex.")
 
 
 FilterProblem = Problem[FilterParams]
@@ -67,7 +67,7 @@ class FftFilter(SampledExperiment[FilterParams]):
         Method(
             "transposed",
             "Transposes",
-            "Batched 1-D plans along the rows; a transposed copy makes the columns rows, and another undoes it.",
+            "Batched 1-D plans along the rows. The columns are filtered as the rows of a transposed copy.",
             library.transposed,
             dtypes=FULL_DTYPES,
             workspace=lambda problem: library.workspace(problem) + problem.output.nbytes,
@@ -114,7 +114,7 @@ class FftFilter(SampledExperiment[FilterParams]):
         return max(problem.output.shape[-2:])
 
     def subproblem_operands(self, problem: FilterProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
-        """A part of the batch; failing that, fewer rows, which is a smaller job of the same kind."""
+        """Takes part of the batch or, if the batch is too short, fewer rows."""
         x, hx, hy = operands
         if (axis := blas_common.longest_batch_axis(x.shape, 2)) is not None:
             return [blas_common.leading_part(x, axis, share), hx, hy]

@@ -8,7 +8,7 @@ template <int N> struct Roots {
     double cos[N] = {}, sin[N] = {};
     constexpr Roots() {
         for (int k = 0; k < N; ++k) {
-            // The angle is a whole number of quarter turns, and a rest of at most an eighth.
+            // The angle is a whole number of quarter turns, plus a remainder of at most an eighth of a turn.
             const int quarters = (8 * k + N) / (2 * N);
             const double x = 1.5707963267948966 * (4 * k - quarters * N) / N;
             double c = 1, s = 1;

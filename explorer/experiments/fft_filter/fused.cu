@@ -33,7 +33,7 @@ constexpr int N = span(0), PARTS = radix(0);
 constexpr int PITCH = span(1) | 1;
 constexpr int STEP = COLUMNS ? LINES : 1;  // between a part's neighbouring points in shared memory
 
-// With ONCE, the value is the first to leave the caches, which keeps the output there for the other axis.
+// With ONCE, the load has an evict-first hint, so that the output stays in the cache for the other axis.
 template <class R> Complex<R> read_once(const Complex<R>* from) {
     if constexpr (!ONCE) {
         return *from;
@@ -92,7 +92,7 @@ template <int RADIX> __forceinline__ void filter(const Block& block, T (&v)[RADI
     dft<true>(v);
 }
 
-// Where the passes from PASS to the last but one leave the frequency with these digits.
+// The position of the frequency with these digits, after the passes from PASS to the last but one.
 template <int PASS> __forceinline__ unsigned reversed(unsigned digits) {
     constexpr unsigned RADIX = radix(PASS), STRIDE = span(PASS + 1);
     if constexpr (STRIDE == 1) return 0;
@@ -122,7 +122,7 @@ template <int PASS> __forceinline__ void there_and_back(const Block& block) {
 }
 
 template <int STRIDE> __forceinline__ void filter_block(const Block& block) {
-    auto exists = [](int j, int k) {  // settled by the compiler for all but one k
+    auto exists = [](int j, int k) {  // resolved at compile time for all but one k
         return (k + 1) * STRIDE <= POINTS || (k * STRIDE < POINTS && k * STRIDE + j < POINTS);
     };
     auto load = [&](T (&v)[PARTS], int line, int j) {

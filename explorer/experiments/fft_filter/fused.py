@@ -18,22 +18,22 @@ SOURCE = Path(__file__).with_name("fused.cu")
 _SHARED_ON_ANY_GPU = 48 << 10
 _MIN_TO_CONVOLVE = 1 << 17  # elements; for fewer, preparing the padded filter costs more than the kernel saves
 
-AxisFilter = Callable[[Array, Array, Array], Array]  # (x, h, out) to out; their rows may be longer than the job's
+AxisFilter = Callable[[Array, Array, Array], Array]  # (x, h, out) returns out; the rows of x and out may be padded
 
 
 def _tilings(problem: Problem[Any], props: DeviceProperties) -> list[Tiling | None]:
-    """For the rows, and for the columns."""
+    """The tilings for the rows and for the columns."""
     return [tiling(problem.output.shape, axis, problem.output.dtype.itemsize, props) for axis in (-1, -2)]
 
 
 def skip(problem: Problem[Any], props: DeviceProperties) -> str:
     if any(_tilings(problem, props)):
         return ""
-    return f"neither the rows nor the columns of {units.shape(problem.output.shape[-2:])} fit shared memory."
+    return f"neither the rows nor the columns of {units.shape(problem.output.shape[-2:])} fit in shared memory."
 
 
 def is_slower_than_cufft(problem: Problem[Any], props: DeviceProperties) -> bool:
-    """To one 2-D plan: on a small job that needs padding, and on columns that cuFFT would have to do alone."""
+    """One 2-D cuFFT plan is faster for a small job that needs padding, or if the columns need cuFFT anyway."""
     (rows, cols), (along_rows, down_columns) = problem.output.shape[-2:], _tilings(problem, props)
     if down_columns is None:
         return along_rows is None or fft_lengths.is_fast(rows)
@@ -42,7 +42,7 @@ def is_slower_than_cufft(problem: Problem[Any], props: DeviceProperties) -> bool
 
 
 def workspace(problem: Problem[Any]) -> int:
-    """A packed copy of x and a padded one, and the library's share unless every GPU can do both axes."""
+    """A contiguous and a padded copy of x, or cuFFT's workspace if some GPU may need cuFFT for an axis."""
     out = problem.output
     if 3 * max(out.shape[-2:]) * out.dtype.itemsize > _SHARED_ON_ANY_GPU:
         return library.workspace(problem)
@@ -51,7 +51,7 @@ def workspace(problem: Problem[Any]) -> int:
 
 
 def _pitch(spec: Spec) -> int:
-    """Columns are written much faster into rows that start on a sector. Short rows would grow too much."""
+    """The row length, padded to whole sectors, which makes writing columns much faster. Short rows are not padded."""
     cols = spec.shape[-1]
     return round_up(cols, SECTOR // spec.dtype.itemsize) if cols > 64 else cols
 
@@ -60,7 +60,7 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
     props, notes = device.properties, []
     for name, n, tiles in zip(("rows", "columns"), problem.output.shape[::-1], _tilings(problem, props), strict=False):
         if tiles is None:
-            notes.append(f"The {name} do not fit shared memory, and went through cuFFT.")
+            notes.append(f"The {name} do not fit in shared memory, so cuFFT filtered them.")
         elif tiles.length > n:
             notes.append(f"The {name} were filtered as a convolution, padded from {n} to {tiles.length} points.")
     return Plan(library.either_order(problem, device, lambda problem: _both_axes(problem, device)), " ".join(notes))
@@ -81,7 +81,7 @@ def _both_axes(problem: Problem[Any], device: Device) -> Function:
         halfway = columns(x, hy, empty(wide, spec.dtype))
         return rows(halfway, hx, halfway if wide == spec.shape else empty(spec.shape, spec.dtype))
 
-    # Writing part of a sector is cheap only just after it has been read, which means in place.
+    # Writing part of a sector is fast only just after the sector was read, so narrow tiles must work in place.
     return rows_first if column_tiles.lines * spec.dtype.itemsize < SECTOR else columns_first
 
 
@@ -121,10 +121,10 @@ def _defines(spec: Spec, axis: int, tiles: Tiling) -> dict[str, object]:
 
 
 def _padding(device: Device, n: int, length: int) -> Function:
-    """From a filter of n points to one of `length` ≥ 2n − 1 that does the same to a padded line, times n.
+    """Returns a function that turns a filter of n points into one of `length` ≥ 2n − 1 points, for zero-padded lines.
 
-    Filtering convolves with the periodic g = ifft(h), of which n points of output see only the lags from 1 − n
-    to n − 1. So any longer period will do that holds those lags at its two ends.
+    The new filter gives n times the same output. Filtering is a circular convolution with g = ifft(h), in which the n
+    outputs use only the lags from 1 − n to n − 1. So any longer g is equivalent if it has those lags at its two ends.
     """
     places = np.arange(length)
     lags = device.to_device(np.where(places < n, places, (places - length) % n))
@@ -133,11 +133,11 @@ def _padding(device: Device, n: int, length: int) -> Function:
 
 
 def twiddle_tables(radices: Shape) -> Array:
-    """The passes' tables, end to end, as fused.cu describes them."""
+    """The twiddle factors of all the passes, concatenated in the layout that fused.cu describes."""
     tables, span = [np.empty(0, np.complex128)], math.prod(radices)
     for radix in radices:
         steps = np.outer(np.arange(1, radix), np.arange(span // radix)).ravel()
-        # Whole quarter turns are exact, and leave an angle small enough to round well.
+        # Multiples of a quarter turn are exact, and the remaining angle is small enough to be accurate.
         quarters = (8 * steps + span) // (2 * span)
         rest = np.exp(-0.5j * np.pi * ((4 * steps - quarters * span) / span))
         tables.append(np.array([1, -1j, -1, 1j])[quarters % 4] * rest)

@@ -1,4 +1,4 @@
-"""The filter by the device's FFT library: with strided plans, or with transposes between plans for rows."""
+"""The methods that use the FFT library: with strided plans, or with row plans and transposes between them."""
 
 import math
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _THREADS = 256
 
 
 def workspace(problem: Problem[Any]) -> int:
-    """A packed x, its spectrum, and a work area: an awkward length is transformed at about twice its size."""
+    """A contiguous x, its spectrum, and a work area. A length with a large prime factor is padded to about double."""
     return problem.output.nbytes * (3 if all(map(fft_lengths.is_fast, problem.output.shape[-2:])) else 10)
 
 
@@ -30,7 +30,7 @@ def strided(problem: Problem[Any], device: Device) -> Plan:
 
 
 def either_order(problem: Problem[Any], device: Device, prepare: Callable[[Problem[Any]], Function]) -> Function:
-    """Serves any operands by functions that need dense ones. A column-major x is filtered as its transpose."""
+    """Adapts functions that need C-contiguous operands to any layout. A column-major x is filtered as its transpose."""
     dense, by_rows = device.xp.ascontiguousarray, prepare(problem)
 
     @cache
@@ -46,7 +46,7 @@ def either_order(problem: Problem[Any], device: Device, prepare: Callable[[Probl
 
 
 def filtering(problem: Problem[Any], device: Device, axes: Shape) -> Function:
-    """Filters a dense x along `axes`, which are among −2 and −1. The other axis's filter is left out."""
+    """Filters a contiguous x along `axes`, which are among −2 and −1. The filter of any other axis is not applied."""
     shape, transform = problem.output.shape, device.fft.transform
     lengths, places = tuple(shape[axis] for axis in axes), tuple(len(shape) + axis for axis in axes)
     forward, inverse = Transform("fft", places, lengths), Transform("ifft", places, lengths)

@@ -1,4 +1,4 @@
-"""The true result, some columns at a time. The rows are filtered in bands, so that little memory is needed."""
+"""The reference result, a few columns at a time. The rows are filtered in bands, to save memory."""
 
 import math
 from dataclasses import dataclass
@@ -40,10 +40,10 @@ class Filtered(Reference):
         return columns.expect(xp, tuple(map(np.arange, halfway.shape)), arithmetic)
 
     def _along_rows(self, xp: Module, index: Index) -> tuple[Array, Array]:
-        """The chosen columns after the first filter, and the size of the values that round on the way there.
+        """The chosen columns after the first filter, and the magnitude to which their rounding errors are proportional.
 
-        Rounding errors follow x even where the filter removes x itself, and may pass at the filter's peak.
-        They may also gather in a few columns, so each row counts by its largest value.
+        The errors are proportional to x even if the filter removes x itself, and may be amplified by the filter's peak.
+        They may also concentrate in a few columns, so each row is represented by its largest value.
         """
         import scipy.fft
 

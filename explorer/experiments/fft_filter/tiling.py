@@ -7,7 +7,7 @@ from functools import lru_cache
 from explorer.core.arrays import Shape, ceil_div, next_power_of_two, round_up
 from explorer.devices import DeviceProperties
 
-SECTOR = 32  # the fewest bytes that move between the caches
+SECTOR = 32  # bytes in the smallest transfer between the caches
 _CACHE_LINE = 128
 _REGISTERS = 1 << 16  # of a multiprocessor
 
@@ -17,8 +17,8 @@ class Tiling:
     radices: Shape
     lines: int  # in a block
     threads: int
-    blocks: int  # that the compiler must leave room for on one multiprocessor
-    once: bool  # x is not kept in the caches
+    blocks: int  # the blocks that must fit on one SM, for __launch_bounds__
+    once: bool  # x is loaded with an evict-first cache hint
 
     @property
     def length(self) -> int:
@@ -34,18 +34,21 @@ def _line_bytes(radices: Shape, itemsize: int) -> int:
 
 @lru_cache(maxsize=4096)
 def _splits(n: int, largest: int) -> tuple[Shape, ...]:
-    """Every way to write n as a product of falling factors, none above `largest`."""
+    """Every way to write n as a product of factors in descending order, none above `largest`."""
     radices = (radix for radix in range(min(n, largest), 1, -1) if n % radix == 0)
     return tuple((radix, *rest) for radix in radices for rest in _splits(n // radix, radix)) if n > 1 else ((),)
 
 
 def _even_split(n: int, largest: int) -> Shape:
-    """The fewest passes, as even as they can be. Empty if n has a prime factor above `largest`."""
+    """The fewest radices, as nearly equal as possible. Empty if n has a prime factor above `largest`."""
     return min(_splits(n, largest), key=lambda r: (len(r), max(r[0], 16), -r[-1], -r[0]), default=())
 
 
 def _direct(n: int, itemsize: int) -> Shape:
-    """Radices above 16 leave registers for few threads: they pay only in single precision, to avoid a fourth pass."""
+    """The radices for n without padding.
+
+    A radix above 16 needs so many registers that it is worthwhile only in single precision, to avoid a fourth pass.
+    """
     if n == 1:
         return (1,)
     radices = _even_split(n, 16)
@@ -54,7 +57,10 @@ def _direct(n: int, itemsize: int) -> Shape:
 
 @lru_cache(maxsize=256)
 def radices_of(n: int, itemsize: int) -> Shape:
-    """Their product is n or, if n has a large prime factor, a length at which a convolution does not wrap around."""
+    """The radices for a line of n points.
+
+    Their product is n or, if n has a large prime factor, a padded length at which the convolution does not wrap around.
+    """
     if radices := _direct(n, itemsize):
         return radices
     padded = (_direct(length, itemsize) for length in range(round_up(2 * n - 1, 16), 9 * n // 4 + 16, 16))
@@ -62,7 +68,7 @@ def radices_of(n: int, itemsize: int) -> Shape:
 
 
 def tiling(shape: Shape, axis: int, itemsize: int, props: DeviceProperties) -> Tiling | None:
-    """For the axis −1 or −2 of a dense array. None where a line does not fit shared memory."""
+    """The tiling for axis −1 or −2 of a contiguous array. None if a line does not fit in shared memory."""
     if shape[axis] * itemsize > props.shared_bytes:
         return None
     radices = radices_of(shape[axis], itemsize)
@@ -77,13 +83,13 @@ def tiling(shape: Shape, axis: int, itemsize: int, props: DeviceProperties) -> T
     work, resident = lines * butterflies, min(fitting // lines, 8)
     most = _REGISTERS // (max(16, radices[0]) * itemsize // 2) // min(resident, 2) // 32 * 32
     threads = round_up(ceil_div(work, ceil_div(work, most)), 32)
-    # Evicting x early helps only if the output fits L2, and harms a block that shares its sectors with the next.
+    # Evicting x early helps only if the output fits in L2, and slows a block that shares sectors with the next.
     once = math.prod(shape) * itemsize <= props.l2_bytes and (axis == -1 or lines * itemsize >= SECTOR)
     return Tiling(radices, lines, threads, min(resident, most * min(resident, 2) // threads), once)
 
 
 def _columns(shape: Shape, butterflies: int, itemsize: int, props: DeviceProperties) -> int:
-    """At least a sector of neighbouring columns; up to a cache line, while blocks stay small and many."""
+    """The adjacent columns per block: at least a sector, and up to a cache line if the blocks stay small and many."""
     lines, count = next_power_of_two(max(ceil_div(128, butterflies), SECTOR // itemsize)), math.prod(shape) // shape[-2]
     while (
         lines * itemsize < _CACHE_LINE

@@ -1,4 +1,4 @@
-"""gemm by our own kernels: one for batches of small matrices, and two that are written to be read."""
+"""gemm by custom kernels: one for batches of small matrices, and a naive and a tiled one for teaching."""
 
 import math
 from functools import partial
@@ -44,7 +44,7 @@ def _blocks(problem: GemmProblem) -> int:
 
 
 def _stack(x: Array, batch: Shape) -> Array:
-    """With one batch axis: a view where the strides allow it, and a copy otherwise."""
+    """x with exactly one batch axis: a view if the strides allow it, and a copy otherwise."""
     return module_of(x).broadcast_to(x, batch + x.shape[-2:]).reshape(math.prod(batch), *x.shape[-2:])
 
 
@@ -55,7 +55,7 @@ def _matrices(stack: Array) -> Array:
 def _teaching_method(name: str, title: str, about: str, slowdown: int) -> Method[GemmParams]:
     def seconds(problem: GemmProblem, props: DeviceProperties) -> float:
         p = problem.params
-        threads = max(_blocks(problem) * p.tile**2, 2048 * props.sm_count)  # a long sum on an empty GPU is no quicker
+        threads = max(_blocks(problem) * p.tile**2, 2048 * props.sm_count)  # an underfilled GPU is no faster
         rate = props.double_flops_per_s if problem.precision.is_double else props.single_flops_per_s
         return slowdown * threads * p.k * problem.precision.flops_per_term / rate
 
@@ -71,7 +71,7 @@ def _teaching_method(name: str, title: str, about: str, slowdown: int) -> Method
 SMALL = Method(
     "small",
     "Small-matrix kernel",
-    "Our kernel for batches of small matrices: it moves every byte once.",
+    "A custom kernel for batches of small matrices, which reads or writes each byte only once.",
     _small,
     "cuda",
     dtypes=GEMM_DTYPES,
@@ -80,4 +80,4 @@ SMALL = Method(
     sources=(small_products.SOURCE,),
 )
 NAIVE = _teaching_method("naive", "Naive kernel", "One thread for each element, reading global memory.", 20)
-TILED = _teaching_method("tiled", "Tiled kernel", "Tiles in shared memory, right for any m, n and k.", 10)
+TILED = _teaching_method("tiled", "Tiled kernel", "Reuses tiles from shared memory. It works for any m, n and k.", 10)

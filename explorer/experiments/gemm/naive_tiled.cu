@@ -1,4 +1,4 @@
-// c = α·a·b + β·c, the two ways in which one first writes it. They are here to be read and raced, not to win.
+// c = α·a·b + β·c, by the two textbook kernels. They are for reading and comparison, and are not fast.
 // a is m×k and b is k×n, with any strides; c is m×n and packed. One thread computes one element of c.
 // The grid is one long row of blocks, so that no size meets CUDA's limit of 65,535 on the other two axes.
 // compile: T=float TILE=16 CONJ_A=0 CONJ_B=0
@@ -18,7 +18,7 @@ struct Matrices {
     }
 };
 
-// The element of c that belongs to this thread. It may lie beyond the edge, in a block that hangs over it.
+// The element of c that belongs to this thread. In a block at the edge of c, it may be out of range.
 struct Place {
     int64 entry, row, col;
 
@@ -49,7 +49,7 @@ naive(Matrices a, Matrices b, T* c, int64 m, int64 n, int64 k, W alpha, W beta, 
 // A block walks along k one TILE×TILE tile at a time. Each thread fetches one element of a's tile and one of
 // b's into shared memory, where TILE threads then use each of them: TILE times fewer reads of global memory.
 //
-// Three things make it right when m, n or k is no multiple of TILE:
+// Three things make it correct when m, n or k is not a multiple of TILE:
 //   1. A fetch beyond the edge puts zero in the tile, which adds nothing to any sum.
 //   2. A thread beyond the edge of c does not return early. The others need its fetches, and its barriers.
 //   3. Only the final store is skipped.
@@ -62,9 +62,9 @@ tiled(Matrices a, Matrices b, T* c, int64 m, int64 n, int64 k, W alpha, W beta, 
     for (int64 start = 0; start < k; start += TILE) {
         a_tile[y][x] = row < m && start + x < k ? conjugate_if<CONJ_A>(a.at(entry, row, start + x)) : W{};
         b_tile[y][x] = start + y < k && col < n ? conjugate_if<CONJ_B>(b.at(entry, start + y, col)) : W{};
-        __syncthreads();  // the tiles are whole
+        __syncthreads();  // the tiles are fully loaded
         for (int i = 0; i < TILE; ++i) sum = multiply_add(a_tile[y][i], b_tile[i][x], sum);
-        __syncthreads();  // nobody is still reading them
+        __syncthreads();  // no thread is still reading the tiles
     }
     if (row < m && col < n) store(c[(entry * m + row) * n + col], sum, alpha, beta, accumulate);
 }

@@ -1,7 +1,7 @@
 // Copies stacks of matrices with any strides into packed stacks of another size: cut, or padded with zeros.
 // One launch does up to two such copies; blockIdx.y says which, not counting one of size 0. A thread gathers 16
 // bytes of the target one element at a time, and writes them at once. So the writes are aligned however odd a
-// row's length is, and the cache puts the reads together.
+// row's length is, and the cache coalesces the reads.
 // compile: T=float16
 // compile: T=complex128
 #include "scalar.cuh"

@@ -1,4 +1,4 @@
-"""gemm on copies padded with zeros. The fast tensor-core kernels need every row to start on 16 bytes."""
+"""gemm on copies that are padded with zeros. The fast tensor-core kernels need every row 16-byte aligned."""
 
 import itertools
 import math
@@ -18,12 +18,12 @@ from explorer.experiments.gemm.params import GemmProblem
 
 _SOURCE = Path(__file__).parent / "pad.cu"
 _THREADS = 256
-_ALIGNMENT = 256  # of each copy in the scratch memory, as cuBLAS likes it
+_ALIGNMENT = 256  # bytes; cuBLAS's preferred alignment, for each copy in the scratch memory
 _NO_COPY = (0,) * 8
 
 
 def sizes(problem: GemmProblem) -> tuple[int, int, int]:
-    """m, n and k, padded. A long odd row goes on to a whole 128-byte line, which costs little more."""
+    """The padded m, n and k. A long misaligned row is padded to a multiple of 128 bytes, which costs little more."""
     p, step = problem.params, 16 // problem.output.dtype.itemsize
     m, n, k = (
         size if size % step == 0 else round_up(size, 8 * step if size > 1024 else step) for size in (p.m, p.n, p.k)
@@ -32,7 +32,7 @@ def sizes(problem: GemmProblem) -> tuple[int, int, int]:
 
 
 class _Stack(NamedTuple):
-    """Matrices as cuBLAS is given them, and the kernel's Copy that makes them. No copy means the operand itself."""
+    """The layout of matrices as cuBLAS gets them, and the fields of pad.cu's Copy, or () if no copy is needed."""
 
     view: View
     copy: tuple[int, ...]
@@ -59,7 +59,7 @@ def _copy(shape: Shape, strides: Shape, itemsize: int, target: Shape) -> tuple[i
 
 
 def _pad(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) -> Callable[..., None]:
-    """One launch for both copies, or the one that there is. It takes each one's source and target memory."""
+    """One launch that makes one or two copies. It takes the source and the target memory of each."""
     copies = [copy for copy in (first, second) if copy]
     grid = ceil_div(max(copy[-1] for copy in copies) * dtype.itemsize, 16 * _THREADS), len(copies)
     kernel, both = gpu.kernel(_SOURCE, "pad", T=dtype), struct(*(first or _NO_COPY), *(second or _NO_COPY))
@@ -67,7 +67,7 @@ def _pad(gpu: Gpu, dtype: np.dtype[Any], first: Shape, second: Shape = ()) -> Ca
 
 
 def _multiplier(problem: GemmProblem, gpu: Gpu, a_strides: Shape, b_strides: Shape) -> Multiply:
-    """Three launches must cost the host little more than one, so all but the addresses is worked out here."""
+    """Precomputes everything but the addresses, so that the three launches take little more host time than one."""
     p, dtype, (m, n, k) = problem.params, problem.output.dtype, sizes(problem)
     width, shape = dtype.itemsize, problem.output.shape
     left = _padded(op_shape(problem.inputs["a"].shape, p.trans_a), op_shape(a_strides, p.trans_a), width, m, k)
@@ -109,16 +109,16 @@ def _prepare(problem: GemmProblem, device: Device) -> Plan:
 
 def _skip(problem: GemmProblem, props: DeviceProperties) -> str:
     p = problem.params
-    return "m, n and k already give rows that start on 16 bytes." if sizes(problem) == (p.m, p.n, p.k) else ""
+    return "m, n and k already give 16-byte aligned rows." if sizes(problem) == (p.m, p.n, p.k) else ""
 
 
 def _is_preferred(problem: GemmProblem, props: DeviceProperties) -> bool:
-    """Where a row's length holds tensor cores back, and the gain repays the copies and the time to launch them."""
+    """Preferred if misaligned rows slow the tensor cores, and the gain outweighs the copies and their launches."""
     p = problem.params
     rows = (p.k if p.trans_a == "N" else p.m, p.n if p.trans_b == "N" else p.k, p.n)
     if problem.flops < 4e9 or not any(length * problem.output.dtype.itemsize % 16 for length in rows):
         return False
-    side = 3 / (1 / p.m + 1 / p.n + 1 / p.k)  # of the cube with the same arithmetic for each byte
+    side = 3 / (1 / p.m + 1 / p.n + 1 / p.k)  # of square matrices with the same FLOP/byte
     if p.dtype == "float64":
         return props.fast_double and side >= 1500
     return props.has_tensor_cores(problem.precision) and side >= (650 if problem.precision.is_16bit else 950)
@@ -132,7 +132,7 @@ def _workspace(problem: GemmProblem) -> int:
 PADDED = Method(
     "padded",
     "Padded cuBLAS",
-    "cuBLAS on copies padded to aligned sizes; the copies are timed too.",
+    "cuBLAS on copies that are padded to aligned sizes. The time includes the copies.",
     _prepare,
     "cuda",
     dtypes=GEMM_DTYPES,

@@ -1,4 +1,4 @@
-"""gemm for operands that stay in host memory: panels go to the GPU, and β=1 adds up their products."""
+"""gemm for operands that stay in host memory: panels are uploaded in turn, and accumulated with β=1."""
 
 import itertools
 import math
@@ -42,15 +42,15 @@ def _slot_bytes(problem: GemmProblem, tiles: Tiles) -> int:
 
 
 def _device_bytes(problem: GemmProblem, tiles: Tiles) -> int:
-    # A 16-bit tile is accumulated in float32, and narrowed once.
+    """A 16-bit tile is accumulated in float32 and rounded once, so it is held in both formats."""
     per_element = problem.precision.accumulator.itemsize + 2 * problem.precision.is_16bit
     return 2 * _slot_bytes(problem, tiles) + math.prod(tiles[:3]) * per_element + _blas_bytes(problem) + _SLACK
 
 
 def tiles_of(problem: GemmProblem, props: DeviceProperties | None = None) -> Tiles:
-    """Large tiles of C mean that A and B cross the bus few times, so k is kept the shortest side.
+    """The largest tiles that fit. k is kept the shortest side, because large tiles of C mean fewer uploads of A and B.
 
-    On a GPU that drives a display, one product must also end well before the watchdog would stop it.
+    On a GPU that drives a display, each product must also finish well before the watchdog would kill it.
     """
     p = problem.params
     most_flops = _LAUNCH_S * props.rate(problem.precision) if props and props.watchdog else math.inf
@@ -113,13 +113,13 @@ def _prepare(problem: GemmProblem, device: Device) -> Plan:
                 staging.fetch(result, target)
         return out.reshape(problem.output.shape)
 
-    return Plan(run, note=f"Tiles of {tiles.m}×{tiles.n}, panels {tiles.k} deep; its time includes the transfers.")
+    return Plan(run, note=f"Tiles of {tiles.m}×{tiles.n}, panels {tiles.k} deep. The time includes the transfers.")
 
 
 STREAMING = Method(
     "streaming",
     "Streamed panels",
-    "Panels from host memory, accumulated with β=1, with the copies overlapping the products.",
+    "Uploads panels from host memory and accumulates them with β=1, overlapping the copies with the products.",
     _prepare,
     "cuda",
     dtypes=GEMM_DTYPES,

@@ -31,7 +31,7 @@ PermuteProblem = Problem[PermuteParams]
 
 @dataclass(frozen=True)
 class _Permuted(Reference):
-    """Nothing is rounded, so any difference at all is wrong."""
+    """The reference for a permutation. Nothing is rounded, so any difference is wrong."""
 
     a: Array
     order: Array  # on the host
@@ -75,7 +75,7 @@ class Permute(SampledExperiment[PermuteParams]):
         Method(
             "gemm",
             "Permutation matrix",
-            "Builds the n×n permutation matrix and multiplies by it: n multiply-adds to move one value.",
+            "Builds the n×n permutation matrix and multiplies by it, which takes n multiply-adds per value.",
             product.prepare,
             dtypes=STORED_DTYPES,
             arithmetic=gemm_arithmetic,

@@ -16,7 +16,7 @@ _PACK = 16  # bytes in one load or store
 _THREADS = 256
 _BAND_BYTES = 16 << 10
 _BYTES_PER_THREAD = 64
-_MAX_HELD = {2: 48, 4: 48, 8: 20}  # words of each size, in the 64 registers that a thread has in a block of 1024
+_MAX_HELD = {2: 48, 4: 48, 8: 20}  # by word size: the words that fit a thread's 64 registers, in a block of 1024
 _MAX_PIECES = 6  # each piece of an output row reads the whole row of a
 
 
@@ -41,7 +41,7 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
             if pieces <= _MAX_PIECES and 3 * m * pieces >= props.sm_count:
                 return _through_windows(problem, device, down, pieces)
             return _by_rows(problem, device, down, across)
-        # Small jobs take thinner bands, so that every multiprocessor has some.
+        # Small jobs use thinner bands, so that every SM gets work.
         band = min(_BAND_BYTES, max(2048, problem.output.nbytes // (4 * props.sm_count)))
         return _through_shared(problem, device, down, across, max(1, band // (n * size)))
 
@@ -55,7 +55,7 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
 def _launching(
     problem: Problem[Any], device: Device, launch: Callable[..., None], sizes: tuple[int, int, int], *numbers: object
 ) -> Function:
-    """`sizes` are the blocks, the threads in each, and its bytes of shared memory."""
+    """`sizes` are the number of blocks, the threads per block, and the bytes of shared memory per block."""
     shape, dtype, (blocks, threads, shared) = problem.output.shape, problem.output.dtype, sizes
 
     def run(a: Array, order: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Validates a column order on the host, and keeps the last few on the device."""
+"""Validates a column order on the host, and caches the last few orders on the device."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _NOTES = (
 
 class _Validated(NamedTuple):
     key: tuple[object, ...]
-    content: bytearray  # which compares with an array's memory in place, as bytes does not
+    content: bytearray  # unlike bytes, a bytearray is compared with an array's memory without a copy
     order: Array
     note: str
 
@@ -36,7 +36,7 @@ def validate_inputs(given: Array, device: Device) -> tuple[Array, str]:
     An order is recognised by its bytes, so one that the caller has changed in place is validated again.
     """
     values = to_host(given).ravel()
-    # An upload is ordered, and its memory reused, only within its own stream.
+    # The stream is part of the key, because an upload is ordered, and its memory reused, only within its stream.
     stream = None if device.xp is np else device.xp.cuda.get_current_stream()
     key, content = (device, stream, values.dtype), values.view(np.uint8).data
     for known in _recent:
@@ -50,7 +50,7 @@ def validate_inputs(given: Array, device: Device) -> tuple[Array, str]:
 
 
 def zero_based(values: HostArray) -> tuple[HostArray, int]:
-    """A copy that counts from 0, and the number that `values` counts from. Rejects all but a permutation."""
+    """A zero-based copy, and the base (0 or 1) that `values` uses. Rejects values that are not a permutation."""
     n, values = len(values), _as_integers(values)
     if n == 0:
         return values.astype(index_dtype(n)), 0
@@ -67,7 +67,7 @@ def zero_based(values: HostArray) -> tuple[HostArray, int]:
 
 
 def _as_integers(values: HostArray) -> HostArray:
-    """Text files give floats, which serve as long as they are whole."""
+    """Rejects values that are not whole numbers. Floats, which text files give, are accepted if they are whole."""
     if values.dtype.kind in "iu":
         return values
     if values.dtype.kind in "bc":

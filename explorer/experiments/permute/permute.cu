@@ -7,7 +7,7 @@
 //   and picks its values out of a's row as that passes through shared memory, a window at a time.
 // gather: each thread fetches 16 bytes of the output straight from a. For longer rows still, or very few, and
 //   with BY_COLUMNS for a column-major a and out, where whole columns move.
-// redo_rows: each thread looks at one row of a product with a permutation matrix, and redoes it if it is spoilt.
+// redo_rows: each thread looks at one row of a product with a permutation matrix, and redoes it if it is not finite.
 //
 // compile: BYTES=4 INDEX=int EVEN=1 HELD=40 BY_COLUMNS=0 T=float
 // compile: BYTES=2 INDEX=int EVEN=0 BY_COLUMNS=1 T=bfloat16
@@ -54,7 +54,7 @@ inline void finish_copies() {
 // The words from p up to the next multiple of 16 bytes.
 inline int unaligned_words(const Word* p) { return (0 - reinterpret_cast<size_t>(p)) % 16 / BYTES; }
 
-// Copies `count` neighbouring words, to a band that is as far from alignment as they are. Returns the band.
+// Copies `count` neighbouring words, to a band with the same offset from 16-byte alignment. Returns the band.
 inline Word* load_dense(Word* shared, const Word* source, int count) {
     const int skew = unaligned_words(source), head = min(skew, count), tail = count - (count - head) % WIDTH;
     Word* band = shared + (WIDTH - skew) % WIDTH;
@@ -182,7 +182,7 @@ extern "C" __global__ void gather(const Word* __restrict__ a, const INDEX* __res
 template <class R> bool is_finite(R x) { return isfinite(x); }
 template <class R> bool is_finite(Complex<R> x) { return isfinite(x.re) && isfinite(x.im); }
 
-// A value that is not finite spoils its whole row of the product, so the row's first element tells.
+// A value that is not finite spreads over its whole row of the product, so testing the first element is enough.
 extern "C" __global__ void redo_rows(const T* a, const INDEX* order, T* out, int64 m, int64 n, int64 down, int64 across) {
     const int64 row = thread_number();
     if (row >= m || is_finite(widen(out[row * n]))) return;

@@ -9,7 +9,7 @@ from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.permute import kernel
 
-_NOTE = "0·∞ and 0·NaN are NaN, so rows that hold such values are redone by indexing. −0 may become 0."
+_NOTE = "0·∞ and 0·NaN are NaN, so rows that hold such values are recomputed by indexing. −0 may become 0."
 
 
 def prepare(problem: Problem[Any], device: Device) -> Plan:
@@ -27,7 +27,7 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
 
 
 def workspace(problem: Problem[Any]) -> int:
-    """P, the mask that it is made from, and a packed copy of a. The CPU widens 16-bit values."""
+    """P, the mask that P is made from, and a contiguous copy of a. The CPU converts 16-bit values to float32."""
     n, itemsize = problem.output.shape[-1], problem.output.dtype.itemsize
     return (n * n * (itemsize + 1) + problem.output.nbytes) * (4 if problem.precision.is_16bit else 1)
 
@@ -45,7 +45,7 @@ def _redo_rows_on_host(a: Array, order: Array, out: Array) -> Array:
 
 
 def _redo_rows_on_gpu(problem: Problem[Any], device: Device) -> Function:
-    """A kernel, because finding the rows with CuPy would wait for the GPU."""
+    """Uses a kernel, because finding the rows with CuPy would synchronize with the GPU."""
     dtype = problem.output.dtype
     launch = device.kernel(kernel.SOURCE, "redo_rows", BYTES=dtype.itemsize, INDEX=kernel.index_type(problem), T=dtype)
 

@@ -28,7 +28,7 @@ class ScaleParams(Params):
 ScaleProblem = Problem[ScaleParams]
 
 _SOURCE = Path(__file__).with_name("scale.cu")
-_PACK = 16  # bytes that one thread makes
+_PACK = 16  # bytes that one thread writes
 _THREADS = 256
 
 
@@ -76,7 +76,7 @@ def _expression(xp: Module, problem: ScaleProblem) -> Function:
     def expression(a: Array, alpha: complex = problem.params.alpha) -> Array:
         if not alpha:
             return xp.zeros(a.shape, a.dtype)
-        lost = precision.is_16bit and not precision.smallest_normal <= abs(alpha) <= precision.largest  # α in 16 bits
+        lost = precision.is_16bit and not precision.smallest_normal <= abs(alpha) <= precision.largest  # α does not fit
         return (alpha * (a.astype(np.float32) if lost else a)).astype(a.dtype, copy=False)
 
     return expression
@@ -94,13 +94,13 @@ def _library(problem: ScaleProblem, device: Device) -> Plan:
         return in_place(a.copy("A"), alpha) if alpha else device.xp.zeros(a.shape, a.dtype)
 
     if default in (0, 1):
-        return Plan(run, "With α=1 scal may return at once, so a copy is timed too." * (default == 1))
-    note = "scal works in place. The copy that keeps A unchanged is not timed, but compute pays for it."
+        return Plan(run, "With α=1, scal may do nothing, so the time includes a copy." * (default == 1))
+    note = "scal works in place. The copy that keeps A unchanged is not timed, but compute does make it."
     return Plan(run, note, stage=lambda a: partial(in_place, a.copy("A"), default))
 
 
 def _widened(problem: ScaleProblem) -> int:
-    """16-bit values may go through float32."""
+    """The workspace for converting 16-bit values to float32."""
     return 4 * problem.output.nbytes * problem.precision.is_16bit
 
 
@@ -123,7 +123,7 @@ class Scale(SampledExperiment[ScaleParams]):
         *array_api_methods(_expression, STORED_DTYPES, _widened),
         *library_methods(
             _library,
-            "scal on the flat buffer: a dense matrix is a vector of m·n elements.",
+            "One scal call, which treats the matrix as a vector of m·n elements.",
             dtypes=STORED_DTYPES,
             workspace=_widened,
         ),

@@ -1,4 +1,4 @@
-// What cuBLAS leaves to its caller.
+// Helpers for cuBLAS: the pointer arrays of a batched gemm, and the other triangle after syrk or herk.
 // compile: T=complex128
 // compile: T=float
 #include "scalar.cuh"
@@ -17,7 +17,7 @@ extern "C" __global__ void point(int64* table, int64 count, int64 inner,
 }
 
 // Completes an n×n Hermitian matrix from its lower triangle, and conjugates it all if `flip`.
-// A block of 32×8 threads carries one 32×32 tile across the diagonal.
+// A block of 32×8 threads mirrors one 32×32 tile across the diagonal.
 extern "C" __global__ void mirror(T* c, int64 n, int flip) {
     __shared__ T tile[32][33];
     if (blockIdx.x > blockIdx.y) return;

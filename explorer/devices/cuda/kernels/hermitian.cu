@@ -1,6 +1,6 @@
-// The input of a complex-to-real FFT, in one pass: a copy that cuFFT may destroy, of a packed half spectrum of
-// batch × rows × cols × given, cut or padded to `width`, scaled, and made the spectrum of a real signal.
-// NumPy ignores whatever else is in the first and the Nyquist plane; cuFFT does so only at some lengths.
+// Prepares the input of a complex-to-real FFT, in a copy that cuFFT may overwrite. x is a packed half spectrum of
+// batch × rows × cols × given. It is cut or padded to `width`, scaled, and made Hermitian in the zero-frequency and
+// Nyquist planes. NumPy ignores the non-Hermitian part of those planes, but cuFFT does so only at some lengths.
 // A thread writes four entries. In those planes it averages each with the conjugate of its mirror image.
 // compile: T=complex64
 #include "scalar.cuh"

@@ -54,7 +54,7 @@ template <> inline bfloat16 narrow<bfloat16>(float a) {
     return half;
 }
 
-// The value held by the lane whose number differs from ours by `mask`. All 32 lanes must call it.
+// The value held by the lane whose number is this lane's XOR `mask`. All 32 lanes must call it.
 template <class R> R exchange(R a, int mask) { return __shfl_xor_sync(~0u, a, mask); }
 template <class R> Complex<R> exchange(Complex<R> a, int mask) {
     return {exchange(a.re, mask), exchange(a.im, mask)};

@@ -7,7 +7,7 @@ inline unsigned long long nanoseconds() {
     return now;
 }
 
-// Holds the stream until the host sets flags[0]. Gives up after `timeout`, and says so in flags[1].
+// Stalls the stream until the host sets flags[0]. After `timeout` nanoseconds, it sets flags[1] and returns.
 extern "C" __global__ void hold(volatile int* flags, unsigned long long timeout) {
     const auto start = nanoseconds();
     while (!flags[0]) {

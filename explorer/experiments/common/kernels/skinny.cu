@@ -1,11 +1,11 @@
 // out[p, q] = α·Σ_d left[d, p]·right[d, q] + β·out[p, q], where p is small. Any strides; `right` is read once.
 // With one p this is a weighted sum of a matrix's rows or columns; with left = right, a Gram matrix.
 //
-// A block's threads form GROUPS groups, which share out d, of LANES_P × LANES_Q lanes, each of which keeps a
-// TILE_P × TILE_Q tile of sums in registers, and has UNROLL values of d in flight. DEPTH_FAST makes neighbouring
-// threads differ in d, for a matrix that is contiguous that way; a load takes VECTOR elements along that axis.
+// A block is GROUPS groups of LANES_P × LANES_Q lanes, and the groups split the range of d. Each lane keeps a
+// TILE_P × TILE_Q tile of sums in registers, and loads UNROLL values of d at a time. With DEPTH_FAST, adjacent threads
+// take adjacent d, for a matrix that is contiguous along d. One load takes VECTOR elements along the contiguous axis.
 // blockIdx.x picks a range of q, and blockIdx.y a share of d. The last block of a range to finish adds up the
-// others' sums in a fixed order, so that the bits never depend on the schedule.
+// others' sums in a fixed order, so that the result does not depend on scheduling.
 // LEFT is 0 for a column of ones, 1 for an array, 2 for `right` itself. FIXED holds the strides that are known
 // when compiling, or 0: left's along d, right's along d, right's along q.
 // compile: T=float LEFT=0 TILE_P=1 TILE_Q=4 LANES_P=1 LANES_Q=32 GROUPS=8 UNROLL=4 VECTOR=4 DEPTH_FAST=0 FIXED=0,0,1 CONJ_LEFT=0 CONJ_RIGHT=0
@@ -29,7 +29,7 @@ struct Sizes { int64 depth, p, q, left_d, left_p, right_d, right_q; };  // then 
 // The column that slot `i` of a lane's tile holds, when V neighbouring slots share a load.
 template <int V, int LANE_COUNT> int column(int lane, int i) { return (i / V * LANE_COUNT + lane) * V + i % V; }
 
-// A lane's columns of one operand. One that hangs over the edge reads the last again; its sums are never stored.
+// A lane's columns of one operand. A column past the edge rereads the last one, and its sums are never stored.
 template <int COUNT, int V, int LANE_COUNT> struct Columns {
     const T* from[COUNT / V];
     T value[UNROLL][COUNT];
@@ -61,7 +61,7 @@ template <class Term, class Done> void add_in_teams(int count, Term term, Done d
         const int output = first + threadIdx.x / TEAM;
         W total = {};
         for (int start = member; start < count; start += 16 * TEAM) {
-            W terms[16];  // all the loads go out before the first is used
+            W terms[16];  // all the loads are issued before the first is used
 #pragma unroll
             for (int i = 0; i < 16; ++i)
                 terms[i] = output < OUTPUTS && start + i * TEAM < count ? term(output, start + i * TEAM) : W{};
@@ -140,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) skinny(
         const W scaled = LEFT == 1 ? alpha * total : total;
         out[p * n.q + q] = narrow<T>(accumulate ? scaled + beta * widen(out[p * n.q + q]) : scaled);
     };
-    if constexpr (GROUPS == 1) {  // a short sum, which is never shared out
+    if constexpr (GROUPS == 1) {  // a short sum, which is never split between blocks
 #pragma unroll
         for (int t = 0; t < TILE; ++t) store(t * LANES + lane, sum[t]);
     } else {

@@ -1,6 +1,6 @@
 // out = α·F₀·F₁·… + β·out for a batch of small matrices, where Fᵢ is DIMS[i] × DIMS[i+1].
 //
-// Such a job is limited by memory, so every byte moves once, 16 at a time: a block copies ENTRIES consecutive
+// The job is memory-bound, so every byte moves only once, 16 at a time: a block copies ENTRIES consecutive
 // entries of each operand to shared memory, multiplies there from left to right, and copies the results out.
 // A thread computes a tile of up to 4 rows by 16 bytes. Intermediate products never leave shared memory.
 // MODES[i] says how Fᵢ is stored: transposed (1), once for the whole batch (2), to be conjugated (4).
