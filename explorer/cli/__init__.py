@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from explorer.cli.exit_codes import FAILED, INTERRUPTED, REJECTED
+from explorer.cli.interrupts import handling_interrupts
 from explorer.core.errors import ExplorerError
 from explorer.core.text import sanitize
 
@@ -16,12 +17,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a legacy code page cannot encode characters such as α
+    with handling_interrupts(until_exit=arguments is None):
+        return _reporting_errors(arguments)
+
+
+def _reporting_errors(arguments: Sequence[str] | None) -> int:
     try:
         return _dispatch(arguments)
     except KeyboardInterrupt:
         return _stop("Cancelled.", INTERRUPTED)
     except ExplorerError as error:
         return _stop(f"Error: {error}", REJECTED)
+    except MemoryError:
+        return _stop("Error: The host ran out of memory. Free some memory, or use smaller inputs.", REJECTED)
     except Exception as error:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # standard output may be a file
             return _stop("Error: The output cannot be written, because the disk is full. Free some space.", REJECTED)

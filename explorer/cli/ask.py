@@ -1,6 +1,7 @@
 """The `ask` command: answers the gallery's questions."""
 
 import itertools
+from pathlib import Path
 
 import click
 from rich.console import Group
@@ -11,7 +12,7 @@ from explorer.cli import terminal
 from explorer.cli.exit_codes import exit_status
 from explorer.core.errors import WriteError
 from explorer.core.text import sanitize
-from explorer.io import paths, store
+from explorer.io import output_files, paths, store
 from explorer.report import plain_text
 
 
@@ -43,8 +44,8 @@ def ask(
         return _list(as_json)
     chosen = [question.name for question in (questions.gallery() if every else map(questions.find, names))]
     path = None if record is None else paths.as_path(record)
-    if path and not all(result.recording for result in store.prepare(path)):
-        raise WriteError(f"{path} holds results that are not a recording and would be lost. Choose another path.")
+    if path:
+        _require_recording(path)
     answers = []
     for name in chosen if replay else dict.fromkeys(chosen):
         answer = questions.recording.replay(name) if replay else _ask(name, device or "auto")
@@ -54,9 +55,19 @@ def ask(
         else:
             _show(answer, details, first=len(answers) == 1)
     if path:
+        _require_recording(path)  # another file may have appeared during the runs
         questions.recording.write(path, answers)
         terminal.warn(f"Recorded {len(answers)} question{'s' * (len(answers) > 1)} in {path}.")
     return exit_status(result for answer in answers for result in answer.results)
+
+
+def _require_recording(path: Path) -> None:
+    """Raises unless `path` can be written, and holds nothing but an earlier recording."""
+    output_files.require_writable(path)
+    others = store.prepare(path, keep=lambda result: not result.recording)
+    if others.results or others.warning:
+        what = "results that are not a recording and" if others.results else "lines that are not results and"
+        raise WriteError(f"{path} holds {what} would be lost. Choose another path.")
 
 
 def _ask(name: str, device: str) -> questions.Answer:

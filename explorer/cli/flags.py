@@ -38,10 +38,12 @@ def json_flag(what: str) -> SectionFlag:
     return SectionFlag("Output", "json", "", f"Print {what} as JSON, and nothing else.", name="as_json")
 
 
-def output_path(text: str, suffix: str, experiment: Experiment[Any], arguments: Mapping[str, Any]) -> Path:
+def output_path(
+    text: str, kind: output_files.OutputFormat, experiment: Experiment[Any], arguments: Mapping[str, Any]
+) -> Path:
     """Validates the value of an output flag, which must not name one of the job's operand files."""
     operands = {f"the operand {name}": file for name, file in flatten(experiment, arguments).items()}
-    return output_files.checked_path(text, [suffix], operands)
+    return output_files.checked_path(text, kind, operands)
 
 
 class ExperimentGroup(click.Group):

@@ -14,8 +14,9 @@ def report(files: tuple[str, ...], out: str | None) -> None:
     """Write results as one HTML file that works offline. Several files are compared with the first."""
     sources = read_sources(files)
     name = paths.as_path(files[0]).with_suffix(".html") if out is None else out
-    target = output_files.checked_path(name, [".html", ".htm"], {f"the results file {file}": file for file in files})
+    target = output_files.checked_path(name, output_files.REPORT, {f"the results file {file}": file for file in files})
     from explorer.report import html_report
 
-    output_files.write(target, html_report.report(sources).encode("utf-8", "replace"))
+    with output_files.open_checked(target, output_files.REPORT) as file:
+        file.write(html_report.report(sources).encode("utf-8", "backslashreplace"))
     terminal.warn(f"Wrote {target}.")

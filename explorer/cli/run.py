@@ -24,7 +24,7 @@ from explorer.report import plain_text
 def _run(experiment: Experiment[Any], arguments: dict[str, Any], as_json: bool, save: str | None, code: bool) -> int:
     if code and as_json:
         raise ExplorerError("--json prints only JSON, so it cannot be combined with --code. Remove one of them.")
-    target = None if save is None else output_path(save, ".npy", experiment, arguments)
+    target = None if save is None else output_path(save, output_files.NPY, experiment, arguments)
     with suggesting_sweep(experiment, arguments, as_json), terminal.ProgressBar("Starting") as bar:
         if target:
             arguments = with_loaded_operands(experiment, arguments)
@@ -55,7 +55,7 @@ def _save(result: Result, target: Path) -> None:
     output, method = result.output, metrics.primary_method(result)
     if output is None or method is None:
         return terminal.warn(f"Warning: no method gave an answer that can be trusted, so {target} was not written.")
-    with output_files.open_atomic(target) as file:
+    with output_files.open_checked(target, output_files.NPY) as file:
         output_files.write_npy(file, output)
     dtype = output_files.npy_dtype(output.dtype)
     widened = f" (.npy cannot store {output.dtype}; no value changed)" * (dtype != output.dtype)

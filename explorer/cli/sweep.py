@@ -12,8 +12,9 @@ from explorer.core.errors import ExplorerError
 from explorer.core.progress import Progress
 from explorer.core.result import Result
 from explorer.experiments import Experiment
-from explorer.io import csv_export, output_files, paths, store
+from explorer.io import csv_export, output_files, paths
 from explorer.sweeps import clusters, grid, runner
+from explorer.sweeps.saved import SavedPoints
 
 _LISTS = """\b
 Any parameter, --device and --cache take a list. Every combination is run:
@@ -31,7 +32,7 @@ def _sweep(
     scheduler: str | None,
     all_gpus: bool,
 ) -> int:
-    csv_path = None if csv is None else output_path(csv, ".csv", experiment, arguments)
+    csv_path = None if csv is None else output_path(csv, output_files.CSV, experiment, arguments)
     if all_gpus:
         if scheduler is not None:
             raise ExplorerError("--all-gpus starts a cluster and --scheduler joins one. Give only one of them.")
@@ -49,9 +50,10 @@ def _sweep(
     with ExitStack() as stack:
         bar = stack.enter_context(terminal.ProgressBar("Starting"))
         points = grid.expand(experiment.name, arguments)
-        if out is not None:  # reject a bad path before starting a cluster
-            store.prepare(paths.as_path(out))
-        client = _open_cluster(stack, scheduler, bar) if all_gpus or scheduler is not None else None
+        on_cluster = all_gpus or scheduler is not None
+        if on_cluster and out is not None:  # reject a bad path before starting the cluster
+            SavedPoints(paths.as_path(out), points)
+        client = _open_cluster(stack, scheduler, bar) if on_cluster else None
         stream = stack.enter_context(closing(runner.execute(points, observe, out=out, executor=client)))
         table = None if as_json else SweepTable(experiment, points, show_gpus=client is not None)
         try:
@@ -67,10 +69,11 @@ def _sweep(
                     if table:
                         table.finish(crossovers.sentences(results))
                     else:
-                        terminal.echo_json([result.to_dict() for result in results])
+                        terminal.echo_json(results)
                 finally:
                     if csv_path and results:
-                        output_files.write(csv_path, csv_export.to_csv(results))
+                        with output_files.open_checked(csv_path, output_files.CSV) as file:
+                            file.write(csv_export.to_csv(results))
                         terminal.warn(f"Wrote {csv_path}.")
                 if out is not None and results:
                     terminal.warn(_saved_message(out, finished, resumed, len(points)))

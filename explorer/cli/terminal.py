@@ -29,8 +29,13 @@ def warn(text: str) -> None:
 
 
 def echo_json(document: Any) -> None:
-    """Indents on a terminal. Otherwise prints one line, so that `>> results.jsonl` makes a results file."""
-    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None, allow_nan=False), flush=True)
+    """Indents on a terminal. Otherwise prints one line, so that `>> results.jsonl` makes a results file.
+
+    The document may hold Results, which are converted and printed one at a time.
+    """
+    indent = 2 if sys.stdout.isatty() else None
+    json.dump(document, sys.stdout, indent=indent, allow_nan=False, default=lambda result: result.to_dict())
+    print(flush=True)
 
 
 class ProgressBar:

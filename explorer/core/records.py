@@ -169,6 +169,7 @@ class SweepPoint(Record):
     label: str = ""  # in an export of the whole history, the entry; results with different labels are separate sweeps
     sized: tuple[str, ...] = ()  # the parameters that a swept `size` set
     key: str = ""  # a digest of the job, its options and its operands, by which a sweep resumes
+    functions: dict[str, str] = {}  # a fingerprint of each of the user's functions, by name; empty in old files
 
 
 class Asked(Record):

@@ -3,7 +3,8 @@
 import json
 from typing import Any, Literal
 
-from pydantic import PrivateAttr
+from pydantic import PrivateAttr, field_validator
+from pydantic_core import PydanticSerializationError, to_json
 
 from explorer.core.arrays import HostArray
 from explorer.core.records import (
@@ -29,6 +30,9 @@ class Result(Record):
 
     `run`, `sweep`, `ask` and `load` return results; you do not construct them. The attributes mirror the keys of the
     result JSON at every level, and `to_dict()` returns that JSON as a dict. The most used attributes are below.
+
+    Results can be copied, pickled and hashed. Two results are equal if their JSON is equal, so `output` is not
+    compared, and NaN equals NaN.
 
     Attributes
     ----------
@@ -81,6 +85,16 @@ class Result(Record):
 
     _output: HostArray | None = PrivateAttr(default=None)
 
+    @field_validator("operands", "default", "best", "methods", "conditions", "notes", "warnings", "advice")
+    @classmethod
+    def _escape_surrogates(cls, value: Any) -> Any:
+        """Python gives a file name that is not UTF-8 as text with lone surrogates, which no output can encode."""
+        try:
+            to_json(value)
+        except PydanticSerializationError:
+            return _escaped(value)
+        return value
+
     @property
     def output(self) -> HostArray | None:
         """The best method's output as a NumPy array, or None. The class's docstring has the details."""
@@ -90,6 +104,14 @@ class Result(Record):
         """The result as strict JSON: a non-finite number is a string, a complex one is [re, im]."""
         document: dict[str, Any] = json.loads(self.model_dump_json())
         return document
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Result):
+            return NotImplemented
+        return self is other or (self.created == other.created and self.to_dict() == other.to_dict())
+
+    def __hash__(self) -> int:
+        return hash((self.experiment, self.created))
 
     def __repr__(self) -> str:
         from explorer.report.plain_text import as_text
@@ -108,3 +130,14 @@ def with_output(result: Result, output: HostArray | None) -> Result:
     holder = result.replace()
     holder._output = output
     return holder
+
+
+def _escaped(value: Any) -> Any:
+    """A copy in which each lone surrogate is written as Python prints it, such as \\udce9."""
+    if isinstance(value, Record):
+        return value.replace(**_escaped(dict(value)))
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_escaped, value))
+    return value.encode("utf-8", "backslashreplace").decode() if isinstance(value, str) else value

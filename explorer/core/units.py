@@ -68,11 +68,17 @@ def settings(params: Mapping[str, Any]) -> str:
 
 
 def setting(value: Any) -> str:
+    """A parameter's value as a user would type it. Different values never give the same text."""
     if not isinstance(value, list):
-        return f"{value:g}" if isinstance(value, float) else str(value)
+        return _exact(value) if isinstance(value, float) else str(value)
     if len(value) == 2 and all(isinstance(part, float) for part in value):
-        return f"{complex(*value):g}"
+        real, imaginary = map(_exact, value)
+        return f"{real}{'' if imaginary.startswith('-') else '+'}{imaginary}j"
     return "x".join(map(str, value))
+
+
+def _exact(value: float) -> str:
+    return short if float(short := f"{value:g}") == value else str(value).removesuffix(".0")
 
 
 def parse_size(value: object, parameter: str) -> int:

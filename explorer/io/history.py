@@ -87,8 +87,9 @@ class HistoryEntry:
 
     def write(self, results: Sequence[Result], name: str = "") -> None:
         if name:
-            output_files.write(self.path.with_suffix(".name"), name.encode("utf-8", "replace"))
-        output_files.write(self.path, to_jsonl(results))
+            output_files.write(self.path.with_suffix(".name"), name.encode("utf-8", "backslashreplace"))
+        with output_files.open_atomic(self.path) as file:
+            file.writelines(to_jsonl([result]) for result in results)
 
     def pin(self, pinned: bool) -> None:
         marker = self.path.with_suffix(".pin")
@@ -160,4 +161,4 @@ class History:
 
 
 def to_jsonl(results: Sequence[Result]) -> bytes:
-    return "".join(f"{result.model_dump_json()}\n" for result in results).encode()
+    return b"".join(f"{result.model_dump_json()}\n".encode() for result in results)

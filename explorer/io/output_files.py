@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +20,26 @@ from explorer.io.paths import as_path
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_SPACE = "Free some space, or choose another path."
+
+
+@dataclass(frozen=True)
+class OutputFormat:
+    """A kind of file that a command writes. The command replaces no file of any other kind."""
+
+    description: str
+    suffixes: tuple[str, ...]
+    opening: bytes  # a regular expression that matches the start of such a file, from any release
+
+
+NPY = OutputFormat("a NumPy array of numbers", (".npy",), rb"\x93NUMPY.{4,6}\{'descr': ?'[<>|][biufc]")
+CSV = OutputFormat(
+    "a CSV export of results",
+    (".csv",),
+    rb"\xef\xbb\xbfexperiment,[^\n]*method,best,status,median_s,[^\n]*,created,warnings\r?\n",
+)
+REPORT = OutputFormat(
+    "a GPU Explorer report", (".html", ".htm"), rb"<!doctype html>.*<title>[^<]* \xc2\xb7 GPU Explorer</title>"
+)
 
 
 @contextmanager
@@ -47,15 +69,33 @@ def require_writable(path: Path, nbytes: int = 0) -> None:
             )
 
 
-def checked_path(name: object, suffixes: Sequence[str], inputs: Mapping[str, object]) -> Path:
-    """Returns a writable path that has one of `suffixes` and is none of the `inputs`, whose keys describe them."""
+def checked_path(name: object, kind: OutputFormat, inputs: Mapping[str, object]) -> Path:
+    """Returns a writable path for this kind of file. It is none of the `inputs`, whose keys describe them."""
     require_writable(path := as_path(name))
     for description, source in inputs.items():
         if path.exists() and as_path(source).exists() and path.samefile(as_path(source)):
             raise WriteError(f"{path} is {description}, which would be lost. Choose another path.")
-    if path.suffix.lower() not in suffixes:
-        raise WriteError(f"{path} would hold {suffixes[0]} data. Name it {path.with_suffix(suffixes[0])}.")
+    if path.suffix.lower() not in kind.suffixes:
+        raise WriteError(f"{path} would hold {kind.suffixes[0]} data. Name it {path.with_suffix(kind.suffixes[0])}.")
+    _require_replaceable(path, kind)
     return path
+
+
+def _require_replaceable(path: Path, kind: OutputFormat) -> None:
+    with reporting_write_errors(path), suppress(FileNotFoundError), path.open("rb") as file:
+        if (start := file.read(1 << 16)) and not re.match(kind.opening, start.lstrip(), re.DOTALL):
+            raise WriteError(
+                f"{path} holds something other than {kind.description}, which would be lost. "
+                "Choose another path, or delete that file first."
+            )
+
+
+@contextmanager
+def open_checked(path: Path, kind: OutputFormat) -> Iterator[IO[bytes]]:
+    """`open_atomic` for a checked path. It checks again, because another file may have appeared during a long run."""
+    _require_replaceable(path, kind)
+    with open_atomic(path) as file:
+        yield file
 
 
 @contextmanager

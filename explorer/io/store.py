@@ -1,28 +1,36 @@
 """Results files: JSON Lines with one result on each line, which are only ever appended to.
 
-Every reader of stored results goes through `parse`, so they all accept the same results.
+Every reader of stored results goes through `_read`, so they all accept the same results. A file is read one result at a
+time, and its text is never held in memory.
 """
 
 import codecs
 import hashlib
+import io
 import json
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock
 from pydantic import ValidationError
 
 from explorer.core import host
-from explorer.core.errors import ReadError, WriteError
+from explorer.core.errors import InsufficientMemoryError, ReadError, WriteError
 from explorer.core.result import FORMAT, Result
 from explorer.io import output_files
 
 _OPENING = '{"format"'  # how every line starts
+_DOCUMENT = re.compile(r'\s*(\[\s*[{\]]|\{\s*\n\s*")')  # a list or an indented object, as `--json` prints them
+_CUT_SHORT = object()  # stands for a line that starts like a result, but is not complete
+_LONGEST = 1 << 24  # characters in one result; a typical one has 10,000
+_SPARE_MEMORY = 64 << 20  # reading stops when less is free, because Linux would kill the process without an error
 _OTHER_FORMATS = (".csv", ".npy", ".html", ".xlsx")
 _LARGEST = 1e30  # far beyond any measurement, yet small enough that the ratio of two figures cannot overflow
 
@@ -34,59 +42,46 @@ class StoredResults:
     appendable: bool = True  # False for UTF-16, and for a single JSON document as `--json` prints it
 
 
-def read(path: Path, *, allow_empty: bool = True) -> StoredResults:
-    """Reads a results file; see `parse`."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(4096)  # a huge file of another kind is rejected without reading it all
-            content = start + file.read() if b"{" in start or not start.strip() else start
-    except OSError as error:
-        raise ReadError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-    return parse(content, str(path), allow_empty=allow_empty)
+Filter = Callable[[Result], bool]
 
 
-def parse(content: bytes, name: str, *, allow_empty: bool = True) -> StoredResults:
-    """Returns the valid results in a file's content. A damaged line is left out, and named in the warning.
+def read(path: Path, *, allow_empty: bool = True, keep: Filter | None = None, offset: int = 0) -> StoredResults:
+    """Returns the valid results from byte `offset` on, or only those to `keep`. The warning names damaged lines.
 
     Raises ReadError for a newer format and for a file that never held results. Without `allow_empty`, it also
     raises when no valid result is left.
     """
-    encoding = "utf-16" if content.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"  # PowerShell's > writes UTF-16
-    text = content.decode(encoding, "replace")
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    whole = _json(text)
-    is_lines = not isinstance(whole, list) and (len(lines) == 1 or not isinstance(whole, dict))
-    if is_lines:
-        documents = [(number, _json(line)) for number, line in lines]
-    else:
-        documents = list(enumerate(whole if isinstance(whole, list) else [whole], 1))
-    found = [(number, _result(document, name)) for number, document in documents]
-    is_truncated = all(line.startswith(_OPENING) or _OPENING.startswith(line) for _, line in lines)
-    if found and not any(result for _, result in found) and not is_truncated:
-        raise ReadError(f"{name} is not a results file. Results files come from `sweep --out` and `run --json`.")
-    valid = {number: result for number, result in found if result and _is_plausible(result)}
-    warning = _warning(name, [number for number, _ in found if number not in valid], "line" if is_lines else "item")
-    if not (valid or allow_empty):
-        raise ReadError(f"{name} holds no results. {warning}".strip())
-    return StoredResults(list(valid.values()), warning, is_lines and encoding != "utf-16")
+    try:
+        with path.open("rb") as file:
+            if offset:
+                file.seek(offset)
+            return _read(file, str(path), allow_empty, keep)
+    except OSError as error:
+        raise ReadError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
 
 
-def prepare(path: Path) -> list[Result]:
-    """Returns the results saved so far. Raises if appending to the file would fail or would corrupt it."""
-    output_files.require_writable(path)
+def parse(content: bytes, name: str, *, allow_empty: bool = True) -> StoredResults:
+    """The same as `read`, for a file's content."""
+    return _read(io.BufferedReader(io.BytesIO(content)), name, allow_empty, None)
+
+
+def prepare(path: Path, keep: Filter | None = None) -> StoredResults:
+    """Returns the results saved so far, if there are any. Raises if appending to the file would corrupt it."""
+    if not (exists := os.path.isfile(path)):  # noqa: PTH113 (Path.is_file raises on a long name)
+        output_files.require_writable(path)
     if path.suffix.lower() in _OTHER_FORMATS:
         raise WriteError(f"{path} would hold JSON Lines. Name it {path.with_suffix('.jsonl')}.")
-    contents = read(path) if path.exists() else StoredResults([])
+    contents = read(path, keep=keep) if exists else StoredResults([])
     if not contents.appendable:
         raise WriteError(f"{path} is not JSON Lines in UTF-8, so it cannot be appended to. Choose another path.")
-    return contents.results
+    return contents
 
 
 def append(path: Path, result: Result) -> None:
     """Appends a result and flushes it to the disk. Several processes may append to one file at once."""
     line = json.dumps(result.to_dict(), separators=(",", ":"), allow_nan=False).encode() + b"\n"
     kept = "The results saved so far are safe, and the same sweep resumes from them. "
-    with output_files.reporting_write_errors(path, kept), _locked(path), path.open("a+b", buffering=0) as file:
+    with output_files.reporting_write_errors(path, kept), locked(path), path.open("a+b", buffering=0) as file:
         if file.seek(0, os.SEEK_END):
             file.seek(-1, os.SEEK_END)
             line = line if file.read(1) == b"\n" else b"\n" + line  # do not continue a truncated line
@@ -96,20 +91,84 @@ def append(path: Path, result: Result) -> None:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Takes a lock if it can. Only Windows needs one, because an append is atomic on POSIX."""
+def locked(path: Path) -> Iterator[None]:
+    """Stops other processes from appending to the file, if a lock can be taken. A thread may take it twice."""
     name = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(path)))).hexdigest()[:16]
     with ExitStack() as stack:
         with suppress(OSError):  # includes a timeout, so that a suspended process cannot block a sweep
-            stack.enter_context(FileLock(host.cache_folder() / "locks" / f"results-{name}", timeout=10))
+            stack.enter_context(
+                FileLock(host.cache_folder() / "locks" / f"results-{name}", timeout=10, is_singleton=True)
+            )
         yield
 
 
-def _json(text: str) -> Any:
+def _read(file: io.BufferedReader, name: str, allow_empty: bool, keep: Filter | None) -> StoredResults:
+    head = file.peek()
+    encoding = "utf-16" if head.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"  # PowerShell's > writes UTF-16
+    start = head.decode(encoding, "replace")
+    foreign = ReadError(f"{name} is not a results file. Results files come from `sweep --out` and `run --json`.")
+    if len(head) >= 4096 and start.strip() and "{" not in start:  # do not read all of a huge file of another kind
+        raise foreign
+    is_lines = not _DOCUMENT.match(start)
+    results: list[Result] = []
+    damaged, has_results, has_others = [], False, False
+    # Timers have a coarse resolution, so most samples repeat, and equal ones can share one float object.
+    decoder = json.JSONDecoder(parse_float=lru_cache(1 << 14)(float))
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+        with io.TextIOWrapper(file, encoding, "replace", newline="\n") as text:
+            for number, document in (_lines if is_lines else _items)(text, decoder, name):
+                result = _result(document, name)
+                has_results |= result is not None
+                has_others |= document is not _CUT_SHORT
+                if result is None or not _is_plausible(result):
+                    damaged.append(number)
+                elif keep is None or keep(result):
+                    results.append(result)
+                    if len(results) % 256 == 0 and host.free_memory() < _SPARE_MEMORY:
+                        raise MemoryError
+    except MemoryError:
+        held = len(results)
+        results.clear()
+        raise InsufficientMemoryError(
+            f"The host ran out of memory after reading {held:,} results from {name}. Free some memory, or split the "
+            "file into several, each with some of its lines."
+        ) from None
+    if has_others and not has_results:
+        raise foreign
+    warning = _warning(name, damaged, "line" if is_lines else "item")
+    if not (results or allow_empty):
+        raise ReadError(f"{name} holds no results. {warning}".strip())
+    return StoredResults(results, warning, is_lines and encoding != "utf-16")
+
+
+def _lines(text: IO[str], decoder: json.JSONDecoder, name: str) -> Iterator[tuple[int, Any]]:
+    """Yields each line's number and its JSON value, which is None or _CUT_SHORT if the line is not JSON."""
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST), ""), 1):
+        if len(line) == _LONGEST:
+            raise ReadError(f"{name} is not a results file: line {number} has over {_LONGEST:,} characters.")
+        if line := line.strip():
+            try:
+                yield number, decoder.decode(line)
+            except (ValueError, RecursionError):
+                yield number, _CUT_SHORT if line.startswith(_OPENING) or _OPENING.startswith(line) else None
+
+
+def _items(text: IO[str], decoder: json.JSONDecoder, name: str) -> Iterator[tuple[int, Any]]:
+    """Yields the items of a JSON list with their numbers, or the single object that the text holds."""
+    number, unread = 1, ""
+    while True:
+        unread = unread.lstrip("[,] \t\r\n")
+        try:
+            document, end = decoder.raw_decode(unread)
+        except (ValueError, RecursionError):  # usually, the rest of the item has not been read yet
+            if len(unread) < _LONGEST and (more := text.read(max(len(unread), 1 << 17))):
+                unread += more
+                continue
+            if unread:
+                raise ReadError(f"{name} is not a results file, or it is damaged at item {number}.") from None
+            return
+        yield number, document
+        number, unread = number + 1, unread[end:]
 
 
 def _result(document: Any, name: str) -> Result | None:

@@ -12,21 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import to_host
 from explorer.core.errors import ExplorerError, InsufficientMemoryError, ParameterError
 from explorer.core.progress import Observer
 from explorer.core.records import Conditions, DeviceInfo, MethodResult, SkipCode, SweepPoint
 from explorer.core.result import Result
 from explorer.devices import open_device
 from explorer.engine import pipeline
-from explorer.engine.inputs import UserArray, with_loaded_operands
+from explorer.engine.inputs import with_loaded_operands
 from explorer.engine.request import Request, parse
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import parse_size
+from explorer.sweeps import fingerprints
 from explorer.sweeps.ranges import MAX_POINTS, is_list, parse_values
 
 _OPTIONS = ("device", "cache")  # the run options that a result records, and that can therefore be swept
-_HASHED_AT_ONCE = 1 << 22  # elements
 _timing_lock = threading.RLock()  # points that ran in several threads at once would disturb each other's timings
 
 
@@ -56,7 +55,7 @@ class Point:
         if self.rejection:
             return self.not_run(device, self.rejection, "rejected")
         try:
-            with _timing_lock:
+            with _timing_lock, fingerprints.ignoring_side_effects(self.arguments.get("extra", {}).values()):
                 result = pipeline.execute(self.experiment, self.arguments, observe, keep_output=False)
         except InsufficientMemoryError as error:
             return self.not_run(device, str(error), "out_of_memory")
@@ -104,7 +103,8 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     requests = [_request(name, fixed | choice) for choice in choices]
     _require_each_value_works(choices, requests)
     example = next(request for request in requests if isinstance(request, Request))
-    operands = {key: _digest(operand) for key, operand in example.user_arrays.items()}
+    operands = {key: fingerprints.array_digest(operand.array) for key, operand in example.user_arrays.items()}
+    functions = {key: fingerprints.fingerprint(function) for key, function in example.extra.items()}
     user_bytes = sum(operand.array.nbytes for operand in example.user_arrays.values())
     sized = [f.name for f in experiment.fields if f.kind in ("size", "shape") and f.name not in given]
     points = []
@@ -116,7 +116,7 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
         # Saved sweeps resume by this key, so what goes into it must never change.
         options = [sorted(valid.methods), sorted(valid.extra), valid.check, valid.cold, valid.memory_limit]
         key = hashlib.sha256(json.dumps([name, params, options, operands], sort_keys=True).encode()).hexdigest()
-        record = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20])
+        record = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20], functions=functions)
         rejection = "" if valid is request else str(request)
         points.append(Point(name, fixed | choice, params, record, rejection, user_bytes))
     return points
@@ -169,13 +169,3 @@ def _rejected_params(example: dict[str, Any], choice: Mapping[str, Any], sized: 
     if size := choice.get("size"):
         params |= {name: [size] * len(params[name]) if isinstance(params[name], list) else size for name in sized}
     return params
-
-
-def _digest(operand: UserArray) -> str:
-    """Hashes an operand's values, so that a sweep does not resume from results for a different file or array."""
-    array = operand.array.reshape(1) if operand.array.ndim == 0 else operand.array
-    digest = hashlib.sha256(f"{array.shape}{array.dtype}".encode())
-    rows = max(1, _HASHED_AT_ONCE * len(array) // max(1, array.size))
-    for start in range(0, len(array), rows):
-        digest.update(np.ascontiguousarray(to_host(array[start : start + rows])).view(np.uint8).data)
-    return digest.hexdigest()

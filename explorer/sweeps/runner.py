@@ -1,10 +1,10 @@
 """Runs a sweep in this process or on an executor. Saves each point as it finishes, and resumes from saved points."""
 
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 from explorer.core import units
 from explorer.core.errors import ExplorerError, ParameterError
@@ -13,9 +13,10 @@ from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
 from explorer.devices import open_device
 from explorer.engine import planner
-from explorer.io import paths, store
+from explorer.io import paths
 from explorer.sweeps import executors
-from explorer.sweeps.grid import Point, was_skipped
+from explorer.sweeps.grid import Point
+from explorer.sweeps.saved import SavedPoints
 
 
 def execute(
@@ -25,12 +26,11 @@ def execute(
 
     `observe` is called often, and may raise Cancelled to stop the sweep.
     """
-    path = None if out is None else paths.as_path(out)
-    saved = [] if path is None else store.prepare(path)
+    saved = None if out is None else SavedPoints(paths.as_path(out), points)
     pool = None if executor is None else executors.as_executor(executor)
     if pool is None:
         _require_runnable(points)
-    return _Sweep(points, observe or (lambda step: None), path, pool).results(saved)
+    return _Sweep(points, observe or (lambda step: None), saved, pool).results()
 
 
 def _require_runnable(points: Sequence[Point]) -> None:
@@ -48,60 +48,78 @@ def _require_runnable(points: Sequence[Point]) -> None:
 
 
 class _Sweep:
-    def __init__(self, points: Sequence[Point], observe: Observer, path: Path | None, pool: Executor | None) -> None:
-        self._points, self._observe, self._path, self._pool = points, observe, path, pool
+    def __init__(
+        self, points: Sequence[Point], observe: Observer, saved: SavedPoints | None, pool: Executor | None
+    ) -> None:
+        self._points, self._observe, self._saved, self._pool = points, observe, saved, pool
         self._done = 0
         self._devices: dict[str, DeviceInfo] = {}
-        self._known_skips: set[str] = set()
 
-    def results(self, saved: Sequence[Result]) -> Generator[Result, None, None]:
+    def results(self) -> Generator[Result, None, None]:
         self._report("Starting")
-        by_key: dict[str, list[Result]] = {}
-        for result in saved:
-            if result.sweep:
-                by_key.setdefault(result.sweep.key, []).append(result)
-        left = []
-        for point in self._points:
-            found = [r for r in by_key.get(point.record.key, ()) if self._is_same_device(point.device, r.device)]
-            if measured := [r for r in found if not was_skipped(r)]:
-                yield self._finish(measured[-1].replace(sweep=point.record), resumed=True)
-                continue
-            if found:  # it was skipped before; try it again, but do not save a second skip
-                self._known_skips.add(repr(point.record))
-            left.append(point)
-        yield from self._measure(left)
+        found = list(map(self._find_saved, self._points))
+        resumed = [result for result in found if result]
+        left = [point for point, result in zip(self._points, found, strict=True) if not result]
+        if left and self._saved and self._saved.write_error:
+            raise self._saved.write_error
+        self._warn_of_unconfirmed(resumed)
+        for result in resumed:
+            yield self._finish(result, resumed=True)
+        if self._pool is None:
+            for point in left:
+                if late := self._find_saved(point):  # another process has run it meanwhile
+                    yield self._finish(late, resumed=True)
+                else:
+                    yield from self._save_and_finish(point.run(partial(self._report_run, point)))
+        else:
+            with closing(executors.run_points(self._pool, left, self._report, self._save)) as results:
+                for result in results:
+                    yield from self._save_and_finish(result)
 
-    def _is_same_device(self, name: str, saved: DeviceInfo) -> bool:
-        """Any device of the same model matches, or on an executor any of the same kind, unless `name` has an index."""
-        if name not in self._devices:
+    def _find_saved(self, point: Point) -> Result | None:
+        if self._saved is None:
+            return None
+        self._saved.refresh()
+        return self._saved.reusable(point, lambda old: self._is_same_device(point.device, self._device(point), old))
+
+    def _warn_of_unconfirmed(self, resumed: Sequence[Result]) -> None:
+        names = ", ".join(map(repr, self._points[0].record.functions))
+        count = sum(result.sweep is not None and not result.sweep.functions for result in resumed)
+        if self._saved and names and count:
+            warnings.warn(
+                f"{self._saved.path} has no fingerprint of {names} at {count:,} of this sweep's points, because an "
+                "earlier release saved them. Their results are reused, but they are out of date if you have edited "
+                "your code since. To measure them again, use a new file.",
+                stacklevel=3,
+            )
+
+    def _device(self, point: Point) -> DeviceInfo:
+        if (name := point.device) not in self._devices:
             pool = self._pool
             self._devices[name] = executors.query_device(pool, name, self._report) if pool else open_device(name).info
-        now = self._devices[name]
+        return self._devices[name]
+
+    def _is_same_device(self, name: str, now: DeviceInfo, saved: DeviceInfo) -> bool:
+        """Any device of the same model matches, or on an executor any of the same kind, unless `name` has an index."""
         same_model = saved.kind == now.kind and (self._pool is not None or saved.name == now.name)
         return same_model and (":" not in name or saved.index == now.index)
 
-    def _measure(self, points: Sequence[Point]) -> Iterator[Result]:
-        if self._pool is None:
-            results = (point.run(partial(self._report_run, point)) for point in points)
-        else:
-            results = executors.run_points(self._pool, points, self._report, self._save)
-        with closing(results):
-            for result in results:
-                try:
-                    self._save(result)
-                except ExplorerError:  # the disk is full, but the caller still gets the finished point
-                    yield self._finish(result)
-                    raise
-                yield self._finish(result)
+    def _save_and_finish(self, result: Result) -> Iterator[Result]:
+        try:
+            self._save(result)
+        except ExplorerError:  # the disk is full, but the caller still gets the finished point
+            yield self._finish(result)
+            raise
+        yield self._finish(result)
 
     def _report_run(self, point: Point, now: Progress) -> None:
         if not now.finished:  # cancelling at the last event would lose a finished point
             self._report(": ".join(filter(None, [units.settings(point.values), now.stage])), now.fraction)
 
     def _save(self, result: Result) -> None:
-        is_known = was_skipped(result) and repr(result.sweep) in self._known_skips
-        if self._path and not is_known:
-            store.append(self._path, result)
+        if self._saved and result.sweep:
+            name = result.sweep.point.get("device", self._points[0].device)
+            self._saved.save(result, partial(self._is_same_device, name, result.device))
 
     def _report(self, stage: str, within: float = 0.0) -> None:
         total = len(self._points)

@@ -87,9 +87,9 @@ def test_a_wrong_method_exits_1_and_overwrites_nothing(command, operands, monkey
         out.flat[0] = 777
 
     monkeypatch.setattr(CpuBlas, "gemm", faulty)
-    Path("out.npy").write_text("earlier")
+    np.save("out.npy", [7.0])
     outcome = command(f"run gemm {operands} --method blas --save out.npy")
-    assert (outcome.status, Path("out.npy").read_text()) == (1, "earlier")
+    assert (outcome.status, np.load("out.npy").tolist()) == (1, [7.0])
     assert "was not written" in outcome.err
     swept = command("sweep gemm --size 4,8 --device cpu")
     assert (swept.status, swept.out.count("blas: wrong")) == (1, 2)

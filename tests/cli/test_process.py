@@ -55,8 +55,7 @@ def test_a_legacy_code_page_is_no_obstacle():
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_ctrl_c_or_a_kill_loses_no_finished_point(command, name):
     process, file = start(f"{SWEEP} 1:2000"), Path("r.jsonl")
-    while process.poll() is None and not (file.exists() and file.read_bytes().count(b"\n") >= 3):
-        time.sleep(0.02)
+    wait_for_saved_points(process, 3)
     process.send_signal(getattr(signal, name))
     out, err = process.communicate(timeout=60)
     saved = [result.to_dict() for result in store.read(file).results]
@@ -66,6 +65,45 @@ def test_ctrl_c_or_a_kill_loses_no_finished_point(command, name):
         assert "The same command resumes" in err
         assert json.loads(out) in (saved, saved[:-1])
     assert command(f"{SWEEP} 1:{len(saved) + 1}").json[:-1] == saved
+
+
+def wait_for_saved_points(process, count):
+    file = Path("r.jsonl")
+    while process.poll() is None and not (file.exists() and file.read_bytes().count(b"\n") >= count):
+        time.sleep(0.02)
+
+
+@posix
+def test_repeated_ctrl_c_prints_no_traceback_and_still_exports():
+    process = start(
+        f"{SWEEP} 1:2000 --csv r.csv", "import explorer.cli.interrupts as i; i._GRACE_S = 60", stdout=subprocess.DEVNULL
+    )
+    wait_for_saved_points(process, 2)
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.001)
+    _, err = process.communicate(timeout=60)
+    assert (process.returncode, err.splitlines()[-1], "Traceback" in err) == (130, "Cancelled.", False)
+    assert Path("r.csv").read_bytes().count(b"\n") >= 2
+
+
+@posix
+def test_a_later_ctrl_c_ends_a_process_that_hangs_as_it_stops():
+    process = start(
+        f"{SWEEP} 1:2000", "import threading; threading.Timer(600, print).start()", stdout=subprocess.DEVNULL
+    )
+    wait_for_saved_points(process, 1)
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.2)
+    assert (process.returncode, "Traceback" in process.communicate(timeout=60)[1]) == (130, False)
+
+
+def test_two_equal_sweeps_at_once_save_each_point_once():
+    processes = [start(f"{SWEEP} 1:12") for _ in range(2)]
+    printed = [json.loads(process.communicate(timeout=120)[0]) for process in processes]
+    for documents in (*printed, [result.to_dict() for result in explorer.load("r.jsonl")]):
+        assert sorted(document["params"]["m"] for document in documents) == list(range(1, 13))
 
 
 @posix

@@ -56,7 +56,10 @@ def test_an_old_sweep_resumes_without_measuring_its_saved_points(tmp_path, name,
         document["device"]["name"] = open_device("cpu").info.name
     content = "".join(f"{json.dumps(document)}\n" for document in saved).encode()
     (out := tmp_path / name).write_bytes(content)
-    results = [result.to_dict() for result in explorer.sweep("gemm", out=out, **arguments)]
+    unconfirmed = pytest.warns(UserWarning, match="no fingerprint of 'mine' at 2 of")
+    with unconfirmed if "extra" in arguments else warnings.catch_warnings(action="error"):
+        results = [result.to_dict() for result in explorer.sweep("gemm", out=out, **arguments)]
+    assert [bool(result["sweep"]["functions"]) for result in results] == [False, False, "extra" in arguments]
     assert (len(saved), len(results)) == (2, 3)
     assert holds(results[:2], saved)
     assert out.read_bytes().startswith(content)

@@ -1,12 +1,16 @@
 """The results file, and its export as CSV."""
 
+import copy
 import csv
 import io
 import json
 import math
+import os
+import pickle
 import re
 import subprocess
 import sys
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -16,6 +20,7 @@ from hypothesis import strategies as st
 
 import explorer
 from explorer.analysis.crossovers import sentences
+from explorer.core import host
 from explorer.core.errors import ReadError, WriteError
 from explorer.core.records import ErrorMetrics
 from explorer.io import csv_export, store
@@ -73,7 +78,7 @@ def test_only_a_truncated_line_is_left_out(file, result, kept):
     line = file.read_bytes().splitlines(keepends=True)[0]
     for whole in (0, 2):
         file.write_bytes(line * whole + line[:kept])
-        assert len(store.prepare(file)) == whole
+        assert len(store.prepare(file).results) == whole
         store.append(file, result)
         with pytest.warns(UserWarning, match=f"line {whole + 1} "):
             assert len(explorer.load(file)) == whole + 1
@@ -121,7 +126,8 @@ def test_what_json_printed_loads_but_is_never_appended_to(tmp_path, result, enco
 
 
 @pytest.mark.parametrize(
-    "content", [b"my notes\n", b"1,2\n3,4\n", b'{"a": 1}\n', b"\x93NUMPY\x01{", b"[" * 10**5, b"7"]
+    "content",
+    [b"my notes\n", b"1,2\n3,4\n", b'{"a": 1}\n', b"\x93NUMPY\x01{", b"[" * 10**5, b"7", b'{"format": "A4"}\n'],
 )
 def test_another_kind_of_file_is_rejected_and_left_alone(tmp_path, content):
     (path := tmp_path / "precious").write_bytes(content)
@@ -146,6 +152,63 @@ def test_damage_to_one_line_never_touches_another(result, data):
     damaged = line[:start] + data.draw(st.binary(max_size=4)) + line[start + data.draw(st.integers(0, 9)) : -1]
     first, *_, last = store.parse(line + damaged + b"\n" + line, "r").results
     assert first.to_dict() == last.to_dict() == result.to_dict()
+
+
+@pytest.mark.parametrize("form", ["lines", "list", "indented"])
+def test_a_file_is_read_without_holding_its_text(tmp_path, result, form):
+    documents = [result.replace(notes=(f"{number:50000}",)).to_dict() for number in range(200)]
+    text = json.dumps(documents, indent=2 if form == "indented" else None)
+    (path := tmp_path / "r.jsonl").write_text("\n".join(map(json.dumps, documents)) if form == "lines" else text)
+    assert [found.to_dict() for found in explorer.load(path)] == documents
+    tracemalloc.start()
+    try:
+        kept = store.read(path, keep=lambda found: int(found.notes[0]) == 199).results
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert [found.to_dict() for found in kept] == documents[199:]
+    assert peak < path.stat().st_size / 4
+
+
+def test_a_list_that_is_cut_short_is_rejected(result):
+    with pytest.raises(ReadError, match="damaged at item 3"):
+        store.parse(json.dumps([result.to_dict()] * 3).encode()[:-50], "r")
+
+
+def test_running_out_of_memory_names_the_file_and_the_fix(file, monkeypatch):
+    file.write_bytes(file.read_bytes() * 150)
+    monkeypatch.setattr(host, "free_memory", lambda: 1000)
+    with pytest.raises(explorer.ExplorerError, match=r"out of memory .* from .*r\.jsonl.*split") as caught:
+        explorer.load(file)
+    assert caught.value.code == "out_of_memory"
+
+
+def test_a_copy_of_a_result_is_equal_to_it(file, result):
+    error = ErrorMetrics(relative=math.nan, max_abs=math.nan, coverage=1, digits=0)
+    with_nan = result.replace(methods=(result.methods[0].replace(error=error),))
+    assert result.output.size > 1
+    for original in (result, with_nan):
+        copies = [copy.copy(original), copy.deepcopy(original), pickle.loads(pickle.dumps(original))]
+        assert copies == [original] * 3
+        assert {original, *copies} == {original}
+    assert (pickle.loads(pickle.dumps(result)).output == result.output).all()
+    assert explorer.load(file) == [result, result]
+    assert result not in (with_nan, result.replace(notes=("Another.",)), result.to_dict(), None)
+
+
+def test_function_names_and_errors_that_are_not_unicode_are_escaped(tmp_path):
+    name, path = os.fsdecode(b"caf\xe9") if os.name == "posix" else "caf\udce9", tmp_path / "r.jsonl"
+
+    def broken(a, b):
+        raise OSError(name)
+
+    arguments = {"device": "cpu", "method": [name, "broken"], "extra": {name: lambda a, b: a @ b, "broken": broken}}
+    (result,) = explorer.sweep("gemm", size=[4], out=path, **arguments)
+    assert (result.best, result.methods[0].name) == (r"caf\udce9",) * 2
+    assert r"caf\udce9" in result.methods[1].reason
+    assert explorer.load(path) == [result]
+    for output in (repr(result).encode(), result._repr_html_().encode(), csv_export.to_csv([result])):
+        assert rb"caf\udce9" in output
 
 
 def rows(results, **dialect):

@@ -1,10 +1,17 @@
 """What sweeps, in which order, and what a sweep does with its output file."""
 
+import errno
+import tempfile
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import explorer
-from explorer.core.errors import Cancelled
+from explorer.analysis import grouping
+from explorer.core import units
+from explorer.core.errors import Cancelled, WriteError
 from explorer.experiments import catalog
 from explorer.io import store
 from explorer.sweeps import grid, runner
@@ -126,6 +133,68 @@ def test_another_devices_results_are_not_resumed(tmp_path):
 def test_a_skipped_point_is_tried_again_but_saved_once(tmp_path):
     assert resumed(tmp_path / "r.jsonl", size=[10**6]) + resumed(tmp_path / "r.jsonl", size=[10**6]) == [False] * 2
     assert len(explorer.load(tmp_path / "r.jsonl")) == 1
+
+
+def test_a_failed_method_is_tried_again_and_the_same_failure_is_saved_once(tmp_path):
+    out, needed = tmp_path / "r.jsonl", tmp_path / "needed"
+    arguments = {"size": [4], "method": ["blas", "mine"], "extra": {"mine": lambda a, b: (needed.stat(), a @ b)[1]}}
+    assert resumed(out, **arguments) + resumed(out, **arguments) == [False, False]
+    needed.touch()
+    assert resumed(out, **arguments) + resumed(out, **arguments) == [False, True]
+    assert [result.methods[1].status for result in explorer.load(out)] == ["failed", "ok"]
+
+
+def test_an_edited_function_is_measured_again(tmp_path):
+    out = tmp_path / "r.jsonl"
+    versions = [lambda a, b: a @ b, lambda a, b: a @ b, lambda a, b: b @ a, lambda a, b: a @ b]
+    flags = [resumed(out, size=[4], method="mine", extra={"mine": function})[0] for function in versions]
+    assert flags == [False, True, False, False]
+    assert [result.methods[0].status for result in explorer.load(out)] == ["ok", "wrong", "ok"]
+
+
+def test_what_a_function_itself_changes_is_not_an_edit(tmp_path):
+    calls = []
+    arguments = {"method": "mine", "extra": {"mine": lambda a, b: calls.append(1) or a @ b}}
+    assert resumed(tmp_path / "r.jsonl", size=[4, 5], **arguments) == [False, False]
+    assert calls
+    assert resumed(tmp_path / "r.jsonl", size=[4, 5, 6], **arguments) == [True, True, False]
+
+
+def test_a_point_that_another_sweep_saves_meanwhile_is_saved_once(tmp_path):
+    out, steps = tmp_path / "r.jsonl", []
+
+    def observe(step):
+        steps.append(step)
+        if step.stage.startswith("size=4: Timing") and not out.exists():
+            resumed(out, size=[4, 5])
+
+    list(runner.execute(grid.expand("gemm", QUICK | {"size": [4, 5, 6]}), observe, out=out))
+    assert [step.resumed for step in steps if step.result] == [False, True, False]
+    assert [result.params["m"] for result in explorer.load(out)] == [4, 5, 6]
+
+
+def test_a_read_only_file_gives_a_finished_sweep_and_rejects_any_other(tmp_path, monkeypatch):
+    def read_only(**_):  # permissions would not stop root
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    resumed(out := tmp_path / "r.jsonl", size=[4, 10**6], extra={"mine": np.matmul})
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    assert resumed(out, size=[4, 10**6], extra={"mine": np.matmul}) == [True, True]
+    for sizes, function in (([4, 5], np.matmul), ([4], np.add)):
+        with pytest.raises(WriteError, match="Read-only"):
+            next(explorer.sweep("gemm", size=sizes, extra={"mine": function}, out=out, **QUICK))
+
+
+def test_close_values_get_different_labels():
+    results = list(explorer.sweep("gemm", size=[4, 5], alpha=[1.0000001, 1.0000002], **QUICK))
+    assert [curve.label for curve in grouping.curves(results, "size")] == ["alpha=1.0000001", "alpha=1.0000002"]
+    values = [1.0, 0.1, 1e6, 1234567.0, 1e-50, [1.0, -2.0], [0.5, 1.0000001]]
+    assert " ".join(map(units.setting, values)) == "1 0.1 1e+06 1234567 1e-50 1-2j 0.5+1.0000001j"
+
+
+@given(st.complex_numbers(allow_nan=False, allow_infinity=False))
+def test_a_setting_reads_back_exactly(z):
+    assert (float(units.setting(z.real)), complex(units.setting([z.real, z.imag]))) == (z.real, z)
 
 
 def test_progress_rises_and_cancel_keeps_the_finished_points(tmp_path):
