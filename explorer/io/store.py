@@ -18,11 +18,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
 from filelock import FileLock
 from pydantic import ValidationError
 
 from explorer.core import host
 from explorer.core.errors import InsufficientMemoryError, ReadError, WriteError
+from explorer.core.records import Record
 from explorer.core.result import FORMAT, Result
 from explorer.io import output_files
 
@@ -30,7 +32,8 @@ _OPENING = '{"format"'  # how every line starts
 _DOCUMENT = re.compile(r'\s*(\[\s*[{\]]|\{\s*\n\s*")')  # a list or an indented object, as `--json` prints them
 _CUT_SHORT = object()  # stands for a line that starts like a result, but is not complete
 _LONGEST = 1 << 24  # characters in one result; a typical one has 10,000
-_SPARE_MEMORY = 64 << 20  # reading stops when less is free, because Linux would kill the process without an error
+# Reading stops when less is free. With none left, Linux kills the process, or pydantic aborts or hangs.
+_SPARE_MEMORY = 32 << 20
 _OTHER_FORMATS = (".csv", ".npy", ".html", ".xlsx")
 _LARGEST = 1e30  # far beyond any measurement, yet small enough that the ratio of two figures cannot overflow
 
@@ -111,6 +114,7 @@ def _read(file: io.BufferedReader, name: str, allow_empty: bool, keep: Filter | 
         raise foreign
     is_lines = not _DOCUMENT.match(start)
     results: list[Result] = []
+    field_names: dict[frozenset[str], set[str]] = {}
     damaged, has_results, has_others = [], False, False
     # Timers have a coarse resolution, so most samples repeat, and equal ones can share one float object.
     decoder = json.JSONDecoder(parse_float=lru_cache(1 << 14)(float))
@@ -123,8 +127,9 @@ def _read(file: io.BufferedReader, name: str, allow_empty: bool, keep: Filter | 
                 if result is None or not _is_plausible(result):
                     damaged.append(number)
                 elif keep is None or keep(result):
+                    _share_field_names(result, field_names)
                     results.append(result)
-                    if len(results) % 256 == 0 and host.free_memory() < _SPARE_MEMORY:
+                    if len(results) % 64 == 0 and _free_memory() < _SPARE_MEMORY:
                         raise MemoryError
     except MemoryError:
         held = len(results)
@@ -139,6 +144,24 @@ def _read(file: io.BufferedReader, name: str, allow_empty: bool, keep: Filter | 
     if not (results or allow_empty):
         raise ReadError(f"{name} holds no results. {warning}".strip())
     return StoredResults(results, warning, is_lines and encoding != "utf-16")
+
+
+def _free_memory() -> int:
+    """Also heeds `ulimit -v`, which batch systems set."""
+    process = psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0] if sys.platform == "linux" else -1
+    return min(host.free_memory(), limit - process.memory_info().vms if limit > 0 else sys.maxsize)
+
+
+def _share_field_names(record: Record, shared: dict[frozenset[str], set[str]]) -> None:
+    """Pydantic gives each record its own set of field names, and those sets take almost half of a result's memory."""
+    names = record.model_fields_set
+    object.__setattr__(record, "__pydantic_fields_set__", shared.setdefault(frozenset(names), names))
+    for value in vars(record).values():
+        for part in value if isinstance(value, tuple) else [value]:
+            if not isinstance(part, Record):
+                break
+            _share_field_names(part, shared)
 
 
 def _lines(text: IO[str], decoder: json.JSONDecoder, name: str) -> Iterator[tuple[int, Any]]:

@@ -122,6 +122,17 @@ def test_a_full_disk_loses_no_finished_point(command):
         assert [result.params["m"] for result in explorer.load("r.jsonl")] == [1, 2, 3, 4]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs a limit on the address space.")
+def test_a_results_file_that_exceeds_the_memory_limit_is_named(command):
+    assert command(f"{SWEEP} 1:2").status == 0
+    Path("r.jsonl").write_bytes(Path("r.jsonl").read_bytes() * 1500)
+    before = "import psutil, resource; from explorer.cli.root import root; root._load(); "
+    before += "resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 40_000_000] * 2)"
+    process = start("compare r.jsonl r.jsonl", before)
+    _, err = process.communicate(timeout=120)
+    assert (process.returncode, "ran out of memory" in err, "from r.jsonl" in err) == (2, True, True), err
+
+
 @posix
 def test_a_closed_pipe_is_quiet_and_the_output_is_still_saved():
     process = start("run gemm --size 8 --device cpu --save out.npy")
