@@ -226,7 +226,7 @@ def sweep(
         The experiment's name, as for `run`.
     out : str or path-like, optional
         A JSON Lines file to which each result is appended as it finishes. Points that are already in the file are
-        not run again.
+        not run again, unless they were skipped, a method failed, or a function in `extra` has been edited.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Runs the points in parallel. Results then arrive in the order in which they finish.
     **arguments
@@ -322,7 +322,7 @@ def load(path: str | PathLike[str], /) -> list[Result]:
     Raises
     ------
     ExplorerError
-        If the file cannot be read, is not a results file, or is in a newer format.
+        If the file cannot be read, is not a results file, is in a newer format, or does not fit in memory.
 
     Warns
     -----
