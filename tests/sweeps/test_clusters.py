@@ -191,7 +191,8 @@ def test_only_the_point_that_kills_its_worker_is_recorded_as_failed(client, tmp_
     assert (results[4].methods[0].skip_code, results[4].device.uuid) == ("", "")
     saved, pids = out.read_bytes(), worker_pids(client)
     assert sizes(explorer.sweep("gemm", **arguments)) == [4, 5, 6, 7, 8]
-    assert (out.read_bytes(), worker_pids(client)) == (saved, pids)
+    assert worker_pids(client) != pids  # the failed point was tried again
+    assert out.read_bytes() == saved
 
 
 def test_the_command_joins_a_cluster_started_as_the_manual_says(tmp_path, capsys):
