@@ -4,7 +4,7 @@ A reader's error message starts in lower case, because `read_matrix` puts the fi
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,15 @@ class Loaded:
     notes: tuple[str, ...] = ()
     vector: bool = False  # a single row or column, which can be used as a vector
     signal_axes: tuple[int, ...] | None = None  # the axes along which a recording's samples run
+    warnings: tuple[str, ...] = ()  # where data may have been lost or misread; none is repeated in `notes`
+
+
+@dataclass
+class ReadLog:
+    """Collects a reader's routine notes, and its warnings that data may have been lost or misread."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class AmbiguousVariable(ReadError):
@@ -40,7 +49,7 @@ class Variable:
     """A variable or sheet in a file, listed before its values are read. In a single-matrix format, `name` is empty."""
 
     name: str
-    load: Callable[[list[str]], HostArray]  # appends to the list of notes that it is given
+    load: Callable[[ReadLog], Array]
     spec: Spec | None = None  # the shape and dtype that `load` returns, if the file declares them
     copies: float = 1  # the peak memory of `load`, in units of the array's size
     signal_axes: tuple[int, ...] | None = None
@@ -48,7 +57,7 @@ class Variable:
 
 
 def no_matrix(name: str, non_matrix: str) -> Variable:
-    def reject(notes: list[str]) -> HostArray:
+    def reject(log: ReadLog) -> Array:
         raise ReadError(f"it is {non_matrix}, not a matrix of numbers.")
 
     return Variable(name, reject, non_matrix=non_matrix)
@@ -75,12 +84,12 @@ def require_memory(nbytes: float, what: str, hint: str = "Save a smaller part of
         raise InsufficientMemoryError(f"{what} {sizes}. {hint}")
 
 
-def dense(matrix: Any, notes: list[str]) -> HostArray:
+def dense(matrix: Any, log: ReadLog) -> Array:
     """Converts a SciPy sparse matrix to a dense array. The caller has checked that it fits."""
     if hasattr(matrix, "check_format"):
         # toarray trusts the indices, and would write outside the array if they were damaged.
         matrix.check_format(full_check=True)
         if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
             raise ValueError("the sparse index is out of order")
-    notes.append(f"Made dense from a sparse matrix of {counted(matrix.nnz, 'stored value')}.")
-    return np.asarray(matrix.toarray())
+    log.notes.append(f"Made dense from a sparse matrix of {counted(matrix.nnz, 'stored value')}.")
+    return matrix.toarray()

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import ReadError
-from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
+from explorer.io.matrices.base import ReadLog, Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
 
@@ -40,7 +40,7 @@ def _generic(name: str, dataset: Any) -> Variable:
         return no_matrix(name, "text or records")
     if not dataset.size:
         return no_matrix(name, "empty")
-    return Variable(name, lambda notes: _values(dataset), Spec(dataset.shape, dataset.dtype.newbyteorder("=")))
+    return Variable(name, lambda log: _values(dataset), Spec(dataset.shape, dataset.dtype.newbyteorder("=")))
 
 
 def _matlab(name: str, item: Any) -> Variable:
@@ -49,16 +49,16 @@ def _matlab(name: str, item: Any) -> Variable:
     if "MATLAB_empty" in item.attrs:
         return no_matrix(name, "empty")
     if isinstance(item, h5py.Dataset):
-        return matlab_variable(name, kind, item.shape[::-1], bool(item.dtype.names), lambda notes: _values(item).T)
+        return matlab_variable(name, kind, item.shape[::-1], bool(item.dtype.names), lambda log: _values(item).T)
     parts = dict(_walk(item, "", ".", set()))
     shape = (int(item.attrs["MATLAB_sparse"]), parts["jc"].size - 1)
 
-    def read(notes: list[str]) -> HostArray:
+    def read(log: ReadLog) -> Array:
         # A matrix of zeros is saved without values and rows.
         values, rows, starts = (
             _values(parts[key]).ravel() if key in parts else np.zeros(0, int) for key in ("data", "ir", "jc")
         )
-        return dense(scipy.sparse.csc_array((values, rows.astype(np.int64), starts.astype(np.int64)), shape), notes)
+        return dense(scipy.sparse.csc_array((values, rows.astype(np.int64), starts.astype(np.int64)), shape), log)
 
     return matlab_variable(name, kind, shape, "data" in parts and bool(parts["data"].dtype.names), read)
 

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import quoted
+from explorer.io.matrices.base import ReadLog, quoted
 from explorer.io.matrices.cells import CellKind
 from explorer.io.matrices.options import ReadOptions
 
@@ -48,13 +48,13 @@ class TableLayout:
         return {*range(self.margin + self.index), *self.text}
 
 
-def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, notes: list[str]) -> TableLayout:
+def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, log: ReadLog) -> TableLayout:
     """Detects the layout of these non-empty rows. `unit` is "line" or "row", for messages."""
     first = _first_values(rows, options, unit)
     above, body = list(rows[:first]), list(rows[first:])
     margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in [*above[-1:], *body])
     headed = bool(above) and len(above[-1].cells) == len(body[0].cells)
-    if options.header is None and _is_numeric_header(body, margin, headed, unit, notes):
+    if options.header is None and _is_numeric_header(body, margin, headed, unit, log):
         above.append(body.pop(0))
     width = _width(above, body)
     index = _index_columns(above, body, margin, width) if options.index is None else options.index
@@ -62,7 +62,7 @@ def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, notes
     if margin + index + len(text) >= width:
         raise ReadError("no column of numbers is left beside the row names. Check the read option index.")
     if options.index is None and not index and width - margin > 1:
-        _check_counting_column(body, margin, bool(above), notes)
+        _check_counting_column(body, margin, bool(above), log)
     return TableLayout(body[0].number, width, margin, index, text, bool(above))
 
 
@@ -118,7 +118,7 @@ def _as_pandas_writes(rows: Sequence[TableRow], columns: range) -> bool:
     return {False} in forms and all(len(form) == 1 for form in forms)
 
 
-def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: str, notes: list[str]) -> bool:
+def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: str, log: ReadLog) -> bool:
     """Whether the first numeric row holds column numbers, as pandas and spreadsheets write them."""
     top, *rest = body
     if not rest:
@@ -152,7 +152,7 @@ def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: st
         return True
     if from_pandas or width > 2:
         raise ambiguity
-    notes.append(f"The first {unit} is read as values. If it numbers the columns, give the read option header=1.")
+    log.notes.append(f"The first {unit} is read as values. If it numbers the columns, give the read option header=1.")
     return False
 
 
@@ -212,7 +212,7 @@ def _index_columns(above: list[TableRow], body: list[TableRow], margin: int, wid
     return 0
 
 
-def _check_counting_column(body: list[TableRow], margin: int, has_header: bool, notes: list[str]) -> None:
+def _check_counting_column(body: list[TableRow], margin: int, has_header: bool, log: ReadLog) -> None:
     side = [row.cell(margin) for row in body]
     if len(side) < 3 or not _is_counting(side):
         return
@@ -221,4 +221,4 @@ def _check_counting_column(body: list[TableRow], margin: int, has_header: bool, 
             "its first column counts 0, 1, 2…, and can be row numbers or values. Give the read option "
             "index=1 to skip it, or index=0 to keep it."
         )
-    notes.append("The first column counts the rows, and is kept. To skip it, give the read option index=1.")
+    log.notes.append("The first column counts the rows, and is kept. To skip it, give the read option index=1.")

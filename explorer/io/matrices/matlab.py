@@ -16,8 +16,8 @@ from typing import TypeAlias
 import scipy.io
 import scipy.sparse
 
-from explorer.core.arrays import HostArray
-from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
+from explorer.core.arrays import Array
+from explorer.io.matrices.base import ReadLog, Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
 
@@ -48,8 +48,8 @@ def _version_4(source: InputFile) -> Iterator[Variable]:
         yield matlab_variable(name, kind, value.shape, value.dtype.kind == "c", partial(_as_array, value))
 
 
-def _as_array(value: HostArray, notes: list[str]) -> HostArray:
-    return dense(value, notes) if scipy.sparse.issparse(value) else value
+def _as_array(value: Array, log: ReadLog) -> Array:
+    return dense(value, log) if scipy.sparse.issparse(value) else value
 
 
 class _Version5:
@@ -113,7 +113,7 @@ class _Version5:
             yield from self._fields(whole(), name)
         elif name:  # the unnamed variable is MATLAB's workspace for objects
             kind = "logical" if flags & _LOGICAL else "double" if kind == "sparse" else kind
-            yield matlab_variable(name, kind, shape, bool(flags & _COMPLEX), lambda notes: self._decode(whole(), notes))
+            yield matlab_variable(name, kind, shape, bool(flags & _COMPLEX), lambda log: self._decode(whole(), log))
 
     def _fields(self, data: memoryview, parent: str) -> Iterator[Variable]:
         elements = islice(self._elements(data), 3, None)
@@ -125,7 +125,7 @@ class _Version5:
             else:
                 yield no_matrix(name, "empty")
 
-    def _decode(self, data: memoryview, notes: list[str]) -> HostArray:
+    def _decode(self, data: memoryview, log: ReadLog) -> Array:
         (_, flag_bytes), (_, size), _, *parts = islice(self._elements(data), 8)
         flags, nzmax = self._integers(flag_bytes)
         indices = 2 if _CLASSES[flags & 0xFF] == "sparse" else 0
@@ -136,8 +136,8 @@ class _Version5:
         real_flags = memoryview(struct.pack(self.order + "ii", flags & ~_COMPLEX, nzmax))
         start = [(_UINT32, real_flags), (_INT32, size), (_INT8, memoryview(b"x")), *parts[:indices]]
         real, *imaginary = (self._by_scipy([*start, part]) for part in parts[indices:])
-        array = _as_array(real, notes)
-        return to_complex(array, _as_array(imaginary[0], [])) if imaginary else array
+        array = _as_array(real, log)
+        return to_complex(array, _as_array(imaginary[0], ReadLog())) if imaginary else array
 
     def _by_scipy(self, elements: list[Element]) -> HostArray:
         pieces: list[bytes | memoryview] = []

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import HostArray, Shape, Spec
-from explorer.io.matrices.base import Variable, no_matrix
+from explorer.core.arrays import Array, Shape, Spec
+from explorer.io.matrices.base import ReadLog, Variable, no_matrix
 
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 DTYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {name: name for name in _INTEGERS}
@@ -27,9 +27,7 @@ def to_complex(real: HostArray, imaginary: HostArray) -> HostArray:
     return array
 
 
-def matlab_variable(
-    name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[list[str]], HostArray]
-) -> Variable:
+def matlab_variable(name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[ReadLog], Array]) -> Variable:
     """Describes a variable of a MATLAB class. `read` returns its values in MATLAB's order of axes."""
     if kind not in DTYPES:
         return no_matrix(name, _OTHERS.get(kind, "an object"))
@@ -39,11 +37,11 @@ def matlab_variable(
         raise ValueError(f"a variable has the size {shape}")
     spec = Spec(shape[2:] + shape[:2], dtype_of(kind, is_complex))
 
-    def load(notes: list[str]) -> HostArray:
-        array = read(notes).astype(spec.dtype, copy=False).reshape(shape, order="F")
+    def load(log: ReadLog) -> Array:
+        array = read(log).astype(spec.dtype, copy=False).reshape(shape, order="F")
         if len(shape) > 2:
             stored, moved = units.shape(shape), units.shape(spec.shape)
-            notes.append(f"MATLAB stores the batch axis last: its {stored} array is read as {moved}.")
+            log.notes.append(f"MATLAB stores the batch axis last: its {stored} array is read as {moved}.")
         return np.moveaxis(array, (0, 1), (-2, -1))
 
     return Variable(name, load, spec, copies=3)

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import ReadError
-from explorer.io.matrices.base import Variable, counted, quoted, require_memory
+from explorer.io.matrices.base import ReadLog, Variable, counted, quoted, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.layout import TableLayout
 from explorer.io.matrices.matlab_arrays import to_complex
@@ -43,7 +43,7 @@ class _MtxHeader:
 def entries(source: InputFile) -> Iterator[Variable]:
     header = _header(source)
     spec = Spec(header.shape, np.dtype(_FIELDS[header.field][0]))
-    yield Variable("", lambda notes: _load(source, header, notes), spec)
+    yield Variable("", lambda log: _load(source, header, log), spec)
 
 
 def _header(source: InputFile) -> _MtxHeader:
@@ -67,7 +67,7 @@ def _header(source: InputFile) -> _MtxHeader:
     return _MtxHeader(sparse, field, symmetry, (rows, cols), count, end)
 
 
-def _load(source: InputFile, header: _MtxHeader, notes: list[str]) -> HostArray:
+def _load(source: InputFile, header: _MtxHeader, log: ReadLog) -> Array:
     dtype, parts = _FIELDS[header.field]
     width = 2 * header.sparse + parts
     require_memory(8 * header.stored * (width + 4), f"its list of {header.stored:,} entries")
@@ -87,12 +87,12 @@ def _load(source: InputFile, header: _MtxHeader, notes: list[str]) -> HostArray:
         return values.reshape(header.shape, order="F")
     if header.sparse:
         rows, cols = _coordinates(table[:, :2], header)
-        notes.append(f"Made dense from a sparse matrix of {counted(header.stored, 'stored value')}.")
+        log.notes.append(f"Made dense from a sparse matrix of {counted(header.stored, 'stored value')}.")
     else:
         cols, rows = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
     if not parts:
-        notes.append("It stores only a pattern: each entry is read as 1.")
-    return _assemble(values, rows, cols, header, notes)
+        log.notes.append("It stores only a pattern: each entry is read as 1.")
+    return _assemble(values, rows, cols, header, log)
 
 
 def _coordinates(pairs: HostArray, header: _MtxHeader) -> HostArray:
@@ -106,16 +106,16 @@ def _coordinates(pairs: HostArray, header: _MtxHeader) -> HostArray:
     return pairs.T.astype(np.int64) - 1
 
 
-def _assemble(values: HostArray, rows: HostArray, cols: HostArray, header: _MtxHeader, notes: list[str]) -> HostArray:
+def _assemble(values: Array, rows: Array, cols: Array, header: _MtxHeader, log: ReadLog) -> Array:
     matrix = scipy.sparse.coo_array((values, (rows, cols)), shape=header.shape)
     matrix.sum_duplicates()
     if matrix.nnz < len(values):
-        notes.append("Entries with the same row and column were summed.")
-    array: HostArray = matrix.toarray()
+        log.warnings.append("Entries with the same row and column were summed.")
+    array = matrix.toarray()
     if mirror := _MIRRORS[header.symmetry]:
         rows, cols = rows[rows != cols], cols[rows != cols]
         if array[cols, rows].any():
             raise ReadError(f"it is declared {header.symmetry}, but stores both triangles. Declare it general.")
         array[cols, rows] = mirror(array[rows, cols])
-        notes.append(f"It is {header.symmetry}: the other triangle was filled in.")
+        log.notes.append(f"It is {header.symmetry}: the other triangle was filled in.")
     return array

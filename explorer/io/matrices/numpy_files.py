@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from explorer.core import units
 from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import ReadError
-from explorer.io.matrices.base import Variable, dense, no_matrix, require_memory
+from explorer.io.matrices.base import ReadLog, Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 
 _SPARSE_PARTS = {"format", "shape", "data"}
@@ -53,11 +53,13 @@ def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Variable:
             f"{units.size(spec.nbytes)}, and holds {units.size(held)}. Save or copy it again."
         )
 
-    def load(notes: list[str]) -> HostArray:
+    def load(log: ReadLog) -> Array:
         with opener() as stream:
             array = npy.read_array(stream, allow_pickle=False)
             if stream.read(1):
-                notes.append("Skipped the data after the first array. Repeated calls of numpy.save leave such data.")
+                log.warnings.append(
+                    "Skipped the data after the first array. Repeated calls of numpy.save leave such data."
+                )
         return array
 
     return Variable(name, load, spec)
@@ -66,9 +68,7 @@ def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Variable:
 def _sparse(source: InputFile, parts: dict[str, Variable]) -> Variable:
     import scipy.sparse
 
-    shape, values = tuple(int(side) for side in parts["shape"].load([])[:64]), parts["data"]
+    shape, values = tuple(int(side) for side in parts["shape"].load(ReadLog())[:64]), parts["data"]
     if values.spec is None:
         return no_matrix("", values.non_matrix)
-    return Variable(
-        "", lambda notes: dense(scipy.sparse.load_npz(source.open()), notes), Spec(shape, values.spec.dtype)
-    )
+    return Variable("", lambda log: dense(scipy.sparse.load_npz(source.open()), log), Spec(shape, values.spec.dtype))

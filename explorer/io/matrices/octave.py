@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from explorer.core.arrays import HostArray, Shape
-from explorer.io.matrices.base import Variable, no_matrix, require_memory
+from explorer.core.arrays import Array, Shape
+from explorer.io.matrices.base import ReadLog, Variable, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.layout import TableLayout
 from explorer.io.matrices.matlab_arrays import DTYPES, matlab_variable
@@ -76,7 +76,7 @@ def _table(saved: _OctaveVariable, width: int, skip: int = 0) -> HostArray:
     return TableReader(TableLayout(saved.first + skip, width), suggest_options=False).read([(saved.first, saved.lines)])
 
 
-def _values(saved: _OctaveVariable, shape: Shape, notes: list[str]) -> HostArray:
+def _values(saved: _OctaveVariable, shape: Shape, log: ReadLog) -> Array:
     kind = saved.keys["type"]
     if "ndims" in saved.keys:
         return _table(saved, 1, skip=1).reshape(shape, order="F")
@@ -90,7 +90,7 @@ def _values(saved: _OctaveVariable, shape: Shape, notes: list[str]) -> HostArray
         return _table(saved, shape[1]).reshape(shape)
     array = np.zeros(shape, values.dtype)
     array.flat[np.ravel_multi_index((rows, cols), shape)] = values
-    notes.append(f"Made dense from a {kind}.")
+    log.notes.append(f"Made dense from a {kind}.")
     return array
 
 
@@ -98,4 +98,4 @@ def _range(name: str, saved: _OctaveVariable) -> Variable:
     base, limit, step = map(float, saved.lines[1].split()[:3])
     # The slack keeps the last point of 0:0.1:0.3, as Octave does.
     count = max(0, int(np.floor((limit - base) / step * (1 + 3 * np.finfo(float).eps))) + 1) if step else 0
-    return matlab_variable(name, "double", (1, count), False, lambda notes: base + step * np.arange(count))
+    return matlab_variable(name, "double", (1, count), False, lambda log: base + step * np.arange(count))

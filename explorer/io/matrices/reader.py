@@ -14,7 +14,7 @@ import numpy as np
 from explorer.core import units
 from explorer.core.arrays import HostArray
 from explorer.core.errors import InsufficientMemoryError, ReadError, unknown
-from explorer.io.matrices.base import AmbiguousVariable, Loaded, Variable, counted, listed, require_memory
+from explorer.io.matrices.base import AmbiguousVariable, Loaded, ReadLog, Variable, counted, listed, require_memory
 from explorer.io.matrices.input_file import InputFile, locate
 from explorer.io.matrices.options import ReadOptions
 
@@ -62,12 +62,14 @@ def read_matrix(
             entries = list(import_module(f"{__package__}.{_identify(source)}").entries(source))
         entry = _choose(file, entries, wanted)
         name = f"{file}:{entry.name}" if entry.name else file
-        notes = [f"Skipped what is not a matrix: {_others(entries)}."] if wanted is None and len(entries) > 1 else []
+        log = ReadLog()
+        if wanted is None and len(entries) > 1:
+            log.notes.append(f"Skipped what is not a matrix: {_others(entries)}.")
         with _naming_the_file(name):
             spec = entry.spec if header_only else None
-            array = np.broadcast_to(np.zeros((), spec.dtype), spec.shape) if spec else _load(entry, notes)
+            array = np.broadcast_to(np.zeros((), spec.dtype), spec.shape) if spec else _load(entry, log)
     vector = array.ndim == 1 or (array.ndim == 2 and 1 in array.shape)
-    return Loaded(array, name, tuple(notes), vector, entry.signal_axes)
+    return Loaded(array, name, tuple(log.notes), vector, entry.signal_axes, tuple(log.warnings))
 
 
 read_header = partial(read_matrix, header_only=True)
@@ -172,14 +174,14 @@ def _others(entries: list[Variable]) -> str:
     return listed([f"{entry.name} ({entry.non_matrix})" for entry in entries if entry.non_matrix])
 
 
-def _load(entry: Variable, notes: list[str]) -> HostArray:
+def _load(entry: Variable, log: ReadLog) -> Array:
     if spec := entry.spec:
         require_memory(spec.nbytes * entry.copies, f"its dense {units.shape(spec.shape)} {spec.dtype} array")
-    array = entry.load(notes)
+    array = entry.load(log)
     if not array.dtype.isnative:
-        notes.append("Converted to this machine's byte order.")
+        log.notes.append("Converted to this machine's byte order.")
         array = array.byteswap(inplace=array.flags.writeable).view(array.dtype.newbyteorder("="))
-    notes.extend(not_finite(array))
+    log.notes.extend(not_finite(array))
     return array
 
 

@@ -6,7 +6,7 @@ from statistics import median
 
 from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import quoted
+from explorer.io.matrices.base import ReadLog, quoted
 from explorer.io.matrices.options import ReadOptions
 
 _CANDIDATES = "\t;|, "  # most reliable first: a comma or a space is often part of a cell
@@ -17,7 +17,7 @@ _SPACED = re.compile(r"^[-+]?\d{1,3}( \d{3})+$|\d [^\d\s.+-]|[^\W\d] \d")
 _COMMA_NUMBER = re.compile(r"([-+]?\d[\d\xa0\u202f]*)(?:,(\d+)(?:[eE][-+]?\d+)?)?")
 
 
-def find_separator(lines: Sequence[tuple[int, str]], options: ReadOptions, notes: list[str]) -> str:
+def find_separator(lines: Sequence[tuple[int, str]], options: ReadOptions, log: ReadLog) -> str:
     """The separator of these numbered lines, which are neither blank nor comments."""
     if options.separator:
         return options.separator
@@ -27,7 +27,7 @@ def find_separator(lines: Sequence[tuple[int, str]], options: ReadOptions, notes
     separator = max(_CANDIDATES, key=lambda candidate: _fit(sample, candidate))
     if separator == " " and any(_has_spaced_cell(line[:_LINE_CHARS]) for line in sample):
         return "\t"
-    if separator == "," and options.decimal != "." and _is_one_column(lines, options, notes):
+    if separator == "," and options.decimal != "." and _is_one_column(lines, options, log):
         return ";"
     return separator if any(separator in line for line in sample) else " "
 
@@ -58,7 +58,7 @@ def _has_spaced_cell(line: str) -> bool:
     return len(row) > 1 and "number" in cells.kinds(row) and any(map(_SPACED.search, row))
 
 
-def _is_one_column(lines: Sequence[tuple[int, str]], options: ReadOptions, notes: list[str]) -> bool:
+def _is_one_column(lines: Sequence[tuple[int, str]], options: ReadOptions, log: ReadLog) -> bool:
     """Whether lines such as 1,5 are one column with decimal commas, rather than two of whole numbers."""
     matches = [_COMMA_NUMBER.fullmatch(line.strip()) for _, line in lines]
     first = next((at for at, match in enumerate(matches) if match), len(matches))
@@ -80,5 +80,5 @@ def _is_one_column(lines: Sequence[tuple[int, str]], options: ReadOptions, notes
             f"{example} can be one number or two. Give the read option decimal=',' for one column with "
             "decimal commas, or separator=',' for two columns."
         )
-    notes.append(f"{example} is read as two numbers. If it is one, give the read option decimal=','.")
+    log.notes.append(f"{example} is read as two numbers. If it is one, give the read option decimal=','.")
     return False

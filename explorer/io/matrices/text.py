@@ -8,7 +8,7 @@ from itertools import chain
 from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import Variable, counted, listed, quoted
+from explorer.io.matrices.base import ReadLog, Variable, counted, listed, quoted
 from explorer.io.matrices.input_file import InputFile, LineBlock
 from explorer.io.matrices.layout import TableRow, find_layout
 from explorer.io.matrices.options import SEPARATORS, ReadOptions
@@ -22,13 +22,13 @@ _TOTAL = re.compile(r"\W*((?:grand )?totals?|sum|mean|average)\b", re.IGNORECASE
 
 
 def entries(source: InputFile) -> Iterator[Variable]:
-    yield Variable("", lambda notes: read_table(source.blocks(), source.options, notes, source.size))
+    yield Variable("", lambda log: read_table(source.blocks(), source.options, log, source.size))
 
 
 def read_table(
     blocks: Iterator[LineBlock],
     options: ReadOptions,
-    notes: list[str],
+    log: ReadLog,
     size: int = 0,
     column_name: Callable[[int], str] | None = None,
 ) -> HostArray:
@@ -38,9 +38,9 @@ def read_table(
     below = [(number, line) for number, line in sample if number > (options.header or 0)]
     if not below:
         raise ReadError("it holds no numbers" + (" below its header." if options.header else ". Save it again."))
-    separator = find_separator(below, options, notes)
+    separator = find_separator(below, options, log)
     rows = [row for number, line in sample if (row := TableRow(number, line, cells.split(line, separator))).cells]
-    layout = find_layout(rows, options, unit, notes)
+    layout = find_layout(rows, options, unit, log)
     above = [row for row in rows if row.number < layout.start]
     if layout.width == 1:  # pandas writes a missing value of a single column as "", even the first
         missing = [at for at, line in below if line == '""' and (not above or at > above[-1].number)]
@@ -55,8 +55,8 @@ def read_table(
             f"NaN there, or delete the {unit}."
         )
     if separator != " " and rows[-1].line.rstrip(" ").endswith(separator):
-        notes.append("Skipped the empty cells at the ends of the rows.")
-    notes[:0] = _notes(table, above, column_name is None)
+        log.notes.append("Skipped the empty cells at the ends of the rows.")
+    log.notes[:0] = _notes(table, above, column_name is None)
     return array
 
 

@@ -9,17 +9,17 @@ from scipy.io import wavfile
 from explorer.core import units
 from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
-from explorer.io.matrices.base import Variable, counted, require_memory
+from explorer.io.matrices.base import ReadLog, Variable, counted, require_memory
 from explorer.io.matrices.input_file import InputFile
 
 _UNKNOWN_LENGTH = 0x7FFF0000  # programs that write to a pipe declare at least this
 
 
 def entries(source: InputFile) -> Iterator[Variable]:
-    yield Variable("", lambda notes: _load(source, notes), signal_axes=(-1,))
+    yield Variable("", lambda log: _load(source, log), signal_axes=(-1,))
 
 
-def _load(source: InputFile, notes: list[str]) -> HostArray:
+def _load(source: InputFile, log: ReadLog) -> Array:
     require_memory(4 * source.size, "the recording")
     contents = source.open().read()
     declared = int.from_bytes(contents[4:8], "big" if contents.startswith(b"RIFX") else "little")
@@ -39,8 +39,8 @@ def _load(source: InputFile, notes: list[str]) -> HostArray:
     if samples.size == 0:
         raise ReadError("it holds no samples. Save it again.")
     channels = counted(samples.size // len(samples), "channel")
-    notes.append(f"{channels} of {counted(len(samples), 'sample')} at {rate:,} Hz.")
+    log.notes.append(f"{channels} of {counted(len(samples), 'sample')} at {rate:,} Hz.")
     if samples.dtype.kind in "iu":
         span = np.iinfo(samples.dtype)
-        notes.append(f"Samples are integers on a scale of {span.min:,} to {span.max:,}, not scaled to ±1.")
+        log.notes.append(f"Samples are integers on a scale of {span.min:,} to {span.max:,}, not scaled to ±1.")
     return np.array(samples.T, order="C")

@@ -14,7 +14,7 @@ from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.core.progress import advance
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import Variable, no_matrix, require_memory
+from explorer.io.matrices.base import ReadLog, Variable, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.text import read_table
 
@@ -69,24 +69,24 @@ def _is_numeric(value: Any) -> bool:
     return is_number_text or isinstance(value, int | float) or _is_formula(value)
 
 
-def _load(source: InputFile, sheet: Any, notes: list[str]) -> HostArray:
+def _load(source: InputFile, sheet: Any, log: ReadLog) -> Array:
     declared, rows = sheet.max_row or 0, []
     for row in _rows(sheet):
         rows.append(row)
         advance(min(len(rows), declared), declared)
     if any(_is_formula(value) for row in rows for value in row):
         _evaluate(rows, _open(source, formulas=False)[sheet.title])
-        notes.append("Formulas are read as the values that were last saved.")
+        log.notes.append("Formulas are read as the values that were last saved.")
     texts = ((f"row {at}", value.strip()) for at, row in enumerate(rows, 1) for value in row if isinstance(value, str))
     decimal = source.options.decimal or cells.decimal_mark(texts, "") or "."
     if decimal == ",":
-        notes.append("Numbers that are stored as text have decimal commas.")
+        log.notes.append("Numbers that are stored as text have decimal commas.")
     width = max(map(len, rows))
     blocks = (
         (top + 1, [_line(row, width, decimal) for row in rows[top : top + 256]]) for top in range(0, len(rows), 256)
     )
     options = source.options.replace(separator="\t", decimal=".")
-    return read_table(blocks, options, notes, column_name=lambda column: get_column_letter(column + 1))
+    return read_table(blocks, options, log, column_name=lambda column: get_column_letter(column + 1))
 
 
 def _evaluate(rows: list[list[Any]], saved: Any) -> None:
