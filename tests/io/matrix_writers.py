@@ -58,6 +58,17 @@ def save_hdf5(path, array):
         file["group/a"] = array
 
 
+def save_netcdf(path, array, **attributes):
+    """One variable, beside the dataset with which netCDF-4 records a dimension that has no coordinates."""
+    with h5py.File(path, "w") as file:
+        file.attrs["_NCProperties"] = np.bytes_("version=2")
+        file.create_dataset("x", array.shape[-1:], "f4").make_scale(
+            f"This is a netCDF dimension but not a netCDF variable.{array.shape[-1]:10}"
+        )
+        file["v"] = array
+        file["v"].attrs.update(attributes)
+
+
 def save_workbook(path, **sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)

@@ -8,6 +8,7 @@ import sys
 import wave
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 import scipy.io
@@ -15,7 +16,7 @@ import scipy.sparse
 
 from explorer.core.errors import ReadError
 from explorer.io.matrices import AmbiguousVariable, read_header, read_matrix
-from tests.io.matrix_writers import WRITERS, save_market, save_v73, save_workbook
+from tests.io.matrix_writers import WRITERS, save_market, save_netcdf, save_v73, save_workbook
 
 A = np.array([[1.5, 0, 3], [4, -5, 0]])
 MATLAB = pytest.mark.parametrize("save", [scipy.io.savemat, save_v73])
@@ -77,7 +78,7 @@ def test_the_contents_decide_the_format_and_peek_agrees(tmp_path, name):
     WRITERS[name](tmp_path / name, A)
     path = (tmp_path / name).rename(tmp_path / ("upload.MAT" if name == "v4.mat" else "upload"))
     loaded, seen = read_matrix(path), read_header(path)
-    assert loaded.array.tolist() == A.tolist()
+    assert (loaded.array.tolist(), loaded.warnings) == (A.tolist(), ())
     assert (seen.array.shape, seen.array.dtype, seen.source) == (A.shape, np.float64, loaded.source)
 
 
@@ -116,6 +117,82 @@ def test_hdf5_from_a_matlab_that_calls_it_version_7(tmp_path):
     save_v73(path, {"a": A})
     path.write_bytes(path.read_bytes().replace(b"MATLAB 7.3", b"MATLAB 7.0"))
     assert read_matrix(path).array.tolist() == A.tolist()
+
+
+NAN = np.nan
+PACKING = {"scale_factor": 0.5, "add_offset": 100.0}
+
+
+@pytest.mark.parametrize(
+    ("stored", "attributes", "expected", "cause"),
+    [
+        (np.int16([2, 4, -1]), {**PACKING, "_FillValue": np.int16([-1])}, [101, 102, NAN], "_FillValue"),
+        (np.array([2, 4], ">i2"), PACKING, [101.0, 102], None),
+        (np.int16([2, 4]), {"scale_factor": np.float32(0.5)}, np.float32([1, 2]), None),
+        (np.int16([30001]), {"scale_factor": np.int16(1001)}, [30031001.0], None),
+        (np.int8([2, 127]), {"add_offset": 1.5}, [3.5, 128.5], None),
+        (np.int32([7, -9, -8]), {"missing_value": [-9, -8]}, [7, NAN, NAN], "missing_value"),
+        (np.float32([7, 1e20]), {"missing_value": 1e20}, np.float32([7, NAN]), "missing_value"),
+        (np.int16([7, 8]), {"_FillValue": np.int16(-1)}, np.int16([7, 8]), None),
+        (np.int16([-1, 0, 4, 5]), {**PACKING, "valid_range": np.int16([0, 4])}, [NAN, 100, 102, NAN], "valid_range"),
+        (np.int16([-1, 0, 4, 5]), {**PACKING, "valid_range": [100.0, 102]}, [NAN, 100, 102, NAN], "valid_range"),
+        (np.float64([0, 1, 3]), {"valid_min": 1, "valid_max": 2}, [NAN, 1, NAN], "valid_min and valid_max"),
+        (np.int8([1, -2]), {"_Unsigned": np.bytes_("true")}, np.uint8([1, 254]), None),
+        (np.array([-2, -1], ">i2"), {"_Unsigned": "true", "_FillValue": np.int16(-1)}, [65534, NAN], "_FillValue"),
+        (np.float32([1, 9.969209968386869e36]), {}, np.float32([1, NAN]), "netCDF's default fill value"),
+        (np.int16([2, -32767]), PACKING, [101, NAN], "netCDF's default fill value"),
+        (np.int16([2, -32767]), {"_FillValue": np.int16(0)}, np.int16([2, -32767]), None),
+        (np.uint8([2, 255]), {}, np.uint8([2, 255]), None),
+    ],
+)
+def test_netcdf_values_are_unpacked_and_masked(tmp_path, stored, attributes, expected, cause):
+    save_netcdf(tmp_path / "a.nc", stored, **attributes)
+    loaded = read_matrix(tmp_path / "a.nc")
+    np.testing.assert_array_equal(loaded.array, expected, strict=True)
+    assert [warning.partition("going by ")[2] for warning in loaded.warnings] == ([f"{cause}."] if cause else [])
+    assert any("Unpacked" in note for note in loaded.notes) == bool(attributes.keys() & PACKING)
+    if cause is None:
+        assert read_header(tmp_path / "a.nc").array.dtype == loaded.array.dtype
+
+
+def test_plain_hdf5_has_the_attributes_but_no_default_fill_value(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"] = np.uint16([65535, 0])
+        file["a"].attrs.update(scale_factor=2.0, missing_value=0)
+    np.testing.assert_array_equal(read_matrix(tmp_path / "a.h5").array, [131070, NAN])
+
+
+@pytest.mark.parametrize("attributes", [{"scale_factor": "half"}, {"add_offset": [1, 2]}, {"missing_value": "-"}])
+def test_a_netcdf_attribute_that_cannot_be_applied_is_named(tmp_path, attributes):
+    save_netcdf(tmp_path / "a.nc", np.int16([1, 2]), **attributes)
+    with pytest.raises(ReadError, match=f"its attribute {next(iter(attributes))} is"):
+        read_matrix(tmp_path / "a.nc")
+
+
+def two_arrays(path):
+    with path.open("wb") as file:
+        np.save(file, A)
+        np.save(file, A)
+
+
+def writes(contents):
+    return lambda path: path.write_text(contents)
+
+
+@pytest.mark.parametrize(
+    ("save", "warning"),
+    [
+        (two_arrays, "Skipped the data after the first array"),
+        (writes("%%MatrixMarket matrix coordinate real general\n1 1 2\n1 1 3\n1 1 4\n"), "were summed"),
+        (writes(f"%%MatrixMarket matrix array integer general\n1 1\n{2**53 + 1}\n"), f"cannot hold '{2**53 + 1}'"),
+        (writes(f"# name: a\n# type: int64 scalar\n{2**53 + 1}\n"), f"cannot hold '{2**53 + 1}'"),
+        (writes("# name: a\n# type: scalar\nNA\n"), "1 missing value"),
+        (lambda path: save_netcdf(path, np.int64([2**53 + 1, 0]), _FillValue=0), f"cannot hold '{2**53 + 1}'"),
+    ],
+)
+def test_what_may_lose_data_is_a_warning(tmp_path, save, warning):
+    save(tmp_path / "a")
+    assert warning in read_matrix(tmp_path / "a").warnings[0]
 
 
 def element(code, data):
@@ -262,6 +339,9 @@ def test_wav_channels_are_a_batch(tmp_path, channels, expected):
         ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1", r"Save it as a plain \.xlsx"),
         ("a.csv", b"<!DOCTYPE html>\n1,2", "web page"),
         ("a.npy", b"version https://git-lfs.github.com/spec/v1\nsize 12", "git lfs pull"),
+        ("a.nc", b"CDF\x01" + bytes(28), "classic netCDF.*nccopy"),
+        ("a.nc", b"CDF\x05" + bytes(44), "classic netCDF"),
+        ("a.hdf", b"\x0e\x03\x13\x01\0", "HDF4"),
         ("a.mtx", b"2 2 1\n1 1 5\n", "MatrixMarket"),
         ("a.bin", np.arange(9.0).tobytes(), "binary data.*numpy.fromfile"),
     ],

@@ -7,13 +7,14 @@ import zipfile
 
 import h5py
 import numpy as np
+import openpyxl
 import pytest
 import scipy.io
 import scipy.sparse
 
 from explorer.core import host
 from explorer.core.errors import InsufficientMemoryError, ReadError
-from explorer.io.matrices import read_header, read_matrix
+from explorer.io.matrices import ReadOptions, input_file, read_header, read_matrix
 from tests.io.matrix_writers import save_market, save_v73, save_workbook
 
 
@@ -116,6 +117,56 @@ def test_workbooks_that_fit_but_would_take_minutes(tmp_path):
     save_workbook(tmp_path / "a.xlsx", data=[{"XFD": 1}] * 1000)
     with pytest.raises(ReadError, match="vast, empty range"):
         read_matrix(tmp_path / "a.xlsx")
+
+
+def test_a_workbook_with_two_far_corners(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = 1, 2
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(ReadError, match=r"limit of 10,000,000 empty cells.*range="):
+        read_matrix(tmp_path / "a.xlsx")
+    assert read_matrix(tmp_path / "a.xlsx", ReadOptions(range="A1:D9")).array.tolist() == [[1]]
+
+
+def test_a_workbook_with_huge_shared_strings(tmp_path):
+    save_workbook(tmp_path / "a.xlsx", data=[[1]])
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", b"<sst>" + b"<si/>" * 600_000 + b"</sst>")
+    with pytest.raises(ReadError, match=r"text and formatting unpacks to 3.* MB, past the limit of 50 times"):
+        read_matrix(tmp_path / "a.xlsx")
+
+
+MARKET = b"%%MatrixMarket matrix array real general\n"
+STARTS = {"table": b"1\n" * 300, "Matrix Market": MARKET + b"1 1\n", "Octave": b"# name: a\n# type: scalar\n1\n"}
+FILLERS = {
+    "empty lines": (b"\n", 2_000_000, "1,000,000 such lines"),
+    "comments": (b"% c\n", 1_200_000, "1,000,000 such lines"),
+    "long empty lines": (b" " * 999 + b"\n", 20_000, "16,000,000 characters"),
+    "one line": (b" ", 70_000_000, "64,000,000 characters"),
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("filler", FILLERS)
+def test_a_gzipped_file_without_values_is_not_unpacked_to_its_end(tmp_path, monkeypatch, start, filler):
+    piece, repeats, limit = FILLERS[filler]
+    # The checksum is cut off, so a reader that reached the end would report damage instead.
+    (tmp_path / "a.gz").write_bytes(gzip.compress(STARTS[start] + piece * repeats, 1)[:-8])
+    monkeypatch.setattr(host, "free_memory", lambda: 10**12)
+    with pytest.raises(ReadError, match=f"limit for a gzipped file.*{limit}"):
+        read_matrix(tmp_path / "a.gz")
+
+
+def test_a_long_gzipped_table_may_have_an_empty_line_after_each_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(input_file, "_MAX_FILLER_LINES", 100)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"1.5 2\r\r\n" * 1000))
+    assert read_matrix(tmp_path / "a.gz").array.shape == (1000, 2)
+
+
+def test_market_stops_at_more_values_than_it_declares(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(MARKET + b"1 1\n" + b"1\n" * 1_000_000)[:-8])
+    with pytest.raises(ReadError, match="declares 1 value, and more follow"):
+        read_matrix(tmp_path / "a.gz")
 
 
 def test_hdf5_does_not_read_other_files(tmp_path):

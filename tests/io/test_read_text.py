@@ -62,11 +62,16 @@ SAME_MATRIX = {
 }
 
 
-@pytest.mark.parametrize("text", SAME_MATRIX.values(), ids=SAME_MATRIX)
-def test_saved_forms_give_the_clean_matrix(read, text):
-    array = read(text).array
-    assert array.tolist() == A
-    assert array.dtype == np.float64
+# The header of these may be a row of values.
+NUMBERED_COLUMNS = {"pandas, no index", "pandas, below a title"}
+
+
+@pytest.mark.parametrize("form", SAME_MATRIX)
+def test_saved_forms_give_the_clean_matrix(read, form):
+    loaded = read(SAME_MATRIX[form])
+    assert loaded.array.tolist() == A
+    assert loaded.array.dtype == np.float64
+    assert len(loaded.warnings) == (form in NUMBERED_COLUMNS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
@@ -203,6 +208,7 @@ def test_notes_say_what_was_understood(read):
         "Holds 1 NaN value.",
         "Holds 1 infinite value.",
     )
+    assert loaded.warnings == ("Read 1 missing value, written NA, as NaN.",)
 
 
 @pytest.mark.parametrize(("text", "vector"), [("1,2,3\n", True), ("1\n2\n", True), ("1,2\n3,4\n", False)])
@@ -228,10 +234,6 @@ class TestFarBelowTheStart:
             read(f"{self.START}{last}\n")
 
 
-def test_a_row_of_totals_is_pointed_out(read):
-    assert "named 'Total', and is kept" in read("a,1.5\nb,2\nTotal,3.5\n").notes[-1]
-
-
 def test_a_row_longer_than_a_block(read):
     row = np.arange(100_000) + 0.5
     assert np.array_equal(read(",".join(map(str, row))).array, [row])
@@ -249,6 +251,11 @@ def test_options_may_be_text():
         ({"separator": "1"}, "separator must be one character"),
         ({"decimal": ";"}, "decimal must be"),
         ({"header": "-1"}, "header must be"),
+        ({"footer": "-1"}, "footer must be"),
+        ({"range": "B2"}, "range must be the cells to read, such as 'B2:D9'"),
+        ({"range": "D9:B2"}, "range must be"),
+        ({"range": "A0:B2"}, "range must be"),
+        ({"range": ":"}, "range must be"),
         ({"encoding": "rot13"}, "encoding must be"),
         ("decimal=,", "must be a dict"),
     ],

@@ -77,6 +77,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def rounding_warning(number: str) -> str:
+    return (
+        f"float64 cannot hold {quoted(number)}, which is read as {float(number):.17g}. Other values may be rounded too."
+    )
+
+
 def require_memory(nbytes: float, what: str, hint: str = "Save a smaller part of it.") -> None:
     """Call before allocating `nbytes`. Raises InsufficientMemoryError if that much is not free."""
     if nbytes > (free := host.free_memory()):

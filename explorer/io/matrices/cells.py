@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal
 
 from explorer.core.errors import ReadError
-from explorer.io.matrices.base import quoted
+from explorer.io.matrices.base import ReadLog, quoted
 
 CellKind = Literal["number", "name", "empty", "malformed"]
 
@@ -37,14 +38,26 @@ def is_comment(line: str) -> bool:
     return _COMMENT.match(line) is not None
 
 
-def split(line: str, separator: str) -> list[str]:
-    """A line's cells, without quotes, padding, or empty cells at the end. The separator " " means any whitespace."""
+def _normalized(line: str) -> str:
+    """Writes each complex number as one word, and drops a comment at the end."""
     if "(" in line:
         line = _PAIR.sub(r"\1+\2j", line)
     if "i" in line or "j" in line:
         line = _SPACED_COMPLEX.sub(r"\1", line)
-    if "#" in line or "!" in line:
-        line = _END_COMMENT.sub("", line)
+    return _END_COMMENT.sub("", line) if "#" in line or "!" in line else line
+
+
+def crop(line: str, separator: str, columns: slice) -> str:
+    """A line with only these columns, whose cells keep their quotes."""
+    line, mark = _normalized(line), re.escape(separator)
+    if separator == " ":
+        return " ".join([word[0] for word in _WORDS.finditer(line)][columns])
+    return separator.join(re.findall(rf'((?: *"[^"]*")*[^{mark}]*){mark}', line + separator)[columns])
+
+
+def split(line: str, separator: str) -> list[str]:
+    """A line's cells, without quotes, padding, or empty cells at the end. The separator " " means any whitespace."""
+    line = _normalized(line)
     if separator == " " and '"' not in line and line.isascii():
         return line.split()
     if separator == " ":
@@ -107,17 +120,18 @@ def kinds(row: list[str]) -> list[CellKind]:
     start, end = kinds(row[:_END_CELLS]), kinds(row[-_END_CELLS:])
     if start[-1] == end[0] == "number":
         return start + start[-1:] * (len(row) - 2 * _END_CELLS) + end
-    return [kind(cell) for cell in row]
+    return list(map(cache(kind), row))
 
 
 def is_grouped(cell: str, decimal: str) -> bool:
     return _GROUPED[decimal].fullmatch(cell) is not None
 
 
-def decimal_mark(cells: Iterable[tuple[str, str]], usual: str) -> str | None:
+def decimal_mark(cells: Iterable[tuple[str, str]], usual: str, log: ReadLog) -> str | None:
     """Returns the decimal mark that these (location, cell) pairs use, or None if no cell has one.
 
-    If every such cell is ambiguous, as 1,234 is, raises unless its mark is one of the `usual` ones.
+    If every such cell is ambiguous, as 1,234 is, raises unless its mark is one of the `usual` ones, and warns
+    unless a point is the only usual mark.
     """
     ambiguous = None
     for location, cell in cells:
@@ -131,9 +145,12 @@ def decimal_mark(cells: Iterable[tuple[str, str]], usual: str) -> str | None:
         return None
     location, cell = ambiguous
     mark, other = ",." if "," in cell else ".,"
-    if mark in usual:
-        return mark
-    raise ReadError(
+    ambiguity = (
         f"{quoted(cell)} in {location} can be a fraction or a number of thousands. Give the read option "
         f"decimal={mark!r} for a fraction, or decimal={other!r} for thousands."
     )
+    if mark not in usual:
+        raise ReadError(ambiguity)
+    if usual != ".":
+        log.warnings.append(f"{ambiguity} It is read as a fraction.")
+    return mark

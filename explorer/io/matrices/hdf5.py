@@ -1,4 +1,4 @@
-"""HDF5: MATLAB's version 7.3, whose axes are stored in reverse, and plain files."""
+"""HDF5: MATLAB's version 7.3, whose axes are stored in reverse, netCDF-4, and plain files."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import scipy.sparse
 
 from explorer.core.arrays import HostArray, Spec
 from explorer.core.errors import ReadError
+from explorer.io.matrices import netcdf
 from explorer.io.matrices.base import ReadLog, Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
@@ -40,7 +41,10 @@ def _generic(name: str, dataset: Any) -> Variable:
         return no_matrix(name, "text or records")
     if not dataset.size:
         return no_matrix(name, "empty")
-    return Variable(name, lambda log: _values(dataset), Spec(dataset.shape, dataset.dtype.newbyteorder("=")))
+    if netcdf.is_bare_dimension(dataset):
+        return no_matrix(name, "a netCDF dimension")
+    spec = Spec(dataset.shape, netcdf.decoded_dtype(dataset))
+    return Variable(name, lambda log: netcdf.decode(dataset, _values(dataset), log), spec)
 
 
 def _matlab(name: str, item: Any) -> Variable:

@@ -20,6 +20,11 @@ LineBlock: TypeAlias = tuple[int, list[str]]  # the first line's number, and the
 
 BLOCK_BYTES = 1 << 18
 _PROBE_BYTES = 1 << 24
+# A small gzip file can unpack to gigabytes of text that holds no values, so these limits apply to gzip only.
+_MAX_LINE_CHARS = 64_000_000
+_MAX_FILLER_LINES, _MAX_FILLER_CHARS = 1_000_000, 16_000_000  # more than the file's other lines and characters
+_FILLER = re.compile(r"\n(?:[^\w\n]*+(?=\n)|[^\S\n]*+(?:[#%!]|//|```).*)")  # an empty line or a comment
+_UNPACK = "If the file is right, unpack it, and give that file."
 _VALUES = re.compile(r"[-+.\s(\[]*\d[-+.,;:\d\s()\[\]eEijx]*")  # 3,2,1,0 or [1 2; 3 4], typed in place of a path
 
 
@@ -57,6 +62,22 @@ def _unpacked_size(file: IO[bytes], size: int) -> int:
     return size * made // max(used, 1)
 
 
+def _limit_filler(blocks: Iterator[LineBlock]) -> Iterator[LineBlock]:
+    """Passes the blocks on, until the empty lines and comments far outweigh the other lines."""
+    excess_lines = excess_chars = 0
+    for block in blocks:
+        text = "\n".join(["", *block[1], ""])
+        others, count = _FILLER.subn("", text)
+        excess_lines += 2 * count - len(block[1])
+        excess_chars += len(text) - 2 * len(others)
+        if excess_lines > _MAX_FILLER_LINES or excess_chars > _MAX_FILLER_CHARS:
+            raise ReadError(
+                "it is mostly empty lines or comments, past the limit for a gzipped file of "
+                f"{_MAX_FILLER_LINES:,} such lines or {_MAX_FILLER_CHARS:,} characters. {_UNPACK}"
+            )
+        yield block
+
+
 class InputFile(ExitStack):
     """An open file. Contexts that a reader enters on this stack are closed with the file."""
 
@@ -77,6 +98,9 @@ class InputFile(ExitStack):
 
     def blocks(self) -> Iterator[LineBlock]:
         """Yields the text in blocks of whole lines. Any kind of line ending is accepted."""
+        return _limit_filler(self._blocks()) if self.gzipped else self._blocks()
+
+    def _blocks(self) -> Iterator[LineBlock]:
         number, done = 1, 0
         unfinished: list[str] = []
         for text in self._text():
@@ -93,6 +117,11 @@ class InputFile(ExitStack):
                 # Assume that such a long line fills a gzipped file, so that a gzip bomb is rejected before unpacking.
                 length = self.size if self.gzipped else BLOCK_BYTES * len(unfinished)
                 require_memory(16 * length, f"line {number}, which is very long,")
+            if self.gzipped and BLOCK_BYTES * (len(unfinished) - 1) > _MAX_LINE_CHARS:
+                raise ReadError(
+                    f"line {number} is longer than the limit for a gzipped file, {_MAX_LINE_CHARS:,} characters. "
+                    + _UNPACK
+                )
         if any(unfinished):
             yield number, ["".join(unfinished)]
 

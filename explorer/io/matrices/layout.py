@@ -16,6 +16,9 @@ from explorer.io.matrices.base import ReadLog, quoted
 from explorer.io.matrices.cells import CellKind
 from explorer.io.matrices.options import ReadOptions
 
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_PLAIN_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+
 
 @dataclass(frozen=True)
 class TableRow:
@@ -41,7 +44,6 @@ class TableLayout:
     margin: int = 0  # empty columns on the left
     index: int = 0  # columns of row names after the margin, whatever they hold
     text: tuple[int, ...] = ()  # further columns, which hold no number
-    headed: bool = False
 
     @cached_property
     def skipped(self) -> set[int]:
@@ -49,12 +51,12 @@ class TableLayout:
 
 
 def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, log: ReadLog) -> TableLayout:
-    """Detects the layout of these non-empty rows. `unit` is "line" or "row", for messages."""
-    first = _first_values(rows, options, unit)
+    """Detects the layout of these non-empty rows, some with numbers. `unit` is "line" or "row", for messages."""
+    first = _first_values(rows, options)
     above, body = list(rows[:first]), list(rows[first:])
     margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in [*above[-1:], *body])
     headed = bool(above) and len(above[-1].cells) == len(body[0].cells)
-    if options.header is None and _is_numeric_header(body, margin, headed, unit, log):
+    if options.header is None and _is_numeric_header(body, margin, headed, options, unit):
         above.append(body.pop(0))
     width = _width(above, body)
     index = _index_columns(above, body, margin, width) if options.index is None else options.index
@@ -63,19 +65,17 @@ def find_layout(rows: Sequence[TableRow], options: ReadOptions, unit: str, log: 
         raise ReadError("no column of numbers is left beside the row names. Check the read option index.")
     if options.index is None and not index and width - margin > 1:
         _check_counting_column(body, margin, bool(above), log)
-    return TableLayout(body[0].number, width, margin, index, text, bool(above))
+    layout = TableLayout(body[0].number, width, margin, index, text)
+    if options.header is None:
+        _check_header(above, body, layout, options, unit, log)
+    return layout
 
 
-def _first_values(rows: Sequence[TableRow], options: ReadOptions, unit: str) -> int:
+def _first_values(rows: Sequence[TableRow], options: ReadOptions) -> int:
     """The position of the first row that is not a title, export metadata or column names."""
-    numeric = [at for at, row in enumerate(rows) if "number" in row.kinds and row.number > (options.header or 0)]
-    if not numeric:
-        example = f", such as {quoted(rows[0].line)} in {unit} {rows[0].number}" if rows else ""
-        raise ReadError(
-            f"it holds no numbers, only text{example}. If there are some, check the read options separator and header."
-        )
     if options.header is not None:
-        return next(at for at, row in enumerate(rows) if row.number > options.header)
+        return next(at for at, row in enumerate(rows) if row.number > options.header_end)
+    numeric = [at for at, row in enumerate(rows) if "number" in row.kinds]
     usual = Counter(_outline(rows[at]) for at in reversed(numeric)).most_common(1)[0][0]
     last = numeric[-1]
     return next(at for at, row in enumerate(rows) if at == last or not _is_heading(row, usual, rows[last]))
@@ -118,17 +118,14 @@ def _as_pandas_writes(rows: Sequence[TableRow], columns: range) -> bool:
     return {False} in forms and all(len(form) == 1 for form in forms)
 
 
-def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: str, log: ReadLog) -> bool:
+def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, options: ReadOptions, unit: str) -> bool:
     """Whether the first numeric row holds column numbers, as pandas and spreadsheets write them."""
     top, *rest = body
-    if not rest:
+    if not rest or "number" not in rest[0].kinds:
         return False
     names, side = top.cells[margin:], [row.cell(margin) for row in rest]
     named_rows, width = _is_text(rest, margin), len(rest[0].cells) - margin
-    ambiguity = ReadError(
-        f"{unit} {top.number}, {quoted(top.line.strip())}, can be column names or values. Give the read "
-        f"option header={top.number} to skip it, or header={top.number - 1} to keep it."
-    )
+    ambiguity = ReadError(header_or_values(top, options, unit))
     if len(names) == width - 1 and _is_counting(names) and (named_rows or _is_counting(side)):
         return True  # printed with no cell above the row names
     if len(names) != width:
@@ -152,7 +149,6 @@ def _is_numeric_header(body: list[TableRow], margin: int, headed: bool, unit: st
         return True
     if from_pandas or width > 2:
         raise ambiguity
-    log.notes.append(f"The first {unit} is read as values. If it numbers the columns, give the read option header=1.")
     return False
 
 
@@ -161,6 +157,45 @@ def _looks_like_labels(names: list[str], rest: list[TableRow], column: int) -> b
     if len(names) < 2 or not re.fullmatch(r"\d{1,4}", names[0]) or not _is_counting(names, [int(names[0])]):
         return False
     return names[0] == "0" or len(names[0]) == 4 or not all(row.cell(column).isdigit() for row in rest)
+
+
+def header_or_values(row: TableRow, options: ReadOptions, unit: str) -> str:
+    return (
+        f"{unit} {row.number}, {quoted(row.line.strip())}, can be column names or values. Give the read option "
+        f"{options.header_to(row.number)} to skip it, or {options.header_to(row.number - 1)} to keep it."
+    )
+
+
+def may_name_columns(row: TableRow, below: TableRow, headed: bool) -> bool:
+    """Whether a row's numbers are like column names: years, or numbers in order, unlike those in the row below.
+
+    `headed` says that a row of names stands above it.
+    """
+    labels, values = ([cell for at, cell in enumerate(one.cells) if one.kind(at) == "number"] for one in (row, below))
+    corner = next(cell for cell in row.cells if cell)
+    named = cells.kind(corner) == "name" and not re.search(r"\d", corner)  # a date or 'run 1' names a row of values
+    if labels and all(map(_YEAR.fullmatch, labels)) and not all(map(_YEAR.fullmatch, values)):
+        return len(labels) > 1 or not headed
+    if headed or len(labels) < 2 or not all(map(_PLAIN_NUMBER.fullmatch, labels)):
+        return False
+    numbers, whole = [float(label.replace(",", ".")) for label in labels], all(map(str.isdigit, labels))
+    if numbers not in (sorted(set(numbers)), sorted(set(numbers), reverse=True)):
+        return False
+    if named:
+        return whole or len(labels) > 2
+    counts = _is_counting(labels, [0]) and row.cells[0] == corner and values[:1] != [str(len(labels))]
+    return counts or (whole and not any(value.lstrip("-").isdigit() for value in values))
+
+
+def _check_header(
+    above: list[TableRow], body: list[TableRow], layout: TableLayout, options: ReadOptions, unit: str, log: ReadLog
+) -> None:
+    """Warns if the last row that is skipped may be values, or the first row that is read may be names."""
+    headed = bool(above) and len(above[-1].cells) == layout.width
+    if headed and "number" in above[-1].kinds and above[-1].cell(layout.margin) and not layout.index:
+        log.warnings.append(f"The first numbers are skipped, but {header_or_values(above[-1], options, unit)}")
+    elif len(body) > 1 and may_name_columns(body[0], body[1], headed or bool(above and layout.index)):
+        log.warnings.append(f"The first numbers are read as values, but {header_or_values(body[0], options, unit)}")
 
 
 def _width(above: list[TableRow], body: list[TableRow]) -> int:
@@ -214,11 +249,17 @@ def _index_columns(above: list[TableRow], body: list[TableRow], margin: int, wid
 
 def _check_counting_column(body: list[TableRow], margin: int, has_header: bool, log: ReadLog) -> None:
     side = [row.cell(margin) for row in body]
-    if len(side) < 3 or not _is_counting(side):
+    if len(side) < 2 or not _is_counting(side):
         return
-    if not has_header and side[0] == "0" and _as_pandas_writes(body, range(margin + 1, len(body[0].cells))):
+    from_pandas = side[0] == "0" and _as_pandas_writes(body, range(margin + 1, len(body[0].cells)))
+    if len(side) == 2 and not from_pandas:
+        return
+    if len(side) > 2 and from_pandas and not has_header:
         raise ReadError(
             "its first column counts 0, 1, 2…, and can be row numbers or values. Give the read option "
             "index=1 to skip it, or index=0 to keep it."
         )
-    log.notes.append("The first column counts the rows, and is kept. To skip it, give the read option index=1.")
+    log.warnings.append(
+        "The first column counts the rows, and is read as values. Give the read option index=1 to skip it, or "
+        "index=0 to keep it."
+    )

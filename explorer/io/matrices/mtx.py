@@ -71,10 +71,12 @@ def _load(source: InputFile, header: _MtxHeader, log: ReadLog) -> Array:
     dtype, parts = _FIELDS[header.field]
     width = 2 * header.sparse + parts
     require_memory(8 * header.stored * (width + 4), f"its list of {header.stored:,} entries")
-    table = TableReader(TableLayout(header.end + 1, width), suggest_options=False).read(source.blocks(), source.size)
+    reader = TableReader(TableLayout(header.end + 1, width), log, suggest_options=False)
+    table = reader.read(source.blocks(), source.size, max_rows=header.stored)
     if len(table) != header.stored:
+        found = "more" if len(table) > header.stored else f"{len(table):,}"
         raise ReadError(
-            f"line {header.end} declares {counted(header.stored, 'value')}, and {len(table):,} follow, "
+            f"line {header.end} declares {counted(header.stored, 'value')}, and {found} follow, "
             "so it is cut short or damaged. Save or copy it again."
         )
     if table.dtype.kind == "c":

@@ -72,22 +72,23 @@ def _shape(saved: _OctaveVariable) -> Shape:
     return 1, 1
 
 
-def _table(saved: _OctaveVariable, width: int, skip: int = 0) -> HostArray:
-    return TableReader(TableLayout(saved.first + skip, width), suggest_options=False).read([(saved.first, saved.lines)])
+def _table(saved: _OctaveVariable, width: int, log: ReadLog, skip: int = 0) -> Array:
+    reader = TableReader(TableLayout(saved.first + skip, width), log, suggest_options=False)
+    return reader.read([(saved.first, saved.lines)])
 
 
 def _values(saved: _OctaveVariable, shape: Shape, log: ReadLog) -> Array:
     kind = saved.keys["type"]
     if "ndims" in saved.keys:
-        return _table(saved, 1, skip=1).reshape(shape, order="F")
+        return _table(saved, 1, log, skip=1).reshape(shape, order="F")
     if "sparse" in kind:
-        table = _table(saved, 3).reshape(int(saved.keys["nnz"]), 3)
+        table = _table(saved, 3, log).reshape(int(saved.keys["nnz"]), 3)
         rows, cols, values = table[:, 0].real.astype(int) - 1, table[:, 1].real.astype(int) - 1, table[:, 2]
     elif "diagonal" in kind:
         rows = cols = np.arange(min(shape))
-        values = _table(saved, 1).reshape(len(rows))
+        values = _table(saved, 1, log).reshape(len(rows))
     else:
-        return _table(saved, shape[1]).reshape(shape)
+        return _table(saved, shape[1], log).reshape(shape)
     array = np.zeros(shape, values.dtype)
     array.flat[np.ravel_multi_index((rows, cols), shape)] = values
     log.notes.append(f"Made dense from a {kind}.")

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from explorer.core.errors import ParameterError, unknown
 from explorer.core.records import Record
+from explorer.io.matrices.cell_range import CellRange
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 _WORDS = {"comma": ",", "point": ".", "dot": ".", "true": 1, "yes": 1, "false": 0, "no": 0}
@@ -22,6 +23,26 @@ class ReadOptions(Record):
     header: int | None = Field(None, ge=0, description="the number of lines above the numbers, such as 0 or 1")
     index: int | None = Field(None, ge=0, description="the number of columns of row names, such as 0 or 1")
     encoding: str | None = Field(None, description="a name such as 'cp1252' or 'shift-jis'")
+    footer: int | None = Field(None, ge=0, description="the number of lines below the numbers, such as 0 or 1")
+    range: str | None = Field(None, description="the cells to read, such as 'B2:D9', 'B:D' or '2:9'")
+
+    @property
+    def cells(self) -> CellRange:
+        return CellRange() if self.range is None else CellRange.parse(self.range)
+
+    @property
+    def header_end(self) -> int:
+        """The number of the last line that `header` skips. `header` counts from the first line of the range."""
+        return self.cells.top - 1 + (self.header or 0)
+
+    def header_to(self, line: int) -> str:
+        """The option that skips everything up to this line, as a message gives it."""
+        return f"header={line - self.cells.top + 1}"
+
+    @field_validator("range")
+    @classmethod
+    def _valid_range(cls, value: str | None) -> str | None:
+        return None if value is None else str(CellRange.parse(value))
 
     @field_validator("encoding")
     @classmethod
@@ -42,7 +63,7 @@ class ReadOptions(Record):
             raise ValueError("it can be part of a cell")
         return mark
 
-    @field_validator("decimal", "header", "index", mode="before")
+    @field_validator("decimal", "header", "index", "footer", mode="before")
     @classmethod
     def _named_value(cls, value: object) -> object:
         return _WORDS.get(str(value).lower(), value)

@@ -25,6 +25,8 @@ _REJECTED = {
     rb"\xd0\xcf\x11\xe0": "it is an old or password-protected workbook. Save it as a plain .xlsx or CSV.",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar": _ARCHIVE,
     rb"PAR1|ARROW1": "it is a Parquet or Arrow table. Save it as .npy or CSV.",
+    rb"CDF[\x01\x02\x05]": "it is classic netCDF, and only netCDF-4 is read. Convert it with nccopy -k nc4.",
+    rb"\x0e\x03\x13\x01": "it is HDF4, and only HDF5 is read. Convert it with h4toh5.",
     rb"RD[XA]\d\n|X\n\0\0": "it is in R's native format. Save the matrix with write.csv.",
     rb"Octave-1-[LB]": "it is in Octave's binary format. Save it with save -v7.",
     rb"ID3[\x02-\x04]|fLaC|OggS": "it is compressed audio. Convert it to WAV.",

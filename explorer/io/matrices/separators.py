@@ -80,5 +80,7 @@ def _is_one_column(lines: Sequence[tuple[int, str]], options: ReadOptions, log: 
             f"{example} can be one number or two. Give the read option decimal=',' for one column with "
             "decimal commas, or separator=',' for two columns."
         )
-    log.notes.append(f"{example} is read as two numbers. If it is one, give the read option decimal=','.")
+    log.warnings.append(
+        f"{example} is read as two numbers. Give the read option decimal=',' if it is one, or separator=',' if not."
+    )
     return False

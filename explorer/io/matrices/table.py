@@ -4,6 +4,8 @@ Each block goes to numpy.loadtxt. A block that NumPy rejects is read cell by cel
 formats and can name the line that has an error.
 """
 
+import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,12 +15,13 @@ import numpy as np
 from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.io.matrices import cells
-from explorer.io.matrices.base import counted, quoted, require_memory
+from explorer.io.matrices.base import ReadLog, counted, quoted, require_memory, rounding_warning
 from explorer.io.matrices.input_file import LineBlock
 from explorer.io.matrices.layout import TableLayout
 
 _FORTRAN_AND_MATLAB = str.maketrans("Ddi", "eej")
 _CHECK_BYTES = 1 << 23  # bytes of values to read between checks of free memory
+_LAST_LINES = 20
 
 
 @dataclass
@@ -26,6 +29,7 @@ class TableReader:
     """Reads one table's values, and records what it skipped or interpreted, for the notes."""
 
     layout: TableLayout
+    log: ReadLog
     separator: str = " "
     decimal: str | None = "."  # None until a cell shows it
     unit: str = "line"
@@ -33,19 +37,28 @@ class TableReader:
     suggest_options: bool = True  # whether the read options apply, so that messages may name them
     empty: list[int] = field(default_factory=list)  # the first empty lines between rows
     empty_count: int = 0
+    gaps: int = 0  # runs of empty lines between rows
     comments: int = 0
     grouped: str = ""  # the first number with thousands marks
-    last_line: str = ""
+    last_lines: deque[tuple[int, str]] = field(default_factory=lambda: deque(maxlen=_LAST_LINES))
+    fault: tuple[int, int | None] | None = None  # the line that was rejected, and the column if one cell is to blame
+    _missing: int = 0
+    _rounded: str = ""  # the first number that is too large for float64 to hold exactly
     _gap: list[int] = field(default_factory=list)  # empty lines since the last row
 
-    def read(self, blocks: Iterable[LineBlock], size: int = 0) -> HostArray:
-        """Returns rows × columns of float64 or complex128. `size`, the text's length, predicts the memory needed."""
+    def read(self, blocks: Iterable[LineBlock], size: int = 0, max_rows: int | None = None) -> Array:
+        """Returns rows × columns of float64 or complex128. `size`, the text's length, predicts the memory needed.
+
+        Reading stops early once there are more than `max_rows` rows.
+        """
+        columns = self.layout.width - len(self.layout.skipped)
         # A bytearray grows in place, where joining the blocks would double the peak memory.
         store, checked = bytearray(), 0
         dtype: np.dtype[Any] = np.dtype(np.float64)
         for first, lines in blocks:
             skip = max(0, self.layout.start - first)
             values = self._block(first + skip, lines[skip:])
+            self._rounded = self._rounded or self._find_rounded(lines[skip:], values)
             if values.dtype.kind == "c" and dtype.kind != "c":
                 require_memory(4 * len(store), "it")
                 store, dtype = bytearray(np.frombuffer(store).astype(values.dtype).data), values.dtype
@@ -54,16 +67,35 @@ class TableReader:
                 checked = len(store)
                 expected = size * values.nbytes / (sum(map(len, lines)) + len(lines))
                 require_memory(max(expected - checked, _CHECK_BYTES), "judging by its start, the rest")
-        return np.frombuffer(store, dtype).reshape(-1, self.layout.width - len(self.layout.skipped))
+            if max_rows is not None and len(store) > max_rows * columns * dtype.itemsize:
+                break
+        if self._missing:
+            self.log.warnings.append(f"Read {counted(self._missing, 'missing value')}, written NA, as NaN.")
+        if self._rounded:
+            self.log.warnings.append(rounding_warning(self._rounded))
+        return np.frombuffer(store, dtype).reshape(-1, columns)
+
+    def _find_rounded(self, lines: list[str], values: Array) -> str:
+        """Finds an integer that lost digits in float64, or a number that became infinite."""
+        parts = np.abs(np.concatenate([values.real, values.imag]) if values.dtype.kind == "c" else values)
+        if not (large := set(parts[parts >= 2**53].tolist())):
+            return ""
+        mark = self.decimal or "."
+        pattern = rf"(?<![\d{mark}])(?:\d{{16,}}+(?![{mark}eEdD])|\d[\d{mark}]*+[eEdD]\+?\d{{3,}})"
+        for found in re.findall(pattern, "\n".join(lines)):
+            text = str(found).replace(",", ".").translate(_FORTRAN_AND_MATLAB)
+            if (value := float(text)) in large and (value == np.inf or (text.isdigit() and int(text) != value)):
+                return text
+        return ""
 
     def _block(self, first: int, lines: list[str]) -> HostArray:
         if self.decimal is None:
             self.decimal = self._find_decimal(first, lines)
         if not self._gap and (values := self._by_numpy(lines)) is not None:
-            self.last_line = lines[-1]
+            self.last_lines.extend(enumerate(lines[-_LAST_LINES:], first + max(0, len(lines) - _LAST_LINES)))
             return values
         numbered = list(self._content(first, lines))
-        self.last_line = numbered[-1][1] if numbered else self.last_line
+        self.last_lines.extend(numbered[-_LAST_LINES:])
         ends = "" if self.separator == " " else self.separator + " "
         values = self._by_numpy([line.rstrip(ends) for _, line in numbered])
         return self._by_cell(numbered) if values is None else values
@@ -77,6 +109,7 @@ class TableReader:
             elif cells.is_comment(line) and not self._opens_with_name(line):
                 self.comments += 1
             else:
+                self.gaps += bool(self._gap)
                 self.empty_count += len(self._gap)
                 self.empty += self._gap[: max(0, 5 - len(self.empty))]
                 self._gap.clear()
@@ -158,21 +191,23 @@ class TableReader:
 
         # Where semicolons are used 1,234 is a fraction, and 1.234 beside plain integers may not be.
         if self.separator != ";":
-            return cells.decimal_mark(values(), ".")
-        return cells.decimal_mark(values(), "," if any(cell.isdigit() for _, cell in values()) else ".,")
+            return cells.decimal_mark(values(), ".", self.log)
+        return cells.decimal_mark(values(), "," if any(cell.isdigit() for _, cell in values()) else ".,", self.log)
 
     def _row(self, number: int, line: str) -> Iterator[float | complex]:
         row, width, decimal = cells.split(line, self.separator), self.layout.width, self.decimal or "."
         missing = [column for column in range(len(row), width) if column not in self.layout.text]
         padded = width == 1 or (self.separator != " " and line.count(self.separator) >= width - 1)
         if len(row) > width or (missing and not padded):
+            self.fault = number, None
             raise ReadError(
                 f"{self.unit} {number}, {quoted(line.strip())}, has {counted(len(row), 'cell')} where "
-                f"the table has {width}. Fix or delete that {self.unit}." + self._header_hint(number)
+                f"the table has {width}. Fix or delete that {self.unit}."
             )
         for column, cell in enumerate(row + [""] * (width - len(row))):
             if column in self.layout.skipped:
                 if not self._may_skip(column, cell):
+                    self.fault = number, None
                     raise ReadError(
                         f"{self._location(number, column)} holds {quoted(cell)}, but the column began "
                         "without numbers. Fix it or, for row names, give the read option "
@@ -181,8 +216,10 @@ class TableReader:
             elif (value := cells.number(cell, decimal)) is not None:
                 if not self.grouped and len(cell) > 4 and cells.is_grouped(cell, decimal):
                     self.grouped = cell
+                self._missing += cell == "NA"
                 yield value
             else:
+                self.fault = number, column
                 raise ReadError(self._cell_error(number, column, cell))
 
     def _location(self, number: int, column: int) -> str:
@@ -191,27 +228,10 @@ class TableReader:
     def _cell_error(self, number: int, column: int, cell: str) -> str:
         location, other = self._location(number, column), "." if self.decimal == "," else ","
         if not cell:
-            cause = f"{location} is empty. Put a number there, or NaN for a missing value."
-        elif self.suggest_options and cells.number(cell, other) is not None:
+            return f"{location} is empty. Put a number there, or NaN for a missing value."
+        if self.suggest_options and cells.number(cell, other) is not None:
             return (
                 f"{location} holds {quoted(cell)}, but the decimal mark is {self.decimal!r}. Use one mark "
                 f"throughout, or give the read option decimal={other!r}."
             )
-        else:
-            cause = f"{location} holds {quoted(cell)}, which is not a number. Write it as a plain number, or as NaN."
-        if (
-            self.suggest_options
-            and cell
-            and column == self.layout.margin + self.layout.index
-            and self.layout.width > column + 1
-        ):
-            cause += f" If that column holds row names, give the read option index={self.layout.index + 1}."
-        corner = not cell and column == self.layout.margin
-        return cause + (
-            self._header_hint(number) if corner or not self.layout.headed or cells.kind(cell) == "name" else ""
-        )
-
-    def _header_hint(self, number: int) -> str:
-        if not self.suggest_options or number != self.layout.start:
-            return ""
-        return f" If that {self.unit} is a title or names the columns, give the read option header={number}."
+        return f"{location} holds {quoted(cell)}, which is not a number. Write it as a plain number, or as NaN."
