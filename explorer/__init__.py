@@ -54,8 +54,8 @@ def run(experiment: str, /, *rejected: Never, **arguments: Any) -> Result:
         The most device memory that the job may use, in bytes or as text such as "4GiB". The default is all the
         free memory.
     read : dict, optional
-        How to read operands that are text tables or spreadsheets: `separator`, `decimal`, `header`, `index` and
-        `encoding`.
+        How to read operands that are text tables or spreadsheets: `separator`, `decimal`, `header`, `index`,
+        `footer`, `range` and `encoding`.
 
     Returns
     -------

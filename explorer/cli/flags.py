@@ -125,7 +125,7 @@ def _operand_flags(experiment: Experiment[Any]) -> Iterator[SectionFlag]:
         else:
             optional = " Optional." * (name in experiment.optional)
             yield SectionFlag(section, name, "FILE", f"A file, or FILE:NAME for one variable in it.{optional}")
-    about = "How to read a table: separator, decimal, header, index or encoding. May be repeated."
+    about = "How to read a table: separator, decimal, header, index, footer, range or encoding. May be repeated."
     yield SectionFlag(section, "read", "KEY=VALUE", about, multiple=True)
 
 

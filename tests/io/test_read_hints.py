@@ -169,7 +169,9 @@ def test_a_rejection_names_the_one_option_that_reads_the_table(read_text, text, 
     assert read_text(text, **{option: value}).array.tolist() == expected
 
 
-@pytest.mark.parametrize("text", ["1,2\n3,x\n5,6\n7,8", "1,x\n3,4\n5,y\n7,8\n9,1", "1.5\nx\n2.5\n3.5"])
+@pytest.mark.parametrize(
+    "text", ["1,2\n3,x\n5,6\n7,8", "1,x\n3,4\n5,y\n7,8\n9,1", "1.5\nx\n2.5\n3.5", "a,b\n,2\n3,4\n5,6"]
+)
 def test_no_hint_skips_rows_of_values(read, text):
     with pytest.raises(ReadError) as rejection:
         read(text)

@@ -49,7 +49,7 @@ class Variable:
     """A variable or sheet in a file, listed before its values are read. In a single-matrix format, `name` is empty."""
 
     name: str
-    load: Callable[[ReadLog], Array]
+    load: Callable[[ReadLog], HostArray]
     spec: Spec | None = None  # the shape and dtype that `load` returns, if the file declares them
     copies: float = 1  # the peak memory of `load`, in units of the array's size
     signal_axes: tuple[int, ...] | None = None
@@ -57,7 +57,7 @@ class Variable:
 
 
 def no_matrix(name: str, non_matrix: str) -> Variable:
-    def reject(log: ReadLog) -> Array:
+    def reject(log: ReadLog) -> HostArray:
         raise ReadError(f"it is {non_matrix}, not a matrix of numbers.")
 
     return Variable(name, reject, non_matrix=non_matrix)
@@ -90,7 +90,7 @@ def require_memory(nbytes: float, what: str, hint: str = "Save a smaller part of
         raise InsufficientMemoryError(f"{what} {sizes}. {hint}")
 
 
-def dense(matrix: Any, log: ReadLog) -> Array:
+def dense(matrix: Any, log: ReadLog) -> HostArray:
     """Converts a SciPy sparse matrix to a dense array. The caller has checked that it fits."""
     if hasattr(matrix, "check_format"):
         # toarray trusts the indices, and would write outside the array if they were damaged.
@@ -98,4 +98,4 @@ def dense(matrix: Any, log: ReadLog) -> Array:
         if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
             raise ValueError("the sparse index is out of order")
     log.notes.append(f"Made dense from a sparse matrix of {counted(matrix.nnz, 'stored value')}.")
-    return matrix.toarray()
+    return np.asarray(matrix.toarray())

@@ -57,7 +57,7 @@ def _matlab(name: str, item: Any) -> Variable:
     parts = dict(_walk(item, "", ".", set()))
     shape = (int(item.attrs["MATLAB_sparse"]), parts["jc"].size - 1)
 
-    def read(log: ReadLog) -> Array:
+    def read(log: ReadLog) -> HostArray:
         # A matrix of zeros is saved without values and rows.
         values, rows, starts = (
             _values(parts[key]).ravel() if key in parts else np.zeros(0, int) for key in ("data", "ir", "jc")

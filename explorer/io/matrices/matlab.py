@@ -16,7 +16,7 @@ from typing import TypeAlias
 import scipy.io
 import scipy.sparse
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.io.matrices.base import ReadLog, Variable, dense, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.matlab_arrays import matlab_variable, to_complex
@@ -48,7 +48,7 @@ def _version_4(source: InputFile) -> Iterator[Variable]:
         yield matlab_variable(name, kind, value.shape, value.dtype.kind == "c", partial(_as_array, value))
 
 
-def _as_array(value: Array, log: ReadLog) -> Array:
+def _as_array(value: HostArray, log: ReadLog) -> HostArray:
     return dense(value, log) if scipy.sparse.issparse(value) else value
 
 
@@ -125,7 +125,7 @@ class _Version5:
             else:
                 yield no_matrix(name, "empty")
 
-    def _decode(self, data: memoryview, log: ReadLog) -> Array:
+    def _decode(self, data: memoryview, log: ReadLog) -> HostArray:
         (_, flag_bytes), (_, size), _, *parts = islice(self._elements(data), 8)
         flags, nzmax = self._integers(flag_bytes)
         indices = 2 if _CLASSES[flags & 0xFF] == "sparse" else 0

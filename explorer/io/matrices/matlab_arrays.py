@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array, Shape, Spec
+from explorer.core.arrays import HostArray, Shape, Spec
 from explorer.io.matrices.base import ReadLog, Variable, no_matrix
 
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
@@ -27,7 +27,9 @@ def to_complex(real: HostArray, imaginary: HostArray) -> HostArray:
     return array
 
 
-def matlab_variable(name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[ReadLog], Array]) -> Variable:
+def matlab_variable(
+    name: str, kind: str, shape: Shape, is_complex: bool, read: Callable[[ReadLog], HostArray]
+) -> Variable:
     """Describes a variable of a MATLAB class. `read` returns its values in MATLAB's order of axes."""
     if kind not in DTYPES:
         return no_matrix(name, _OTHERS.get(kind, "an object"))
@@ -37,7 +39,7 @@ def matlab_variable(name: str, kind: str, shape: Shape, is_complex: bool, read: 
         raise ValueError(f"a variable has the size {shape}")
     spec = Spec(shape[2:] + shape[:2], dtype_of(kind, is_complex))
 
-    def load(log: ReadLog) -> Array:
+    def load(log: ReadLog) -> HostArray:
         array = read(log).astype(spec.dtype, copy=False).reshape(shape, order="F")
         if len(shape) > 2:
             stored, moved = units.shape(shape), units.shape(spec.shape)

@@ -67,7 +67,7 @@ def _header(source: InputFile) -> _MtxHeader:
     return _MtxHeader(sparse, field, symmetry, (rows, cols), count, end)
 
 
-def _load(source: InputFile, header: _MtxHeader, log: ReadLog) -> Array:
+def _load(source: InputFile, header: _MtxHeader, log: ReadLog) -> HostArray:
     dtype, parts = _FIELDS[header.field]
     width = 2 * header.sparse + parts
     require_memory(8 * header.stored * (width + 4), f"its list of {header.stored:,} entries")
@@ -108,12 +108,12 @@ def _coordinates(pairs: HostArray, header: _MtxHeader) -> HostArray:
     return pairs.T.astype(np.int64) - 1
 
 
-def _assemble(values: Array, rows: Array, cols: Array, header: _MtxHeader, log: ReadLog) -> Array:
+def _assemble(values: HostArray, rows: HostArray, cols: HostArray, header: _MtxHeader, log: ReadLog) -> HostArray:
     matrix = scipy.sparse.coo_array((values, (rows, cols)), shape=header.shape)
     matrix.sum_duplicates()
     if matrix.nnz < len(values):
         log.warnings.append("Entries with the same row and column were summed.")
-    array = matrix.toarray()
+    array: HostArray = matrix.toarray()
     if mirror := _MIRRORS[header.symmetry]:
         rows, cols = rows[rows != cols], cols[rows != cols]
         if array[cols, rows].any():

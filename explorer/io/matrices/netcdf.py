@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import HostArray
 from explorer.core.errors import ReadError
 from explorer.io.matrices.base import ReadLog, counted, quoted, require_memory, rounding_warning
 
@@ -38,7 +38,7 @@ def decoded_dtype(dataset: Any) -> np.dtype[Any]:
     return np.result_type(stored, *(np.float32 if one == np.float32 else np.float64 for one in packing))
 
 
-def decode(dataset: Any, stored: Array, log: ReadLog) -> Array:
+def decode(dataset: Any, stored: HostArray, log: ReadLog) -> HostArray:
     """Unpacks a dataset's stored numbers, and replaces the missing ones with NaN. May change `stored`."""
     if _stored_dtype(dataset).kind != stored.dtype.kind:
         stored = stored.view(stored.dtype.str.replace("i", "u"))
@@ -66,7 +66,7 @@ def decode(dataset: Any, stored: Array, log: ReadLog) -> Array:
     return values
 
 
-def _missing(dataset: Any, stored: Array, unpacked: Array) -> tuple[Array, list[str]]:
+def _missing(dataset: Any, stored: HostArray, unpacked: HostArray) -> tuple[HostArray, list[str]]:
     """Returns a mask of the missing values, and the attributes that marked any."""
     tests: list[tuple[str, np.ufunc, Any]] = []
     tests += [(key, np.equal, mark) for key in ("_FillValue", "missing_value") for mark in _numbers(dataset, key)]
@@ -100,7 +100,7 @@ def _text(dataset: Any, key: str) -> str:
     return " ".join(part.decode("latin-1") if isinstance(part, bytes) else str(part) for part in value)
 
 
-def _numbers(dataset: Any, key: str) -> Array:
+def _numbers(dataset: Any, key: str) -> HostArray:
     """An attribute's numbers, or an empty array if the dataset has no such attribute."""
     if key not in dataset.attrs:
         return np.zeros(0)

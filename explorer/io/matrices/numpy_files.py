@@ -53,7 +53,7 @@ def _entry(name: str, opener: Callable[[], IO[bytes]], size: int) -> Variable:
             f"{units.size(spec.nbytes)}, and holds {units.size(held)}. Save or copy it again."
         )
 
-    def load(log: ReadLog) -> Array:
+    def load(log: ReadLog) -> HostArray:
         with opener() as stream:
             array = npy.read_array(stream, allow_pickle=False)
             if stream.read(1):

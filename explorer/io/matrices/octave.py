@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from explorer.core.arrays import Array, Shape
+from explorer.core.arrays import HostArray, Shape
 from explorer.io.matrices.base import ReadLog, Variable, no_matrix, require_memory
 from explorer.io.matrices.input_file import InputFile
 from explorer.io.matrices.layout import TableLayout
@@ -72,12 +72,12 @@ def _shape(saved: _OctaveVariable) -> Shape:
     return 1, 1
 
 
-def _table(saved: _OctaveVariable, width: int, log: ReadLog, skip: int = 0) -> Array:
+def _table(saved: _OctaveVariable, width: int, log: ReadLog, skip: int = 0) -> HostArray:
     reader = TableReader(TableLayout(saved.first + skip, width), log, suggest_options=False)
     return reader.read([(saved.first, saved.lines)])
 
 
-def _values(saved: _OctaveVariable, shape: Shape, log: ReadLog) -> Array:
+def _values(saved: _OctaveVariable, shape: Shape, log: ReadLog) -> HostArray:
     kind = saved.keys["type"]
     if "ndims" in saved.keys:
         return _table(saved, 1, log, skip=1).reshape(shape, order="F")

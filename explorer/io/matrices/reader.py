@@ -176,7 +176,7 @@ def _others(entries: list[Variable]) -> str:
     return listed([f"{entry.name} ({entry.non_matrix})" for entry in entries if entry.non_matrix])
 
 
-def _load(entry: Variable, log: ReadLog) -> Array:
+def _load(entry: Variable, log: ReadLog) -> HostArray:
     if spec := entry.spec:
         require_memory(spec.nbytes * entry.copies, f"its dense {units.shape(spec.shape)} {spec.dtype} array")
     array = entry.load(log)

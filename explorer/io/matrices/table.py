@@ -46,7 +46,7 @@ class TableReader:
     _rounded: str = ""  # the first number that is too large for float64 to hold exactly
     _gap: list[int] = field(default_factory=list)  # empty lines since the last row
 
-    def read(self, blocks: Iterable[LineBlock], size: int = 0, max_rows: int | None = None) -> Array:
+    def read(self, blocks: Iterable[LineBlock], size: int = 0, max_rows: int | None = None) -> HostArray:
         """Returns rows × columns of float64 or complex128. `size`, the text's length, predicts the memory needed.
 
         Reading stops early once there are more than `max_rows` rows.
@@ -75,7 +75,7 @@ class TableReader:
             self.log.warnings.append(rounding_warning(self._rounded))
         return np.frombuffer(store, dtype).reshape(-1, columns)
 
-    def _find_rounded(self, lines: list[str], values: Array) -> str:
+    def _find_rounded(self, lines: list[str], values: HostArray) -> str:
         """Finds an integer that lost digits in float64, or a number that became infinite."""
         parts = np.abs(np.concatenate([values.real, values.imag]) if values.dtype.kind == "c" else values)
         if not (large := set(parts[parts >= 2**53].tolist())):

@@ -91,7 +91,7 @@ class TableText:
         raise ReadError("it holds no numbers" + (f" with {' and '.join(given)}." if given else ". Save it again."))
 
 
-def read_table(text: TableText, log: ReadLog, size: int = 0) -> Array:
+def read_table(text: TableText, log: ReadLog, size: int = 0) -> HostArray:
     """A table's values as rows × columns. `size` is the length of the whole text, if that is known."""
     options, unit = text.options, text.unit
     sample, comments = text.sample()
@@ -118,7 +118,7 @@ def read_table(text: TableText, log: ReadLog, size: int = 0) -> Array:
     try:
         array = table.read(text.blocks(), 0 if options.range else size)
     except ReadError as error:
-        raise ReadError(f"{error}{_hint(text, table, rows[len(above) :])}") from None
+        raise ReadError(f"{error}{_hint(text, table, above, rows[len(above) :])}") from None
     if layout.width - layout.margin == 1 and 0 < table.gaps < len(array) - 1:
         # Empty lines after every value are only spacing.
         raise ReadError(
@@ -145,15 +145,17 @@ def _header_hint(text: TableText, fault: int, start: int) -> str:
     return hints.header_hint(lines, fault, start, text.options, text.unit)
 
 
-def _hint(text: TableText, table: TableReader, first: list[TableRow]) -> str:
+def _hint(text: TableText, table: TableReader, above: list[TableRow], first: list[TableRow]) -> str:
     """Names the read options that skip the line or the cell that was rejected, if it may be outside the values.
 
-    `first` holds the rows from the one at which reading began.
+    `above` and `first` hold the sampled rows before and from the one at which reading began.
     """
     if table.fault is None:
         return ""
     (number, column), layout = table.fault, table.layout
-    hint = _header_hint(text, number, layout.start)
+    headed = bool(above) and len(above[-1].cells) == layout.width and "number" not in above[-1].kinds
+    is_bad_value = headed and number == layout.start and column is not None and first[0].kind(column) != "name"
+    hint = "" if is_bad_value else _header_hint(text, number, layout.start)
     lines = (pair for top, block in text.blocks() for pair in enumerate(block, top) if pair[0] >= number)
     rows = _rows(islice(lines, _SAMPLE_LINES), table.separator)
     if not rows or rows[0].number > number:

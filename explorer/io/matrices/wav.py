@@ -19,7 +19,7 @@ def entries(source: InputFile) -> Iterator[Variable]:
     yield Variable("", lambda log: _load(source, log), signal_axes=(-1,))
 
 
-def _load(source: InputFile, log: ReadLog) -> Array:
+def _load(source: InputFile, log: ReadLog) -> HostArray:
     require_memory(4 * source.size, "the recording")
     contents = source.open().read()
     declared = int.from_bytes(contents[4:8], "big" if contents.startswith(b"RIFX") else "little")

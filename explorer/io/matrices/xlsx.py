@@ -95,7 +95,7 @@ def _is_numeric(value: Any) -> bool:
     return is_number_text or isinstance(value, int | float) or _is_formula(value)
 
 
-def _load(source: InputFile, sheet: Any, log: ReadLog) -> Array:
+def _load(source: InputFile, sheet: Any, log: ReadLog) -> HostArray:
     declared, rows = sheet.max_row or 0, []
     area = source.options.cells
     for row in _rows(sheet, area, count()):

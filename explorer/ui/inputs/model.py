@@ -62,6 +62,7 @@ class OperandInput:
     value: Any = None  # a Loaded or an array, once there is one
     array: Any = None
     notes: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()  # the reader's warnings, and the counts of NaN and infinite values
     error: str = ""
     progress: float | None = None  # the fraction read, or None unless the file is being read or waiting to be
     task: Task | None = None  # the last task that was started to read the file
@@ -74,12 +75,14 @@ class OperandInput:
         self.set_value(value)
 
     def set_value(self, value: Any) -> None:
-        self.value, self.array, self.notes = value, None, ()
+        self.value, self.array, self.notes, self.cautions = value, None, (), ()
         if isinstance(value, Loaded | UserArray):
             self.array, self.notes = value.array, value.notes
         elif value is not None:
             self.array = as_array("operand", value)
-            self.notes = tuple(not_finite(self.array)) if isinstance(self.array, np.ndarray) else ()
+        if isinstance(self.array, np.ndarray):
+            self.cautions = (*(value.warnings if isinstance(value, Loaded) else ()), *not_finite(self.array))
+            self.notes = tuple(note for note in self.notes if note not in self.cautions)
 
 
 class UserInputs:

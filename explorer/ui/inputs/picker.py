@@ -20,7 +20,7 @@ from explorer.ui.widgets.clickable_html import ClickableHtml
 from explorer.ui.widgets.file_transfer import Upload
 
 PREVIEW_SIDE = 4  # the most rows or columns in a preview, counting the ellipsis
-_BINARY = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".wav", ".mtx", ".mtx.gz")
+_BINARY = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".nc", ".wav", ".mtx", ".mtx.gz")
 _MENUS = {"separator": list(SEPARATORS), "decimal": ["point", "comma"]}
 _LARGE_FILE_HINT = "For a larger file, start with gpu-explorer --files FILE, or give its path to gpu-explorer run."
 
@@ -153,6 +153,7 @@ def _facts(operand: OperandInput, notes: list[str], rejection: str, fixes: list[
     if operand.value is None:
         count = len(operand.variables)
         return [tag("p", "", f"The file holds {count:,} matrices. Choose one.")] if count else []
-    lines = [tag("p", "gx-caution" * note.startswith("Holds "), sanitize(note)) for note in (*operand.notes, *notes)]
+    lines = [tag("p", "gx-caution", sanitize(caution)) for caution in operand.cautions]
+    lines += [tag("p", "", sanitize(note)) for note in (*operand.notes, *notes)]
     alert = [tag("p", "gx-rejection", rejection, role="alert")] if rejection else []
     return [*alert, *(button("gx-link", fix, fix) for fix in fixes), preview(operand.array), *lines]

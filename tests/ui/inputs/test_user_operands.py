@@ -145,6 +145,16 @@ def test_an_ambiguous_table_opens_the_options_that_settle_it(ui, inputs):
     np.testing.assert_array_equal(result.output, [[1.234, 2.5], [3.75, 4.125]])
 
 
+def test_a_reader_s_warning_is_a_caution_until_its_option_is_given(ui, inputs):
+    give(ui, "a", "a.csv", b"r,x,y\np,1,nan\nq,3,4\nTotal,4,6\n")
+    operand = inputs.model.operands["a"]
+    assert [caution[:23] for caution in operand.cautions] == ["Line 4 is named 'Total'", "Holds 1 NaN value."]
+    assert facts(ui, "a").count("Holds 1 NaN value.") == 1
+    inputs.model.reread(operand, options={"footer": "1"})
+    ui.wait()
+    assert (operand.array.shape, operand.cautions) == ((2, 2), ("Holds 1 NaN value.",))
+
+
 def test_nan_a_cast_and_its_overflow_are_told(ui, inputs):
     give(ui, "a", "a.npy", npy(np.where(A == 5, np.nan, A / 3)))
     give(ui, "b", "b.npy", npy(B * 1e5))
