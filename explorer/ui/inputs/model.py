@@ -77,11 +77,11 @@ class OperandInput:
     def set_value(self, value: Any) -> None:
         self.value, self.array, self.notes, self.cautions = value, None, (), ()
         if isinstance(value, Loaded | UserArray):
-            self.array, self.notes = value.array, value.notes
+            self.array, self.notes, self.cautions = value.array, value.notes, value.warnings
         elif value is not None:
             self.array = as_array("operand", value)
         if isinstance(self.array, np.ndarray):
-            self.cautions = (*(value.warnings if isinstance(value, Loaded) else ()), *not_finite(self.array))
+            self.cautions += tuple(not_finite(self.array))
             self.notes = tuple(note for note in self.notes if note not in self.cautions)
 
 
