@@ -67,6 +67,7 @@ class Kernel(Record):
 class MethodResult(Record):
     name: str
     title: str = ""  # "Padded cuBLAS"
+    from_user: bool = False  # the user's own function, and not a built-in method
     status: Status
     reason: str = ""
     skip_code: str = ""  # a SkipCode, if the status is "skipped"

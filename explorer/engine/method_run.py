@@ -61,7 +61,12 @@ class MethodRun:
         self._arithmetic = method.arithmetic(context.problem, context.props)
         stated = self._arithmetic.name if self._arithmetic else ""
         self.result = MethodResult(
-            name=method.name, title=method.title, status="unchecked", reason="Not checked.", arithmetic=stated
+            name=method.name,
+            title=method.title,
+            from_user=not method.trusted,
+            status="unchecked",
+            reason="Not checked.",
+            arithmetic=stated,
         )
         self.verdict: Verdict | None = None
 

@@ -18,7 +18,12 @@ class Skip(NamedTuple):
 
     def record(self, method: Method[Any]) -> MethodResult:
         return MethodResult(
-            name=method.name, title=method.title, status="skipped", reason=self.reason, skip_code=self.code
+            name=method.name,
+            title=method.title,
+            from_user=not method.trusted,
+            status="skipped",
+            reason=self.reason,
+            skip_code=self.code,
         )
 
 

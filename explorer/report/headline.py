@@ -1,10 +1,22 @@
 """The headline: the few sentences that sum up a result."""
 
+import math
+
 from explorer.analysis import metrics
 from explorer.analysis.ranking import comparable, rank, too_noisy
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
+
+_VERDICTS = {  # for the user's functions, in the order in which they are reported
+    "wrong": "is wrong",
+    "failed": "failed",
+    "overflow": "overflows",
+    "imprecise": "is imprecise",
+    "skipped": "was skipped",
+    "unchecked": "was not checked",
+    "ok": "is correct",
+}
 
 
 def headline(result: Result) -> str:
@@ -14,10 +26,37 @@ def headline(result: Result) -> str:
 
 
 def _outcome(result: Result) -> str:
-    """Says which method is fastest, how it compares with NumPy, and how accurate it is."""
-    method = metrics.primary_method(result)
-    if method is None:
+    """Gives the verdict on each of the user's functions, then the fastest method, its speed and its accuracy."""
+    if not result.methods:
         return "No method has run yet."
+    primary = metrics.primary_method(result) or result.methods[0]
+    verdicts = [_verdict(method, primary) for method in user_methods(result)]
+    summary = primary.reason if primary.from_user and primary.status != "ok" else _summary(result, primary)
+    return " ".join(filter(None, [*verdicts, summary]))
+
+
+def user_methods(result: Result) -> list[MethodResult]:
+    """The user's own functions, with the worst verdict first."""
+    return sorted((m for m in result.methods if m.from_user), key=lambda m: list(_VERDICTS).index(m.status))
+
+
+def reference(result: Result) -> str:
+    """What every error is measured against."""
+    return f"NumPy in {'complex128' if str(result.params.get('dtype')).startswith('complex') else 'float64'}"
+
+
+def _verdict(method: MethodResult, primary: MethodResult) -> str:
+    words = f"Your function {metrics.title(method)} {_VERDICTS[method.status]}"
+    if method.status in ("wrong", "imprecise") and method.error and 0 < method.error.relative < math.inf:
+        return f"{words}, with a relative error of {units.error(method.error.relative)}."
+    if method.status == "ok" and method is not primary and method.time and primary.time:
+        ranking = rank(method.time, primary.time)
+        versus = "" if ranking.outcome == "noisy" else f", {ranking.versus(metrics.title(primary))}"
+        return f"{words} and takes {metrics.duration(method.time)}{versus}."
+    return f"{words}."
+
+
+def _summary(result: Result, method: MethodResult) -> str:
     title = metrics.title(method)
     if method.time is None:
         return f"{title}: {method.status}. {method.reason}" if method.reason else f"Timing {title}."
@@ -55,9 +94,11 @@ def _accuracy(result: Result, method: MethodResult) -> str:
     if method.error is None:
         return ""
     error, dtype = units.error(method.error.relative), result.params.get("dtype")
+    exact = f"matches {reference(result)} exactly"
     if method.arithmetic not in ("", dtype):
-        accuracy = f"has a relative error of {error}" if method.error.relative else "matches NumPy exactly"
+        accuracy = f"has a relative error of {error} against {reference(result)}" if method.error.relative else exact
         return f"This {dtype} job was computed in {method.arithmetic}, and the result {accuracy}."
     if method.error.relative == 0:
-        return "The result matches NumPy exactly."
-    return f"The relative error, {error}, is {'normal' if method.arithmetic else 'within the tolerance'} for {dtype}."
+        return f"The result {exact}."
+    judged = "normal" if method.arithmetic else "within the tolerance"
+    return f"The relative error against {reference(result)}, {error}, is {judged} for {dtype}."

@@ -51,7 +51,7 @@ def against_numpy(seconds, upload_s):
     ("found", "words"),
     [
         (result(), "No method has run yet."),
-        (result(method("one", 1e-3)), "one takes 1 ms. The relative error, 2.1e-7, is within the tolerance"),
+        (result(method("one", 1e-3)), "1 ms. The relative error against NumPy in float64, 2.1e-7, is within the tol"),
         (result(method("one", 1e-3), method("two", 3e-3)), "Fastest method: one, at 1 ms, 3× faster than two."),
         (result(method("one", 1e-3), method("two", 1.05e-3)), "1.05× faster than two."),
         (result(method("one", 1e-3), method("two", 1.02e-3)), "Fastest method: one, at 1 ms, tied with two."),
@@ -78,7 +78,11 @@ def test_the_headline(found, words):
 @pytest.mark.parametrize(
     ("dtype", "arithmetic", "words"),
     [
-        ("tf32", "float32", "This tf32 job was computed in float32, and the result has a relative error of 2.1e-7."),
+        (
+            "tf32",
+            "float32",
+            "This tf32 job was computed in float32, and the result has a relative error of 2.1e-7 against",
+        ),
         ("float16", "float32", "This float16 job was computed in float32,"),
         ("tf32", "tf32", "is normal for tf32."),
         ("tf32", "", "is within the tolerance for tf32."),
@@ -86,6 +90,33 @@ def test_the_headline(found, words):
 )
 def test_an_error_is_credited_only_to_the_format_that_the_method_used(dtype, arithmetic, words):
     assert words in headline(result(method("one", 1e-3, arithmetic=arithmetic)).replace(params={"dtype": dtype}))
+
+
+@pytest.mark.parametrize(
+    ("status", "samples", "words"),
+    [
+        ("ok", [3e-3], "is correct and takes 3 ms, 3× slower than one."),
+        ("imprecise", [1e-4], "is imprecise, with a relative error of 2.1e-7."),
+        ("wrong", [1e-4], "is wrong, with a relative error of 2.1e-7."),
+        ("overflow", [1e-4], "overflows."),
+        ("failed", [], "failed."),
+        ("skipped", [], "was skipped."),
+        ("unchecked", [1e-4], "was not checked."),
+    ],
+)
+def test_the_headline_starts_with_the_verdict_on_the_users_function(status, samples, words):
+    mine = method("mine", *samples, status=status, from_user=True)
+    assert headline(result(method("one", 1e-3), mine)).startswith(f"Your function mine {words} ")
+
+
+def test_a_run_records_which_methods_are_the_users_and_reports_the_worst_first():
+    extra = {"good": lambda a, b: a @ b, "bad": lambda a, b: a @ b + 1}
+    found = explorer.run("gemm", size=16, extra=extra, device="cpu")
+    assert [m["name"] for m in found.to_dict()["methods"] if m["from_user"]] == ["good", "bad"]
+    assert headline(found).startswith("Your function bad is wrong, with a relative error of ")
+    assert "Your function good is correct" in headline(found)
+    alone = explorer.run("gemm", size=16, extra={"bad": lambda a, b: a[0]}, method="bad", device="cpu")
+    assert headline(alone) == "Your function bad is wrong. It returned shape (16,), but the result's is (16, 16)."
 
 
 def test_a_float16_fft_on_the_cpu_says_that_it_ran_in_float32():

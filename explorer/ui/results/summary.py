@@ -17,6 +17,7 @@ from explorer.ui.widgets.basic import box, html, set_class
 Tile = tuple[str, str]  # the figure, and the line beneath it
 
 _NONE: Tile = ("–", "")
+_TONES = {"wrong": "bad", "failed": "bad", "imprecise": "warn", "overflow": "warn"}
 
 
 class Summary(ResultPanel):
@@ -37,10 +38,11 @@ class Summary(ResultPanel):
         method = metrics.primary_method(result)
         tiles = _tiles(result.device.kind == "cuda").items()
         self.tiles.value = join([_tile(label, make(result, method) if method else _NONE) for label, make in tiles])
+        faulty = [m for m in result.methods if m.status in _TONES and m is not method]
         failures = [
-            tag("div", "gx-banner gx-bad", tag("b", "", f"{other.title or other.name}: {other.status}. "), other.reason)
-            for other in result.methods
-            if other.status in ("wrong", "failed") and other is not method
+            tag("div", f"gx-banner gx-{_TONES[m.status]}", tag("b", "", f"{metrics.title(m)}: {m.status}. "), m.reason)
+            for m in sorted(faulty, key=lambda m: not m.from_user)
+            if m.from_user or m.status in ("wrong", "failed")
         ]
         self.warnings.value = join([*failures, *(tag("div", "gx-banner gx-warn", w) for w in result.warnings)])
         return True

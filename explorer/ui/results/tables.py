@@ -7,7 +7,9 @@ from explorer.core import units
 from explorer.core.records import Baseline, ErrorMetrics, MethodResult, Time
 from explorer.core.result import Result
 from explorer.report.charts import GREY
+from explorer.report.headline import reference, user_methods
 from explorer.report.html import badge, join, swatch, tag
+from explorer.report.html_tables import fold
 from explorer.ui.results.base import ResultPanel
 from explorer.ui.state.model import RunState
 from explorer.ui.widgets.basic import html, render
@@ -23,9 +25,14 @@ class MethodsTable(ResultPanel):
         super().__init__(html("gx-table gx-stacking", placeholder))
 
     def draw(self, run: RunState, result: Result) -> bool:
-        rows = [_method(result, method, run.palette[method.name]) for method in result.methods]
+        ordered = [*user_methods(result), *(method for method in result.methods if not method.from_user)]
+        skipped = [method for method in ordered if method.status == "skipped" and not method.from_user]
+        rows = [_method(result, method, run.palette[method.name]) for method in ordered if method not in skipped]
         rows += [_baseline(result.baseline)] if result.baseline else []
-        self.widget.value = render("methods.html", columns=_COLUMNS, rows=rows)
+        about = f"Errors are measured against {reference(result)}, so NumPy in a lower precision has an error too."
+        table = join([render("methods.html", columns=_COLUMNS, rows=rows), tag("p", "gx-small", about)])
+        folded = fold(f"Skipped methods ({len(skipped)})", *map(_skipped, skipped), opened=not rows)
+        self.widget.value = join([table if rows else "", folded if skipped else ""])
         return True
 
 
@@ -43,6 +50,11 @@ def _method(result: Result, method: MethodResult, colour: str) -> _Row:
     name = join([swatch(colour), method.title or method.name, " ", tag("code", "", method.name)])
     figures = [*_times(method.time), metrics.throughput(result, method), *_errors(method.error)]
     return name, badge(method.status), figures, [method.reason, method.note, method.error.note if method.error else ""]
+
+
+def _skipped(method: MethodResult) -> str:
+    name = tag("b", "", metrics.title(method), " ", tag("code", "", method.name))
+    return tag("p", "gx-reason", name, tag("span", "gx-muted", method.reason))
 
 
 def _baseline(baseline: Baseline) -> _Row:

@@ -26,6 +26,17 @@ class JobSettings:
     arguments: Mapping[str, Any]
     device: str
 
+    @property
+    def operands(self) -> dict[str, Any]:
+        """The operands that the user supplied."""
+        names = find(self.experiment).operand_names
+        return {name: self.arguments[name] for name in names if self.arguments.get(name) is not None}
+
+    @property
+    def functions(self) -> Mapping[str, Any]:
+        """The user's functions, by name."""
+        return self.arguments.get("extra") or {}
+
 
 @dataclass(frozen=True, eq=False)
 class RunState:
@@ -160,11 +171,10 @@ class State:
     @property
     def operands(self) -> dict[str, Any]:
         """The operands that the user supplied."""
-        names = self.experiment.operand_names
-        return {name: self.arguments[name] for name in names if self.arguments.get(name) is not None}
+        return self.settings.operands
 
     @property
     def methods(self) -> dict[str, str]:
         """The titles of the experiment's methods, then of the user's functions, by name."""
         titles = {method.name: method.title for method in self.experiment.methods}
-        return titles | {name: name for name in self.arguments.get("extra") or ()}
+        return titles | {name: name for name in self.settings.functions}

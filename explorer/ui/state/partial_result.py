@@ -17,7 +17,7 @@ def partial_result(result: Result, state: State, failure: Failure) -> Result:
         reason, title = planned.skip or "The run ended before this method started.", state.methods[planned.name]
         code = planned.skip_code or "not_reached"
         skipped = MethodResult(name=planned.name, title=title, status="skipped", reason=reason, skip_code=code)
-        methods.setdefault(planned.name, skipped)
+        methods.setdefault(planned.name, skipped.replace(from_user=planned.name in state.settings.functions))
     running = methods.get(state.progress.method)
     if running and running.status != "failed":
         methods[running.name] = running.replace(status="failed", reason=cause, skip_code="", time=None)
