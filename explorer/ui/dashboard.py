@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from explorer.core import units
+from explorer.core.errors import ExplorerError, InsufficientMemoryError
 from explorer.worker import Worker
 
 if TYPE_CHECKING:
     from explorer.core.result import Result
+    from explorer.ui.state.model import State
 
 _started_early: list[Worker] = []
 
@@ -47,11 +50,16 @@ class Dashboard:
         """
         return self.session.state.result
 
-    def wait(self, timeout: float = 120.0) -> "Result | None":
-        """Blocks until nothing is running, and returns `result`. Raises TimeoutError after `timeout` s."""
+    def wait(self, timeout: float = 120.0) -> "Result":
+        """Blocks until nothing is running, and returns `result`. Raises TimeoutError after `timeout` s.
+
+        If there is no result, raises ExplorerError with the reason: for example, that the job does not fit in memory.
+        """
         loader = self.page.inputs.model.loader
         loader.wait(lambda: not loader.queue, timeout)
         self.session.wait(lambda state: not state.busy, timeout)
+        if self.result is None:
+            raise _no_result(self.session.state)
         return self.result
 
     def close(self) -> None:
@@ -60,7 +68,25 @@ class Dashboard:
         self.page.close()
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
+        if not self.session.state.arguments:  # as on the page that links lead to
+            self.session.hold()
         return {**self.page.widget._repr_mimebundle_(**options), "text/plain": repr(self)}
 
     def __repr__(self) -> str:
         return f"<GPU Explorer dashboard: {self.session.state.experiment.name}>"
+
+
+def _no_result(state: "State") -> ExplorerError:
+    failure, estimate = state.failure, state.estimate
+    if failure:
+        error = ExplorerError(failure.message, failure.parameter)
+        error.code = failure.code
+        return error
+    if estimate and not estimate.fits:
+        return InsufficientMemoryError(estimate.reason)
+    if estimate is None or state.busy:  # `wait` returns while the dashboard is busy only if it is closed
+        return ExplorerError("The dashboard was closed before its first result. Open a new one.")
+    if state.phase == "cancelled":
+        return ExplorerError("The run was cancelled before its first result. Press Run to start it again.")
+    why = f"it is estimated to take {units.seconds(estimate.seconds)}" if state.live else "Live is off"
+    return ExplorerError(f"The job has not started, because {why}. Press Run, or use explorer.run.")

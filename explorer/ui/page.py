@@ -6,7 +6,7 @@ from explorer.report.html import static
 from explorer.ui.history.recorder import HistoryRecorder
 from explorer.ui.inputs.panel import InputsPanel
 from explorer.ui.layout.header import Header
-from explorer.ui.layout.status import Notice, RunBar
+from explorer.ui.layout.status import Notice, RunBar, SetAsideNotice
 from explorer.ui.layout.tabs import Tabs
 from explorer.ui.questions.panel import AnswerPanel, Gallery
 from explorer.ui.results import charts, tables
@@ -44,6 +44,7 @@ class Page:
         self.form = Form(session, self.inputs.widget)
         self.run_bar = RunBar(session, [self.inputs.model.loader, session.runner])
         self.notice = Notice()
+        self.set_aside = SetAsideNotice(session)
         self.answer = AnswerPanel(session)
         self.summary = Summary()
         self.charts = {
@@ -67,7 +68,7 @@ class Page:
             },
         )
         side: list[Panel] = [self.gallery, self.form, self.run_bar]
-        top: list[Panel] = [self.notice, self.answer, self.summary]
+        top: list[Panel] = [self.notice, self.set_aside, self.answer, self.summary]
         grid = box("gx-grid", *(panel.widget for panel in self.charts.values()))
         body = box(
             "gx-body",
@@ -76,7 +77,7 @@ class Page:
         )
         self.widget = box("gx", self.header.widget, body)
         session.subscribe(self.recorder.record)
-        panels: list[Panel] = [self.header, self.inputs, *side, *top, *self.charts.values(), self.tabs]
+        panels: list[Panel] = [self.inputs, self.header, self.share, *side, *top, *self.charts.values(), self.tabs]
         for panel in panels:
             session.subscribe(panel.show)
         session.subscribe(self._show_counts)

@@ -46,6 +46,7 @@ def test_voila_from_the_first_chart_to_closing_the_tab(serve, page):
         place = chart.bounding_box()
         assert place["y"] + place["height"] <= 900
 
+    page.get_by_label("Keep sizes equal").check()
     enter(page, "m", "63")
     finished(page, "63×63")
     page.locator(".gx-field-m .noUi-handle").press("ArrowRight")
@@ -139,6 +140,7 @@ def test_jupyterlab_shows_the_dashboard_and_follows_its_theme(serve, page, tmp_p
     page.locator(".jp-Notebook .jp-Cell").first.click()
     page.keyboard.press("Control+Enter")
     page.locator(".gx-stage", has_text="Done").wait_for()
+    page.get_by_label("Keep sizes equal").check()
     enter(page, "m", "63")
     finished(page, "63×63")
 

@@ -21,6 +21,7 @@ def ui(dashboards, device):
     dashboard.session.set_live(True)
     dashboard.session.change("check", "cache", "memory_limit")
     dashboard.session.load("gemm", {"size": 48})
+    dashboard.session.close_set_aside(restore=False)
     dashboard.wait()
     dashboard.page.form.fields.square.show(True)
     return dashboard

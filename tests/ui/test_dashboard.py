@@ -128,8 +128,12 @@ def test_cancel_stops_a_job_that_does_not_listen(ui):
     ui.page.run_bar.cancel.click()
     ui.wait(30)
     assert "Cancelled" in ui.page.run_bar.status.value
+    assert "Partial" in ui.page.summary.job.value
+    assert "the run was cancelled" in ui.result.warnings[0]
+    assert ui.result.warnings[0] in ui.page.summary.warnings.value
     ui.session.change("extra", m=24)
     assert ui.wait().params["m"] == 24
+    assert "Partial" not in ui.page.summary.job.value
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -186,8 +190,24 @@ def test_another_device_gets_a_new_worker_and_close_ends_it(device):
 def test_a_missing_gpu_is_an_error_on_the_page():
     ui = explorer.dashboard(device="cuda:99")
     try:
-        assert ui.wait() is None
+        with pytest.raises(explorer.ExplorerError, match="cuda:99") as raised:
+            ui.wait()
+        assert raised.value.code == "device_unavailable"
         assert "cuda:99" in ui.page.notice.widget.value
+    finally:
+        ui.close()
+
+
+def test_wait_says_why_there_is_no_result(monkeypatch):
+    ui = explorer.dashboard(size=2_000_000, device="cpu")
+    try:
+        with pytest.raises(explorer.ExplorerError, match="This job needs") as raised:
+            ui.wait()
+        assert raised.value.code == "out_of_memory"
+        monkeypatch.setattr(session, "LIVE_LIMIT_S", 0.0)
+        enter(ui, "m", "40")
+        with pytest.raises(explorer.ExplorerError, match=r"estimated to take .* Press Run"):
+            ui.wait()
     finally:
         ui.close()
 

@@ -18,7 +18,7 @@ from explorer.io.matrices import AmbiguousVariable, Loaded
 from explorer.io.matrices.input_file import locate
 from explorer.io.matrices.reader import not_finite
 from explorer.server.allowed_files import offered
-from explorer.ui.state.model import State
+from explorer.ui.state.model import State, Unresolved
 from explorer.ui.state.session import Session
 from explorer.ui.state.task_runner import TaskRunner
 from explorer.ui.widgets.file_transfer import TempFolder, UploadedFile
@@ -26,6 +26,7 @@ from explorer.worker import Done, Event, Failure, Task, Update, tasks
 
 SPARE_UPLOADS = 4  # the number of uploads that stay on disk while no operand uses them
 CANCELLED = "Reading was cancelled."
+_FIX = "Replace or remove it in “Your own matrices”, which gives the cause."
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,14 @@ class OperandInput:
             self.notes = tuple(note for note in self.notes if note not in self.cautions)
 
 
+@dataclass
+class OperandSet:
+    """The last complete set of one experiment's operands, and the settings that were made for it."""
+
+    sources: dict[str, tuple[InputSource, str | None]]  # with the variable, by operand
+    settings: dict[str, Any] = field(default_factory=dict)  # saved here while generated operands run
+
+
 class UserInputs:
     """Keeps a separate set of operands for each experiment. Hold the session's lock when calling it.
 
@@ -96,9 +105,11 @@ class UserInputs:
         self._session = session
         self._temp = TempFolder()
         self._operands: dict[str, list[OperandInput]] = {}
-        self._replaced: dict[str, dict[str, Any]] = {}  # the sizes and dtype that the user's operands replaced
+        self._replaced: dict[str, dict[str, Any]] = {}  # the settings that the generated operands had
+        self._sets: dict[str, OperandSet] = {}
         self._synced: dict[str, dict[str, Any]] = {}  # the session's operands, as `sync` last saw them
         self.sources = [InputSource(name, path) for name, path in offered().items()]
+        self.reset: list[str] = []  # the settings that went with the previous set of operands
         self.last_changed: OperandInput | None = None
         self.loader = TaskRunner(session.lock, session.publish)
 
@@ -128,6 +139,10 @@ class UserInputs:
 
     def sync(self, state: State) -> None:
         """Picks up operands that reached the session in another way, such as from a notebook."""
+        if waiting := [value for name, value in state.unresolved.items() if name in state.operands]:
+            if waiting[0] != self.obstacle():  # a file was read while another job was on screen
+                self._update_session()
+            return
         given = flatten(state.experiment, state.operands)
         before = self._synced.get(state.experiment.name, {})
         self._synced[state.experiment.name] = given
@@ -138,6 +153,7 @@ class UserInputs:
             is_path = isinstance(value, str | os.PathLike)
             if operand and operand.value is not value and operand.progress is None and not is_path:
                 operand.set_choice(None if value is None else InputChoice(self._source_of(name, value)), value)
+        self._sets[state.experiment.name] = OperandSet(self._sources_in_use())
 
     def add_arguments(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         """Takes operands from a notebook that cannot run yet, because a file's variable is still to be chosen."""
@@ -186,17 +202,29 @@ class UserInputs:
             return
         values = {name: operand.value for name, operand in self.operands.items() if operand.value is not None}
         operands = {experiment.operand_names[0]: list(values.values())} if experiment.variadic else values
-        inferred = [field.name for field in experiment.fields if field.kind in ("size", "count", "shape")]
+        inferred = _sizes(state)
+        hidden, sources = _hidden_settings(state), self._sources_in_use()
+        previous = self._sets.get(experiment.name)
+        same = previous is None or all(sources.get(name, old) == old for name, old in previous.sources.items())
         if not state.operands:
+            self._remember_generated()
             inferred.append("dtype")
-            self._replaced[experiment.name] = {name: state.params[name] for name in inferred if name in state.params}
-        self._session.change(*inferred, *experiment.operand_names, **operands)
+            settings = hidden | (previous.settings if previous and same else {})
+        else:
+            generated = self._replaced.get(experiment.name, {})
+            settings = hidden if same else {name: generated[name] for name in hidden if name in generated}
+        self.reset = [name for name in hidden if settings.get(name) != hidden[name] and not same]
+        self._sets[experiment.name] = OperandSet(sources)
+        self._session.change(*inferred, *hidden, *experiment.operand_names, **settings, **operands)
 
     def use_generated(self) -> None:
-        """Goes back to generated operands, at their earlier sizes. The user's choices are kept."""
-        experiment = self._session.state.experiment
-        if self._session.state.operands:
-            self._session.change(*experiment.operand_names, **self._replaced.get(experiment.name, {}))
+        """Goes back to generated operands, with their earlier settings. The user's choices are kept."""
+        state, name = self._session.state, self._session.state.experiment.name
+        if state.operands:
+            hidden, self.reset = _hidden_settings(state), []
+            if name in self._sets:
+                self._sets[name].settings = hidden
+            self._session.change(*state.experiment.operand_names, *hidden, **self._replaced.get(name, {}))
 
     def suggested_fixes(self, rejection: str) -> dict[str, Callable[[], None]]:
         """An action for each setting that an error message suggests, such as trans_b='T', by its button's label."""
@@ -210,7 +238,7 @@ class UserInputs:
     def close(self) -> None:
         with self._session.lock:
             self.loader.close()
-            for held in (self._operands, self._synced, self.sources):
+            for held in (self._operands, self._sets, self._synced, self.sources):
                 held.clear()
             self._temp.close()
 
@@ -235,13 +263,41 @@ class UserInputs:
         operands = self.operands.values()
         if operand is None or operand in operands:
             self.last_changed = operand
-            if not self.missing:
-                self.use_inputs()
-            elif all(other.progress is None for other in operands):
-                self.use_generated()
+            self._update_session()
         else:  # the user has left its experiment; on return, show the operands that the experiment runs with
             self._synced.clear()
         self._session.publish()
+
+    def _update_session(self) -> None:
+        """Generated operands never take the place of a file that failed, or of a part of the user's set."""
+        state, operands = self._session.state, self.operands.values()
+        if not any(operand.choice for operand in operands):
+            self.use_generated()
+        elif (obstacle := self.obstacle()) is None:
+            self.use_inputs()
+        elif state.operands:
+            self._session.change(**dict.fromkeys(state.operands, obstacle))
+        elif not obstacle.pending:
+            self._remember_generated()
+            self._session.change("dtype", **{state.experiment.operand_names[0]: obstacle})
+
+    def obstacle(self) -> Unresolved | None:
+        """Why the user's operands cannot run yet."""
+        for name, operand in self.operands.items():
+            if operand.choice and operand.error not in ("", CANCELLED):
+                return Unresolved(f"The file for {name}, {sanitize(operand.choice.source.name)}, was not read. {_FIX}")
+        if missing := self.missing:
+            names = f"{' and '.join(missing)} {'are' if len(missing) > 1 else 'is'}"
+            return Unresolved(f"Your matrices will run once {names} ready.", pending=True)
+        return None
+
+    def _remember_generated(self) -> None:
+        state = self._session.state
+        visible = {name: state.params[name] for name in (*_sizes(state), "dtype") if name in state.params}
+        self._replaced[state.experiment.name] = visible | _hidden_settings(state)
+
+    def _sources_in_use(self) -> dict[str, tuple[InputSource, str | None]]:
+        return {name: (o.choice.source, o.choice.variable) for name, o in self.operands.items() if o.choice}
 
     def _source_of(self, name: str, value: Any) -> InputSource:
         for source in self.sources:
@@ -263,3 +319,14 @@ def load_arguments(name: str, arguments: Mapping[str, Any]) -> tuple[dict[str, A
     except AmbiguousVariable:
         operands = {key: given.pop(key) for key in experiment.operand_names if key in given}
         return given, operands
+
+
+def _sizes(state: State) -> list[str]:
+    return [field.name for field in state.experiment.fields if field.kind in ("size", "count", "shape")]
+
+
+def _hidden_settings(state: State) -> dict[str, Any]:
+    """The parameters that were set in the collapsed section. They belong to the operands that they were set for."""
+    return {
+        f.name: state.arguments[f.name] for f in state.experiment.fields if f.advanced and f.name in state.arguments
+    }

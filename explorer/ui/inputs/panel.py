@@ -9,6 +9,7 @@ from explorer.core import units
 from explorer.report.html import tag
 from explorer.ui.inputs.model import OperandInput, UserInputs
 from explorer.ui.inputs.picker import OperandPicker
+from explorer.ui.settings.description import listed
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
 from explorer.ui.widgets.basic import box, dispose, html, new, pill
@@ -41,6 +42,7 @@ class InputsPanel:
 
     def show(self, state: State) -> None:
         self.model.sync(state)
+        state = self._session.state  # which `sync` may have changed
         self.widget.titles = [f"{TITLE} · in use" if state.operands else TITLE]
         if self.widget.selected_index is None:
             return
@@ -79,10 +81,14 @@ class InputsPanel:
         if not any(operand.choice for operand in self.pickers):
             return self.switch.fill()
         yours = pill("use", in_use, "Yours", disabled=bool(missing) and not in_use)
-        waiting = f"Your matrices will run once {' and '.join(missing)} {'are' if len(missing) > 1 else 'is'} ready."
+        obstacle = self.model.obstacle()
+        reset = [
+            f.label for f in state.experiment.fields if f.name in self.model.reset and f.name not in state.arguments
+        ]
         self.switch.fill(
             tag("div", "gx-pair", pill("generate", not in_use, "Generated"), yours),
-            tag("p", "", waiting) if missing else "",
+            tag("p", "", obstacle.reason) if obstacle and obstacle.pending else "",
+            tag("p", "", f"Reset {listed(reset)}, which you had set for the previous matrices.") if reset else "",
             actions={"generate": self._locked(self.model.use_generated), "use": self._locked(self.model.use_inputs)},
         )
 
@@ -90,7 +96,7 @@ class InputsPanel:
 def _at_fault(state: State, operands: dict[str, OperandInput], last: OperandInput | None) -> OperandInput | None:
     """The operand to show an error beside: the one that it names, or the last changed of those whose shape it gives."""
     failure = state.failure
-    if not (failure and failure.rejected and state.operands):
+    if not (failure and failure.rejected and state.operands) or state.unresolved:
         return None
     if failure.parameter in operands:
         return operands[failure.parameter]

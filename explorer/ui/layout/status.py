@@ -1,16 +1,19 @@
-"""The run bar and the notice: how much memory the settings need, what is running, and what went wrong."""
+"""The run bar and the notices: how much memory the settings need, what is running, and what went wrong."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ipywidgets import Button, Checkbox
 from markupsafe import Markup
 
 from explorer.core import units
 from explorer.report.html import join, tag
+from explorer.ui.settings.description import listed, memory_limit
 from explorer.ui.state.model import QuestionMode, State
 from explorer.ui.state.session import LIVE_LIMIT_S, Session
 from explorer.ui.state.task_runner import TaskRunner
-from explorer.ui.widgets.basic import Input, box, html, new, progress_bar, set_class
+from explorer.ui.widgets.basic import Input, box, button, html, new, progress_bar, set_class
+from explorer.ui.widgets.clickable_html import ClickableHtml
 
 # By Failure.code. Any other code means that the settings were rejected.
 _TITLES = {
@@ -74,6 +77,25 @@ class Notice:
         set_class(self.widget, "gx-hidden", not self.widget.value)
 
 
+class SetAsideNotice:
+    """Says that the user's operands or functions are not in the job on screen, and offers them back."""
+
+    def __init__(self, session: Session) -> None:
+        self._actions = {name: partial(session.close_set_aside, name == "restore") for name in ("restore", "dismiss")}
+        self.widget = ClickableHtml("gx-notice gx-set-aside")
+
+    def show(self, state: State) -> None:
+        hidden = state.set_aside is None or isinstance(state.mode, QuestionMode)  # an answer has its own way back
+        set_class(self.widget, "gx-hidden", hidden)
+        if hidden:
+            return self.widget.fill()
+        operands, functions = state.left_out
+        parts = ["your matrices"] * bool(operands)
+        parts += [f"your function{'s' * (len(functions) > 1)} {listed(functions)}"] if functions else []
+        buttons = button("gx-link", "restore", "Go back to your job"), " · ", button("gx-link", "dismiss", "Dismiss")
+        self.widget.fill(_banner("warn", f"This job leaves out {listed(parts)}", *buttons), actions=self._actions)
+
+
 def _can_run(state: State) -> bool:
     """A question can always run, because its sizes are reduced to fit."""
     return bool(state.estimate and state.estimate.fits) or isinstance(state.mode, QuestionMode)
@@ -83,7 +105,9 @@ def _memory(state: State) -> Markup:
     if state.estimate is None:
         return join([tag("div", "gx-between", tag("span", "", "Memory"), tag("span", "", "–")), progress_bar(0.0)])
     needs, free = state.estimate.device_bytes, state.estimate.device_free_bytes
-    figures = tag("span", "", tag("b", "", units.size(needs)), f" of {units.size(free)} usable")
+    limit = memory_limit(state.arguments)
+    free, word = (limit, "limit") if limit and limit < free else (free, "usable")
+    figures = tag("span", "", tag("b", "", units.size(needs)), f" of {units.size(free)} {word}")
     line = tag("div", "gx-between", tag("span", "", "Needs"), figures)
     return tag("div", "" if state.estimate.fits else "gx-over", line, progress_bar(needs / max(free, 1)))
 
@@ -104,6 +128,8 @@ def _notice(state: State) -> Markup:
     asking, estimate = isinstance(state.mode, QuestionMode), state.estimate
     if state.shows_stored or (asking and state.busy):
         return Markup()
+    if state.unresolved and all(value.pending for value in state.unresolved.values()):
+        return _banner("info", "Nothing is running", next(iter(state.unresolved.values())).reason)
     if failure := state.failure:
         details = tag("details", "", tag("summary", "", "Details"), tag("pre", "", failure.details))
         title = _TITLES.get(failure.code, "These settings cannot run")

@@ -1,5 +1,6 @@
 """The Advice tab: changes that are worth trying, and the measured effect of the last one tried."""
 
+from collections.abc import Callable
 from functools import partial
 
 from markupsafe import Markup
@@ -30,11 +31,13 @@ class AdvicePanel:
         stored, mode = bool(state.run and state.run.stored), state.mode
         tips = result.advice if result and not (isinstance(mode, AdviceMode) and state.outdated) else ()
         usable = not (stored or state.outdated)
-        actions = {f"try:{tip.kind}": partial(self._session.try_advice, tip) for tip in tips if usable}
+        actions: dict[str, Callable[[], None]] = {
+            f"try:{tip.kind}": partial(self._session.try_advice, tip) for tip in tips if usable
+        }
         parts = [_tip(tip, usable) for tip in tips]
         if isinstance(mode, AdviceMode):
             parts.insert(0, _trial(mode, state))
-            actions["undo"] = partial(self._session.restore, mode.previous)
+            actions["undo"] = self._session.undo_advice
         elif not tips or stored:
             parts.append(tag("p", "gx-muted", _STORED if tips else _NO_ADVICE if result else _PLACEHOLDER))
         self.widget.fill(*parts, actions=actions)
@@ -47,8 +50,8 @@ def _tip(tip: Advice, usable: bool) -> Markup:
 
 
 def _trial(mode: AdviceMode, state: State) -> Markup:
-    if state.run and state.run.done and state.result and not state.outdated:
-        effect = tag("p", "gx-gain", advice.gain(mode.before, state.result))
+    if state.run and state.run.done and state.result and mode.before.result and not state.outdated:
+        effect = tag("p", "gx-gain", advice.gain(mode.before.result, state.result))
     elif state.busy:
         effect = tag("p", "gx-muted", "Measuring the change…")
     else:

@@ -1,4 +1,4 @@
-"""The headline, which sums up the result in one sentence, and its five main figures."""
+"""The job that ran, the headline that sums up its result, and the five main figures."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,7 @@ from explorer.core.result import Result
 from explorer.report.headline import headline
 from explorer.report.html import badge, join, tag
 from explorer.ui.results.base import ResultPanel
+from explorer.ui.settings.description import job_statement
 from explorer.ui.state.model import QuestionMode, RunState, State
 from explorer.ui.widgets.basic import box, html, set_class
 
@@ -22,10 +23,11 @@ _TONES = {"wrong": "bad", "failed": "bad", "imprecise": "warn", "overflow": "war
 
 class Summary(ResultPanel):
     def __init__(self) -> None:
+        self.job = html("gx-job")
         self.headline = html("gx-headline", tag("span", "gx-muted", "A summary appears here after the first run."))
         self.tiles = html("gx-tiles", *(_tile(label, _NONE) for label in _tiles(False)))
         self.warnings = html("gx-warnings")
-        super().__init__(box("gx-stack gx-summary", self.headline, self.warnings, self.tiles))
+        super().__init__(box("gx-stack gx-summary", self.job, self.headline, self.warnings, self.tiles))
 
     def show(self, state: State) -> None:
         super().show(state)
@@ -33,6 +35,8 @@ class Summary(ResultPanel):
             set_class(widget, "gx-hidden", isinstance(state.mode, QuestionMode))
 
     def draw(self, run: RunState, result: Result) -> bool:
+        flag = join([badge("imprecise", "Partial"), " "]) if run.partial else ""
+        self.job.value = tag("p", "gx-small", flag, job_statement(run, result))
         lead, stop, rest = headline(result).partition(". ")
         self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
         method = metrics.primary_method(result)

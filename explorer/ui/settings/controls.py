@@ -9,6 +9,7 @@ import ipywidgets
 
 from explorer.experiments.common.params import Field
 from explorer.report.html import join, tag
+from explorer.ui.state.model import Unresolved
 from explorer.ui.widgets.basic import Input, Widget, box, dispose, html, set_class
 
 MAX_SLIDERS = 6  # for the dimensions of one shape
@@ -132,6 +133,8 @@ def slider_stops(largest: int) -> tuple[int, ...]:
 
 def sizes_in(value: Any) -> tuple[int, ...]:
     """The sizes in a number, a shape, or the text of either. Empty for anything else."""
+    if isinstance(value, Unresolved):
+        return ()
     parts = re.split(r"\s*[x×,]\s*", _as_text(value, "x").strip())
     return tuple(map(int, parts)) if all(part.isdecimal() and len(part) < 19 for part in parts) else ()
 
@@ -143,7 +146,21 @@ def _slider(field: Field, changed: Changed, name: str) -> Input:
 
 def _text_box(field: Field, changed: Changed) -> Input:
     traits = {"continuous_update": False, "description": field.label, "tooltip": field.help, "placeholder": "default"}
-    return Input(ipywidgets.Text, lambda text: changed(text.strip() or None), **traits)
+    return Input(ipywidgets.Text, lambda text: changed(_typed(field, text.strip())), **traits)
+
+
+def _typed(field: Field, text: str) -> str | Unresolved | None:
+    """Accepts commas between thousands, since the page prints sizes with them."""
+    if field.kind not in ("size", "count", "integer", "shape") or "," not in text:
+        return text or None
+    parts = re.split(r"\s*[x×]\s*", text)
+    if not all(re.fullmatch(r"\d+|[1-9]\d{0,2}(,\d{3})+", part) for part in parts):
+        return text
+    joined = text.replace(",", "")
+    if field.kind == "shape" and len(parts) == 1 and ",0" not in text:  # in a shape, a comma also separates sizes
+        choices = f"Type {joined} for one size, or {text.replace(',', 'x')} for {text.count(',') + 1} sizes."
+        return Unresolved(f"Is {text} one size or several? {choices}", text)
+    return joined
 
 
 def _move_to(slider: Input, value: Any) -> None:

@@ -12,6 +12,7 @@ from explorer.experiments.common.params import Field, parse_size
 from explorer.report.charts import Palette
 from explorer.report.html import join, swatch, tag
 from explorer.ui.settings.controls import control_for, sizes_in
+from explorer.ui.settings.description import changed_options, changed_parameters
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
 from explorer.ui.widgets.basic import Input, Widget, box, dispose, html, set_class
@@ -19,8 +20,10 @@ from explorer.ui.widgets.basic import Input, Widget, box, dispose, html, set_cla
 # Each menu's choices, with the default first, and its tooltip.
 _MENUS = {
     "check": (CHECKS, "auto checks a sample of a large output; full compares all of it with NumPy."),
-    "cache": (CACHES, "cold flushes the GPU's cache before each timed call."),
+    "cache": (CACHES, "cold flushes the GPU's cache before each timed call. On the CPU, the cache is always warm."),
 }
+
+_SECTIONS = ("More parameters", "Methods and checking")
 
 
 class Form:
@@ -63,9 +66,9 @@ class ParameterControls:
             for field in fields
         }
         self.options = RunOptions(session, state)
-        self.square.show(not state.operands)
+        self.square.show("size" in state.arguments and not state.operands)
         advanced = box("gx-stack", *(self.controls[field.name].widget for field in fields if field.advanced))
-        self._more = Accordion([advanced, self.options.widget], titles=["More parameters", "Methods and checking"])
+        self._more = Accordion([advanced, self.options.widget], titles=_SECTIONS)
         main = [field.name for field in fields if not field.advanced]
         rows = [self.controls[name].widget for name in main]
         rows.insert(max((main.index(name) + 1 for name in main if name in self._sizes), default=0), self.square.widget)
@@ -85,11 +88,25 @@ class ParameterControls:
             if state.estimate and control.field.kind in ("size", "count", "shape"):
                 control.lock(name in state.inferred)
         self.options.show(state)
+        if state.failure and state.failure.parameter in ("method", "memory_limit"):
+            self._more.selected_index = 1
+        self._show_titles(state)
         dims = self._dims(state)
         set_class(self.square.widget, "gx-hidden", len(dims) < 2 or bool(state.operands))
         invalid = state.failure is not None and state.estimate is None
         if len(set(dims)) > 1 and not invalid:  # do not untick "Keep sizes equal" on invalid input
             self.square.show(False)
+
+    def _show_titles(self, state: State) -> None:
+        """A section's title lists the settings in it that differ from their defaults."""
+        advanced = [field for field in state.experiment.fields if field.advanced]
+        changed = (
+            changed_parameters(advanced, {field.name: _value(state, field) for field in advanced}),
+            changed_options(state.experiment, state.arguments, not _on_cpu(state)),
+        )
+        self._more.titles = [
+            f"{title} · {', '.join(words)}" if words else title for title, words in zip(_SECTIONS, changed, strict=True)
+        ]
 
     def _dims(self, state: State) -> list[int]:
         return [dim for field in self._sizes.values() for dim in sizes_in(_value(state, field))]
@@ -153,9 +170,13 @@ class RunOptions:
         self.widget = box("gx-stack", *self._rows.values(), *options)
 
     def show(self, state: State) -> None:
+        check = state.arguments.get("check")
+        choices = {"check": "none" if check is False else check, "cache": state.arguments.get("cache")}
+        if _on_cpu(state):
+            choices["cache"] = "warm"
+        self.menus["cache"].widget.disabled = _on_cpu(state)
         for name, menu in self.menus.items():
-            choice = state.arguments.get(name) or menu.widget.options[0]
-            menu.show(choice if choice in menu.widget.options else None)
+            menu.show(choices[name] if choices[name] in menu.widget.options else menu.widget.options[0])
         self.memory.show(str(state.arguments.get("memory_limit") or ""))
         chosen, available = state.arguments.get("method"), _available_methods(state)
         chosen = [chosen] if isinstance(chosen, str) else chosen or available
@@ -183,6 +204,13 @@ def _available_methods(state: State) -> list[str]:
     kinds = ("any", state.props.info.kind) if state.props else ("any",)
     unavailable = {method.name for method in state.experiment.methods if method.needs not in kinds}
     return [name for name in state.methods if name not in unavailable]
+
+
+def _on_cpu(state: State) -> bool:
+    """Whether the settings are those of a job on the CPU. A stored result may come from another device."""
+    if state.shows_stored and state.result:
+        return state.result.device.kind == "cpu"
+    return state.props is not None and state.props.info.kind == "cpu"
 
 
 def _size(value: Any) -> int | None:

@@ -46,8 +46,8 @@ def result_sets(state: State, sweep: SweepController, recorder: HistoryRecorder)
     def add(name: str, title: str, *groups: ResultGroup, about: str = "") -> None:
         found[name] = ResultSet(title, about or groups[0].title, lambda: groups)
 
-    if state.result:
-        add("run", "This run", ResultGroup("", [state.result]))
+    if state.run and state.result and not state.outdated and (state.run.done or state.run.partial):
+        add("run", "This partial run" if state.run.partial else "This run", ResultGroup("", [state.result]))
     if isinstance(state.mode, QuestionMode) and (answer := state.mode.answer):
         add("question", "This question", ResultGroup(answer.question, answer.results, answer.text))
     if sweep.series:
@@ -73,7 +73,9 @@ def output_job(state: State) -> tuple[Result, dict[str, Any], str]:
     Raises ExplorerError, with the reason, if there is no output to save.
     """
     run = state.run
-    if not (run and run.result and run.done):
+    if run and state.outdated and not state.busy:
+        raise ExplorerError("The current settings have not run, so there is no output to save.")
+    if not (run and run.result and run.done) or state.outdated:
         raise ExplorerError("The output can be saved when a run has finished.")
     result, method = run.result, metrics.primary_method(run.result)
     if run.stored:

@@ -13,11 +13,14 @@ from explorer.io import output_files
 from explorer.report.html import join, static, tag
 from explorer.ui.history.recorder import HistoryRecorder
 from explorer.ui.share import exports, permalink
+from explorer.ui.state.model import JobSettings, State
 from explorer.ui.state.session import Session
 from explorer.ui.sweep.controller import SweepController
 from explorer.ui.widgets.basic import box, button
 from explorer.ui.widgets.file_transfer import Download, TempFolder
 from explorer.worker import Done, Event, Failure, Task, Update, tasks
+
+_FILES_LOST = "A reload does not keep your own matrices, so these operands are generated. Choose your files again."
 
 
 class Menus(anywidget.AnyWidget):  # type: ignore[misc]
@@ -26,6 +29,7 @@ class Menus(anywidget.AnyWidget):  # type: ignore[misc]
     _esm = static("share.js", "explorer.ui")
     _css = static("workbench.css")
     query = traitlets.Unicode().tag(sync=True)
+    local = traitlets.Dict().tag(sync=True)  # what a reload restores, but a link does not hold
     about = traitlets.Unicode().tag(sync=True)  # text beneath the link
     sheet = traitlets.Unicode().tag(sync=True)  # the Export menu, as HTML
     notice = traitlets.Unicode().tag(sync=True)  # text, shown until it is dismissed
@@ -48,17 +52,26 @@ class SharePanel:
             self.widget.children = (self.menus, self._download)
         return self._download
 
+    def show(self, state: State) -> None:
+        """The standalone page keeps `query` in its address, so that a reload restores the settings."""
+        self.menus.query = permalink.to_query(state.experiment, state.params, state.arguments)
+        self.menus.local = {"device": state.device, "live": state.live, "files": bool(state.operands)}
+
     def on_message(self, message: object) -> None:
-        """A link to open comes as {"link": text}, and anything else as the name of an action."""
+        """A link to open comes as {"link": text}, and anything else as the name of an action.
+
+        A page's first message is "ready" or else its own address, which has "local" too if the page was reloaded.
+        """
         actions = {"share": self._share, "export": self._list_exports, "dismiss": self._dismiss, **self._actions}
         with self._session.lock:
             try:
                 if isinstance(message, dict):
-                    self._open(str(message.get("link")))
+                    self._open(str(message.get("link")), message.get("local"))
                 elif isinstance(message, str) and message in actions:
                     actions[message]()
             except ExplorerError as error:
                 self.menus.notice = str(error)
+            self._session.release()
 
     def _dismiss(self) -> None:
         self._session.runner.cancel(self._computing)
@@ -70,18 +83,22 @@ class SharePanel:
             about += " Your own operands and functions are not in it: it generates operands of the same sizes."
         if state.failure and state.estimate is None:
             about += " The current settings are invalid, so it holds the last valid ones."
-        self.menus.query = permalink.to_query(state.experiment, state.params, state.arguments)
         self.menus.about = about
 
-    def _open(self, link: str) -> None:
+    def _open(self, link: str, local: object) -> None:
         try:
             settings = permalink.from_link(link)
         except ExplorerError as error:
             raise ExplorerError(f"The link was not opened. {error}") from None
         if settings is None:
             raise ExplorerError("That link holds no settings. Use Share to make one that does.")
-        self.menus.notice = settings.note
-        self._session.load(settings.experiment, settings.arguments)
+        state, local = self._session.state, local if isinstance(local, dict) else {}
+        self.menus.notice = _FILES_LOST if local.get("files") else settings.note
+        if local.get("live") is False:
+            self._session.set_live(False)
+        self._session.restore(
+            JobSettings(settings.experiment, settings.arguments, str(local.get("device", state.device)))
+        )
 
     def _list_exports(self) -> None:
         self._actions, rows = {"output.npy": self._save_output}, []

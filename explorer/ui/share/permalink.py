@@ -9,8 +9,9 @@ from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.engine.request import parse
 from explorer.experiments import Experiment, find
+from explorer.ui.settings.description import memory_limit
 
-_OPTIONS = ("method", "check", "cache")
+_OPTIONS = ("method", "check", "cache", "memory_limit")
 _DEFAULTS: dict[str, Any] = {"check": "auto", "cache": "cold"}
 _PAGE_KEYS = ("experiment", "token", "theme")
 _MAX_LENGTH = 4000
@@ -30,6 +31,7 @@ def to_query(experiment: Experiment[Any], params: Mapping[str, Any], arguments: 
     methods = ",".join(name for name in ([chosen] if isinstance(chosen, str) else chosen) if name in known)
     check = arguments.get("check")
     options = {"method": methods, "check": "none" if check is False else check, "cache": arguments.get("cache")}
+    options["memory_limit"] = memory_limit(arguments) and arguments["memory_limit"]
     values |= {name: value for name, value in options.items() if value not in (None, "", True, _DEFAULTS.get(name))}
     return urlencode({"experiment": experiment.name} | {name: _text(value) for name, value in values.items()}, safe=",")
 

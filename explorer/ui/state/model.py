@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from explorer.core.downsample import ErrorMap, Thumbnail
 from explorer.core.progress import Progress
@@ -16,6 +16,22 @@ from explorer.report.charts import Palette
 from explorer.worker import Failure
 
 STARTING = Progress("Starting", 0.0, total=0)
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    """Stands for an argument that has no usable value, such as an unreadable file. No job that has one is run."""
+
+    reason: str
+    text: str = ""  # what the user typed
+    pending: bool = False  # nothing is wrong: the value is still to come
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        """Makes the engine reject this operand with its reason, for example in a sweep."""
+        raise ValueError(self.reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +66,15 @@ class RunState:
     error_maps: Mapping[str, ErrorMap] = field(default_factory=dict)
     default_done: bool = False  # the default method has been checked and timed
     done: bool = False
+    partial: bool = False  # it was cancelled or failed before it had finished
     stored: bool = False  # read from a file or the recording, which hold no thumbnail and no error maps
 
     @classmethod
     def from_stored(cls, result: Result) -> Self:
         label = result.question.label if result.question else ""
-        return cls(result.experiment, result.params, label, result, default_done=True, done=True, stored=True)
+        warm = result.device.kind == "cuda" and result.conditions.cache == "warm"
+        arguments = result.params | ({"cache": "warm"} if warm else {})
+        return cls(result.experiment, arguments, label, result, default_done=True, done=True, stored=True)
 
     @property
     def palette(self) -> Palette:
@@ -76,6 +95,13 @@ class RunState:
             error_maps={**self.error_maps, **event.error_maps} if event.error_maps else self.error_maps,
             default_done=self.default_done or event.default_done,
         )
+
+    def interrupted(self, cause: str) -> Self:
+        """Marks an unfinished run as partial. The warning is part of the result, so that exports have it too."""
+        if self.done or self.partial or self.result is None:
+            return self
+        warning = f"This result is partial: the run {cause}, so some methods and figures are missing."
+        return replace(self, result=self.result.replace(warnings=(warning, *self.result.warnings)), partial=True)
 
 
 @dataclass(frozen=True)
@@ -124,7 +150,8 @@ class AdviceMode:
 
     previous: JobSettings  # the settings that Undo restores
     advice: Advice
-    before: Result
+    before: RunState  # the run that Undo shows again
+    earlier: "AdviceMode | None"  # the advice that was tried before this one, which the next Undo reverts
 
 
 # Where the settings in the controls came from. Editing any control returns to SettingsMode.
@@ -149,6 +176,7 @@ class State:
     run: RunState | None = None  # the run on screen
     outdated: bool = False  # the run on screen belongs to earlier settings, or a new run is replacing it
     recent: tuple[Result, ...] = ()  # the last few finished runs, oldest first, without their outputs
+    set_aside: JobSettings | None = None  # the user's job, if a stored result, question or link has replaced it
 
     @property
     def settings(self) -> JobSettings:
@@ -172,6 +200,18 @@ class State:
     def operands(self) -> dict[str, Any]:
         """The operands that the user supplied."""
         return self.settings.operands
+
+    @property
+    def unresolved(self) -> dict[str, Unresolved]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, Unresolved)}
+
+    @property
+    def left_out(self) -> tuple[list[str], list[str]]:
+        """The names of the operands and of the functions that were set aside, and that this job does not have."""
+        if self.set_aside is None:
+            return [], []
+        functions = [name for name in self.set_aside.functions if name not in self.settings.functions]
+        return [] if self.operands else list(self.set_aside.operands), functions
 
     @property
     def methods(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from explorer import questions
 from explorer.analysis import advice
-from explorer.core.errors import ExplorerError
+from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.records import Advice
 from explorer.core.result import Result
 from explorer.engine.planner import schedule
@@ -39,6 +39,7 @@ class Session:
         self._cached: dict[str, Cached] = {}
         self._run = RunState(experiment, arguments)  # the latest run, which may not be on screen yet
         self._question_limit: object = None  # a memory_limit set by a question, which other experiments must not get
+        self._held: list[Event] | None = None  # between `hold` and `release`, the device's reply
         self._closed = False
         with self.lock:
             self._open_device()
@@ -52,6 +53,19 @@ class Session:
         with self.lock:
             for show in self._subscribers:
                 show(self.state)
+
+    def hold(self) -> None:
+        """Delays the first run until `release`, because the page's address may ask for another job."""
+        with self.lock:
+            if self.state.phase == "starting" and self._held is None:
+                self._held = []
+
+    def release(self) -> None:
+        with self.lock:
+            events, self._held = self._held or [], None
+            for event in events:
+                self._on_device(event)
+                self.publish()
 
     def change(self, *unset: str, **arguments: Any) -> None:
         """Sets some arguments, and returns those named in `unset` to their defaults."""
@@ -67,24 +81,33 @@ class Session:
     def load(self, experiment: str, arguments: Mapping[str, Any] | None = None) -> None:
         """Switches to an experiment, with these arguments or else with the ones that it last had."""
         with self.lock:
-            chosen, mode, current = find(experiment), self.state.mode, dict(self.state.arguments)
+            chosen, current = find(experiment), dict(self.state.arguments)
             if current.get("memory_limit") == self._question_limit:
                 current.pop("memory_limit", None)
+            mode = self.state.mode
             left = mode.previous if isinstance(mode, QuestionMode) else replace(self.state.settings, arguments=current)
             self._last_arguments[left.experiment] = left.arguments
             shared = {name: current[name] for name in SHARED_OPTIONS if name in current}
             if arguments is None:
                 arguments = {**self._last_arguments.get(experiment, {}), **shared}
-            self.restore(JobSettings(chosen.name, {**shared, **arguments}, self.state.device))
+            self._last_arguments.pop(chosen.name, None)
+            self._set(experiment=chosen, arguments={**shared, **arguments}, params={}, mode=SettingsMode())
+            self._apply()
 
     def restore(self, settings: JobSettings, mode: model.Mode | None = None) -> None:
         """Replaces all the settings, the device included."""
         with self.lock:
-            if settings.device != self.state.device:
-                self._switch_device(settings.device)
-            self._set(experiment=find(settings.experiment), arguments=settings.arguments, params={})
+            self._replace_job(settings)
             self._set(mode=mode or SettingsMode())
             self._apply()
+
+    def close_set_aside(self, restore: bool) -> None:
+        """Returns to the user's job that was set aside, or else forgets it."""
+        with self.lock:
+            if restore and self.state.set_aside:
+                self.restore(self.state.set_aside)
+            self._set(set_aside=None)
+            self.publish()
 
     def ask(self, name: str, recorded: bool = False) -> None:
         """Answers a question of the gallery, by running it or from the recording."""
@@ -123,8 +146,18 @@ class Session:
             if run and run.result and not (state.outdated or run.stored):
                 arguments = advice.changed(run.arguments, run.result, tip)
                 device = arguments.pop("device", state.device)
-                mode = AdviceMode(state.settings, tip, run.result)
+                mode = AdviceMode(state.settings, tip, run, state.mode if isinstance(state.mode, AdviceMode) else None)
                 self.restore(JobSettings(run.experiment, arguments, device), mode)
+
+    def undo_advice(self) -> None:
+        """Goes back by one piece of advice, to the settings and the result from before it. Nothing is run."""
+        with self.lock:
+            if isinstance(mode := self.state.mode, AdviceMode):
+                self._stop()
+                self._replace_job(mode.previous)
+                self._set(mode=mode.earlier or SettingsMode(), run=mode.before, outdated=False)
+                self._estimate()
+                self.publish()
 
     def use_device(self, device: str) -> None:
         """Runs the settings, or the question on screen, on another device."""
@@ -156,6 +189,7 @@ class Session:
                 self.publish()
 
     def wait(self, until: Callable[[State], bool], timeout: float) -> None:
+        self.release()
         self.runner.wait(lambda: self._closed or until(self.state), timeout)
 
     def close(self) -> None:
@@ -167,6 +201,20 @@ class Session:
 
     def _set(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
+        if self.state.set_aside and not any(self.state.left_out):
+            self.state = replace(self.state, set_aside=None)
+
+    def _replace_job(self, settings: JobSettings) -> None:
+        """Every job that the user did not set up in the controls comes through here, so that theirs is never lost."""
+        current, kept = self.state.settings, self.state.set_aside
+        earlier = replace(settings, arguments=self._last_arguments.get(settings.experiment, {}))
+        for job in [current] if settings.experiment == current.experiment else [earlier, current]:
+            # Functions matter most, since uploads also stay in their slots.
+            if job.functions or (job.operands and not (kept and kept.functions)):
+                kept = job
+        if settings.device != current.device:
+            self._switch_device(settings.device)
+        self._set(experiment=find(settings.experiment), arguments=settings.arguments, params={}, set_aside=kept)
 
     def _switch_device(self, device: str) -> None:
         if device != self.state.device:
@@ -177,13 +225,17 @@ class Session:
 
     def _open_device(self) -> None:
         self._set(phase="starting", failure=None)
+        if self._held:
+            self._held.clear()
         self.runner.start(Task(tasks.query_device, (self.state.device,), self._on_device))
 
     def _on_device(self, event: Event) -> None:
-        if isinstance(event, Done):
+        if self._held is not None:
+            self._held.append(event)
+        elif isinstance(event, Done):
             props, gpus = event.value
             self._set(props=props, gpus=gpus, phase="idle")
-            if self.state.shows_stored:
+            if self.state.shows_stored or (self.state.run and not self.state.outdated):
                 self._estimate()
             else:
                 self._apply()
@@ -211,6 +263,8 @@ class Session:
     def _estimate(self) -> None:
         state = self.state
         try:
+            for name, value in state.unresolved.items():
+                raise ParameterError(value.reason, name)
             request = parse(state.experiment.name, {**state.arguments, "device": state.device}, header_only=True)
             self._set(params=dict(request.problem.params), inferred=request.problem.inferred)
             planned = schedule(request, state.props, keep_output=bool(request.user_arrays)) if state.props else None
@@ -282,11 +336,16 @@ class Session:
 
     def _on_interrupted(self, event: Stopped | Failure) -> None:
         stopped = isinstance(event, Stopped)
+        cause, mode = "was cancelled" if stopped else "failed", self.state.mode
+        if isinstance(mode, QuestionMode) and mode.runs:
+            self._show_question(replace(mode, runs=tuple(run.interrupted(cause) for run in mode.runs)))
+        elif not self.state.outdated:
+            self._show_run(self._run.interrupted(cause))
         self._set(phase="cancelled" if stopped else "idle", failure=None if stopped else event)
         if event.restarted:  # the new worker opens the device while the user reads the message
             self.runner.start(Task(tasks.query_device, (self.state.device,), lambda event: None))
 
     def _show_settings(self, run: RunState) -> None:
         """Puts a run's settings in the controls, without starting anything."""
-        self._set(experiment=find(run.experiment), arguments=run.arguments, params={})
+        self._replace_job(JobSettings(run.experiment, run.arguments, self.state.device))
         self._estimate()

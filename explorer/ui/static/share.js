@@ -1,8 +1,11 @@
 // The Share and Export menus. Only `sheet` is HTML, which the kernel has escaped; the rest is set as text.
 
 const STANDALONE = "gxPage" in document.documentElement.dataset;
-// From a notebook, a link leads to where the `gpu-explorer` command serves the dashboard.
-const BASE = STANDALONE ? location.origin + location.pathname : "http://127.0.0.1:8866/";
+// A dashboard in a notebook has no address, so its link is only the query, which any Share menu opens.
+const BASE = STANDALONE ? location.origin + location.pathname : "";
+const NOTEBOOK_HINT = " To open it, paste it into the Share menu of any dashboard.";
+const LOCAL_KEY = "gx-local";
+const ADDRESS_DELAY_MS = 250; // browsers limit how often a page may change its address
 
 const FRAME = `
   <button class="gx-menu-button" data-menu="share" aria-expanded="false">Share</button>
@@ -21,6 +24,27 @@ const FRAME = `
     <span></span><button data-action="dismiss" aria-label="Dismiss">✕</button>
   </div>`;
 
+// The settings that are not part of a link apply only to the address that they were saved with.
+function savedLocal() {
+  const saved = JSON.parse(sessionStorage.getItem(LOCAL_KEY));
+  return saved?.search === location.search ? saved.local : null;
+}
+
+function followSettings(model) {
+  let timer;
+  const save = () => {
+    const theme = new URLSearchParams(location.search).get("theme");
+    history.replaceState(null, "", `?${model.get("query")}${theme ? `&${new URLSearchParams({ theme })}` : ""}`);
+    sessionStorage.setItem(LOCAL_KEY, JSON.stringify({ search: location.search, local: model.get("local") }));
+  };
+  for (const trait of ["query", "local"]) {
+    model.on(`change:${trait}`, () => {
+      clearTimeout(timer);
+      timer = setTimeout(save, ADDRESS_DELAY_MS);
+    });
+  }
+}
+
 function render({ model, el }) {
   el.innerHTML = FRAME;
   const part = (selector) => el.querySelector(selector);
@@ -38,7 +62,7 @@ function render({ model, el }) {
 
   const shows = {
     query: (query) => (link.value = query && `${BASE}?${query}`),
-    about: (text) => (part(".gx-menu-share p").textContent = text),
+    about: (text) => (part(".gx-menu-share p").textContent = STANDALONE ? text : text + NOTEBOOK_HINT),
     sheet: (html) => (part(".gx-menu-export").innerHTML = html),
     notice: (text) => {
       part(".gx-toast span").textContent = text;
@@ -81,7 +105,9 @@ function render({ model, el }) {
   addEventListener("pointerdown", ({ target }) => el.contains(target) || open(""), { signal: life.signal });
   addEventListener("keydown", ({ key }) => key === "Escape" && open(""), { signal: life.signal });
   // The kernel started before the request, so only the browser knows what was asked for.
-  if (STANDALONE && new URLSearchParams(location.search).has("experiment")) model.send({ link: location.search });
+  const linked = STANDALONE && new URLSearchParams(location.search).has("experiment");
+  model.send(linked ? { link: location.search, local: savedLocal() } : "ready");
+  if (STANDALONE) followSettings(model);
   return () => life.abort();
 }
 

@@ -21,6 +21,7 @@ from explorer.ui.inputs.picker import preview
 from explorer.ui.widgets import file_transfer
 from explorer.ui.widgets.basic import walk
 from tests.ui.browserless import upload
+from tests.ui.helpers import text
 
 A, B = np.arange(12.0).reshape(3, 4), np.arange(20.0).reshape(4, 5)
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -91,7 +92,63 @@ def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(
     inputs.switch.press("use")
     assert sources(ui.wait()) == ["left.npy", "right.csv"]
     picker(ui, "b").head.press("clear")
+    assert (ui.session.state.busy, "once b is ready" in ui.page.notice.widget.value) == (False, True)
+    picker(ui, "a").head.press("clear")
     assert sources(ui.wait()) == ["generated"] * 2
+
+
+def test_a_setting_that_was_made_for_one_pair_goes_with_it(ui, inputs):
+    give(ui, "a", "a.npy", npy(A))
+    give(ui, "b", "b.npy", npy(B.T))
+    picker(ui, "b").facts.press("Set trans_b to T")
+    ui.wait()
+    assert text(ui.page.summary.job) == "Matrix product A·Bᵀ, your a.npy (3×4) and b.npy (5×4), float64"
+    inputs.switch.press("generate")
+    assert ui.wait().params["trans_b"] == "N"
+    inputs.switch.press("use")
+    ui.session.change(beta=1)
+    np.testing.assert_array_equal(give(ui, "c", "c.npy", npy(A @ B)).output, 2 * A @ B)
+    picker(ui, "c").head.press("clear")
+    ui.session.change("beta")
+    give(ui, "a", "p.npy", npy(B[:, :4]))
+    assert "Reset op(B)" in inputs.switch.value
+    np.testing.assert_array_equal(give(ui, "b", "q.npy", npy(B[:, 1:])).output, B[:, :4] @ B[:, 1:])
+
+
+@pytest.mark.parametrize("content", [npy(B)[:-9], npy(np.ones((7, 7)))], ids=["unreadable", "wrong shape"])
+def test_after_a_bad_replacement_nothing_runs_and_nothing_is_exported(ui, inputs, content):
+    give(ui, "a", "a.npy", npy(A))
+    before = give(ui, "b", "b.npy", npy(B))
+    give(ui, "b", "bad.npy", content)
+    ui.session.change(alpha=2)
+    ui.session.run()
+    assert (ui.wait() is before, ui.session.state.outdated, ui.page.run_bar.run.disabled) == (True, True, True)
+    assert "gx-bad" in ui.page.notice.widget.value
+    ui.page.share.on_message("export")
+    assert not any(action in ui.page.share.menus.sheet for action in ("output.npy", "run.csv"))
+    ui.page.share.on_message("output.npy")
+    assert "no output to save" in ui.page.share.menus.notice
+    np.testing.assert_array_equal(give(ui, "b", "b.npy", npy(B)).output, 2 * A @ B)
+
+
+def test_an_unreadable_first_file_stops_the_generated_operands_until_it_is_removed(ui, inputs):
+    give(ui, "a", "bad.npy", npy(A)[:-9])
+    assert (ui.session.state.outdated, "bad.npy" in ui.page.notice.widget.value) == (True, True)
+    with pytest.raises(explorer.ExplorerError, match=r"bad\.npy"):  # as in a sweep
+        explorer.plan("gemm", **ui.session.state.arguments)
+    picker(ui, "a").head.press("clear")
+    assert (ui.wait().params["m"], ui.session.state.outdated) == (48, False)
+
+
+def test_a_file_that_is_read_while_another_experiment_is_shown_runs_on_return(ui, inputs):
+    give(ui, "a", "a.npy", npy(A))
+    give(ui, "b", "b.npy", npy(B))
+    with ui.session.lock:  # which keeps the reading from ending
+        upload(picker(ui, "b").upload, "twice.npy", npy(2 * B))
+        ui.session.load("fft", {"size": 8})
+    ui.wait()
+    ui.session.load("gemm")
+    np.testing.assert_array_equal(ui.wait().output, 2 * A @ B)
 
 
 def test_a_file_is_read_once_and_not_by_the_pages_process(ui, inputs, monkeypatch):
@@ -171,7 +228,8 @@ def test_nan_a_cast_and_its_overflow_are_told(ui, inputs):
 def test_a_damaged_addend_is_never_left_out_in_silence(ui, inputs):
     give(ui, "a", "a.npy", npy(A))
     give(ui, "b", "b.npy", npy(B))
-    assert sources(give(ui, "c", "c.npy", npy(A @ B)[:-9])) == ["generated"] * 2
+    give(ui, "c", "c.npy", npy(A @ B)[:-9])
+    assert (ui.session.state.outdated, "c.npy" in ui.page.notice.widget.value) == (True, True)
     assert "Cannot read c.npy" in facts(ui, "c")
     give(ui, "c", "c.npy", npy(A @ B))
     assert "beta" in facts(ui, "c")

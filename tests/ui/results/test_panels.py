@@ -1,10 +1,13 @@
 """The Advice, Roofline, Kernels and Code tabs, driven through their widgets with a real worker."""
 
+import re
+
 import plotly.graph_objects as go
 import pytest
 
 import explorer
 from explorer.analysis import advice
+from explorer.core.records import Advice
 from explorer.report import html_tables
 from explorer.ui.state.model import SettingsMode, StoredResultMode
 from tests.ui.helpers import box, text
@@ -21,9 +24,11 @@ def test_advice_is_tried_measured_and_undone(ui):
     after = ui.wait()
     assert after.params["shape"] == [262_144]
     assert advice.gain(before, after) in text(widget)
-    ui.session.set_live(True)
-    widget.press("undo")
-    assert ui.wait().params == before.params
+    ui.session.try_advice(Advice(kind="dtype", text="", label="Try float64", changes={"dtype": "float64"}))
+    assert ui.wait().params["dtype"] == "float64"
+    for earlier, shape in ((after, "262144"), (before, "262139")):
+        widget.press("undo")
+        assert (ui.wait() is earlier, ui.session.state.outdated, box(ui, "shape").value) == (True, False, shape)
     assert "gx-trial" not in widget.value
 
 
@@ -46,6 +51,8 @@ def test_advice_can_move_the_job_to_the_cpu():
         widget.press("try:transfers")
         assert ui.wait().device.kind == "cpu"
         assert advice.gain(before, ui.result) in text(widget)
+        widget.press("undo")
+        assert (ui.wait() is before, ui.session.state.props.info.kind) == (True, "cuda")
     finally:
         ui.close()
 
@@ -94,6 +101,18 @@ def test_a_tab_that_is_not_open_is_not_drawn(ui):
     assert code.value == before
     ui.page.tabs.widget.selected_index = ui.page.tabs.widget.titles.index("Code")
     assert code.value != before
+
+
+def test_the_users_functions_lead_the_headline_and_the_table_and_skipped_methods_fold_away(ui):
+    ui.session.change(extra={"rough": lambda a, b: a.astype("float16").astype("float32") @ b})
+    result = ui.wait()
+    assert text(ui.page.summary.headline).startswith("Your function rough is imprecise")
+    assert "rough: imprecise" in text(ui.page.summary.warnings)
+    table, _, folded = ui.page.tabs["Methods"].widget.value.partition("<details")
+    names = re.findall("<code[^>]*>(.*?)</code>", table)
+    assert names == ["rough", *(m.name for m in result.methods[:-1] if m.status != "skipped")]
+    assert all(m.name in folded for m in result.methods if m.status == "skipped")
+    assert "against NumPy in float64" in table
 
 
 def test_a_users_names_stay_text(ui):

@@ -9,6 +9,7 @@ from explorer.devices import open_device
 from explorer.engine.request import parse
 from explorer.experiments import catalog
 from explorer.ui.settings.controls import slider_stops
+from explorer.ui.widgets.basic import walk
 from tests.ui.helpers import control, dimmed, enter, sizes, words
 
 
@@ -21,13 +22,67 @@ def test_an_exact_size_is_not_rounded_to_the_slider(ui):
     assert sizes(ui.wait()) == [48] * 3
 
 
-@pytest.mark.parametrize("text", ["0", "-4", "1,024", "8x8", "many"])
+@pytest.mark.parametrize("text", ["0", "-4", "1,02", "8x8", "many"])
 def test_a_rejected_size_leaves_the_sizes_linked(ui, text):
     enter(ui, "m", text)
     assert ui.session.state.failure.parameter == "m"
     assert ui.page.form.fields.square.widget.value
     enter(ui, "m", "2e1")
     assert sizes(ui.wait()) == [20] * 3
+
+
+def test_on_a_fresh_page_each_size_is_what_was_typed():
+    ui = explorer.dashboard(device="cpu")
+    try:
+        for name, size in zip("mnk", ("30", "20", "10"), strict=True):
+            enter(ui, name, size)
+        assert sizes(ui.wait()) == [30, 20, 10]
+    finally:
+        ui.close()
+
+
+@pytest.mark.parametrize(
+    ("experiment", "name", "typed", "value"),
+    [
+        ("gemm", "m", "800,000", 800_000),
+        ("gemm", "batch", "1,000", 1000),
+        ("fft", "shape", "4,096", (4096,)),
+        ("fft", "shape", "1,536×2,500", (1536, 2500)),
+        ("fft", "shape", "64,32", (64, 32)),
+        ("fft", "shape", "128, 256", (128, 256)),
+    ],
+)
+def test_a_size_can_be_typed_as_the_page_prints_it(ui, experiment, name, typed, value):
+    ui.session.set_live(False)
+    ui.session.load(experiment, {})
+    enter(ui, name, typed)
+    assert (ui.session.state.failure, ui.session.state.params[name]) == (None, value)
+
+
+def test_a_shape_that_could_be_one_size_or_two_gets_a_question(ui):
+    ui.session.load("fft", {})
+    enter(ui, "shape", "65,537")
+    assert (ui.session.state.busy, control(ui, "shape").box.widget.value) == (False, "65,537")
+    assert "Type 65537 for one size, or 65x537 for 2 sizes." in words(control(ui, "shape").widget)
+
+
+def test_collapsed_sections_list_the_settings_that_differ_from_their_defaults(ui):
+    def titles():
+        return [title for part in walk(ui.page.form.fields.widget) for title in getattr(part, "titles", ())]
+
+    assert titles() == ["More parameters", "Methods and checking"]
+    ui.session.change(trans_b="T", seed="3", tile=16, check="none", memory_limit="1GB")
+    assert titles() == ["More parameters · op(B) = T, seed = 3", "Methods and checking · no check, limit 1 GB"]
+
+
+def test_the_memory_and_cache_controls_agree_with_the_result(ui, device):
+    options = ui.page.form.fields.options
+    options.memory.widget.value = "50MB"
+    ui.session.change(cache="cold")
+    result, cache = ui.wait(), options.menus["cache"].widget
+    assert " of 50 MB limit" in ui.page.run_bar.estimate.value
+    assert "limit 50 MB" in ui.page.summary.job.value
+    assert (cache.value, cache.disabled) == (result.conditions.cache, device == "cpu")
 
 
 def test_emptying_a_linked_size_returns_them_all_to_their_defaults(ui):
