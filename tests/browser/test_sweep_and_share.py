@@ -170,3 +170,18 @@ def test_the_sweep_and_history_tabs_in_jupyterlab(serve, page, tmp_path, monkeyp
     page.locator(".gx-history input").set_input_files(stored)
     page.locator(".gx-comparison", has_text="saved.jsonl").get_by_text("Of 14 jobs in common").wait_for()
     assert page.locator(".jp-Notebook .jp-Cell").count() == 1
+
+
+def test_a_link_runs_only_its_own_job_and_a_reload_keeps_the_settings(serve, page, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
+    page.goto(f"{serve().link}&experiment=gemm&m=30&n=20&k=10&memory_limit=90MB")
+    shows(page, "30×20")
+    recorded = [result for path in (tmp_path / "data").rglob("*.jsonl") for result in explorer.load(path)]
+    assert [result.params["m"] for result in recorded] == [30]
+
+    page.locator(".gx-field-n input").fill("25")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**n=25*")
+    page.reload()
+    shows(page, "30×25")
+    assert "limit 90 MB" in page.locator(".gx-job").inner_text()

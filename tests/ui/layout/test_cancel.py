@@ -20,7 +20,7 @@ def test_progress_and_cancel(device):
         ui.session.wait(advancing, 120)
         assert len(fractions) >= 3
         ui.page.run_bar.cancel.click()
-        ui.wait(60)
+        ui.session.wait(lambda state: not state.busy, 60)
         assert ui.session.state.phase == "cancelled"
     finally:
         ui.close()
