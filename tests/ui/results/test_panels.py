@@ -104,7 +104,7 @@ def test_a_tab_that_is_not_open_is_not_drawn(ui):
 
 
 def test_the_users_functions_lead_the_headline_and_the_table_and_skipped_methods_fold_away(ui):
-    ui.session.change(dtype="float64", extra={"rough": lambda a, b: a.astype("float32") @ b.astype("float32")})
+    ui.session.change(extra={"rough": lambda a, b: (a @ b) * 1.000002})
     result = ui.wait()
     assert text(ui.page.summary.headline).startswith("Your function rough is imprecise")
     assert "rough: imprecise" in text(ui.page.summary.warnings)
