@@ -265,8 +265,9 @@ def test_a_history_that_cannot_be_written_stops_neither_runs_nor_sweeps(ui, reco
 def test_a_link_restores_the_settings_and_reads_no_path(ui, share, tmp_path):
     result = run(ui, m=19, dtype="complex64", alpha="1+0.1j", check="full")
     tell(share.menus, "share")
+    query = share.menus.query
     ui.session.load("fft", {"size": 8, "check": "none"})
-    tell(share.menus, {"link": f"http://127.0.0.1:1/?token=secret&{share.menus.query}&a={tmp_path}/a.npy"})
+    tell(share.menus, {"link": f"http://127.0.0.1:1/?token=secret&{query}&a={tmp_path}/a.npy"})
     assert ui.wait().params == result.params
     assert [method.name for method in ui.result.methods] == [result.default]
     assert (ui.session.state.arguments["check"], ui.session.state.operands) == ("full", {})
