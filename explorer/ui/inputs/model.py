@@ -109,7 +109,7 @@ class UserInputs:
         self._sets: dict[str, OperandSet] = {}
         self._synced: dict[str, dict[str, Any]] = {}  # the session's operands, as `sync` last saw them
         self.sources = [InputSource(name, path) for name, path in offered().items()]
-        self.reset: list[str] = []  # the settings that went with the previous set of operands
+        self.reset: list[str] = []  # the settings that went with an earlier set of operands
         self.last_changed: OperandInput | None = None
         self.loader = TaskRunner(session.lock, session.publish)
 
@@ -213,7 +213,7 @@ class UserInputs:
         else:
             generated = self._replaced.get(experiment.name, {})
             settings = hidden if same else {name: generated[name] for name in hidden if name in generated}
-        self.reset = [name for name in hidden if settings.get(name) != hidden[name] and not same]
+        self.reset += [name for name in hidden if settings.get(name) != hidden[name] and not same]
         self._sets[experiment.name] = OperandSet(sources)
         self._session.change(*inferred, *hidden, *experiment.operand_names, **settings, **operands)
 

@@ -88,7 +88,7 @@ class InputsPanel:
         self.switch.fill(
             tag("div", "gx-pair", pill("generate", not in_use, "Generated"), yours),
             tag("p", "", obstacle.reason) if obstacle and obstacle.pending else "",
-            tag("p", "", f"Reset {listed(reset)}, which you had set for the previous matrices.") if reset else "",
+            tag("p", "", f"Reset {listed(reset)}, which you had set for earlier matrices.") if reset else "",
             actions={"generate": self._locked(self.model.use_generated), "use": self._locked(self.model.use_inputs)},
         )
 
