@@ -113,7 +113,7 @@ def test_the_keyboard_reaches_every_control_and_each_has_a_name_and_a_focus_ring
     announces(page, "m", "63")
     page.get_by_role("slider", name="m", exact=True).press("ArrowRight")
     announces(page, "m", "80")
-    finished(page, "80×80")
+    finished(page, "80×512")
 
     name = page.locator(".gx-method .widget-html", has_text="Plain NumPy")
     name.scroll_into_view_if_needed()
@@ -153,7 +153,7 @@ def test_on_a_phone_the_outcome_is_on_the_first_screen_and_a_swipe_on_a_chart_sc
         touch.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
     enter(page, "m", "64")
     page.locator(".gx-run").get_by_role("button", name="Run").click()  # nothing was left covering the page
-    finished(page, "64×64")
+    finished(page, "64×512")
 
     page.get_by_text("No GPU? See a recording").click()
     page.locator(".gx-question", has_text="4095").first.click()

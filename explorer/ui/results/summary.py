@@ -36,7 +36,7 @@ class Summary(ResultPanel):
 
     def draw(self, run: RunState, result: Result) -> bool:
         flag = join([badge("imprecise", "Partial"), " "]) if run.partial else ""
-        self.job.value = tag("p", "gx-small", flag, job_statement(run, result))
+        self.job.value = tag("p", "", flag, job_statement(run, result))
         lead, stop, rest = headline(result).partition(". ")
         self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
         method = metrics.primary_method(result)
