@@ -43,6 +43,29 @@ def test_the_fix_suits_the_driver_and_the_gpus(cuda, gpus, expected):
     assert expected in availability.hint(cuda, gpus)
 
 
+@pytest.mark.parametrize(("cupy_cuda", "nvrtc_cuda"), [(12, 12), (13, 13), (13, 12)])
+def test_an_nvrtc_that_is_no_newer_than_cupy_is_accepted(cupy_cuda, nvrtc_cuda):
+    assert availability.explain_mismatch(cupy_cuda, nvrtc_cuda, 13, [90]) == ""
+
+
+@pytest.mark.parametrize(
+    ("cupy_cuda", "nvrtc_cuda", "driver_cuda", "capabilities", "first_step", "extra"),
+    [
+        (12, 13, 12, [86], "Create a new virtual environment", "cuda12"),
+        (12, 13, 13, [61, 86], "Create a new virtual environment", "cuda12"),
+        (12, 13, 13, [86], "Uninstall CuPy", "cuda13"),
+        (13, 14, 14, [90], "Create a new virtual environment", "cuda13"),
+    ],
+)
+def test_a_newer_nvrtc_gets_a_fix_that_suits_the_driver_and_the_gpus(
+    cupy_cuda, nvrtc_cuda, driver_cuda, capabilities, first_step, extra
+):
+    message = availability.explain_mismatch(cupy_cuda, nvrtc_cuda, driver_cuda, capabilities)
+    assert message.startswith(f"CuPy is for CUDA {cupy_cuda}, but the NVRTC compiler of CUDA {nvrtc_cuda} was loaded.")
+    assert first_step in message
+    assert message.endswith(f'pip install ".[{extra}]"')
+
+
 @pytest.mark.gpu
 def test_nvml_sees_the_gpu_that_cuda_sees():
     info = open_device("cuda").info

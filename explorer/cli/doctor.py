@@ -107,6 +107,8 @@ def _peaks(device: Device, measure: bool, bar: terminal.ProgressBar) -> dict[str
 def _problems(packages: dict[str, str | None]) -> Iterator[str]:
     if unavailable_reason := availability.unavailable_reason():
         yield unavailable_reason
+    if (mismatch := availability.library_mismatch()) and mismatch != unavailable_reason:
+        yield mismatch
     cupies = sorted({name for found in distributions() if (name := found.name or "").lower().startswith("cupy")})
     if len(wheels := [name for name in cupies if name != "cupy-core"]) > 1:  # conda's CuPy is two packages
         yield f"{' and '.join(wheels)} overwrite each other. Uninstall them all, then install one."
