@@ -11,6 +11,7 @@ import threading
 import warnings
 import webbrowser
 from collections.abc import Mapping
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def serve_dashboard(port: int | None, open_browser: bool) -> None:
     # For a tab that closed without telling the server. A kernel whose tab is still connected is never culled.
     config.MappingKernelManager.update(cull_idle_timeout=60, cull_interval=5, cull_busy=True)
     config.KernelManager.autorestart = False  # a new kernel would know nothing of the page's widgets
-    config.KernelManager.transport_encryption = "auto"
+    config.KernelManager.transport_encryption = _transport_encryption()
     server = Voila.instance(config=config)
     server.initialize([])
     logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's own ping settings
@@ -99,7 +100,7 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
             "--ServerApp.allow_root=True",
             "--ServerApp.answer_yes=True",
             "--ServerApp.log_level=ERROR",
-            "--KernelManager.transport_encryption=auto",
+            f"--KernelManager.transport_encryption={_transport_encryption()}",
             f"--IdentityProvider.token={token}",
             f"--LabApp.default_url={page}",
             "--LabApp.news_url=None",
@@ -172,6 +173,17 @@ def _prepare_jupyter() -> None:
             os.environ[variable] = str(Path(folder).absolute())
     # An optional part of jsonschema, for a format that Jupyter never checks; its import takes over a second.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+
+
+def _transport_encryption() -> str:
+    """Jupyter's setting for encrypting the messages between the server and a kernel.
+
+    Our kernel.json declares support, but ipykernel before 7.3 ignores the keys, and so would never answer.
+    """
+    import zmq
+
+    release = tuple(int(number) for number in version("ipykernel").split(".")[:2])
+    return "auto" if release >= (7, 3) and zmq.has("curve") else "disabled"
 
 
 def _has_screen() -> bool:
