@@ -68,9 +68,22 @@ class Dashboard:
         self.page.close()
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
+        """The page's widget, with the metadata that makes Colab load its custom widget manager.
+
+        Colab adds that metadata in `display`, but not to the last value of a cell. anywidget adds it to its own
+        widgets, and the page's outermost widget is not one of those.
+        """
+        from anywidget import AnyWidget
+
+        from explorer.ui.widgets.basic import walk
+
+        root = self.page.widget
+        if root.comm is None:  # a closed dashboard is shown as its repr
+            return None
         if not self.session.state.arguments:  # as on the page that links lead to
             self.session.hold()
-        return {**self.page.widget._repr_mimebundle_(**options), "text/plain": repr(self)}
+        _, metadata = next(part for part in walk(root) if isinstance(part, AnyWidget))._repr_mimebundle_(**options)
+        return {**root._repr_mimebundle_(**options), "text/plain": repr(self)}, metadata
 
     def __repr__(self) -> str:
         return f"<GPU Explorer dashboard: {self.session.state.experiment.name}>"

@@ -2,13 +2,16 @@
 
 import os
 import signal
+import sys
 import time
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import numpy as np
 import plotly.graph_objects as go
 import psutil
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import explorer
 from explorer.core import units
@@ -185,6 +188,23 @@ def test_another_device_gets_a_new_worker_and_close_ends_it(device):
     assert not psutil.pid_exists(first)
     assert not psutil.pid_exists(second)
     assert ui.result.best
+
+
+def test_the_last_value_of_a_cell_asks_for_the_custom_widget_manager_only_in_colab(ui, monkeypatch):
+    view, url = "application/vnd.jupyter.widget-view+json", "https://colab.invalid/manager.js"
+    data, metadata = DisplayFormatter().format(ui)
+    assert (data[view]["model_id"], data["text/plain"], metadata) == (ui.page.widget.model_id, repr(ui), {})
+
+    colab = SimpleNamespace(_widgets=SimpleNamespace(_installed_url=url), enable_custom_widget_manager=lambda: None)
+    monkeypatch.setitem(sys.modules, "google.colab.output", colab)
+    assert DisplayFormatter().format(ui) == (data, {view: {"colab": {"custom_widget_manager": {"url": url}}}})
+
+
+def test_a_closed_dashboard_is_shown_as_text(capsys):
+    ui = explorer.dashboard(size=8, device="cpu")
+    ui.close()
+    assert DisplayFormatter().format(ui) == ({"text/plain": repr(ui)}, {})
+    assert capsys.readouterr() == ("", "")
 
 
 def test_a_missing_gpu_is_an_error_on_the_page():
