@@ -1,34 +1,49 @@
 """Seeded random settings across every experiment: counts crashes and verdicts, and watches memory.
 
     python benchmarks/soak.py --count 2000 --device cuda
+    python benchmarks/soak.py --count 5000 --device cuda --extreme --processes 12
 
-To share the work between processes, give each its own --seed and a part of the --count. Timing is most of a
-small run, and slow on a shared GPU: with --timed 0.05, one run in twenty is timed and the others only checked.
-The exit status is 1 after a crash or a verdict other than ok; a true overflow is counted apart. From 2,000
-settings on, it is 1 too if memory in use has not levelled off: if its median grows by over 2% from the third
-quarter of the run to the last. What an allocator only keeps for reuse is not in use: the GPU's pool, and glibc's
-free heap, which "resident" includes. The GPU's figure counts every process, so it needs the GPU to itself.
+Timing is most of a small run, and slow on a shared GPU: with --timed 0.05, one run in twenty is timed and the others
+are only checked. The exit status is 1 after a crash or a verdict other than ok; a true overflow is counted apart.
+
+With --extreme, small untimed jobs get operands at both ends of the dtype's range, where any verdict may be true.
+A separate judge (soak_extremes.py) decides, also for a function that returns zeros. Each false verdict is printed with
+the options that repeat it, and makes the exit status 1.
+
+With 2,000 or more ordinary jobs in one process, the exit status is also 1 if memory in use has not levelled off: if its
+median grows by over 2% from the third quarter of the run to the last. What an allocator only keeps for reuse is not in
+use: the GPU's pool, and glibc's free heap, which "resident" includes. The GPU's figure counts every process, so it
+needs the GPU to itself.
 """
 
 import argparse
 import ctypes
 import json
 import math
+import multiprocessing
 import sys
 import time
 import traceback
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import lru_cache, partial
 
 import numpy as np
 import psutil
+from soak_extremes import LINEAR, ExtremeJob
+from threadpoolctl import threadpool_limits
 
+import explorer
 from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.devices import open_device
 from explorer.engine import pipeline, planner
 from explorer.experiments import catalog
+from explorer.experiments.fft import transform_of
 
 MAX_BYTES, MAX_FLOPS = 24e6, 2e9
+MAX_EXTREME_BYTES = 2e5
+JOBS_PER_SETTING = 10  # with --extreme, neighbouring jobs differ only in their scales, and share compiled kernels
 
 
 def length(rng, largest):
@@ -55,7 +70,7 @@ def draw(rng, field, dtype, largest):
     return int(rng.integers(1000)) if field.name == "seed" else field.default
 
 
-def settings(rng, experiment, device):
+def settings(rng, experiment, device, max_bytes=MAX_BYTES):
     """Draws until the experiment accepts, and the job is small or medium."""
     while True:
         largest = int(rng.choice([12, 100, 1500]))
@@ -65,7 +80,7 @@ def settings(rng, experiment, device):
             plan = planner.plan(experiment.name, chosen | {"device": device})
         except ExplorerError:
             continue
-        if plan.operand_bytes + plan.output_bytes <= MAX_BYTES and plan.flops <= MAX_FLOPS:
+        if plan.operand_bytes + plan.output_bytes <= max_bytes and plan.flops <= MAX_FLOPS:
             return chosen
 
 
@@ -81,6 +96,52 @@ def attempt(name, chosen, device, timed):
         if method.status not in ("ok", "skipped"):
             print(f"{method.status.upper()} {name} {method.name} {chosen}: {method.reason}", flush=True)
     return [method.status for method in result.methods]
+
+
+@lru_cache(maxsize=1)
+def extreme_settings(name, seed, group):
+    """The parameters that go with the user's operands, and the problem. They do not depend on the device."""
+    experiment = catalog()[name]
+    chosen = settings(np.random.default_rng([seed, group, 0]), experiment, "cpu", MAX_EXTREME_BYTES)
+    problem = experiment.describe(chosen, {})
+    given = {key: value for key, value in chosen.items() if key not in ("data", "seed", "batch", "shape", "dims")}
+    if name == "fft":
+        transform = transform_of(problem)
+        given |= {"axes": transform.axes, "length": transform.lengths[-1] if transform.kind == "irfft" else None}
+    return given, problem
+
+
+def attempt_extreme(options, number, names):
+    """Each method's status, or "false" for a false verdict, which is printed."""
+    group = (number - 1) // JOBS_PER_SETTING
+    name = names[(options.seed + group) % len(names)]
+    given, problem = extreme_settings(name, options.seed, group)
+    only = "".join(f" --experiment {name}" for name in options.experiment or ())
+    repeat = f"--extreme --seed {options.seed} --first {number} --count 1{only}"
+    job = ExtremeJob(np.random.default_rng([options.seed, number, 1]), catalog()[name], problem)
+    shapes = [x.shape for x in job.operands.values()]
+    what = f"[{repeat}] {name} {problem.params.dtype} {problem.params.data} {shapes}, {job}"
+    arguments, zeros = (
+        given | job.arguments() | {"device": options.device},
+        np.zeros_like(job.truth, problem.output.dtype),
+    )
+    try:
+        result = pipeline.execute(name, arguments | {"extra": {"zeros": lambda *_: zeros}}, timed=False)
+        json.dumps(result.to_dict(), allow_nan=False)
+        found = []
+        for method in result.methods:
+            why = "it failed" * (method.status == "failed")
+            if method.status not in ("skipped", "failed"):
+                is_built_in = method.name != "zeros"
+                output = explorer.compute(name, method=method.name, **arguments) if is_built_in else zeros
+                why = job.why_false(method.status, output, is_built_in)
+            if why:
+                print(f"FALSE {what}: {method.name} is {method.status}, but {why}. {method.reason[:90]}", flush=True)
+            found.append("false" if why else method.status)
+    except Exception:
+        print(f"CRASH {what}\n{traceback.format_exc()}", flush=True)
+        return ["crash"]
+    return found
 
 
 def free_heap():
@@ -116,33 +177,61 @@ def levelled_off(history):
     return level
 
 
+def soak(options, share):
+    """Runs one process's share of the jobs. Returns the counts, and whether memory levelled off."""
+    names, device = options.experiment or (LINEAR if options.extreme else list(catalog())), open_device(options.device)
+    numbers = range(options.first, options.first + options.count)
+    numbers = [n for n in numbers if (n - 1) // JOBS_PER_SETTING % options.processes == share]
+    counts, history, start = Counter(), [], time.perf_counter()
+    if options.processes > 1:
+        threadpool_limits(1)
+    if share == 0:
+        print(f"{device.info.name}, seed {options.seed}", flush=True)
+    for number in numbers:
+        if options.extreme:
+            with np.errstate(all="ignore"):
+                counts.update(attempt_extreme(options, number, names))
+        else:
+            rng, name = np.random.default_rng([options.seed, number]), names[(options.seed + number) % len(names)]
+            timed = rng.random() < options.timed
+            counts.update(attempt(name, settings(rng, catalog()[name], options.device), options.device, timed))
+        counts["jobs"] += 1
+        elapsed = time.perf_counter() - start
+        if options.processes == 1 and not options.extreme and device.healthy():
+            history.append(memory(device))
+            if counts["jobs"] % max(1, options.count // 10) == 0:
+                used = ", ".join(f"{place} {units.size(size)}" for place, size in history[-1].items())
+                print(f"{elapsed:.0f} s: {dict(counts)}; {used}", flush=True)
+        if elapsed > options.seconds or not device.healthy():
+            break
+    return counts, len(history) < 2000 or levelled_off(history)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--count", type=int, default=2000, help="settings to try")
+    parser.add_argument("--count", type=int, default=2000, help="jobs to run")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first", type=int, default=1, help="number of the first job")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--timed", type=float, default=1.0, help="share of the runs that are timed as well")
+    parser.add_argument("--extreme", action="store_true", help="use operands at the ends of the dtype's range")
+    parser.add_argument("--processes", type=int, default=1, help="share the jobs between this many processes")
+    parser.add_argument("--timed", type=float, default=1.0, help="share of the ordinary jobs that are timed as well")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop early after this long")
     parser.add_argument("--experiment", action="append", choices=list(catalog()), help="only this one; repeatable")
-    options = parser.parse_args()
-    names, device = options.experiment or list(catalog()), open_device(options.device)
-    counts, history, start = Counter(), [], time.perf_counter()
-    print(f"{device.info.name}, seed {options.seed}", flush=True)
-    for number in range(1, options.count + 1):
-        rng, name = np.random.default_rng([options.seed, number]), names[(options.seed + number) % len(names)]
-        timed = rng.random() < options.timed
-        counts.update(attempt(name, settings(rng, catalog()[name], options.device), options.device, timed))
-        elapsed = time.perf_counter() - start
-        last = number == options.count or elapsed > options.seconds or not device.healthy()
-        if device.healthy():
-            history.append(memory(device))
-        if last or number % max(1, options.count // 10) == 0:
-            used = ", ".join(f"{place} {units.size(size)}" for now in history[-1:] for place, size in now.items())
-            print(f"{number} settings, {elapsed:.0f} s: {dict(counts)}; {used}", flush=True)
-        if last:
-            break
-    level = len(history) < 2000 or levelled_off(history)
-    return int(bool(counts.keys() - {"ok", "skipped", "overflow"}) or not level)
+    options, start = parser.parse_args(), time.perf_counter()
+    if options.extreme and set(options.experiment or ()) - set(LINEAR):
+        parser.error(f"--extreme is for the experiments that are linear in each operand: {', '.join(LINEAR)}")
+    if options.processes > 1:
+        with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+            shares = list(pool.map(partial(soak, options), range(options.processes)))
+    else:
+        shares = [soak(options, 0)]
+    counts = sum((counts for counts, _ in shares), Counter())
+    jobs, seconds = counts.pop("jobs", 0), time.perf_counter() - start
+    false = f"; {counts['false']} false verdicts" * options.extreme
+    print(f"{jobs} jobs in {seconds:.0f} s: {dict(counts)}{false}; {counts['crash']} crashes")
+    allowed = {"ok", "skipped", "overflow", *(("imprecise", "wrong") if options.extreme else ())}
+    return int(bool(counts.keys() - allowed) or not all(level for _, level in shares))
 
 
 if __name__ == "__main__":

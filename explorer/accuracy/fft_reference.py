@@ -1,16 +1,17 @@
 """The reference result for jobs made of Fourier transforms, and their expected rounding error."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from explorer.accuracy.sampling import Index, Reference, fetch, take
+from explorer.accuracy.sampling import Index, Reference, take
+from explorer.accuracy.scaling import Exponents, exponents, ldexp, widen
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
-from explorer.core.arrays import Array, Module, Shape, all_finite
+from explorer.core.arrays import Array, Module, Shape, isfinite, module_of
 from explorer.core.dtypes import Arithmetic, Precision, widest
 from explorer.core.fft_lengths import is_fast
 
@@ -19,53 +20,103 @@ _EXTENDED_ELEMENTS = 1 << 18  # up to this size, a float64 job's reference is co
 
 @dataclass(frozen=True)
 class Spectrum(Reference):
-    """The reference for a transform of x, the first operand, along `whole_axes`. The other axes are a batch.
-
-    `evaluate(fft_module, *operands)` returns the result, and the root-mean-square magnitude to which the errors are
-    proportional (or None, to use that of the result). `lengths` holds the length of every 1-D transform that a value
-    passes through.
-    """
+    """`transform(fft_module, x)` transforms x along `whole_axes`, with these `lengths`. The other axes are a batch."""
 
     precision: Precision
-    operands: Sequence[Array]
-    evaluate: Callable[..., tuple[Array, Array | None]]
+    x: Array
+    transform: Callable[[Module, Array], Array]
     whole_axes: tuple[int, ...]
     lengths: Shape
-    factor: float = 1.0  # applied last, so intermediate values are 1/factor times larger
+    factor: float  # a method may apply it last, so that values are 1/factor times larger until then
 
     def cost(self, piece: Shape) -> tuple[float, float]:
         return 30 * math.prod(piece) * math.log2(math.prod(self.lengths) + 1), math.prod(piece)
 
-    def finite_inputs(self) -> bool:
-        return all_finite(*self.operands)
-
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
-        x, *others = self.operands
-        x = take(x, [None if axis in self.whole_axes else along for axis, along in enumerate(index)])
-        extended = self.precision.is_double and xp is np and x.size <= _EXTENDED_ELEMENTS
-        wide = [fetch(xp, y).astype(_working_dtype(y.dtype, extended)) for y in (x, *others)]
-        if xp is np:
-            import scipy.fft
-
-            with scipy.fft.set_workers(host.cores()):
-                value, scale = self.evaluate(scipy.fft, *wide)
-        else:
-            value, scale = self.evaluate(xp.fft, *wide)
-        value = value.astype(widest(value.dtype), copy=False)
+        p, axes, points = self.precision, self.whole_axes, math.prod(self.lengths)
+        part = take(self.x, [None if axis in axes else along for axis, along in enumerate(index)])
+        exponent = exponents(xp, part, axes)
+        value = evaluate(self.transform, ldexp(widen(xp, part), -exponent), p)
         magnitude = xp.abs(value)
-        peak, is_one_transform = magnitude.max(axis=self.whole_axes, keepdims=True), scale is None
-        scale = root_mean_square(magnitude, self.whole_axes) if scale is None else scale.astype(np.float64)
-        # The error grows as the square root of the number of passes. A slow length takes three longer transforms.
-        passes = sum(math.log2(n) * (1 if is_fast(n) else 8) for n in self.lengths)
-        u, points = self.precision.roundoff, math.prod(self.lengths)
-        tiny = self.precision.smallest_normal * (2 * u if self.precision.is_16bit else 1) * math.sqrt(points)
-        growth = u * (1 + 0.7 * math.sqrt(passes))
-        typical, max_intermediate = growth * scale + tiny, 2 * peak / min(self.factor, 1.0)
+        peak, scale = magnitude.max(axis=axes, keepdims=True), root_mean_square(magnitude, axes)
+
+        def may_overflow() -> Any:
+            norm = math.sqrt(points) * root_mean_square(xp.abs(widen(xp, part)), axes)  # irfft drops some of x
+            return xp.maximum(ldexp(peak, exponent) / self.factor, norm) * headroom(self.lengths) > p.largest
+
+        def underflow_error(flush: bool) -> Array:
+            lost = underflow_step(p, False) * math.sqrt(points * _passes(self.lengths) + 1)
+            flushed = underflow_step(p, True) * (math.sqrt(points) * self.factor + 1 if p.is_16bit else points)
+            return lost + xp.minimum(flushed * flush, 4 * ldexp(peak, exponent))
+
+        expected = with_tolerances(p, value, scale, exponent, axes, self.lengths, points, may_overflow, underflow_error)
         # A large peak in the spectrum causes errors in a few bins that are proportional to the peak.
-        single = growth * xp.maximum(scale, peak / 2) + tiny if is_one_transform else None
-        worst = (16 + 4 * math.sqrt(passes)) * typical
-        return Expected(value, typical, worst, max_intermediate, self.whole_axes, single)
+        single = expected.typical + ldexp(_growth(p, self.lengths) * xp.maximum(peak / 2 - scale, 0.0), exponent)
+        return replace(expected, single=single)
 
 
-def _working_dtype(dtype: np.dtype[Any], extended: bool) -> np.dtype[Any]:
-    return np.result_type(dtype, np.longdouble) if extended else widest(dtype)
+def evaluate(transform: Callable[[Module, Array], Array], x: Array, precision: Precision) -> Array:
+    """transform(fft_module, x) for a double-precision x, on x's device."""
+    if module_of(x) is not np:
+        return transform(module_of(x).fft, x)
+    import scipy.fft
+
+    if precision.is_double and x.size <= _EXTENDED_ELEMENTS:
+        x = x.astype(np.result_type(x.dtype, np.longdouble))
+    with scipy.fft.set_workers(host.cores()):
+        value = transform(scipy.fft, x)
+    return value.astype(widest(value.dtype), copy=False)
+
+
+def with_tolerances(
+    precision: Precision,
+    value: Array,
+    scale: Array,
+    exponent: Exponents,
+    axes: Shape,
+    lengths: Shape,
+    points: int,
+    may_overflow: Callable[[], Any],
+    underflow_error: Callable[[bool], Array],
+) -> Expected:
+    """For a result that depends on `points` inputs, and went through 1-D transforms of these `lengths`.
+
+    `scale` is the root mean square along `axes` that sets the size of the errors. It and `value` have been divided
+    by 2^exponent.
+    """
+    xp, tiny = module_of(value), precision.smallest_subnormal
+    typical = ldexp(_growth(precision, lengths) * scale, exponent) + tiny * math.sqrt(points)
+    result = ldexp(value, exponent)
+    return Expected(
+        result,
+        typical,
+        (16 + 4 * math.sqrt(_passes(lengths))) * typical,
+        scale=xp.where(scale > 0, xp.maximum(ldexp(scale, exponent), tiny), 0.0),
+        too_large=result is not value and isfinite(value) & ~isfinite(result),
+        may_overflow=may_overflow,
+        underflow_error=underflow_error,
+        pooled=axes,
+    )
+
+
+def headroom(lengths: Shape) -> int:
+    """How much larger than an unscaled transform's result its intermediate values may be.
+
+    A slow length is transformed by a convolution of up to four times that length.
+    """
+    return 4 * max(1 if is_fast(n) else 4 * n for n in lengths)
+
+
+def underflow_step(precision: Precision, flush: bool) -> float:
+    """The most that underflow takes from one complex multiplication and addition."""
+    return 6 * (precision.smallest_normal if flush else precision.smallest_subnormal)
+
+
+def _passes(lengths: Shape) -> float:
+    """A slow length takes three longer transforms."""
+    return sum(math.log2(n) * (1 if is_fast(n) else 8) for n in lengths)
+
+
+def _growth(precision: Precision, lengths: Shape) -> float:
+    """The typical relative error, which grows as the root of the number of passes."""
+    return precision.roundoff * (1 + 0.7 * math.sqrt(_passes(lengths)))

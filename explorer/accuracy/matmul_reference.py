@@ -3,13 +3,16 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from explorer.accuracy.sampling import Index, Reference, fetch, take
+from explorer.accuracy import matmul_range
+from explorer.accuracy.sampling import Index, Reference, take
+from explorer.accuracy.scaling import BAND, Exponents, exponents, from_parts, ldexp, magnitudes, normalised, widen
 from explorer.accuracy.verdict import Expected
 from explorer.core.arrays import Array, Module, Shape, all_finite, ceil_div, isfinite, module_of, to_host
 from explorer.core.dtypes import Arithmetic, Precision, widest
@@ -18,8 +21,18 @@ from explorer.core.dtypes import Arithmetic, Precision, widest
 _CUTS = (0.0, 0.11, 0.26, 0.43, 0.62, 0.83, 1.0)
 _NUMPY_SEGMENT, _GPU_SEGMENT = 1 << 15, 1 << 19  # terms that are converted to double precision at a time
 _SHORT_SUM = 256
-_BAND = 1 << 20  # elements of a factor that are processed at a time
-_EXACT_ELEMENTS = 1 << 23  # up to this size, a float64 job's reference is computed with extra precision
+_SHORT_CHAIN = 8
+_TINY_EXPONENT = -800  # products below 2 to this power may underflow double precision
+_EXACT_ELEMENTS = 1 << 23  # up to this many, a double-precision reference is computed to extra precision
+
+
+class _Sums(NamedTuple):
+    """A piece of the product of the factors. `value` and `spread` have been divided by 2^exponent."""
+
+    value: Array
+    spread: Array  # the largest partial sum, or the root of the sum of the squared terms if that is larger
+    coherence: Array  # near 1 where the terms share a sign and a size, so that rounding errors may add up
+    exponent: Exponents
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,7 @@ class Product(Reference):
     vector_axis: int | None = None
     whole_axes: tuple[int, ...] = ()
 
-    @property
+    @functools.cached_property
     def _inner(self) -> list[int]:
         """The inner dimensions. The list is empty if no product is formed, because α or an inner dimension is 0."""
         inner = [factor.shape[-1] for factor in self.factors[:-1]]
@@ -65,108 +78,179 @@ class Product(Reference):
         terms, read = rows * later, rows * sum(self._inner) + later
         return count * terms * self.precision.flops_per_term, count * (rows * cols + read / 4)
 
-    def finite_inputs(self) -> bool:
-        return all_finite(*(self.factors if self._inner else ()), *([] if self._addend is None else [self._addend]))
-
     def _wide(self, xp: Module, part: Array, position: int = -1) -> Array:
-        wide = fetch(xp, part).astype(widest(part.dtype))
+        wide = widen(xp, part)
         return wide.conj() if position in self.conjugated else wide
 
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
-        shape = tuple(map(len, index))
-        value = xp.zeros(shape, widest(self.precision.storage))
-        spread = rms = tail_coherence = added = xp.zeros(shape)
+        p, shape = self.precision, tuple(map(len, index))
+        zero = xp.zeros(shape)
+        sums, parts = _Sums(xp.zeros(shape, widest(p.storage)), zero, zero, 0), []
         if self._inner:
-            value, peak, rms, tail_coherence = (
-                xp.broadcast_to(x, self._as_matrices(shape, 1)).reshape(shape) for x in self._product(xp, index)
-            )
-            spread = xp.maximum(peak, rms)
-            value = value if self.alpha == 1 else self.alpha * value
-        if (addend := self._addend) is not None:
-            addend = self.beta * self._wide(xp, take(_with_ndim(addend, len(shape)), index))
-            value, added = value + addend, xp.abs(addend)
-        typical, worst, largest = self._tolerances(xp, arithmetic, spread, rms, tail_coherence, added)
-        return Expected(value, typical, worst, xp.maximum(largest, self._between) if self._between else largest)
+            parts = self._parts(index)
+            sums = _Sums._make(x if isinstance(x, int) else self._as_output(x, shape) for x in self._product(xp, parts))
+        addend = None if self._addend is None else self._wide(xp, take(_with_ndim(self._addend, len(shape)), index))
+        value, too_large = self._combine(sums, addend)
+        added = zero if addend is None else abs(self.beta) * magnitudes(addend)
+        spread = self._times_alpha(sums.spread, sums)
+        typical, worst = self._tolerances(xp, arithmetic, sums, added)
+        # An exact cancellation early in a long chain cannot be told from the usual gap between its bound and its value.
+        scale = xp.abs(value) if len(parts) > _SHORT_CHAIN else spread + added
+        return Expected(
+            value,
+            typical,
+            worst,
+            scale=xp.where(sums.spread > 0, xp.maximum(scale, p.smallest_subnormal), scale),
+            too_large=too_large,
+            may_overflow=functools.cache(lambda: self._may_overflow(xp, parts, sums, added)),
+            underflow_error=lambda flush: self._underflow_error(xp, parts, sums, added, flush),
+            # In a chain or a complex product, the order of the operations decides between an infinity and a NaN.
+            exact_infinities=len(parts) <= 2 and not (self.factors[-1].dtype.kind == "c" if parts else p.is_complex),
+        )
 
-    @functools.cached_property
-    def _between(self) -> float:
-        """An estimate of the largest element of any intermediate product of a chain, over all multiplication orders."""
-        inner, count = self._inner, len(self.factors)
-        if len(inner) < 2:
-            return 0.0
-        tops = [_largest(factor) for factor in self.factors]
-        runs = ((i, j) for i, j in itertools.combinations(range(count), 2) if j - i < count - 1)
-        return max(math.prod([*tops[i : j + 1], *map(math.sqrt, inner[i:j])]) for i, j in runs)
+    def _as_output(self, matrices: Array, shape: Shape) -> Array:
+        return module_of(matrices).broadcast_to(matrices, self._as_matrices(shape, 1)).reshape(shape)
 
-    def _product(self, xp: Module, index: Index) -> tuple[Array, Array, Array, Array]:
-        """For each element: the product, its largest partial sum, the 2-norm of its terms, and the tail coherence.
+    def _times_alpha(self, size: Array, sums: _Sums) -> Array:
+        """|α|·size in the output's units, for a size that has been divided by 2^exponent."""
+        if isinstance(sums.exponent, int):
+            return abs(self.alpha) * size
+        mantissa, exponent = math.frexp(abs(self.alpha))
+        return ldexp(mantissa * size, sums.exponent + exponent)
 
-        The tail coherence is `_coherence` of the last segment of the sum: 1 if its terms are all equal, and near 0 if
-        they are random.
-        """
+    def _combine(self, sums: _Sums, addend: Array | None) -> tuple[Array, Any]:
+        """α·product + β·addend, and where that is finite but too large for double precision."""
+        xp, product, exponent = module_of(sums.value), sums.value, sums.exponent
+        if self.alpha != 1 and self.precision.is_double:  # α's exponent is kept apart, because α may be huge
+            shift = math.frexp(abs(self.alpha))[1] - 1
+            product, exponent = (self.alpha / 2.0**shift / 2) * product, exponent + shift + 1
+        elif self.alpha != 1:
+            product = self.alpha * product
+        value = ldexp(product, exponent) if addend is None else ldexp(product, exponent) + self.beta * addend
+        if all_finite(value):
+            return value, False
+        unit: Exponents = xp.maximum(xp.asarray(exponent), 1024) + 64  # in units of 2^unit, nothing overflows
+        small = ldexp(product, exponent - unit)
+        if addend is not None:
+            small = small + self.beta * 2.0**-512 * ldexp(addend, 512 - unit)
+        value = xp.where(isfinite(value) | ~isfinite(small), value, ldexp(small, unit))
+        return value, isfinite(small) & ~isfinite(value)
+
+    def _parts(self, index: Index) -> list[Array]:
+        """The parts of the factors on which this piece of the output depends."""
         *batch, rows, cols = self._as_matrices(index, None)
         last = len(self.factors) - 1
         indices = [(*batch, rows if i == 0 else None, cols if i == last else None) for i in range(last + 1)]
-        parts = [take(_with_ndim(factor, len(at)), at) for factor, at in zip(self.factors, indices, strict=True)]
+        return [take(_with_ndim(factor, len(at)), at) for factor, at in zip(self.factors, indices, strict=True)]
+
+    def _wide_parts(self, xp: Module, parts: list[Array]) -> list[Array]:
+        return [self._wide(xp, part, position) for position, part in enumerate(parts)]
+
+    def _wide_segments(self, xp: Module, parts: list[Array]) -> Iterator[tuple[Array, Array]]:
+        a, b = parts
+        return ((widen(xp, a[..., at]), widen(xp, b[..., at, :])) for at in _segments(xp, a.shape[-1]))
+
+    def _product(self, xp: Module, parts: list[Array]) -> _Sums:
         exact = self.precision.is_double and xp is np and sum(part.size for part in parts) <= _EXACT_ELEMENTS
-        axes = [(-1,), *[(-2, -1)] * (last - 1), (-2,)]
-        units = [self._unit(xp, part, along) for part, along in zip(parts, axes, strict=True)]
-        left, left_squares = parts[0], None
-        if last > 1:
-            left = self._wide(xp, left, 0)
-            left_squares = _squares(left, units[0])
-            for position in range(1, last):
-                middle = self._wide(xp, parts[position], position)
-                left = np.add(*_split_matmul(left, middle)) if exact else left @ middle
-                left_squares = left_squares @ _squares(middle, units[position])
-        total: Any = 0.0
-        correction = peak = squares = total
-        for segment in _segments(left.shape[-1], _NUMPY_SEGMENT if xp is np else _GPU_SEGMENT):
-            a = left[..., segment] if last > 1 else self._wide(xp, left[..., segment], 0)
-            b = self._wide(xp, parts[last][..., segment, :], last)
-            if exact:
-                latest, low = _split_matmul(a, b)
-                total, lost = _two_sum(total, latest)
-                correction = correction + np.where(np.isfinite(lost), low + lost, 0)
-            else:
-                total = total + (latest := _matmul(a, b))
-            peak = xp.maximum(peak, xp.abs(total))
-            a_squares = _squares(a, units[0]) if left_squares is None else left_squares[..., segment]
-            squares = squares + (latest_squares := _matmul(a_squares, _squares(b, units[last])))
-        rms, latest_rms = (_root(xp, x, units) for x in (squares, latest_squares))
-        paths = math.sqrt(math.prod(map(float, self._inner[:-1])) * a.shape[-1])
-        return total + correction, peak, rms, _coherence(xp, xp.abs(latest), paths * latest_rms)
+        if len(parts) > 2:
+            return self._chain(xp, self._wide_parts(xp, parts), exact)
+        units = exponents(xp, parts[0], (-1,)), exponents(xp, parts[1], (-2,))
+        exponent = units[0] + units[1]
 
-    def _unit(self, xp: Module, part: Array, axes: Shape) -> Array | None:
-        """The scale by which to divide a factor so that its squares stay in range. Only float64 jobs need one."""
-        if not self.precision.is_double:
-            return None
-        part_xp, count = module_of(part), min(part.shape[axes[0]], ceil_div(part.size, _BAND))
-        bands = part_xp.array_split(part, count, axes[0] % part.ndim)
-        tops = (part_xp.abs(band).max(axis=axes, keepdims=True) for band in bands)
-        top = fetch(xp, functools.reduce(part_xp.maximum, tops))
-        return xp.where((top > 1e-300) & isfinite(top), top, 1.0)
+        def segments(rescale: bool) -> Iterator[tuple[Array, Array, Array]]:
+            for at in _segments(xp, parts[0].shape[-1]):
+                a, b = self._wide(xp, parts[0][..., at], 0), self._wide(xp, parts[1][..., at, :], 1)
+                scaled = ldexp(a, -units[0]), ldexp(b, -units[1])
+                yield *(scaled if rescale else (a, b)), _matmul(*map(_squares, scaled))
 
-    def _tolerances(
-        self, xp: Module, arithmetic: Arithmetic, spread: Array, rms: Array, tail_coherence: Array, added: Array
-    ) -> tuple[Array, Array, Array]:
-        p, inner, scale = self.precision, self._inner, abs(self.alpha)
-        terms, paths = sum(inner), math.sqrt(math.prod(map(float, inner)))
-        u = float(np.finfo(arithmetic.accumulator).eps) / 2 * (1.5 if p.is_complex else 1)
-        coherence = _coherence(xp, spread, paths * rms)
-        if terms > _SHORT_SUM:  # many small, similar terms at the end of a large sum are lost to rounding
-            coherence = xp.maximum(coherence, tail_coherence)
-        summing = u * (0.4 * math.sqrt(terms) + 0.25 * terms * coherence * xp.sqrt(coherence))
+        plain = _Sums(*_add_segments(segments(False), exact, self._inner, exponent), 0)
+        if isinstance(exponent, int):
+            return plain
+        # Scaling would lose the small values in a row that spans the whole range, so it is used only where needed.
+        needed = ~isfinite(plain.value) | ~isfinite(2 * plain.spread) | (exponent < _TINY_EXPONENT)
+        if not needed.any():
+            return plain
+        rescaled = (*_add_segments(segments(True), exact, self._inner, 0), exponent)
+        return _Sums(*(xp.where(needed, x, y) for x, y in zip(rescaled, plain, strict=True)))
+
+    def _chain(self, xp: Module, factors: list[Array], exact: bool) -> _Sums:
+        """Multiplies from left to right. The product, and that of the squared factors, are rescaled at each step."""
+        left, exponent = normalised(factors[0], (-1,))
+        squares, gap = _squares(left), 0  # the root of `squares` is in units 2^gap times those of `left`
+        for factor in factors[1:-1]:
+            factor, shift = normalised(factor, (-2, -1))
+            left, growth = normalised(np.add(*_split_matmul(left, factor)) if exact else left @ factor, (-1,))
+            squares = squares @ _squares(factor)
+            root_growth = exponents(xp, squares, (-1,)) // 2
+            squares, gap = ldexp(squares, -2 * root_growth), gap + root_growth - growth
+            exponent = exponent + shift + growth
+        last, shift = normalised(factors[-1], (-2,))
+        exponent, most = exponent + shift, None
+        if len(factors) > _SHORT_CHAIN:  # the product of the squares grows faster than the rounding errors do
+            most = xp.exp2(matmul_range.outer_norms(factors, 0) + 2 - exponent)
+        segments = (
+            (left[..., at], last[..., at, :], _matmul(squares[..., at], _squares(last[..., at, :])))
+            for at in _segments(xp, left.shape[-1])
+        )
+        return _Sums(*_add_segments(segments, exact, self._inner, gap, most), exponent)
+
+    def _tolerances(self, xp: Module, arithmetic: Arithmetic, sums: _Sums, added: Array) -> tuple[Array, Array]:
+        """The typical error of a correct method with gradual underflow, and the most that rounding can explain."""
+        p, inner, coherence = self.precision, self._inner, sums.coherence
+        terms, paths = sum(inner), 2.0 ** min(_log_paths(inner), 100)
+        accumulator = np.finfo(arithmetic.accumulator)
+        u = float(accumulator.eps) / 2 * (1.5 if p.is_complex else 1)
+        steps = 0.4 * math.sqrt(terms) + 0.25 * terms * coherence * xp.sqrt(coherence)
         if arithmetic.tensor_cores:
-            summing = summing + u * terms / 10
+            steps = steps + terms / 10
         input_rounding = arithmetic.input_roundoff * len(inner)
         roundings = math.sqrt(max(len(inner), 1) + (self.alpha != 1) + 2 * bool(self.beta and inner))
-        storing = 0.6 * p.roundoff * roundings * (2 if p.is_complex else 1)
-        tiny = p.smallest_normal * (2 * p.roundoff * (1 + scale) if p.name == "float16" else 1 + scale * terms)
-        typical = (scale * (summing + input_rounding + storing)) * spread + storing * added + tiny
+        parts = 2 if p.is_complex else 1
+        storing = 0.6 * p.roundoff * roundings * parts
+        underflow = parts * (p.smallest_subnormal * roundings + float(accumulator.smallest_subnormal) * steps)
+        typical = self._times_alpha((u * steps + input_rounding + storing) * sums.spread, sums)
+        typical = typical + storing * xp.minimum(added, sys.float_info.max) + underflow
         in_half = 2 * p.roundoff * math.sqrt(terms) if p.is_16bit else 0.0
-        worst = (scale * (paths * (2 * u * terms + 4 * input_rounding) + in_half)) * spread + 16 * typical
-        return typical, worst, max(scale, 1.0) * spread + added
+        worst = self._times_alpha((paths * (2 * u * terms + 4 * input_rounding) + in_half) * sums.spread, sums)
+        return typical, worst + 16 * typical
+
+    def _may_overflow(self, xp: Module, parts: list[Array], sums: _Sums, added: Array) -> Any:
+        """Where a correct method may overflow, for some order of its sums and products."""
+        p, scale = self.precision, max(abs(self.alpha), 1.0)
+        limit, spread = 0.99 * p.largest, ldexp(sums.spread, sums.exponent)
+        if not parts:
+            return added > limit
+        if len(parts) > 2:
+            return matmul_range.largest_intermediate(self._wide_parts(xp, parts)) > math.log2(limit)
+        bounds = matmul_range.sum_of_magnitudes(self._wide_segments(xp, parts))
+        partial_sums, operand = (self._as_output(x, added.shape) for x in bounds)
+        if p.name == "float16":  # it accumulates in float32, so only a term or a finished sum can overflow
+            stored = scale * xp.where(isfinite(spread), spread, partial_sums) + added
+            return xp.maximum(stored, max(scale, abs(self.beta))) > limit
+        return xp.maximum(scale * partial_sums + added, scale * operand) > limit  # BLAS may apply α to an operand
+
+    def _underflow_error(self, xp: Module, parts: list[Array], sums: _Sums, added: Array, flush: bool) -> Array:
+        """The most that underflow in intermediate values can add to the error."""
+        p, scale, terms = self.precision, abs(self.alpha), sum(self._inner)
+        normal, roundings = p.smallest_normal, 6 if p.is_complex else 2
+        stored = roundings * (normal if flush else p.smallest_subnormal)  # the error in a value of the job's dtype
+        summed = roundings * p.smallest_subnormal if p.name == "float16" else stored  # and in a term of a sum
+        if len(parts) > 2:
+            longest = max(self._inner)
+            inside = math.log2(2 * stored * math.sqrt(longest * len(parts)) + summed * longest)
+            return xp.exp2(matmul_range.outer_norms(self._wide_parts(xp, parts), 1 if flush else 2) + inside)
+        count = xp.minimum(3 * math.sqrt(terms) + 2 * terms * sums.coherence, terms)
+        products = self._times_alpha(math.sqrt(terms) * sums.spread, sums)  # at least the sum of the terms' sizes
+        error = stored * (1 + scale + abs(self.beta)) + summed * (1 + scale) * count
+        error = xp.fmin(error, 2 * (products + added))
+        for scalar, size in ((scale, products), (abs(self.beta), added)):
+            if 0 < scalar < normal:  # α or β itself underflows
+                error = error + min(1.0, stored / scalar) * size
+        if parts and (flush or scale < 1):  # an operand is flushed, or underflows when it is multiplied by α
+            shrunk = min(scale, 1.0)
+            lost = matmul_range.operand_error(self._wide_segments(xp, parts), scale, normal / shrunk, stored / shrunk)
+            error = error + self._as_output(lost, added.shape)
+        return error
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
         """The rows in which output·r differs most from (F₁·…·Fₙ)·r, for a few random vectors r."""
@@ -194,7 +278,7 @@ class Product(Reference):
     def _apply(self, matrices: Array, position: int, vectors: Array, sizes: Array) -> tuple[Array, Array]:
         """matrices·vectors and |matrices|·sizes, converting a band of rows to double precision at a time."""
         xp, rows = module_of(matrices), matrices.shape[-2]
-        band = max(1, rows * _BAND // matrices.size)
+        band = max(1, rows * BAND // matrices.size)
         bands = (self._wide(xp, matrices[..., top : top + band, :], position) for top in range(0, rows, band))
         products, bounds = zip(*((part @ vectors, xp.abs(part) @ sizes) for part in bands), strict=True)
         return xp.concatenate(products, axis=-2), xp.concatenate(bounds, axis=-2)
@@ -204,43 +288,74 @@ def _with_ndim(array: Array, ndim: int) -> Array:
     return array[(None,) * (ndim - array.ndim)]
 
 
-def _segments(length: int, longest: int) -> list[slice]:
+def _segments(xp: Module, length: int) -> list[slice]:
+    longest = _NUMPY_SEGMENT if xp is np else _GPU_SEGMENT
     cuts = {round(length * cut) for cut in _CUTS} | set(range(length, 0, -longest))
     return [slice(start, stop) for start, stop in itertools.pairwise(sorted(cuts))]
 
 
-def _largest(x: Array) -> float:
-    xp = module_of(x)
-    bands = xp.array_split(x, min(len(x), ceil_div(x.size, _BAND)))
-    return max(float(xp.abs(band.astype(widest(x.dtype))).max()) for band in bands)
+def _add_segments(
+    segments: Iterator[tuple[Array, Array, Array]],
+    exact: bool,
+    inner: list[int],
+    gap: Exponents,
+    most: Array | None = None,
+) -> tuple[Array, Array, Array]:
+    """The value, spread and coherence of Σ a·b, from each segment's a, b and sum of squared terms.
+
+    The roots of those sums are in units 2^gap times those of a·b. `most` limits the root that counts as the spread.
+    """
+    total: Any = 0.0
+    correction = peak = squares = total
+    for a, b, latest_squares in segments:
+        xp = module_of(a)
+        if exact:
+            latest, low = _split_matmul(a, b)
+            total, lost = _two_sum(total, latest)
+            correction = correction + np.where(np.isfinite(lost), low + lost, 0)
+        else:
+            total = total + (latest := _matmul(a, b))
+        peak, squares = xp.maximum(peak, xp.abs(total)), squares + latest_squares
+    rms = ldexp(xp.sqrt(squares), gap)
+    spread = xp.maximum(peak, rms if most is None else xp.minimum(rms, most))
+    coherence = _coherence(xp.maximum(peak, rms), squares, gap, inner)
+    if sum(inner) > _SHORT_SUM:  # many small, similar terms at the end of a large sum are lost to rounding
+        tail = _coherence(xp.abs(latest), latest_squares, gap, [*inner[:-1], a.shape[-1]])
+        coherence = xp.maximum(coherence, tail)
+    return total + correction, spread, coherence
+
+
+def _log_paths(inner: list[int]) -> float:
+    """log₂ of the root of the number of terms in one element of a chain's product."""
+    return sum(map(math.log2, inner)) / 2
+
+
+def _coherence(total: Array, squares: Array, gap: Exponents, inner: list[int]) -> Array:
+    """The size of a sum, as a fraction of the largest that terms with this sum of squares can give."""
+    xp, (whole, fraction) = module_of(total), divmod(_log_paths(inner), 1)
+    most = ldexp(2.0**fraction * xp.sqrt(squares), gap + int(whole))
+    return xp.fmin(total / xp.where(most > 0, most, xp.inf), 1.0)
 
 
 def _matmul(a: Array, b: Array) -> Array:
-    """a @ b. If the inner dimension is 1, broadcasting is many times faster than a batch of tiny products."""
-    return a * b if a.shape[-1] == 1 else a @ b
+    if a.dtype.kind == "c" and b.dtype.kind != "c":  # promoting b would multiply an infinity by an imaginary 0
+        return from_parts(_matmul(a.real, b), _matmul(a.imag, b))
+    return a * b if a.shape[-1] == 1 else a @ b  # broadcasting is many times quicker than a batch of tiny products
 
 
-def _squares(x: Array, unit: Array | None) -> Array:
-    x = x if unit is None else x / unit
+def _squares(x: Array) -> Array:
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-
-
-def _root(xp: Module, squares: Array, units: Sequence[Array | None]) -> Array:
-    root = math.prod((unit for unit in units if unit is not None), start=xp.sqrt(squares))
-    return xp.where(isfinite(root), root, 0.0)
-
-
-def _coherence(xp: Module, total: Array, most: Array) -> Array:
-    """The ratio of a sum to its upper bound. It is near 1 if the terms share a sign, so that errors can add up."""
-    return xp.minimum(total / xp.where(most > 0, most, xp.inf), 1.0)
 
 
 def _split_matmul(a: Array, b: Array) -> tuple[Array, Array | float]:
     """a·b as an exact product of leading bits, and a small remainder (Ozaki's splitting)."""
-    shift = 2.0 ** (29 + ceil_div(a.shape[-1].bit_length(), 2)) * (1 + 1j if a.dtype.kind == "c" else 1)
-    a_pivot, b_pivot = shift * np.abs(a).max(-1, keepdims=True), shift * np.abs(b).max(-2, keepdims=True)
+    shift = 2.0 ** (29 + ceil_div(a.shape[-1].bit_length(), 2))
+    a_pivot, b_pivot = (
+        shift * (1 + 1j if x.dtype.kind == "c" else 1) * np.abs(x).max(axis, keepdims=True)
+        for x, axis in ((a, -1), (b, -2))
+    )
     if not (np.isfinite(a_pivot).all() and np.isfinite(b_pivot).all()):
-        return a @ b, 0.0
+        return _matmul(a, b), 0.0
     a_high, b_high = (a + a_pivot) - a_pivot, (b + b_pivot) - b_pivot
     return a_high @ b_high, a_high @ (b - b_high) + (a - a_high) @ b
 

@@ -14,11 +14,13 @@ import numpy as np
 
 from explorer.accuracy import verdict
 from explorer.accuracy.error_map import ErrorMapBuilder
+from explorer.accuracy.scaling import fetch
 from explorer.accuracy.verdict import ElementErrors, ErrorStats, Expected, Verdict
 from explorer.core import progress, units
-from explorer.core.arrays import Array, HostArray, Module, Shape, ceil_div, module_of, to_host
+from explorer.core.arrays import Array, HostArray, Module, Shape, ceil_div, module_of
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import Arithmetic, Precision
+from explorer.core.records import Status
 from explorer.devices import DeviceProperties
 
 Index = tuple[HostArray, ...]  # for each axis of the output, the sorted indices to take
@@ -48,8 +50,6 @@ class Reference(Protocol):
 
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected: ...
 
-    def finite_inputs(self) -> bool: ...
-
     def suspect_rows(self, output: Array) -> list[Index] | None:
         """The rows most likely to be wrong, by a test that is much cheaper than recomputing. None if there is none."""
         return None
@@ -77,10 +77,6 @@ def take(array: Array, index: Sequence[HostArray | None]) -> Array:
     for _, axis in sorted(scattered):  # the most selective axis goes first, to copy the least
         array = array[(slice(None),) * axis + (index[axis],)]
     return array
-
-
-def fetch(xp: Module, array: Array) -> Array:
-    return to_host(array) if xp is np else array
 
 
 class SamplingChecker:
@@ -122,29 +118,64 @@ class SamplingChecker:
             note = f"NumPy compared {units.percent(coverage)} of the output, and {way} covered the rest."
             if suspect is not None:
                 stats += self._compare(np, output, suspect, error_map).stats
+                pieces.append(suspect)
                 figures = scanned if scanned.count == output.size else stats
-        if stats.undefined and self._reference.finite_inputs():  # the reference overflowed double precision
-            stats += ErrorStats(too_large=stats.undefined)
         status, reason = verdict.classify(stats, self._precision)
+        if status in ("wrong", "imprecise"):
+            status, reason = self._explain(output, pieces, coverage < 1, status, figures) or (status, reason)
+        elif status == "ok" and (reason := verdict.missing_digits(figures, self._precision)):
+            status = "imprecise"
+        if status == "ok":
+            note = f"{verdict.underflow_note(figures, self._precision)} {note}".strip()
         return Verdict(status, reason, verdict.error_record(figures, coverage, note), error_map.finish())
+
+    def _explain(
+        self, output: Array, pieces: list[Index], scan: bool, before: Status, figures: ErrorStats
+    ) -> tuple[Status, str] | None:
+        """The status and the reason if underflow in intermediate values explains the error. It is never ok."""
+        explained: tuple[Status, str] | None = None
+        for flush in (True, False):  # flushing loses more, so what it cannot explain, gradual underflow cannot either
+            stats = ErrorStats()
+            for index in pieces:
+                stats += self._compare(np, output, index, flush=flush).stats
+                if stats.unexplained:
+                    return explained
+            if scan and (suspect := self._scan(output, flush=flush)[1]):
+                stats += self._compare(np, output, suspect, flush=flush).stats
+            status, reason = verdict.classify(stats, self._precision)
+            if status in ("wrong", before):
+                break
+            if status != "overflow":
+                status, reason = "imprecise", verdict.underflow_reason(figures, self._precision, flush)
+            explained = status, reason
+        return explained
 
     def _expect(self, xp: Module, index: Index) -> Expected:
         with np.errstate(all="ignore"):
             return self._reference.expect(xp, index, self._arithmetic)
 
     def _compare(
-        self, xp: Module, output: Array, index: Index, error_map: ErrorMapBuilder, expected: Expected | None = None
+        self,
+        xp: Module,
+        output: Array,
+        index: Index,
+        error_map: ErrorMapBuilder | None = None,
+        expected: Expected | None = None,
+        flush: bool | None = None,
     ) -> ElementErrors:
-        piece = fetch(xp, take(output, index))
-        found = verdict.compare(piece, expected or self._expect(xp, index), self._precision.largest)
-        error_map.add(index, found.error, by_numpy=xp is np)
+        """With `flush` True or False, the error that this kind of underflow can cause is not counted."""
+        expected = expected or self._expect(xp, index)
+        with np.errstate(all="ignore"):
+            allowance = None if flush is None else expected.underflow_error(flush)
+        found = verdict.compare(fetch(xp, take(output, index)), expected, self._precision.largest, allowance)
+        if error_map:
+            error_map.add(index, found.error, by_numpy=xp is np)
         return found
 
-    def _scan(self, output: Array, error_map: ErrorMapBuilder) -> tuple[ErrorStats, Index | None, str]:
-        """Scans the whole output on its device.
-
-        Returns the error statistics, the index of the worst element if it may be wrong, and the name of the test.
-        """
+    def _scan(
+        self, output: Array, error_map: ErrorMapBuilder | None = None, flush: bool | None = None
+    ) -> tuple[ErrorStats, Index | None, str]:
+        """Looks at the rest where it lives, and returns the worst element if any is suspect."""
         xp = module_of(output)
         slow = 2 * self._reference.cost(self._shape)[0] > _SCAN_SECONDS * self._props.double_flops_per_s
         rows = self._reference.suspect_rows(output) if slow else None
@@ -153,7 +184,7 @@ class SamplingChecker:
         stats, suspect, highest = ErrorStats(), None, 0.99 * verdict.ELEMENT_LIMIT
         for number, index in enumerate(pieces):
             progress.advance(number, len(pieces))
-            found = self._compare(xp, output, index, error_map)
+            found = self._compare(xp, output, index, error_map, flush=flush)
             stats += found.stats
             if (score := float(found.score.max())) > highest:
                 place = np.unravel_index(int(found.score.argmax()), found.score.shape)

@@ -1,11 +1,14 @@
 """Compares an output with its reference, and gives a verdict. docs/accuracy.md explains the reasoning."""
 
 import math
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
+from explorer.accuracy.scaling import widen
 from explorer.core import units
 from explorer.core.arrays import Array, isfinite, module_of
 from explorer.core.downsample import ErrorMap
@@ -15,6 +18,8 @@ from explorer.core.records import ErrorMetrics, Status
 # The largest acceptable error, as a multiple of the typical error: of one element, and of the root mean square.
 ELEMENT_LIMIT = 8.0
 MEAN_LIMIT = 2.5
+_NO_DIGIT = 0.1  # a relative error above this leaves no correct digit
+_CANCELLED = 0.25  # a result below this fraction of the size of its terms is mostly cancellation
 _LOCAL_FAULT = "The likely cause is a bug at an edge or in one tile: see the error map."
 
 
@@ -22,50 +27,54 @@ _LOCAL_FAULT = "The likely cause is a bug at an edge or in one tile: see the err
 class Expected:
     """A piece of the correct result in double precision, with its expected rounding errors.
 
-    `typical` is the error of a correct method, `worst` is the largest error that rounding can explain, and
-    `max_intermediate` is the largest magnitude that occurs in the computation. Errors are averaged over the axes in
-    `pooled` before they are compared. `single` is then the typical error of one element, if that is known.
+    The two functions are slow, and are called only for an output that differs from `value` by more than rounding.
     """
 
     value: Array
-    typical: Array
-    worst: Array
-    max_intermediate: Array
-    pooled: tuple[int, ...] = ()
-    single: Array | None = None
+    typical: Array  # the error of a correct method, with gradual underflow
+    worst: Array  # the largest error that rounding can explain
+    _: KW_ONLY
+    scale: Array  # the size of the terms that were added up, which is more than the value's where they cancel
+    may_overflow: Callable[[], Any]  # returns where an intermediate value of a correct method may overflow
+    underflow_error: Callable[[bool], Array]  # the most that intermediate values lose, if flushed to zero or if not
+    too_large: Any = False  # where `value` is infinite only because the true result does not fit double precision
+    exact_infinities: bool = False  # all correct methods agree on which elements are +inf, -inf and NaN
+    pooled: tuple[int, ...] = ()  # axes over which the errors are averaged before they are compared
+    single: Array | None = None  # with `pooled`, the typical error of one element, where that is known
 
 
 @dataclass(frozen=True)
 class ErrorStats:
-    """The error statistics of some elements. The statistics of separate pieces are combined with `+`."""
+    """The result of comparing some elements. The statistics of separate pieces can be added."""
 
     count: int = 0
-    error_norm: float = 0.0
-    value_norm: float = 0.0
+    error_rms: float = 0.0
+    value_rms: float = 0.0
+    scale_rms: float = 0.0
+    error_ratio_rms: float = 0.0  # of error / typical
     max_abs: float = 0.0
-    error_ratio_norm: float = 0.0  # the 2-norm of error / typical error
+    max_value: float = 0.0
     max_error_ratio: float = 0.0
-    unexplained: int = 0  # counts elements beyond the worst case, or wrongly NaN or infinite
-    too_large: int = 0  # counts elements whose correct value overflows the dtype
-    overflowed: int = 0  # counts elements that fit the dtype, but whose intermediate values do not
-    undefined: int = 0  # counts elements whose reference is not finite
+    unexplained: int = 0  # beyond the worst case, or an infinity or a NaN in the wrong place
+    too_large: int = 0  # the true value does not fit
+    overflowed: int = 0  # the true value fits, but an intermediate value does not
 
     def __add__(self, other: "ErrorStats") -> "ErrorStats":
         merged: dict[str, Any] = {}
+        weights = [math.sqrt(stats.count / max(self.count + other.count, 1)) for stats in (self, other)]
         for name, mine in vars(self).items():
             pair = (mine, getattr(other, name))
-            merged[name] = math.hypot(*pair) if "norm" in name else max(pair) if "max" in name else sum(pair)
+            if name.endswith("rms"):
+                merged[name] = math.hypot(*(x * weight for x, weight in zip(pair, weights, strict=True)))
+            else:
+                merged[name] = max(pair) if name.startswith("max") else sum(pair)
         return ErrorStats(**merged)
 
     @property
     def relative(self) -> float:
-        if self.value_norm > 0:
-            return self.error_norm / self.value_norm
-        return math.inf if self.error_norm > 0 else 0.0
-
-    @property
-    def mean_error_ratio(self) -> float:
-        return self.error_ratio_norm / math.sqrt(max(self.count, 1))
+        if self.value_rms > 0:
+            return self.error_rms / self.value_rms
+        return math.inf if self.error_rms > 0 else 0.0
 
 
 @dataclass(frozen=True)
@@ -83,42 +92,61 @@ class Verdict:
     map: ErrorMap | None = None
 
 
-def compare(output: Array, expected: Expected, largest: float) -> ElementErrors:
-    """Compares a piece of an output on its own device. `largest` is the dtype's largest finite value."""
-    xp, value = module_of(output), expected.value
+def compare(output: Array, expected: Expected, largest: float, allowance: Array | None = None) -> ElementErrors:
+    """Compares a piece of an output, on its device. `largest` is the dtype's largest finite value.
+
+    Only the part of each error that exceeds `allowance` counts.
+    """
+    xp, value, scale = module_of(output), expected.value, expected.scale
     with np.errstate(all="ignore"):
-        got = output.astype(value.dtype, copy=False)
+        got = widen(xp, output)
         error, magnitude = xp.abs(got - value), xp.abs(value)
         in_range = math.isfinite(float(error.max())) and float(magnitude.max()) <= largest
         if not in_range:
-            comparable = isfinite(value) & isfinite(got)
-            error, magnitude = xp.where(comparable, error, 0.0), xp.where(comparable, magnitude, 0.0)
+            comparable, misplaced, too_large, overflowed = _out_of_range(got, expected, largest)
+            error, magnitude, scale = (
+                xp.where(comparable, xp.minimum(x, sys.float_info.max), 0.0) for x in (error, magnitude, scale)
+            )
+        if allowance is not None:
+            error = xp.fmax(error - allowance, 0.0)
         pooled = root_mean_square(error, expected.pooled) if expected.pooled else error
         error_ratio = xp.broadcast_to(xp.where(pooled > 0, pooled / expected.typical, 0.0), error.shape)
         peaks = error_ratio if expected.single is None else xp.fmax(error_ratio, error / expected.single)
-        unexplained, counts = xp.broadcast_to(pooled > expected.worst, error.shape), [0, 0, 0]
+        unexplained, counts = xp.broadcast_to(pooled > expected.worst, error.shape), [0, 0]
         score = peaks
         if not in_range:
-            misplaced, too_large, overflowed, undefined = _out_of_range(got, expected, largest)
-            counts = [int(mask.sum()) for mask in (too_large, overflowed, undefined)]
-            score = xp.where(too_large | overflowed | undefined, ELEMENT_LIMIT, peaks)
+            if allowance is not None:
+                misplaced = misplaced & isfinite(allowance)
+            counts = [int(mask.sum()) for mask in (too_large, overflowed)]
+            score = xp.where(too_large | overflowed, ELEMENT_LIMIT, peaks)
             error, unexplained = xp.where(misplaced, xp.inf, error), unexplained | misplaced
         if faults := int(unexplained.sum()):
             score = xp.where(unexplained, xp.inf, score)
-        (error_norm, max_abs), value_norm = _norm_and_max(error), _norm_and_max(magnitude)[0]
-        ratios = _norm_and_max(error_ratio)[0], float(peaks.max())
-    stats = ErrorStats(error.size, error_norm, value_norm, max_abs, *ratios, faults, *counts)
+        (error_rms, max_abs), (value_rms, max_value) = _rms_and_max(error), _rms_and_max(magnitude)
+        means = error_rms, value_rms, _rms_and_max(scale)[0], _rms_and_max(error_ratio)[0]
+        stats = ErrorStats(error.size, *means, max_abs, max_value, float(peaks.max()), faults, *counts)
     return ElementErrors(stats, error, score)
 
 
 def _out_of_range(got: Array, expected: Expected, largest: float) -> tuple[Any, Any, Any, Any]:
-    """Four masks: wrongly finite or non-finite, and then too large, overflowed and undefined, as in ErrorStats."""
+    """Masks of the elements that can be compared, are misplaced infinities or NaNs, are too large, and overflowed."""
     xp, value = module_of(got), expected.value
     defined, finite = isfinite(value), isfinite(got)
+    if expected.pooled and value.dtype.kind != "c":
+        # An inverse real FFT multiplies some inputs by 0 or skips them, so an infinity may miss some of its outputs.
+        undefined = ~(defined | expected.too_large)
+        spoiled = undefined.any(expected.pooled, keepdims=True) & (~finite).any(expected.pooled, keepdims=True)
+        defined, finite = defined & ~spoiled, finite & ~spoiled
     part = xp.maximum(xp.abs(value.real), xp.abs(value.imag)) if value.dtype.kind == "c" else xp.abs(value)
-    too_large = defined & (part > largest)
-    overflowed = defined & ~finite & (expected.max_intermediate > largest * 0.99)
-    return (defined != finite) & ~too_large & ~overflowed, too_large, overflowed, ~defined
+    too_large = (defined & (part > largest)) | expected.too_large
+    unexpected = defined & ~finite
+    if expected.exact_infinities:
+        for x, y in ((got.real, value.real), (got.imag, value.imag)) if value.dtype.kind == "c" else ((got, value),):
+            differs = xp.where(isfinite(y), ~isfinite(x) | (xp.abs(x - y) > expected.worst), (x != y) & (x == x))
+            unexpected = unexpected | (~defined & ~finite & xp.where(xp.isinf(y), x != y, differs))
+    unexpected = unexpected & ~too_large
+    overflowed = unexpected & expected.may_overflow() if unexpected.any() else unexpected
+    return defined & finite, (unexpected & ~overflowed) | (finite & ~defined), too_large, overflowed
 
 
 def root_mean_square(magnitudes: Array, axes: tuple[int, ...]) -> Array:
@@ -129,27 +157,24 @@ def root_mean_square(magnitudes: Array, axes: tuple[int, ...]) -> Array:
     return unit * xp.sqrt(xp.square(magnitudes / unit).mean(axis=axes, keepdims=True))
 
 
-def _norm_and_max(magnitudes: Array) -> tuple[float, float]:
-    xp, top = module_of(magnitudes), float(magnitudes.max())
+def _rms_and_max(sizes: Array) -> tuple[float, float]:
+    xp, top = module_of(sizes), float(sizes.max())
     if top == 0 or not math.isfinite(top):
         return top, top
     if 1e-100 < top < 1e100:
-        return math.sqrt(float(xp.square(magnitudes).sum())), top
-    return top * math.sqrt(float(xp.square(magnitudes / top).sum())), top
+        return math.sqrt(float(xp.square(sizes).sum()) / sizes.size), top
+    return max(top * math.sqrt(float(xp.square(sizes / top).sum()) / sizes.size), math.ulp(0.0)), top
 
 
 def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
-    """The status that these error statistics give a method, and the reason.
-
-    The limit on the mean error is wider for few elements, because their mean varies more.
-    """
+    """The status that these error statistics give a method, and the reason."""
     error = units.error(stats.relative)
     if stats.unexplained and math.isinf(stats.max_abs):
         return "wrong", (
-            "The output has NaN or infinity in different places from NumPy's result. "
+            "The output has NaN, +inf or -inf in different places from NumPy's result. "
             "An element that was never written shows as NaN."
         )
-    if stats.unexplained or (stats.relative > 0.1 and stats.mean_error_ratio > 10 * MEAN_LIMIT):
+    if stats.unexplained or (stats.relative > _NO_DIGIT and stats.error_ratio_rms > 10 * MEAN_LIMIT):
         cause = _likely_cause(stats, precision) if stats.relative < 1e-2 and not precision.is_16bit else ""
         return (
             "wrong",
@@ -161,9 +186,10 @@ def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
             f"{what} does not fit {precision.name}, whose largest value is {precision.largest:.5g}. "
             + ("Scale the operands down." if precision.is_double else "Scale down, or use a wider dtype.")
         )
-    if stats.mean_error_ratio > MEAN_LIMIT + 4 / math.sqrt(max(stats.count, 1)):
+    # The limit is wider for few elements, because their mean varies more.
+    if stats.error_ratio_rms > MEAN_LIMIT + 4 / math.sqrt(max(stats.count, 1)):
         return "imprecise", (
-            f"The error, {error}, is {units.times(stats.mean_error_ratio)} the typical error of {precision.name} here. "
+            f"The error, {error}, is {units.times(stats.error_ratio_rms)} the typical error of {precision.name} here. "
             + _likely_cause(stats, precision)
         )
     if stats.max_error_ratio > ELEMENT_LIMIT:
@@ -174,9 +200,43 @@ def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
     return "ok", ""
 
 
+def underflow_reason(stats: ErrorStats, precision: Precision, flush: bool) -> str:
+    """The reason for an error that underflow in intermediate values explains."""
+    error, smallest = units.error(stats.relative), f"{precision.smallest_normal:.2g}"
+    if flush:
+        cause = f"The method likely flushes subnormal numbers (those below {smallest}) to zero, as CuPy's kernels do."
+    else:
+        cause = f"An intermediate product underflows {precision.name}, whose smallest normal value is {smallest}."
+    return f"{cause} The error is {error}. {_scale_up(precision)}"
+
+
+def missing_digits(stats: ErrorStats, precision: Precision) -> str:
+    """Why an output that is within the tolerance has no correct digit. Empty if it has one, or none can be expected."""
+    is_rightly_zero = 2 * stats.max_value <= precision.smallest_subnormal and stats.max_abs <= stats.max_value
+    if stats.relative <= _NO_DIGIT or is_rightly_zero:
+        return ""
+    if underflow := underflow_note(stats, precision):
+        return f"{underflow} No digit of the output is correct. {_scale_up(precision)}"
+    if stats.value_rms < _CANCELLED * stats.scale_rms:
+        return ""
+    return f"Rounding in {precision.name} leaves no correct digit in a computation of this length."
+
+
+def underflow_note(stats: ErrorStats, precision: Precision) -> str:
+    """Says so if the true result is subnormal because its terms are small, and not because they cancel."""
+    normal = precision.smallest_normal
+    if stats.value_rms < normal and 0 < stats.scale_rms < 16 * normal and not stats.too_large:
+        return f"The true result underflows {precision.name}, whose smallest normal value is {normal:.2g}."
+    return ""
+
+
+def _scale_up(precision: Precision) -> str:
+    return "Scale the operands up." if precision.is_double else "Scale the operands up, or use a wider dtype."
+
+
 def _likely_cause(stats: ErrorStats, precision: Precision) -> str:
     relative = stats.relative
-    if stats.max_error_ratio > ELEMENT_LIMIT * stats.mean_error_ratio:
+    if stats.max_error_ratio > ELEMENT_LIMIT * stats.error_ratio_rms:
         return _LOCAL_FAULT
     if precision.is_16bit:
         return "Sums are likely accumulated in 16 bits."
@@ -190,10 +250,10 @@ def _likely_cause(stats: ErrorStats, precision: Precision) -> str:
 def error_record(stats: ErrorStats, coverage: float, note: str = "") -> ErrorMetrics:
     """The record of the error.
 
-    The norms exclude elements that overflowed. If those are all the elements, the error is infinite, not zero.
+    The statistics exclude elements that overflowed. If those are all the elements, the error is infinite, not zero.
     """
     if stats.too_large or stats.overflowed:
-        if stats.value_norm == 0:
+        if stats.value_rms == 0:
             return ErrorMetrics(relative=math.inf, max_abs=math.inf, coverage=coverage, digits=0.0, note=note)
         note = f"The error covers only the elements that stayed finite. {note}".strip()
     digits = 16.0 if stats.relative == 0 else min(16.0, max(0.0, -math.log10(stats.relative)))

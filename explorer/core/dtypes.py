@@ -69,6 +69,10 @@ class Precision:
     def smallest_normal(self) -> float:
         return float(ml_dtypes.finfo(self.storage).smallest_normal)
 
+    @cached_property
+    def smallest_subnormal(self) -> float:
+        return float(ml_dtypes.finfo(self.storage).smallest_subnormal)
+
     @property
     def flops_per_term(self) -> int:
         """Real operations in one multiply-add."""

@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from explorer.accuracy.matmul_reference import Product
 from explorer.core import units
-from explorer.core.arrays import Array, Module, Shape, Spec
+from explorer.core.arrays import Array, HostArray, Module, Shape, Spec
 from explorer.core.dtypes import GEMM_DTYPES, PRECISIONS
 from explorer.core.errors import ParameterError, ShapeError
 from explorer.devices import Device, DeviceProperties
@@ -19,7 +21,7 @@ from explorer.experiments.common import SampledExperiment, Shapes, array_api_met
 from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Count, Dims, Dtype, Params, batch_param, dtype_param, param
 
-_MAX_SEARCHED = 128  # finding the cheapest order takes time that grows as the cube of the chain's length
+_MAX_SEARCHED = 128  # matrices in one search for the cheapest order, whose time grows as the cube of their number
 
 
 class ChainParams(Params):
@@ -35,19 +37,52 @@ ChainProblem = Problem[ChainParams]
 
 @dataclass(frozen=True)
 class Order:
-    """An order in which to multiply consecutive matrices. Step (i, j) replaces product i by product i · product j."""
+    """An order in which to multiply the matrices. Step (i, j, shape) replaces product i by product i · product j."""
 
-    shape: Shape
+    steps: tuple[tuple[int, int, Shape], ...]
+    terms: int  # multiply-adds in all the steps
     words: str
-    steps: tuple[tuple[int, int, Shape], ...] = ()
-    terms: int = 0
-    first: int = 0
 
-    def times(self, other: "Order") -> "Order":
-        shape = (*_broadcast(self.shape[:-2], other.shape[:-2]), self.shape[-2], other.shape[-1])
-        words = "·".join(f"({order.words})" if order.steps else order.words for order in (self, other))
-        steps = (*self.steps, *other.steps, (self.first, other.first, shape))
-        return Order(shape, words, steps, _terms(self, other), self.first)
+    @property
+    def shape(self) -> Shape:
+        return self.steps[-1][2]
+
+
+class _Products:
+    """Builds an Order. The product of neighbouring matrices is known by the position of the first of them."""
+
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self._shapes, self._last = list(shapes), list(range(len(shapes)))
+        self._opened, self._closed = [0] * len(shapes), [0] * len(shapes)  # parentheses at each matrix
+        self._steps: list[tuple[int, int, Shape]] = []
+        self._terms = 0
+
+    def multiply(self, i: int, j: int) -> int:
+        a, b = self._shapes[i], self._shapes[j]
+        self._shapes[i] = shape = (*_broadcast(a[:-2], b[:-2]), a[-2], b[-1])
+        self._steps.append((i, j, shape))
+        self._terms += math.prod(shape) * a[-1]
+        self._last[i] = self._last[j]
+        self._opened[i] += 1
+        self._closed[self._last[i]] += 1
+        return i
+
+    def multiply_cheapest(self, products: Sequence[int]) -> int:
+        splits = _cheapest_splits([self._shapes[i] for i in products])
+
+        def multiply_range(start: int, count: int) -> int:
+            if count == 1:
+                return products[start]
+            left = int(splits[start, count])
+            return self.multiply(multiply_range(start, left), multiply_range(start + left, count - left))
+
+        return multiply_range(0, len(products))
+
+    def order(self) -> Order:
+        count = len(self._shapes)
+        names = string.ascii_uppercase if count <= 26 else [f"M{i}" for i in range(count)]
+        words = "·".join("(" * self._opened[i] + names[i] + ")" * self._closed[i] for i in range(count))
+        return Order(tuple(self._steps), self._terms, words[1:-1])
 
 
 @functools.lru_cache(maxsize=256)
@@ -55,37 +90,55 @@ def _broadcast(a: Shape, b: Shape) -> Shape:
     return blas_common.common_batch({"left": a, "right": b})
 
 
-def _terms(a: Order, b: Order) -> int:
-    return a.terms + b.terms + math.prod(_broadcast(a.shape[:-2], b.shape[:-2])) * math.prod(a.shape[-2:]) * b.shape[-1]
+def _cheapest_splits(shapes: Sequence[Shape]) -> HostArray:
+    """Element [i, n] is the number of matrices in the left part of the best split of the n matrices from i on.
 
-
-def _singles(shapes: Sequence[Shape]) -> list[Order]:
-    names = string.ascii_uppercase if len(shapes) <= 26 else [f"M{i}" for i in range(len(shapes))]
-    return [Order(shape, names[i], first=i) for i, shape in enumerate(shapes)]
+    This is the usual dynamic programming, on all ranges of one length at once. Ties go to the longest left part.
+    """
+    count, axes = len(shapes), max(map(len, shapes))
+    dims = np.array([shapes[0][-2], *(shape[-1] for shape in shapes)], float)
+    own_batch = batch = np.array([(1,) * (axes - len(shape)) + shape[:-2] for shape in shapes], float)
+    from_start, to_end = np.zeros((2, count + 1, count + 1))  # the costs of ranges, by one end and by length
+    splits = np.zeros((count, count + 1), int)
+    for n in range(2, count + 1):
+        ranges = count - n + 1
+        batch = np.where(batch[:-1] == 1, own_batch[n - 1 :], batch[:-1])
+        inner = np.lib.stride_tricks.sliding_window_view(dims[1:-1], n - 1)[:, ::-1]
+        outputs = batch.prod(axis=1) * dims[:ranges] * dims[n:]
+        costs = from_start[:ranges, n - 1 : 0 : -1] + to_end[n:, 1:n] + outputs[:, None] * inner
+        from_start[:ranges, n] = to_end[n:, n] = costs.min(axis=1)
+        splits[:ranges, n] = n - 1 - costs.argmin(axis=1)
+    return splits
 
 
 @functools.lru_cache(maxsize=64)
 def left_to_right(shapes: tuple[Shape, ...]) -> Order:
-    return functools.reduce(Order.times, _singles(shapes))
+    products = _Products(shapes)
+    functools.reduce(products.multiply, range(len(shapes)))
+    return products.order()
 
 
 @functools.lru_cache(maxsize=64)
 def cheapest(shapes: tuple[Shape, ...]) -> Order:
-    """The order with the fewest FLOPs, by dynamic programming. A very long chain is searched in segments."""
-    orders = _singles(shapes)
-    while len(orders) > 1:
-        orders = [_search(orders[i : i + _MAX_SEARCHED]) for i in range(0, len(orders), _MAX_SEARCHED)]
-    return orders[0]
+    """The order with the fewest FLOPs.
 
-
-def _search(orders: list[Order]) -> Order:
-    best = {(i, i + 1): order for i, order in enumerate(orders)}
-    for length in range(2, len(orders) + 1):
-        for i in range(len(orders) - length + 1):
-            splits = ((best[i, j], best[j, i + length]) for j in range(i + length - 1, i, -1))
-            left, right = min(splits, key=lambda pair: _terms(*pair))
-            best[i, i + length] = left.times(right)
-    return best[0, len(orders)]
+    A very long chain is searched in segments, outwards from its smallest dimension. The products so far
+    then keep that dimension, so the order is close to the cheapest.
+    """
+    products, positions = _Products(shapes), range(len(shapes))
+    if len(shapes) > _MAX_SEARCHED:
+        dims, step = [shapes[0][-2], *(shape[-1] for shape in shapes)], _MAX_SEARCHED - 1
+        narrowest = dims.index(min(dims))
+        left: list[int] = []
+        right: list[int] = []
+        for end in range(narrowest, 0, -step):
+            left = [products.multiply_cheapest([*positions[max(0, end - step) : end], *left])]
+        for start in range(narrowest, len(shapes), step):
+            right = [products.multiply_cheapest([*right, *positions[start : start + step]])]
+        products.multiply_cheapest(left + right)
+    else:
+        products.multiply_cheapest(positions)
+    return products.order()
 
 
 def shapes_of(problem: ChainProblem) -> tuple[Shape, ...]:

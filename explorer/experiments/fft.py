@@ -188,7 +188,7 @@ class Fft(SampledExperiment[FftParams]):
 
     def reference(self, problem: FftProblem, operands: Sequence[Array]) -> Spectrum:
         t, apply = transform_of(problem), partial(_apply, problem=problem)
-        return Spectrum(problem.precision, operands, lambda fft, x: (apply(fft)(x), None), t.axes, t.lengths, t.factor)
+        return Spectrum(problem.precision, operands[0], lambda fft, x: apply(fft)(x), t.axes, t.lengths, t.factor)
 
     def subproblem_operands(self, problem: FftProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         (x,), axes = operands, transform_of(problem).axes

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BeforeValidator
 
 from explorer.accuracy.matmul_reference import Product
@@ -32,7 +33,9 @@ class SumsParams(Params):
 
 
 SumsProblem = Problem[SumsParams]
+_Multiply = Callable[[Array, Array, Array], None]  # takes the weights, the terms as rows, and the output
 
+_SHORT_SUM = 32
 _NOT_A_STACK = (
     "For a stack, axis could refer to the whole array or to each matrix. Reshape a to two axes, or use gemv "
     "with x all ones: that sums each matrix's rows, or with trans='T' its columns."
@@ -46,22 +49,39 @@ def _expression(xp: Module, problem: SumsProblem) -> Function:
     return lambda a: a.sum(axis)
 
 
-def _with_weights(problem: SumsProblem, device: Device, multiply: Callable[[Array, Array, Array], None]) -> Plan:
-    """The Plan for multiply(weights, lines, out), with ones where the job has no weights."""
-    p = problem.params
+def _with_weights(problem: SumsProblem, device: Device, multiply: _Multiply) -> Plan:
+    return writing(problem, device, lambda a, weights, out: multiply(weights, problem.params.lines(a), out))
+
+
+def _by_blas(problem: SumsProblem, device: Device, multiply: _Multiply) -> Plan:
+    """Without weights, this multiplies by real ones. A complex one would turn an infinite term into NaN."""
+    p, real = problem.params, np.empty(0, problem.output.dtype).real.dtype
     if p.weighted:
-        return writing(problem, device, lambda a, weights, out: multiply(weights, p.lines(a), out))
-    ones = device.xp.ones((p.m, p.n)[p.axis], problem.output.dtype)
+        return _with_weights(problem, device, multiply)
+    ones = device.xp.ones((p.m, p.n)[p.axis], real)
     device.synchronize()  # later calls may be on another stream
+
+    def add_parts(a: Array, out: Array) -> None:
+        lines = p.lines(a)
+        has_dense_rows = lines.shape[1] == 1 or lines.strides[1] == lines.itemsize
+        if has_dense_rows or device.xp is not np or len(lines) < _SHORT_SUM:  # one real matrix with twice the columns
+            multiply(ones, (lines if has_dense_rows else lines.copy("C")).view(real), out.view(real))
+        else:  # a real matrix with two columns for each sum, which on the CPU is faster than the copy
+            multiply(ones, lines.T[..., None].view(real), out[:, None].view(real))
+
+    if problem.precision.is_complex:
+        return writing(problem, device, add_parts)
     return writing(problem, device, lambda a, out: multiply(ones, p.lines(a), out))
 
 
 def _gemv(problem: SumsProblem, device: Device) -> Plan:
-    return _with_weights(problem, device, lambda weights, lines, out: device.blas.gemv(lines.T, weights, out))
+    return _by_blas(problem, device, lambda weights, lines, out: device.blas.gemv(lines.swapaxes(-1, -2), weights, out))
 
 
 def _gemm(problem: SumsProblem, device: Device) -> Plan:
-    return _with_weights(problem, device, lambda weights, lines, out: device.blas.gemm(weights[None], lines, out[None]))
+    return _by_blas(
+        problem, device, lambda weights, lines, out: device.blas.gemm(weights[None], lines, out[..., None, :])
+    )
 
 
 def _kernel(problem: SumsProblem, device: Device) -> Plan:
@@ -77,12 +97,15 @@ def _prefer_gemv(problem: SumsProblem, props: DeviceProperties) -> bool:
     return problem.precision.is_16bit and p.axis == 0 and min(p.m, p.n) >= 2048
 
 
-def _ones_bytes(problem: SumsProblem) -> int:
-    return (problem.params.m, problem.params.n)[problem.params.axis] * problem.output.dtype.itemsize
+def _blas_workspace(problem: SumsProblem) -> int:
+    """The ones, and the copy that a complex sum may need."""
+    p = problem.params
+    copy = problem.input_bytes if problem.precision.is_complex and not p.weighted else 0
+    return (p.m, p.n)[p.axis] * problem.output.dtype.itemsize + copy
 
 
 _blas_method = partial(
-    Method[SumsParams], dtypes=STORED_DTYPES, arithmetic=gemm_arithmetic, multi_launch=True, workspace=_ones_bytes
+    Method[SumsParams], dtypes=STORED_DTYPES, arithmetic=gemm_arithmetic, multi_launch=True, workspace=_blas_workspace
 )
 
 
@@ -130,7 +153,7 @@ class Sums(SampledExperiment[SumsParams]):
     def reference(self, problem: SumsProblem, operands: Sequence[Array]) -> Product:
         a, *weights = operands
         lines, xp = problem.params.lines(a), module_of(a)
-        vector = weights[0] if weights else xp.broadcast_to(xp.ones(1, a.dtype), (len(lines),))
+        vector = weights[0] if weights else xp.broadcast_to(xp.ones(1, a.real.dtype), (len(lines),))
         return Product(problem.precision, (lines.T, vector[:, None]), vector_axis=-1)
 
     def subproblem_operands(self, problem: SumsProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:

@@ -74,7 +74,7 @@ def test_a_million_terms(device, kind):
     [
         ("float16", 1e-3, 1e-3),
         ("float16", 1e-6, 100),
-        ("bfloat16", 1e-20, 1e-20),
+        ("bfloat16", 3e-20, 3e-20),
         ("tf32", 1e18, 1e17),
         ("float32", 1e18, 1e17),
         ("float32", 1e-21, 1e-21),

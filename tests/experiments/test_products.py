@@ -5,6 +5,7 @@ The operands are small integers, so every sum is exact and one misplaced element
 
 import functools
 import itertools
+import math
 import zlib
 
 import numpy as np
@@ -15,9 +16,9 @@ from explorer.core.arrays import to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.devices import open_device
 from explorer.engine.planner import plan_on
-from explorer.experiments import find
+from explorer.experiments import chain, find
 from tests.gpu_specs import gpu as large_card
-from tests.harness import LAYOUTS, assert_all, checked, laid_out
+from tests.harness import LAYOUTS, answers, assert_all, checked, laid_out, statuses
 
 
 def integers(rng, shape, dtype, top=2):
@@ -209,6 +210,49 @@ def test_gram_of_a_stack_is_checked_for_every_method(side, device):
 @pytest.mark.parametrize(("shape", "default"), [((8, 100_000, 3), "kernel"), ((64, 16_384, 3), "gemm")])
 def test_gram_takes_a_stack_one_matrix_at_a_time_only_when_they_are_long(shape, default):
     assert plan_on(large_card(), "gram", {"a": np.broadcast_to(np.float32(0), shape)}).default == default
+
+
+def fewest_terms(shapes):
+    """The textbook recursion for the cheapest order of a chain."""
+
+    @functools.cache
+    def cost(i, j):
+        outputs = math.prod(np.broadcast_shapes(*(s[:-2] for s in shapes[i:j]))) * shapes[i][-2] * shapes[j - 1][-1]
+        return min((cost(i, k) + cost(k, j) + outputs * shapes[k][-2] for k in range(i + 1, j)), default=0)
+
+    return cost(0, len(shapes))
+
+
+def test_the_order_of_a_short_chain_is_the_cheapest():
+    rng, batches = np.random.default_rng(0), [(), (), (1,), (5,), (3, 1), (3, 5)]
+    for _ in range(100):
+        dims = rng.integers(1, 40, rng.integers(3, 12)).tolist()
+        shapes = tuple((*batches[rng.integers(6)], *sides) for sides in itertools.pairwise(dims))
+        assert chain.cheapest(shapes).terms == fewest_terms(shapes)
+
+
+@pytest.mark.parametrize("narrowest", [0, 60, 135])
+def test_the_order_of_a_long_chain_is_nearly_the_cheapest(device, narrowest):
+    rng = np.random.default_rng(1)
+    dims = rng.integers(5, 12, 136).tolist()
+    dims[narrowest] = 2
+    shapes = tuple(itertools.pairwise(dims))
+    assert chain.cheapest(shapes).terms <= 1.02 * fewest_terms(shapes)
+    matrices = [rng.random(shape) / shape[1] * 2 for shape in shapes]
+    output = to_host(explorer.compute("chain", matrices=matrices, device=device))
+    np.testing.assert_allclose(output, functools.reduce(np.matmul, matrices), rtol=1e-12)
+
+
+@pytest.mark.parametrize("layout", ["c", *LAYOUTS])
+@pytest.mark.parametrize(("axis", "zeros"), [(0, 0), (1, 0), (0, 40), (1, 40)])
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_complex_infinity_survives_a_sum(device, dtype, axis, zeros, layout):
+    values = np.array([[complex(np.inf, 1), 1], [1, 1], *[[0, 0]] * zeros], dtype)
+    a = laid_out(values.T if axis else values, layout, device)[0]
+    for output in answers("sums", device, a=a, axis=axis).values():
+        assert output.tolist() == [complex(np.inf, 1), 2]
+    result = checked("sums", device, a=a, axis=axis, extra={"nan": lambda a: np.array([np.nan, 2], dtype)})
+    assert {name: status for name, status in statuses(result).items() if status != "ok"} == {"nan": "wrong"}
 
 
 def test_a_chain_shows_its_cheapest_order_and_its_flops(device):

@@ -73,7 +73,7 @@ class ProductChecker:
             else:
                 whole, finding, coverage, note = self._cross_check(output, rerun)
             note = " ".join(filter(None, [note, self._replacement_note(), self._unitarity(output)]))
-        stats = ErrorStats(error_norm=finding.relative, value_norm=1.0, max_abs=float(whole.error.max()))
+        stats = ErrorStats(error_rms=finding.relative, value_rms=1.0, max_abs=float(whole.error.max()))
         error_map = ErrorMapBuilder(self._display)
         error_map.add(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
         return Verdict(finding.status, finding.reason, verdict.error_record(stats, coverage, note), error_map.finish())

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from explorer.accuracy.fft_reference import Spectrum
-from explorer.accuracy.sampling import Index, Reference, fetch, take
+from explorer.accuracy import fft_reference
+from explorer.accuracy.sampling import Index, Reference, take
+from explorer.accuracy.scaling import Exponents, exponents, ldexp, normalised, widen
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
-from explorer.core.arrays import Array, Module, Shape, all_finite
+from explorer.core.arrays import Array, HostArray, Module, Shape
 from explorer.core.dtypes import Arithmetic, Precision
 
 _MIN_BAND = 1 << 18  # elements
@@ -26,38 +28,54 @@ class Filtered(Reference):
     def cost(self, piece: Shape) -> tuple[float, float]:
         return 30 * math.prod(piece) * math.log2(math.prod(self.x.shape[-2:]) + 1), math.prod(piece)
 
-    def finite_inputs(self) -> bool:
-        return all_finite(self.x, self.hx, self.hy)
-
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
-        halfway, level = self._along_rows(xp, index)
-        axes, lengths = self.whole_axes, self.x.shape[-2:]
+        p, axes, lengths = self.precision, self.whole_axes, self.x.shape[-2:]
+        images, points = take(self.x, (*index[:-2], None, None)), math.prod(lengths)
+        x_exponent = exponents(xp, images, (-2, -1))
+        (hx, hx_exponent), (hy, hy_exponent) = (normalised(widen(xp, h), (0,)) for h in (self.hx, self.hy))
+        halfway, level, x_level = self._along_rows(xp, images, x_exponent, hx, index[-1])
+        value = fft_reference.evaluate(lambda fft, x: fft.ifft(fft.fft(x, axis=-2) * hy[:, None], axis=-2), halfway, p)
+        scale, exponent = level * xp.abs(hy).max(), x_exponent + hx_exponent + hy_exponent
 
-        def down_columns(fft: Module, x: Array, hy: Array) -> tuple[Array, Array]:
-            return fft.ifft(fft.fft(x, axis=-2) * hy[:, None], axis=-2), level * xp.abs(hy).max()
+        def sizes() -> tuple[Array, Array, Array]:
+            """The sizes of x, hx and hy. Either filter may be applied last, so each counts as at least 1."""
+            gains = (xp.maximum(xp.abs(widen(xp, h)).max(), 1.0) for h in (self.hx, self.hy))
+            return ldexp(x_level, x_exponent), next(gains), next(gains)
 
-        columns = Spectrum(self.precision, (halfway, self.hy), down_columns, axes, 2 * lengths, 1 / math.prod(lengths))
-        return columns.expect(xp, tuple(map(np.arange, halfway.shape)), arithmetic)
+        def may_overflow() -> Any:
+            x_size, hx_size, hy_size = sizes()
+            return x_size * hx_size * hy_size * (points * fft_reference.headroom(lengths)) > p.largest
 
-    def _along_rows(self, xp: Module, index: Index) -> tuple[Array, Array]:
-        """The chosen columns after the first filter, and the magnitude to which their rounding errors are proportional.
+        def underflow_error(flush: bool) -> Array:
+            x_size, hx_size, hy_size = sizes()
+            step = fft_reference.underflow_step(p, flush) * points
+            # The first term is for values that underflow, and the second for a filter that does when it is normalised.
+            return step * hx_size * hy_size + step * x_size * xp.maximum(hx_size, hy_size)
+
+        return fft_reference.with_tolerances(
+            p, value, scale, exponent, axes, 2 * lengths, points, may_overflow, underflow_error
+        )
+
+    def _along_rows(
+        self, xp: Module, images: Array, exponent: Exponents, hx: Array, cols: HostArray
+    ) -> tuple[Array, Array, Array]:
+        """The chosen columns after the first filter, the magnitude that sets their rounding errors, and that of x.
 
         The errors are proportional to x even if the filter removes x itself, and may be amplified by the filter's peak.
         They may also concentrate in a few columns, so each row is represented by its largest value.
         """
         import scipy.fft
 
-        fft = scipy.fft if xp is np else xp.fft
-        *batch, rows, cols = index
-        hx = fetch(xp, self.hx).astype(np.complex128)
-        images = math.prod(map(len, batch))
-        height = max(1, max(_MIN_BAND // images, len(rows) * len(cols)) // len(hx))
-        columns, peaks = [], []
+        fft, rows = scipy.fft if xp is np else xp.fft, images.shape[-2]
+        height = max(1, max(_MIN_BAND // math.prod(images.shape[:-2]), rows * len(cols)) // len(hx))
+        columns, peaks, x_peaks = [], [], []
         with scipy.fft.set_workers(host.cores()):
-            for top in range(0, len(rows), height):
-                band = fetch(xp, take(self.x, (*batch, rows[top : top + height], None))).astype(np.complex128)
+            for top in range(0, rows, height):
+                band = ldexp(widen(xp, images[..., top : top + height, :]), -exponent)
                 filtered = fft.ifft(fft.fft(band) * hx)
                 before, after = (xp.abs(values).max(axis=-1, keepdims=True) for values in (band, filtered))
                 columns.append(filtered[..., cols])
                 peaks.append(xp.maximum(before * xp.abs(hx).max(), after))
-        return xp.concatenate(columns, axis=-2), root_mean_square(xp.concatenate(peaks, axis=-2), self.whole_axes)
+                x_peaks.append(before)
+        level, x_level = (root_mean_square(xp.concatenate(x, axis=-2), self.whole_axes) for x in (peaks, x_peaks))
+        return xp.concatenate(columns, axis=-2), level, x_level

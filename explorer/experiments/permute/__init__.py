@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from explorer.accuracy.sampling import Index, Reference, fetch, take
+from explorer.accuracy.matmul_range import subnormal_size
+from explorer.accuracy.sampling import Index, Reference, take
+from explorer.accuracy.scaling import widen
 from explorer.accuracy.verdict import Expected
 from explorer.core import units
-from explorer.core.arrays import Array, Module, Shape, Spec, all_finite, to_host
-from explorer.core.dtypes import PRECISIONS, STORED_DTYPES, Arithmetic, widest
+from explorer.core.arrays import Array, Module, Shape, Spec, to_host
+from explorer.core.dtypes import PRECISIONS, STORED_DTYPES, Arithmetic, Precision
 from explorer.core.errors import ShapeError
 from explorer.devices import Device
 from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common, generate
@@ -33,6 +35,7 @@ PermuteProblem = Problem[PermuteParams]
 class _Permuted(Reference):
     """The reference for a permutation. Nothing is rounded, so any difference is wrong."""
 
+    precision: Precision
     a: Array
     order: Array  # on the host
     whole_axes: tuple[int, ...] = ()
@@ -40,14 +43,19 @@ class _Permuted(Reference):
     def cost(self, piece: Shape) -> tuple[float, float]:
         return 0.0, math.prod(piece)
 
-    def finite_inputs(self) -> bool:
-        return all_finite(self.a)
-
     def expect(self, xp: Module, index: Index, arithmetic: Arithmetic) -> Expected:
         sources, places = np.unique(self.order[index[-1]], return_inverse=True)
-        piece = fetch(xp, take(self.a, (*index[:-1], sources)))
-        zero = xp.zeros((1,) * piece.ndim)
-        return Expected(piece.astype(widest(piece.dtype))[..., places], zero + 1, zero, zero)
+        value = widen(xp, take(self.a, (*index[:-1], sources)))[..., places]
+        zero = xp.zeros((1,) * value.ndim)
+        return Expected(
+            value,
+            zero + 1,
+            zero,
+            scale=zero,
+            may_overflow=lambda: False,
+            underflow_error=lambda flush: subnormal_size(value, self.precision.smallest_normal) * flush,
+            exact_infinities=True,
+        )
 
 
 def _expression(xp: Module, problem: PermuteProblem) -> Function:
@@ -112,7 +120,7 @@ class Permute(SampledExperiment[PermuteParams]):
         return (note,)
 
     def reference(self, problem: PermuteProblem, operands: Sequence[Array]) -> Reference:
-        return _Permuted(operands[0], to_host(operands[1]))
+        return _Permuted(problem.precision, operands[0], to_host(operands[1]))
 
     def subproblem_operands(self, problem: PermuteProblem, operands: Sequence[Array], share: float) -> Sequence[Array]:
         axis = blas_common.longest_batch_axis(problem.output.shape, 1) or -2
