@@ -320,7 +320,7 @@ def test_series_kernels_sanitized():
     device, given = open_device("cuda"), operands(5, 262)
     pencil = make_pencil(ops_for(device), *map(device.to_device, given.values()))
     series = chebyshev.paired(pencil, chebyshev.fit(pencil, pencil.low, pencil.high, 100))
-    series.evaluate(pencil.stacks, pencil.v, out := device.empty((131, 5, 5), pencil.dtype))
+    series.evaluate(pencil.ops, pencil.v, out := device.empty((131, 5, 5), pencil.dtype))
     assert error(out[-1].get(), given | {"v": given["v"][-2:]}) < 1e-14
 
 
@@ -328,6 +328,6 @@ def test_costs_follow_what_a_gpu_can_do():
     job = parse("expm_product", {"n": 2, "steps": 1000}).problem
     usual = Costs(job, gpu())
     assert Costs(job, gpu(product_s=1.0)).product == 1 / gpu().sm_count
-    assert usual.link < usual.product == Costs(job, gpu(capability=0)).link
+    assert usual.tree_product < usual.product == Costs(job, gpu(capability=0)).tree_product
     assert LOOP.seconds(job, gpu(host_arrays=True)) == LOOP.seconds(job, open_device("cpu").query())
     assert LOOP.seconds(job, gpu(host_arrays=True)) < LOOP.seconds(job, gpu())
