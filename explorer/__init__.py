@@ -1,10 +1,11 @@
 """Run matrix and FFT jobs on your own GPU: checked against NumPy, timed, and explained.
 
-The names in `__all__` are public. Every submodule is internal.
+The names in `__all__` are public. Every other submodule is internal.
 """
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Never, overload
 
 from explorer.core.errors import ExplorerError
@@ -15,13 +16,19 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
     from os import PathLike
 
+    from explorer import linalg
     from explorer.codegen.snippet import Snippet
     from explorer.core.result import Result
     from explorer.engine.planner import RunEstimate
+    from explorer.engine.prepared import PreparedPlan
+    from explorer.linalg import matmul
     from explorer.questions import Answer
     from explorer.ui import Dashboard
 
-__all__ = ["ExplorerError", "Result", "ask", "code", "compute", "dashboard", "load", "plan", "run", "sweep"]
+__all__ = [
+    "ExplorerError", "Result", "ask", "code", "compute", "dashboard", "linalg", "load", "matmul", "plan", "prepare",
+    "run", "sweep",
+]  # fmt: skip
 
 
 # A `*refused` only lets a value passed by position get a message that names its keyword.
@@ -130,6 +137,50 @@ def compute(experiment: str, /, *rejected: Never, **arguments: Any) -> Any:
 
         raise _error_hints.needs_keywords("compute", experiment)
     return computing.compute(experiment, arguments)
+
+
+def prepare(experiment: str, /, *rejected: Never, **arguments: Any) -> PreparedPlan:
+    """Plan a job once, and return a function that does it for any arrays like the given ones.
+
+    The function has less overhead than `compute`, and can be captured in a CUDA graph. Keep it for as long as such
+    a graph is in use, since it holds the graph's temporary memory. For arrays on a GPU, `prepare` does the job once.
+
+    Parameters
+    ----------
+    experiment : str
+        The experiment's name, as for `run`.
+    **arguments
+        Example operands, the experiment's parameters, and the options of `compute`.
+
+    Returns
+    -------
+    callable
+        `plan(*operands, out=None, alpha=..., beta=...)`. The operands come in the experiment's order, and must have
+        the examples' shapes, dtypes and device. The result has their type: NumPy, CuPy, PyTorch or JAX. `out` may
+        overlap an operand. `plan.method` is the name of the method that it uses.
+
+    Raises
+    ------
+    ExplorerError
+        As `compute` does. The plan raises a ValueError or a TypeError, which is also an ExplorerError, if its
+        operands are unlike the examples.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import explorer
+    >>> a, c = np.ones((2, 2)), np.empty((2, 2))
+    >>> multiply = explorer.prepare("gemm", a=a, b=a)
+    >>> multiply(a, 3 * a, out=c, alpha=0.5)
+    array([[3., 3.],
+           [3., 3.]])
+    """
+    from explorer import _error_hints
+    from explorer.engine.prepared import PreparedPlan
+
+    if rejected:
+        raise _error_hints.needs_keywords("prepare", experiment)
+    return PreparedPlan(experiment, arguments)
 
 
 def code(result: Result, /, method: str | None = None) -> list[Snippet]:
@@ -386,11 +437,11 @@ def dashboard(experiment: str = "gemm", /, *rejected: Never, **arguments: Any) -
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Result":
+    if name not in __all__:
         raise AttributeError(f"module 'explorer' has no attribute {name!r}")
-    from explorer.core.result import Result
-
-    return Result
+    home = {"Result": "explorer.core.result", "matmul": "explorer.linalg"}.get(name)
+    globals()[name] = getattr(import_module(home), name) if home else import_module(f"explorer.{name}")
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

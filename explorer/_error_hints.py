@@ -15,7 +15,9 @@ def needs_keywords(function: str, name: str) -> ExplorerError:
     experiment = find(name)
     value = "[…, …]" if experiment.variadic else "…"
     operands = ", ".join(f"{key}={value}" for key in experiment.operand_names if key not in experiment.optional)
-    generated = "" if function == "compute" else f", or {function}({name!r}, size=…) for generated operands"
+    generated = (
+        "" if function in ("compute", "prepare") else f", or {function}({name!r}, size=…) for generated operands"
+    )
     others = ", ".join([*experiment.optional, *(field.name for field in experiment.fields)])
     return ExplorerError(
         f"{function} takes every argument after the experiment's name by keyword. "

@@ -88,6 +88,7 @@ PRECISIONS = {
     "tf32": Precision("tf32", _FLOAT32, TF32),
     **{full.name: Precision(full.name, dtype, full) for dtype, full in _FULL_ARITHMETIC.items()},
 }
+STORAGE_DTYPES = frozenset(precision.storage for precision in PRECISIONS.values())
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:

@@ -93,6 +93,30 @@ class WriteError(ExplorerError):
     code = "unwritable_file"
 
 
+class InvalidValueError(ExplorerError, ValueError):
+    """From a function that follows NumPy, where NumPy raises a ValueError."""
+
+    code = "invalid_parameter"
+
+
+class InvalidAxisError(InvalidValueError, IndexError):
+    """Likewise for an IndexError, or NumPy's AxisError, which is both."""
+
+
+class InvalidTypeError(ExplorerError, TypeError):
+    """Likewise for a TypeError."""
+
+    code = "invalid_operand"
+
+
+def like_numpy(error: ValueError | TypeError | IndexError) -> ExplorerError:
+    """The same error as an ExplorerError, which the handlers that were written for NumPy still catch."""
+    if isinstance(error, ExplorerError):
+        return error
+    kind = InvalidAxisError if isinstance(error, IndexError) else InvalidValueError
+    return (InvalidTypeError if isinstance(error, TypeError) else kind)(str(error))
+
+
 class Cancelled(BaseException):
     """Raised by an observer to stop a run. Like KeyboardInterrupt, no method's failure handler catches it."""
 

@@ -96,7 +96,7 @@ class Transfers(Record):
     download_s: float
     upload_bytes: int
     download_bytes: int
-    memory: Literal["pageable", "pinned"] = "pageable"
+    memory: Literal["pageable", "pinned"] = "pageable"  # "pinned": large arrays went through pinned buffers
     estimate: bool = False
 
 

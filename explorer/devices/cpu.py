@@ -93,16 +93,19 @@ def _store(out: Array, answer: Array) -> None:
 
 
 class CpuFft:
-    def transform(self, x: Array, transform: Transform) -> Array:
+    def transform(self, x: Array, transform: Transform, out: Array | None = None) -> Array:
         import scipy.fft
 
         unscaled = "forward" if transform.inverse else "backward"
         routine = getattr(scipy.fft, f"{transform.kind}n")
-        out: Array = routine(x, transform.lengths, transform.axes, unscaled, workers=host.cores())
+        result: Array = routine(x, transform.lengths, transform.axes, unscaled, workers=host.cores())
         if transform.half:  # SciPy has no half FFT, so round the single-precision result to half
-            out = round_to_half(out)
+            result = round_to_half(result)
         if transform.factor != 1:
-            out *= transform.factor
+            result *= transform.factor
+        if out is None:
+            return result
+        out[...] = result
         return out
 
 
@@ -160,6 +163,11 @@ class CpuDevice:
 
     def to_device(self, array: Array) -> Array:
         return to_host(array)
+
+    to_host = staticmethod(to_host)
+
+    def assign(self, out: Array, x: Array) -> None:
+        out[...] = x
 
     def copy(self, source: Array, target: Array) -> None:
         """One core cannot saturate the memory bandwidth, so a large copy is split between the cores."""

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from explorer.core.records import Conditions, DeviceInfo, Kernel
 
 BLOCK_COUNTERS = 4096
 Launcher = Callable[..., None]  # (grid, block, arguments, shared_mem=0), as for a CuPy RawKernel
+
+
+PINNED_BYTES = 2 << 20  # from this size on, a transfer goes through pinned buffers
 
 
 def struct(*fields: int) -> Array:
@@ -71,8 +74,7 @@ class DeviceProperties:
         return self.double_flops_per_s if precision.is_double else self.single_flops_per_s
 
 
-@dataclass(frozen=True)
-class Transform:
+class Transform(NamedTuple):
     """An FFT over `axes`, multiplied by `factor`.
 
     `lengths` are those of the signal. For the real kinds, the spectrum is halved along the last of `axes`.
@@ -83,6 +85,7 @@ class Transform:
     lengths: tuple[int, ...]
     factor: float = 1.0
     half: bool = False
+    strided: bool = True  # the library may follow the strides; otherwise the lines are made contiguous first
 
     @property
     def inverse(self) -> bool:
@@ -120,8 +123,8 @@ class BlasLibrary(Protocol):
 
 
 class FftLibrary(Protocol):
-    def transform(self, x: Array, transform: Transform) -> Array:
-        """The same result as NumPy's. x is not modified."""
+    def transform(self, x: Array, transform: Transform, out: Array | None = None) -> Array:
+        """NumPy's result for x, which is not changed. `out` is C-contiguous, and does not overlap x."""
 
 
 class Timer(Protocol):
@@ -161,6 +164,12 @@ class Device(Protocol):
 
     def to_device(self, array: Array) -> Array:
         """The array on this device: itself if it is there, else a copy."""
+
+    def to_host(self, array: Array) -> HostArray:
+        """An array of this device as a NumPy array, by the fastest copy."""
+
+    def assign(self, out: Array, x: Array) -> None:
+        """`out[...] = x`, for a C-contiguous `out`."""
 
     def copy(self, source: Array, target: Array) -> None:
         """The fastest copy between two contiguous arrays of this device."""
@@ -215,6 +224,9 @@ class Gpu(Device, Protocol):
 
         It takes their `data`, then α and β.
         """
+
+    def capturing(self, keep: list[object]) -> AbstractContextManager[object]:
+        """For work that a CUDA graph is capturing: all that its replays will need is added to `keep`."""
 
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
         """Allocates two slots of `slot_bytes` and a workspace of `blas_bytes` on the GPU.

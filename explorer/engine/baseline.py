@@ -12,6 +12,7 @@ from explorer.core import host, progress, units
 from explorer.core.arrays import Array, Spec, to_host
 from explorer.core.records import Baseline, ErrorMetrics, Transfers
 from explorer.devices import Device, DeviceProperties, open_device
+from explorer.devices.protocol import PINNED_BYTES
 from explorer.engine import timing
 from explorer.experiments import Experiment, Plan, Problem
 from explorer.experiments.common.library_methods import widen_16bit
@@ -89,13 +90,15 @@ def transfers(problem: Problem[Any], device: Device, free_bytes: int) -> Transfe
         if upload:
             copy()  # a warm-up, which leaves a block of this size in the memory pool
         else:
-            copy = partial(to_host, copy())
+            copy = partial(device.to_host, copy())
         return statistics.median(timing.wall(device, copy) for _ in range(3)) * spec.nbytes / nbytes
 
+    specs = (*problem.inputs.values(), problem.output)
     return Transfers(
         upload_s=sum(seconds(spec, True) for spec in problem.inputs.values()),
         download_s=seconds(problem.output, False),
         upload_bytes=problem.input_bytes,
         download_bytes=problem.output.nbytes,
-        estimate=any(spec.nbytes > most for spec in (*problem.inputs.values(), problem.output)),
+        memory="pinned" if min(most, max(spec.nbytes for spec in specs)) >= PINNED_BYTES else "pageable",
+        estimate=any(spec.nbytes > most for spec in specs),
     )

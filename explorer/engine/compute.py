@@ -2,65 +2,55 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import Array, Spec, to_host
+from explorer.core.arrays import Array, Spec
 from explorer.core.errors import OperandError, ParameterError
 from explorer.devices import Device, open_device
 from explorer.engine import casting, inputs
+from explorer.engine.inputs import OperandSpec, operand_key
 from explorer.engine.memory import SURELY_FREE, out_of_memory
+from explorer.engine.placement import cpu_is_faster
 from explorer.engine.planner import schedule
-from explorer.engine.request import OPTIONS, describe, require_known
+from explorer.engine.request import OPTIONS, Request, describe, require_known
 from explorer.experiments import Experiment, find
+from explorer.experiments.common.method import write_out
 
 CACHED_PLANS = 1024
 _LARGE_UPLOAD = 1 << 28  # bytes; above this, the free memory decides the method, so every call is planned afresh
 _RUN_ONLY = ("extra", "check", "cache")
 _OPTIONS = [option for option in OPTIONS if option not in _RUN_ONLY]
 
-_Call = Callable[[list[Array], dict[str, Any]], Array]  # takes the user's arrays, and α and β
-
 
 def compute(name: str, arguments: Mapping[str, Any]) -> Array:
     experiment = find(name)
-    arrays, keys, uploaded, shared = [], [], [], []
-    for key, operand in inputs.load(experiment, arguments).items():
+    operands = inputs.load(experiment, arguments)
+    settings, scalars = split_settings(experiment, arguments)
+    arrays, shared = [], []
+    for operand in operands.values():
         arrays.append(operand.array)
-        keys.append(operand.key(key))
-        if isinstance(operand.array, np.ndarray):
-            uploaded.append(operand.array.nbytes)
-        elif operand.owner is not None:
+        if operand.owner is not None:
             shared.append((operand.owner, operand.array))
+        if operand.signal_axes:
+            settings = inputs.file_defaults(experiment, operands) | settings
+        if operand.needs_gradient:
+            warn("A tensor needs a gradient, but compute's result has none. Detach it, or use explorer.matmul.")
         for text in operand.warnings:
-            _warn(text)
-    settings, scalars = _settings(experiment, arguments)
-    # With no operand on a GPU, the caller's current GPU is used, so the plan depends on which one that is.
-    current_gpu = open_device(settings.get("device", "auto")).info.index if len(uploaded) == len(arrays) else None
-    prepare = _prepare if sum(uploaded) <= _LARGE_UPLOAD and _is_hashable(settings) else _prepare.__wrapped__
+            warn(text)
     try:
-        return prepare(experiment, tuple(keys), current_gpu, **settings)(arrays, scalars)
-    except MemoryError as error:
-        raise out_of_memory(error) from None
+        return computation(experiment, operands, arrays, settings)(arrays, None, scalars)
     finally:
         if shared:
-            from explorer.devices.cuda.interop import release
+            from explorer.devices.cuda import interop
 
-            release(shared)
-
-
-def _warn(text: str) -> None:
-    """Raises a Python warning at the user's own line."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "explorer":
-        level, frame = level + 1, frame.f_back
-    warnings.warn(text, stacklevel=level)
+            interop.release(shared)
 
 
-def _settings(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_settings(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Separates the arguments that a plan depends on from α and β, which a plan takes with each call."""
     settings, scalars = {}, {}
     for key, value in arguments.items():
@@ -72,6 +62,19 @@ def _settings(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> tupl
     return settings, scalars
 
 
+def computation(
+    experiment: Experiment[Any], names: Iterable[str], arrays: Sequence[Array], settings: dict[str, Any]
+) -> "Computation":
+    """The computation for operands like these, from the cache if it is there."""
+    keys = tuple(map(operand_key, names, arrays))
+    uploaded = [x.nbytes for x in arrays if isinstance(x, np.ndarray)]
+    # With no operand on a GPU, the caller's current GPU is used, so the plan depends on which one that is.
+    current_gpu = open_device(settings.get("device", "auto")).info.index if len(uploaded) == len(arrays) else None
+    if (uploaded and sum(uploaded) > _LARGE_UPLOAD) or (settings and not _is_hashable(settings)):
+        return _prepare.__wrapped__(experiment, keys, current_gpu, **settings)
+    return _prepare(experiment, keys, current_gpu, **settings)
+
+
 def _is_hashable(settings: dict[str, Any]) -> bool:
     try:
         hash(tuple(settings.values()))
@@ -81,7 +84,9 @@ def _is_hashable(settings: dict[str, Any]) -> bool:
 
 
 @lru_cache(maxsize=CACHED_PLANS, typed=True)
-def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: int | None, /, **settings: Any) -> _Call:
+def _prepare(
+    experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: int | None, /, **settings: Any
+) -> "Computation":
     """Plans a call. The problem is described from these arguments alone, so they are a complete cache key."""
     for option in _RUN_ONLY:
         if option in settings:
@@ -89,46 +94,74 @@ def _prepare(experiment: Experiment[Any], keys: tuple[Any, ...], current_gpu: in
                 f"compute neither checks nor times, so it takes no {option}. Use run for that.", option
             )
     require_known(experiment, settings, _OPTIONS)
-    specs = [inputs.OperandSpec(*key) for key in keys]
-    request = describe(experiment, specs, settings)
-    if not specs:
+    request = describe(experiment, [OperandSpec(*key) for key in keys], settings)
+    if not keys:
         names = ", ".join(experiment.operand_names)
         raise OperandError(f"compute needs your operands ({names}). For generated ones, use run(...).output.")
     if len(request.methods) > 1:
         raise ParameterError("compute uses one method. Name only one, or use run to compare several.", "method")
-    device, from_host = open_device(request.device), request.all_on_host
-    planned = schedule(request, device.properties, keep_output=from_host, all_methods=False)
-    if planned.device_bytes > SURELY_FREE:
-        planned = schedule(request, device.query(), keep_output=from_host, all_methods=False)
-    method, problem = planned.require_fit(), planned.problem
-    with device.active():
-        plan = experiment.prepare(method, problem, device)
+    device = open_device(request.device)
+    return Computation(request, open_device("cpu") if cpu_is_faster(request, device.properties) else device)
 
-    input_device = open_device("cpu") if method.on_host else device
-    finish = to_host if from_host else device.to_device
-    to_convert = [
-        (position, given.name, wanted)
-        for position, (given, wanted) in enumerate(zip(specs, problem.inputs.values(), strict=True))
-        if given.name not in experiment.indices and not _is_ready(given, wanted, input_device)
-    ]
 
-    def call(arrays: list[Array], scalars: dict[str, Any]) -> Array:
-        if scalars:
-            scalars = experiment.parse_scalars(problem, scalars)
-            for text in casting.scalar_warnings(problem, scalars):
-                _warn(text)
+class Computation:
+    """The default method's plan, with the casts and copies that take the user's arrays to it and its result back."""
+
+    def __init__(self, request: Request, device: Device) -> None:
+        self.experiment, self.device, self._from_host = request.experiment, device, request.all_on_host
+        planned = schedule(request, device.properties, keep_output=self._from_host, all_methods=False)
+        if planned.device_bytes > SURELY_FREE:
+            planned = schedule(request, device.query(), keep_output=self._from_host, all_methods=False)
+        self.method, self.problem = planned.require_fit(), planned.problem
         with device.active():
-            for position, name, spec in to_convert:
-                converted, lost = casting.cast(name, arrays[position], spec)
-                if lost:
-                    _warn(lost)
-                arrays[position] = input_device.to_device(converted)
-            experiment.validate_inputs(problem, arrays, input_device)
-            return finish(plan.run(*arrays, **scalars))
+            self._plan = self.experiment.prepare(self.method, self.problem, device)
+        self._input_device = open_device("cpu") if self.method.on_host else device
+        self._to_convert = [
+            (position, given.name, wanted)
+            for position, (given, wanted) in enumerate(zip(request.specs, self.problem.inputs.values(), strict=True))
+            if given.name not in self.experiment.indices and not _is_ready(given, wanted, self._input_device)
+        ]
+        # Whether the plan's result is in the memory where the user's operands are.
+        self._is_in_place = self._from_host == (self._input_device.info.kind == "cpu")
 
-    return call
+    def __call__(
+        self, arrays: list[Array], out: Array | None = None, scalars: Mapping[str, Any] | None = None
+    ) -> Array:
+        """It may replace the items of `arrays`."""
+        numbers = self._parse(scalars) if scalars else {}
+        try:
+            with self.device.active():
+                for position, name, spec in self._to_convert:
+                    converted, lost = casting.cast(name, arrays[position], spec)
+                    if lost:
+                        warn(lost)
+                    arrays[position] = self._input_device.to_device(converted)
+                self.experiment.validate_inputs(self.problem, arrays, self._input_device)
+                if self._is_in_place:
+                    return (
+                        self._plan.run(*arrays, **numbers) if out is None else self._plan(*arrays, out=out, **numbers)
+                    )
+                result = self._plan.run(*arrays, **numbers)
+                result = self.device.to_host(result) if self._from_host else self.device.to_device(result)
+                return result if out is None else write_out(out, result)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+
+    def _parse(self, scalars: Mapping[str, Any]) -> dict[str, complex]:
+        numbers = self.experiment.parse_scalars(self.problem, scalars)
+        for text in casting.scalar_warnings(self.problem, numbers):
+            warn(text)
+        return numbers
 
 
 def _is_ready(given: inputs.OperandSpec, wanted: Spec, input_device: Device) -> bool:
     """Whether the operand needs neither a cast nor a copy."""
     return given.device_id == input_device.info.index and given.dtype == wanted.dtype and not wanted.half
+
+
+def warn(text: str) -> None:
+    """Raises a Python warning at the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "explorer":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, stacklevel=level)

@@ -33,6 +33,10 @@ def is_instance(value: object, library: str, name: str = "ndarray") -> bool:
     return library in sys.modules and isinstance(value, getattr(sys.modules[library], name, ()))
 
 
+def needs_gradient(value: Any) -> bool:
+    return is_instance(value, "torch", "Tensor") and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
 def labels(value: Any) -> list[Any]:
     """The labels along each axis of a pandas or an xarray object, or of those in a list."""
     if is_instance(value, "xarray", "DataArray"):

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from explorer.core.arrays import Array
+from explorer.core.dtypes import STORAGE_DTYPES
 from explorer.core.errors import OperandError
 from explorer.core.records import Operand
 from explorer.devices import Device
 from explorer.engine import casting
-from explorer.engine.conversion import as_array, is_instance, labels
+from explorer.engine.conversion import as_array, is_instance, labels, needs_gradient
 from explorer.experiments import Experiment, Problem
 
 
@@ -24,7 +25,13 @@ class OperandSpec(NamedTuple):
     dtype: np.dtype[Any]
     device_id: int | None  # None for host memory
     is_broadcast: bool  # a view with a stride of 0, such as the placeholder for a file that has not been read
-    signal_axes: tuple[int, ...] | None
+
+
+def operand_key(name: str, x: Array) -> tuple[Any, ...]:
+    """The fields of an OperandSpec. A plain tuple is quicker to make, and every call of `compute` makes one."""
+    device_id = None if isinstance(x, np.ndarray) else x.data.device_id
+    is_broadcast = 0 in x.strides and any(n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True))
+    return name, x.shape, x.dtype, device_id, is_broadcast
 
 
 @dataclass(slots=True)
@@ -37,13 +44,7 @@ class UserArray:
     signal_axes: tuple[int, ...] | None = None  # the axes along which a sound file's samples run
     warnings: tuple[str, ...] = ()  # data may have been lost or misread
     owner: object = None  # another library's GPU array, of which `array` is a view
-
-    def key(self, name: str) -> tuple[Any, ...]:
-        """The fields of its OperandSpec. A plain tuple is quicker to make, and `compute` makes one in every call."""
-        x = self.array
-        device_id = None if isinstance(x, np.ndarray) else x.data.device_id
-        is_broadcast = 0 in x.strides and any(n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True))
-        return name, x.shape, x.dtype, device_id, is_broadcast, self.signal_axes
+    needs_gradient: bool = False
 
 
 def flatten(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def load(experiment: Experiment[Any], arguments: Mapping[str, Any], header_only:
     for name, value in flatten(experiment, arguments).items():
         if (
             type(value) is np.ndarray or is_instance(value, "cupy")
-        ) and value.dtype.kind in "fc":  # the usual case comes first
+        ) and value.dtype in STORAGE_DTYPES:  # the usual case comes first
             loaded[name] = UserArray(value)
         elif isinstance(value, UserArray):
             loaded[name] = value
@@ -81,8 +82,17 @@ def load(experiment: Experiment[Any], arguments: Mapping[str, Any], header_only:
             array = as_array(name, value)
             owner = None if array is value or isinstance(array, np.ndarray) else value
             warnings = () if name in experiment.indices else _label_warnings(name, value, label_orders)
-            loaded[name] = UserArray(array, warnings=warnings, owner=owner)
+            loaded[name] = UserArray(array, warnings=warnings, owner=owner, needs_gradient=needs_gradient(value))
     return loaded
+
+
+def file_defaults(experiment: Experiment[Any], operands: Mapping[str, UserArray]) -> dict[str, Any]:
+    """The default parameters that the operands' files imply."""
+    defaults: dict[str, Any] = {}
+    for operand in operands.values():
+        if operand.signal_axes:
+            defaults |= experiment.signal_defaults(operand.signal_axes)
+    return defaults
 
 
 def with_loaded_operands(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:

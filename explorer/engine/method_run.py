@@ -87,7 +87,7 @@ class MethodRun:
     def output(self) -> HostArray | None:
         """Runs the method again, and returns its output on the host. Returns None if the method fails this time."""
         try:
-            return to_host((self._plan or self._start_again())(*self._operands))
+            return self._context.device.to_host((self._plan or self._start_again())(*self._operands))
         except Exception as error:
             self._fail(error)
             return None

@@ -10,7 +10,7 @@ from typing import Any
 from explorer.analysis import advice, metrics, roofline
 from explorer.analysis.ranking import rank, too_noisy
 from explorer.core import progress
-from explorer.core.arrays import Array, HostArray, module_of, to_host
+from explorer.core.arrays import Array, HostArray, module_of
 from explorer.core.downsample import thumbnail
 from explorer.core.progress import Observer, Progress
 from explorer.core.records import Conditions, MethodResult, Work
@@ -204,7 +204,7 @@ class _Run:
             display = self._request.experiment.display_axes(self._planned.problem)
             self._unsent["thumbnail"] = thumbnail(module_of(output), output, display)
         if self._keep_output and is_default and run.result.status != "wrong":
-            self._output, self._output_of = to_host(output), run.result.name
+            self._output, self._output_of = self._device.to_host(output), run.result.name
 
     def _measure_baselines(self, context: RunContext, quick: bool) -> None:
         """Measures the transfers, the peak rates and NumPy. These come last, so as not to delay a method's result."""

@@ -38,7 +38,9 @@ def parse(name: str, arguments: Mapping[str, Any], *, header_only: bool = False)
     experiment = find(name)
     require_known(experiment, arguments, OPTIONS)
     arrays = inputs.load(experiment, arguments, header_only)
-    request = describe(experiment, [OperandSpec(*array.key(key)) for key, array in arrays.items()], arguments)
+    specs = [OperandSpec(*inputs.operand_key(key, operand.array)) for key, operand in arrays.items()]
+    given = {key: value for key, value in arguments.items() if value is not None}
+    request = describe(experiment, specs, inputs.file_defaults(experiment, arrays) | given)
     return replace(request, user_arrays=arrays)
 
 
@@ -54,9 +56,6 @@ def describe(experiment: Experiment[Any], specs: Sequence[OperandSpec], argument
     operand_names = experiment.operand_names
     given = {key: value for key, value in arguments.items() if value is not None and key not in operand_names}
     options = {key: given.pop(key) for key in OPTIONS if key in given}
-    for spec in specs:
-        if spec.signal_axes:
-            given = experiment.signal_defaults(spec.signal_axes) | given
     problem = experiment.describe(given, {spec.name: Spec(spec.shape, spec.dtype) for spec in specs})
     extra = _extra(experiment, options.get("extra", {}))
     check, limit = options.get("check", "auto"), options.get("memory_limit")

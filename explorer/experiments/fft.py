@@ -86,11 +86,11 @@ def _expression(xp: Module, problem: FftProblem) -> Function:
     return _apply(xp.fft, problem)
 
 
-def _library(problem: FftProblem, device: Device) -> Plan:
-    t, transform = transform_of(problem), device.fft.transform
+def _library(problem: FftProblem, device: Device, strided: bool = True) -> Plan:
+    t, transform = transform_of(problem)._replace(strided=strided), device.fft.transform
     note = "This device has no half FFT, so this one ran in single precision and was rounded to half."
     note = note if t.half and not device.properties.half_fft else ""
-    return Plan(lambda x: transform(x, t), note=note)
+    return Plan(lambda x, out=None: transform(x, t, out), note, problem.output)
 
 
 def _plain_cupy(problem: FftProblem, device: Device) -> Plan:
@@ -108,12 +108,30 @@ def _workspace(problem: FftProblem) -> int:
     return max(problem.input_bytes, problem.output.nbytes) * (10 if is_slow else 3)
 
 
+def _needs_no_transpose(problem: FftProblem, props: DeviceProperties) -> str:
+    t, shape = transform_of(problem), problem.output.shape
+    others = [axis for axis, length in enumerate(shape) if axis not in t.axes and length > 1]
+    if t.kind == "irfft" or not others or min(others) < max(t.axes):
+        return "it is for transforms along the first axes of an array, other than irfft."
+    return ""
+
+
 def _cufft_arithmetic(problem: FftProblem, props: DeviceProperties) -> Arithmetic:
     return _HALF if problem.params.half else problem.precision.full_arithmetic
 
 
 _ABOUT = "One plan that uses the array's strides, to avoid a transposed copy where the library allows it."
 _SCIPY = Method("scipy", "SciPy's FFT", _ABOUT, _library, "cpu", dtypes=_DTYPES, workspace=_workspace)
+_TRANSPOSED = Method(
+    "transposed",
+    "Transposed cuFFT plan",
+    "A transposed copy makes each signal contiguous, and the result is returned as a transposed view.",
+    partial(_library, strided=False),
+    "cuda",
+    dtypes=FULL_DTYPES,
+    skip=_needs_no_transpose,
+    workspace=_workspace,
+)
 _CUPY, _NUMPY = array_api_methods(_expression, _DTYPES, _workspace)
 
 
@@ -124,6 +142,7 @@ class Fft(SampledExperiment[FftParams]):
     params = FftParams
     methods = (
         replace(_SCIPY, name="cufft", title="Strided cuFFT plan", needs="cuda", arithmetic=_cufft_arithmetic),
+        _TRANSPOSED,
         _SCIPY,
         replace(_CUPY, prepare=_plain_cupy, arithmetic=full_arithmetic),
         _NUMPY,

@@ -59,12 +59,18 @@ def variations(experiment, dtype):
         yield {name: scalar * (i + 1) for i, name in enumerate(scalars)}
 
 
+def needed_settings(experiment, method):
+    """For a method that takes none of the jobs with default settings."""
+    return {"axes": 0} if (experiment.name, method) == ("fft", "transposed") else {}
+
+
 def as_arguments(experiment, arrays):
     return {experiment.operand_names[0]: list(arrays.values())} if experiment.variadic else arrays
 
 
 def find_problem(device, experiment, method=None, **settings):
     """The dimensions and host operands of the first job that the method takes, or None."""
+    settings |= needed_settings(experiment, method)
     for dims in dimensions(experiment):
         with suppress(explorer.ExplorerError):
             job = experiment.describe(dims | settings, {})
@@ -75,6 +81,8 @@ def find_problem(device, experiment, method=None, **settings):
 
 
 def keeps_the_contract(device, experiment, method, arrays, settings, layouts):
+    settings = settings | needed_settings(experiment, method.name)
+
     def compute(user_inputs):
         return explorer.compute(experiment.name, device=device, method=method.name, **user_inputs, **settings)
 
@@ -107,7 +115,7 @@ STORED = f"float16 bfloat16 {FULL}"
 SUPPORTED = {
     "gemm": {f"tf32 {STORED}": "cublas blas cupy numpy pointer_array loop small padded tiled naive streaming"},
     "gemv": {f"tf32 {STORED}": "cublas blas cupy numpy skinny"},
-    "fft": {f"float16 {FULL}": "cufft scipy cupy numpy"},
+    "fft": {f"float16 {FULL}": "cufft scipy cupy numpy", FULL: "transposed"},
     "gram": {f"tf32 {STORED}": "gemm kernel cupy numpy", FULL: "syrk"},
     "chain": {f"tf32 {STORED}": "cheapest left_to_right fused cupy numpy"},
     "sums": {STORED: "kernel gemv gemm cupy numpy"},
@@ -142,6 +150,7 @@ def test_method_in_every_dtype_and_layout(where, experiment, method, dtype):
 
 def prepared(where, experiment, method, **settings):
     """A plan, its operands where the method wants them, and the same operands as arguments on the host."""
+    settings |= needed_settings(experiment, method.name)
     host_arrays, device = find_problem(where, experiment, method.name, **settings)[1], open_device(where)
     given = as_arguments(experiment, host_arrays)
     request, home = parse(experiment.name, given | settings), "cpu" if method.on_host else where

@@ -76,7 +76,13 @@ class CudaBlas:
         stream = cupy.cuda.get_current_stream()
         if stream is not state.stream:
             state.move_to(stream)
-        return int(state.handle)
+        handle: int = state.handle
+        return handle
+
+    def forget_stream(self) -> None:
+        """Makes this thread's next call take a new workspace."""
+        if state := getattr(self._local, "state", None):
+            state.stream = None
 
     def gemm(
         self,

@@ -44,10 +44,12 @@ def assign(out: Array, x: Array) -> None:
 
 
 def transposed(x: Array, order: Shape) -> Array:
-    """A packed copy of `x.transpose(order)`. It is quickest for a packed x of which one run of axes moves last."""
+    """`x.transpose(order)`, packed and aligned. It is quickest for a packed x of which one run of axes moves last."""
     moved, same = x.transpose(order), tuple(range(x.ndim))
     start, stop = next((i for i in same if order[i] != i), x.ndim), order[-1] + 1
     rows, cols = math.prod(x.shape[start:stop]), math.prod(x.shape[stop:])
+    if moved.flags.c_contiguous and x.data.ptr % 16 == 0:
+        return moved
     if not x.flags.c_contiguous or order != same[:start] + same[stop:] + same[start:stop] or min(rows, cols) < 8:
         return moved.copy("C")
     out: Array = cupy.ndarray(moved.shape, x.dtype)

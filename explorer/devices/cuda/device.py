@@ -3,8 +3,8 @@
 import os
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,15 +15,24 @@ import numpy as np
 from cuda.bindings import driver
 from nvmath.bindings import cublas, cufft
 
-from explorer.core.arrays import Array, Module, Shape, host_sync_hook
+from explorer.core.arrays import Array, HostArray, Module, Shape, host_sync_hook, to_host
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 from explorer.devices.cpu import CpuDevice, WallTimer
-from explorer.devices.cuda import architectures, compiler, nvml, staging, timer
+from explorer.devices.cuda import architectures, compiler, copies, nvml, staging, timer
 from explorer.devices.cuda.blas import CudaBlas
 from explorer.devices.cuda.fft import CudaFft
-from explorer.devices.protocol import BLOCK_COUNTERS, Device, DeviceProperties, Launcher, StagingBuffer, Timer
+from explorer.devices.cuda.transfers import TransferPool
+from explorer.devices.protocol import (
+    BLOCK_COUNTERS,
+    PINNED_BYTES,
+    Device,
+    DeviceProperties,
+    Launcher,
+    StagingBuffer,
+    Timer,
+)
 
 _runtime = cupy.cuda.runtime
 _LONGEST_LAUNCH_S = 0.25  # at the GPU's nominal rate; a display's watchdog allows about 2 s
@@ -147,8 +156,26 @@ class CudaDevice:
             array = np.ascontiguousarray(array)
         copy = cupy.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
         with host_sync_hook.get()():
-            copy.set(array)
+            if array.nbytes < PINNED_BYTES:
+                copy.set(array)
+            else:
+                self._transfers.upload(np.asarray(array), copy)
         return cast(Array, copy)
+
+    def to_host(self, array: Array) -> HostArray:
+        if isinstance(array, np.ndarray) or array.nbytes < PINNED_BYTES:
+            return to_host(array)
+        array = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy("C")
+        on_host = np.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
+        with host_sync_hook.get()():
+            self._transfers.download(array, on_host)
+        return on_host
+
+    @cached_property
+    def _transfers(self) -> TransferPool:
+        return TransferPool()
+
+    assign = staticmethod(copies.assign)
 
     def copy(self, source: Array, target: Array) -> None:
         target.data.copy_from_device_async(source.data, source.nbytes)
@@ -164,6 +191,32 @@ class CudaDevice:
         if getattr(self._local, "stream", None) is not stream:
             self._local.stream, self._local.block_counters = stream, cupy.zeros(BLOCK_COUNTERS, np.uint32)
         return cast(Array, self._local.block_counters)
+
+    @contextmanager
+    def capturing(self, keep: list[object]) -> Iterator[None]:
+        """A graph replays the same addresses, so it gets a workspace and temporaries that nothing else will use."""
+        from cuda.bindings import driver
+
+        allocate = cupy.cuda.get_allocator()
+
+        def allocate_and_keep(nbytes: int) -> Any:
+            keep.append(allocate(nbytes))
+            return keep[-1]
+
+        # PyTorch captures in a mode that forbids allocating, unless this thread is exempt.
+        _, mode = driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        self._forget_stream()
+        try:
+            with cupy.cuda.using_allocator(allocate_and_keep):
+                yield
+        finally:
+            keep.extend(self.fft.plans().values())
+            self._forget_stream()
+            driver.cuThreadExchangeStreamCaptureMode(mode)
+
+    def _forget_stream(self) -> None:
+        self._local.stream = None
+        self.blas.forget_stream()
 
     def staging(self, slot_bytes: int, blas_bytes: int) -> AbstractContextManager[StagingBuffer]:
         return staging.PinnedDoubleBuffer(slot_bytes, blas_bytes)

@@ -4,9 +4,8 @@ import math
 import threading
 import weakref
 from collections import OrderedDict
-from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -15,6 +14,7 @@ from nvmath.bindings import cufft
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, ceil_div
 from explorer.core.errors import UnsupportedMethodError
+from explorer.devices.cuda import copies
 from explorer.devices.cuda.compiler import KERNELS, load
 from explorer.devices.protocol import BlasLibrary, Transform, struct
 
@@ -34,7 +34,7 @@ class _Key(NamedTuple):
 
 class _CufftPlan:
     def __init__(self, key: _Key) -> None:
-        self.handle = cufft.create()
+        self.handle, self._stream = cufft.create(), 0
         weakref.finalize(self, cufft.destroy, self.handle).atexit = False
         cufft.set_auto_allocation(self.handle, 0)
         full, halved = list(key.lengths), [*key.lengths[:-1], key.lengths[-1] // 2 + 1]
@@ -56,7 +56,9 @@ class _CufftPlan:
             ) from None
 
     def execute(self, x: Array, out: Array, inverse: bool) -> None:
-        cufft.set_stream(self.handle, cupy.cuda.get_current_stream().ptr)
+        if (stream := cupy.cuda.get_current_stream().ptr) != self._stream:
+            cufft.set_stream(self.handle, stream)
+            self._stream = stream
         if self.work_bytes:
             work = cupy.cuda.alloc(self.work_bytes)  # the pool reuses it only for later work on this stream
             cufft.set_work_area(self.handle, work.ptr)
@@ -69,10 +71,16 @@ class _Route(NamedTuple):
     order: Shape | None
     key: _Key
     shape: Shape  # of the output, in that order
+    dtype: np.dtype[Any]  # of the output
 
 
 @lru_cache(maxsize=256)
-def _route(shape: Shape, transform: Transform, real_bytes: int) -> _Route:
+def _route(shape: Shape, transform: Transform, dtype: np.dtype[Any]) -> _Route:
+    real = np.dtype("f" if transform.half else dtype.char.lower())
+    out_dtype, real_bytes = (
+        real if transform.kind == "irfft" else np.dtype(real.char.upper()),
+        2 if transform.half else real.itemsize,
+    )
     kind = "fft" if transform.kind == "ifft" else transform.kind
     pairs = list(zip(transform.axes, transform.lengths, strict=True))
     axes, lengths = zip(*(sorted(pairs) if kind == "fft" else [*sorted(pairs[:-1]), pairs[-1]]), strict=True)
@@ -88,10 +96,10 @@ def _route(shape: Shape, transform: Transform, real_bytes: int) -> _Route:
     key = _Key(kind, lengths, batch, False, real_bytes)
     if kind != "irfft" and not transform.half:
         if in_memory_order(others + axes):
-            return _Route(None, key, tuple(out))
-        if in_memory_order(axes + others) and (kind == "fft" or len(axes) == 1):
-            return _Route(None, key._replace(interleaved=True), tuple(out))
-    return _Route(others + axes, key, tuple(out[axis] for axis in others + axes))
+            return _Route(None, key, tuple(out), out_dtype)
+        if transform.strided and in_memory_order(axes + others) and (kind == "fft" or len(axes) == 1):
+            return _Route(None, key._replace(interleaved=True), tuple(out), out_dtype)
+    return _Route(others + axes, key, tuple(out[axis] for axis in others + axes), out_dtype)
 
 
 class CudaFft:
@@ -113,28 +121,28 @@ class CudaFft:
         plans.move_to_end(key)
         return plans[key]
 
-    def transform(self, x: Array, transform: Transform) -> Array:
-        if x.flags.f_contiguous and not x.flags.c_contiguous:
-            mirrored = replace(transform, axes=tuple(x.ndim - 1 - axis for axis in transform.axes))
-            return self.transform(x.T, mirrored).T
-        real = np.dtype("f" if transform.half else x.dtype.char.lower())
-        order, key, shape = _route(x.shape, transform, 2 if transform.half else real.itemsize)
-        source = x if order is None else x.transpose(order)
-        factor = transform.factor
+    def transform(self, x: Array, transform: Transform, out: Array | None = None) -> Array:
+        flags = x.flags
+        if flags.f_contiguous and not flags.c_contiguous:
+            mirrored = transform._replace(axes=tuple(x.ndim - 1 - axis for axis in transform.axes))
+            return _into(out, self.transform(x.T, mirrored).T)
+        order, key, shape, dtype = _route(x.shape, transform, x.dtype)
+        source, factor = x, transform.factor
+        if order is not None and order != tuple(range(x.ndim)):
+            source = copies.transposed(x, order)
+        elif not flags.c_contiguous or x.data.ptr % (2 * key.real_bytes):
+            source = x.copy("C")
         if key.kind == "irfft":  # the copy also scales, except in half precision, whose range is too narrow
             early, factor = (1.0, factor) if transform.half else (factor, 1.0)
             source = _real_spectrum(source, key.lengths, early)
-        elif not source.flags.c_contiguous or source.data.ptr % (2 * key.real_bytes):
-            source = source.copy("C")
-        dtype = real if key.kind == "irfft" else np.dtype(real.char.upper())
         if transform.half:
-            out: Array = self._in_half(source, key, shape, transform.inverse).view(dtype)
+            result: Array = self._in_half(source, key, shape, transform.inverse).view(dtype)
         else:
-            out = cupy.empty(shape, dtype)
-            self._plan(key).execute(source, out, transform.inverse)
+            result = cupy.ndarray(shape, dtype) if out is None or order is not None else out
+            self._plan(key).execute(source, result, transform.inverse)
         if factor != 1:
-            self._blas.scal(out, factor)
-        return out if order is None else out.transpose([order.index(axis) for axis in range(x.ndim)])
+            self._blas.scal(result, factor)
+        return result if order is None else _into(out, result.transpose([order.index(i) for i in range(x.ndim)]))
 
     def _in_half(self, source: Array, key: _Key, shape: Shape, inverse: bool) -> Array:
         """Transforms in half precision, and returns the output's real numbers as float32.
@@ -148,9 +156,15 @@ class CudaFft:
         return out.astype(np.float32)
 
 
+def _into(out: Array | None, result: Array) -> Array:
+    if out is None:
+        return result
+    out[...] = result
+    return out
+
+
 def _real_spectrum(x: Array, lengths: Shape, factor: float) -> Array:
     """A scaled copy of x that cuFFT may overwrite, cut or padded to the length, and with Hermitian symmetry."""
-    x = x if x.flags.c_contiguous else x.copy("C")
     (rows, cols), width = (1, 1, *lengths[:-1])[-2:], lengths[-1] // 2 + 1
     out: Array = cupy.ndarray((*x.shape[:-1], width), x.dtype)
     sizes = struct(out.size, rows, cols, x.shape[-1], width, 0 if lengths[-1] % 2 else width - 1)

@@ -9,8 +9,8 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -88,9 +88,56 @@ def _releaser() -> "queue.SimpleQueue[tuple[int, Callable[[], bool], object]]":
     return pending
 
 
-def on_torch_stream(device_id: int) -> AbstractContextManager[object]:
-    """Makes PyTorch's current stream on the current GPU the current stream of CuPy too."""
-    return _wrapped_stream(device_id, _torch_stream(device_id))
+class _TensorMemory(cupy.cuda.UnownedMemory):  # type: ignore[misc]
+    """Memory from PyTorch's allocator, which `tensor` holds as bytes."""
+
+    tensor: Any
+
+
+@contextmanager
+def like_torch(device_id: int) -> Iterator[None]:
+    """Within it, work goes on PyTorch's current stream, and its memory comes from PyTorch's allocator."""
+    torch = sys.modules["torch"]
+
+    def allocate(nbytes: int) -> Any:
+        try:
+            tensor = torch.empty(nbytes, dtype=torch.uint8, device=device_id)
+        except torch.cuda.OutOfMemoryError as error:
+            raise MemoryError(str(error).partition(". GPU")[0]) from None
+        memory = _TensorMemory(tensor.data_ptr(), nbytes, tensor, device_id)
+        memory.tensor = tensor
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    with (
+        cupy.cuda.Device(device_id),
+        _wrapped_stream(device_id, _torch_stream(device_id)),
+        cupy.cuda.using_allocator(allocate),
+    ):
+        yield
+
+
+def to_torch(array: Array) -> Any:
+    """A result that was computed within `like_torch`, as a tensor of the same memory."""
+    torch, memory, size = sys.modules["torch"], array.data.mem, array.itemsize
+    dtype = getattr(torch, _dtype_name(array.dtype))
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype, device=array.data.device_id)
+    offset, strides = (array.data.ptr - memory.ptr) // size, [stride // size for stride in array.strides]
+    return memory.tensor.view(dtype).as_strided(array.shape, strides, offset)
+
+
+def to_jax(array: Array) -> Any:
+    """A copy in JAX's memory. JAX could let go of a view of ours while its own kernels were still reading it."""
+    jax = sys.modules["jax"]
+    packed = array if array.flags.c_contiguous else array.copy("C")
+    copy = jax.numpy.copy(jax.dlpack.from_dlpack(packed))
+    keep_until(copy.is_ready, packed)
+    return copy
+
+
+@cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
 
 
 @lru_cache(maxsize=64)

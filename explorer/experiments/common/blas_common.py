@@ -85,12 +85,12 @@ def accumulating(problem: Problem[Any], device: Device, multiply: Multiply | Non
     ) -> Array:
         out = empty(shape, dtype) if out is None else out
         if beta:
-            out[...] = c
+            device.assign(out, c)
         return in_place(a, b, out, alpha, beta)
 
     def stage(a: Array, b: Array, c: Array) -> Callable[[], Array]:
         out = empty(shape, dtype)
-        out[...] = c
+        device.assign(out, c)
         return partial(in_place, a, b, out, p.alpha, p.beta)
 
     return Plan(run, out_spec=problem.output, stage=stage if p.beta else None)

@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
+
 from explorer.core.arrays import Array, Spec, module_of
 from explorer.core.dtypes import PRECISIONS, Arithmetic, Precision
 from explorer.core.errors import ShapeError
@@ -68,24 +70,38 @@ class Plan:
         """Returns the result, in `out` if that is given. `out` may have any strides, and may overlap an operand."""
         if out is None:
             return self.run(*operands, **scalars)
-        if Spec(out.shape, out.dtype) == self.out_spec and _is_separate_buffer(out, operands):
+        spec = self.out_spec
+        if spec and out.shape == spec.shape and out.dtype == spec.dtype and _is_separate_buffer(out, operands):
             return self.run(*operands, out=out, **scalars)
-        result = self.run(*operands, **scalars)
-        if (out.shape, out.dtype, type(out)) != (result.shape, result.dtype, type(result)):
-            wanted = f"a {module_of(result).__name__} array of shape {result.shape} and dtype {result.dtype}"
-            raise ShapeError(f"out must be {wanted}, like the result.", "out")
-        out[...] = result
-        return out
+        return write_out(out, self.run(*operands, **scalars))
 
     def timed_call(self, *operands: Array) -> Callable[[], Array]:
         """The part of one call that a benchmark times."""
         return self.stage(*operands) if self.stage else partial(self.run, *operands)
 
 
+def write_out(out: Array, result: Array) -> Array:
+    if (out.shape, out.dtype, type(out)) != (result.shape, result.dtype, type(result)):
+        wanted = f"a {module_of(result).__name__} array of shape {result.shape} and dtype {result.dtype}"
+        raise ShapeError(f"out must be {wanted}, like the result.", "out")
+    out[...] = result
+    return out
+
+
 def _is_separate_buffer(out: Array, operands: tuple[Array, ...]) -> bool:
-    xp = module_of(operands[0])
-    is_packed = module_of(out) is xp and out.flags.c_contiguous and getattr(out.data, "ptr", 0) % 16 == 0
-    return is_packed and not any(xp.may_share_memory(out, x) for x in operands)
+    """Whether `out` is packed, is on the operands' device, and overlaps none of them."""
+    if type(out) is not type(operands[0]) or not out.flags.c_contiguous:
+        return False
+    if isinstance(out, np.ndarray):
+        return out.flags.aligned and out.flags.writeable and not any(np.may_share_memory(out, x) for x in operands)
+    start, end = out.data.ptr, out.data.ptr + out.nbytes
+    for x in operands:
+        if x.flags.c_contiguous:  # comparing addresses is many times quicker than CuPy's may_share_memory
+            if start - x.nbytes < x.data.ptr < end:
+                return False
+        elif module_of(x).may_share_memory(out, x):
+            return False
+    return bool(start % 16 == 0 and out.data.device_id == operands[0].data.device_id)
 
 
 def full_arithmetic(problem: Problem[Any], props: DeviceProperties) -> Arithmetic:

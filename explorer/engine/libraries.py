@@ -1,0 +1,152 @@
+"""Calls the engine with NumPy, CuPy, PyTorch or JAX arrays, and returns the result as the same type."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from explorer.core.arrays import Array
+from explorer.core.dtypes import BFLOAT16, STORAGE_DTYPES, STORED_DTYPES
+from explorer.core.errors import InsufficientMemoryError, InvalidTypeError
+from explorer.engine.compute import Computation, computation
+from explorer.engine.conversion import as_array, is_instance
+from explorer.experiments import Experiment
+
+# Takes NumPy or CuPy arrays, and `out` or None. Returns None to leave the job to the arrays' own library.
+Work = Callable[[list[Array], Array | None], Array | None]
+
+
+def call(work: Work, operands: Sequence[Any], out: Any = None) -> Any:
+    """The result of `work`, on the operands' device, and ordered on their library's current stream.
+
+    None if the job is left to that library: for a tensor that needs a gradient, an array that JAX is tracing, a
+    subclass of NumPy's array, or anything else that is not a plain array.
+    """
+    kind: Any = type(operands[0])
+    if (out is None or type(out) is kind) and _library_of(kind) in ("numpy", "cupy"):
+        for x in operands:
+            if type(x) is not kind:
+                break
+        else:
+            return work(list(operands), out)
+    name = library(operands)
+    if not name or (out is not None and (library([out]) != name or isinstance(out, list | tuple) or name == "jax")):
+        return None
+    if name == "torch":
+        return _call_with_torch(work, operands, out)
+    if name == "jax":
+        return _call_with_jax(work, operands)
+    return work([as_array("an operand", x) for x in operands], out)
+
+
+def on_gpu(
+    experiment: Experiment[Any], names: Sequence[str], arrays: list[Array], settings: dict[str, Any]
+) -> Computation | None:
+    """The job's computation, or None where the arrays' own library does better: for other dtypes, and on the CPU."""
+    for x in arrays:
+        if x.dtype not in STORAGE_DTYPES:
+            return None
+    try:
+        job = computation(experiment, names, arrays, settings)
+    except InsufficientMemoryError:
+        if all(isinstance(x, np.ndarray) for x in arrays):  # nobody asked for the GPU
+            return None
+        raise
+    return None if job.device.xp is np else job
+
+
+def library(operands: Sequence[Any]) -> str:
+    """The name of the operands' library, or "" if it is none of the four. NumPy arrays and lists go with any."""
+    kinds: set[Any] = set(map(type, operands))
+    names = {"numpy" if kind in (list, tuple) else _library_of(kind) for kind in kinds}
+    others = sorted(names - {"numpy", ""})
+    if len(others) > 1:
+        raise InvalidTypeError(f"The operands mix {' and '.join(others)} arrays. Convert them to one library.")
+    return others[0] if others else "" if "" in names else "numpy"
+
+
+def namespace(operands: Sequence[Any]) -> Any:
+    """The module that has NumPy's functions for these operands: numpy, cupy, torch or jax.numpy."""
+    name = library(operands) or "numpy"
+    return sys.modules["jax.numpy" if name == "jax" else name]
+
+
+@cache
+def _library_of(kind: Any) -> str:
+    if kind is np.ndarray:
+        return "numpy"
+    for name, base in (("cupy", "ndarray"), ("torch", "Tensor"), ("jax", "Array"), ("jax.core", "Tracer")):
+        if name in sys.modules and issubclass(kind, getattr(sys.modules[name], base)):
+            return name.partition(".")[0]
+    return ""
+
+
+def _call_with_torch(work: Work, operands: Sequence[Any], out: Any) -> Any:
+    torch = sys.modules["torch"]
+    tensors = [x for x in (*operands, out) if isinstance(x, torch.Tensor)]
+    if not all(map(_is_plain_tensor, tensors)) or len({x.device for x in tensors}) > 1:
+        return None
+    if out is not None and (out.is_conj() or out.is_neg() or out.requires_grad):
+        return None
+
+    def on_views() -> Array | None:
+        return work([as_array("an operand", x) for x in operands], None if out is None else as_array("out", out))
+
+    if tensors[0].is_cuda:
+        from explorer.devices.cuda import interop
+
+        with interop.like_torch(tensors[0].get_device()):
+            result = on_views()
+        to_tensor = interop.to_torch
+    else:
+        result, to_tensor = on_views(), _host_tensor
+    if result is None or out is None:
+        return None if result is None else to_tensor(result)
+    torch.autograd.graph.increment_version(out)  # so that autograd sees if a saved tensor was overwritten
+    return out
+
+
+def _is_plain_tensor(x: Any) -> bool:
+    """Whether its memory holds its values, and PyTorch would only compute with them."""
+    torch = sys.modules["torch"]
+    if (
+        type(x) not in (torch.Tensor, torch.nn.Parameter)
+        or x.layout is not torch.strided
+        or not (x.is_cuda or x.is_cpu)
+    ):
+        return False
+    if (x.requires_grad and torch.is_grad_enabled()) or torch.is_autocast_enabled(x.device.type):
+        return False
+    is_transformed = torch._C._functorch.is_functorch_wrapped_tensor(x) or torch.autograd.forward_ad._current_level >= 0
+    return not is_transformed and str(x.dtype).removeprefix("torch.") in _TORCH_DTYPES
+
+
+_TORCH_DTYPES = (*STORED_DTYPES, "int64", "int32", "int16", "int8", "uint8", "bool")
+
+
+def _host_tensor(array: Any) -> Any:
+    torch, array = sys.modules["torch"], np.asarray(array)
+    return (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if array.dtype == BFLOAT16
+        else torch.from_numpy(array)
+    )
+
+
+def _call_with_jax(work: Work, operands: Sequence[Any]) -> Any:
+    jax = sys.modules["jax"]
+    if any(is_instance(x, "jax.core", "Tracer") for x in operands):
+        return None
+    devices = {device for x in operands if isinstance(x, jax.Array) for device in x.devices()}
+    if len(devices) > 1 or (device := devices.pop()).platform not in ("cpu", "gpu"):
+        return None
+    arrays = [as_array("an operand", x) for x in operands]
+    result = work(arrays.copy(), None)
+    if result is None or device.platform == "cpu":
+        return None if result is None else jax.device_put(result, device)
+    from explorer.devices.cuda import interop
+
+    interop.release([(x, view) for x, view in zip(operands, arrays, strict=True) if isinstance(x, jax.Array)])
+    return interop.to_jax(result)

@@ -1,0 +1,29 @@
+"""Decides whether NumPy arrays are worth the trip to the GPU and back."""
+
+from dataclasses import replace
+
+from explorer.devices import DeviceProperties, open_device
+from explorer.devices.protocol import PINNED_BYTES
+from explorer.engine.request import Request
+
+# Estimates, on the cautious side of what a PCIe 4 GPU does.
+_TRIP_S = 1e-4  # the fixed cost of the copies and the launch
+_PAGEABLE_BYTES_PER_S, _PINNED_BYTES_PER_S = 5e9, 1.2e10
+_NUMPY_MATRIX_S = 5e-8  # the least that NumPy spends on each matrix of a batch
+
+
+def cpu_is_faster(request: Request, gpu: DeviceProperties) -> bool:
+    """False whenever the user has asked for a device, a method, a memory limit, or arithmetic that only a GPU has."""
+    problem, experiment = request.problem, request.experiment
+    is_free_to_choose = request.device == "auto" and not request.methods and request.memory_limit is None
+    if (
+        not (gpu.info.kind == "cuda" and request.all_on_host and is_free_to_choose)
+        or problem.precision.arithmetic.input_roundoff
+    ):
+        return False
+    sizes = [spec.nbytes for spec in (*problem.inputs.values(), problem.output)]
+    trip_s = _TRIP_S + sum(n / (_PINNED_BYTES_PER_S if n >= PINNED_BYTES else _PAGEABLE_BYTES_PER_S) for n in sizes)
+    # BLAS's threads read the host's memory at least as fast as a transfer does.
+    cpu = replace(open_device("cpu").properties, bytes_per_s=2 * _PINNED_BYTES_PER_S)
+    cpu_s = experiment.numpy_seconds(problem, cpu) + _NUMPY_MATRIX_S * getattr(problem.params, "batch", 1)
+    return cpu_s < trip_s + problem.predicted_s(gpu)

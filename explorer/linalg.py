@@ -1,0 +1,167 @@
+"""NumPy's matrix products, on the GPU where that is faster."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from explorer import devices
+from explorer.core.arrays import Array
+from explorer.core.errors import InvalidTypeError, InvalidValueError, ShapeError, like_numpy
+from explorer.engine import libraries
+from explorer.experiments import Experiment, find
+
+__all__ = ["matmul", "multi_dot"]
+
+_GEMM, _GEMV, _CHAIN = find("gemm"), find("gemv"), find("chain")
+_TINY = 64 * 64  # elements in each operand: no GPU repays the trip, so none is even looked for
+
+
+def matmul(a: Any, b: Any, /, *, out: Any = None) -> Any:
+    """Matrix product of two arrays, as `numpy.matmul`.
+
+    Floating-point and complex arrays on a GPU are multiplied by the fastest method for their shapes. Arrays in host
+    memory go to the GPU only if that is expected to be faster, transfers included. Everything else, such as
+    integers or a tensor that needs a gradient, is left to the arrays' own library.
+
+    Parameters
+    ----------
+    a, b : array
+        NumPy, CuPy, PyTorch or JAX arrays. A 1-D operand is a vector, and axes before the last two broadcast.
+    out : array, optional
+        Where to write the result. It may overlap an operand. JAX arrays cannot be written to.
+
+    Returns
+    -------
+    array
+        Of the operands' type, on their device, and ordered on their library's current stream.
+
+    Raises
+    ------
+    ValueError
+        If the shapes do not match. It is also an `ExplorerError`.
+    TypeError
+        If the result cannot be cast to the dtype of `out`. It is also an `ExplorerError`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import explorer
+    >>> explorer.matmul(np.ones((2, 3)), np.arange(3.0))
+    array([3., 3.])
+    """
+    try:
+        if type(a) is type(b) is np.ndarray and a.size <= _TINY >= b.size:
+            return np.matmul(a, b, out=out)
+        result = libraries.call(_matmul, (a, b), out)
+        if result is not None:
+            return result
+        return libraries.namespace((a, b)).matmul(a, b, **({} if out is None else {"out": out}))
+    except (ValueError, TypeError) as error:
+        raise like_numpy(error) from None
+
+
+def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
+    """Product of two or more matrices, in the order that needs the least arithmetic, as `numpy.linalg.multi_dot`.
+
+    Parameters
+    ----------
+    arrays : sequence of arrays
+        NumPy, CuPy, PyTorch or JAX matrices. The first and the last may be vectors.
+    out : array, optional
+        Where to write the result. It must have the result's shape and dtype.
+
+    Returns
+    -------
+    array
+        Of the operands' type, on their device, and ordered on their library's current stream.
+
+    Raises
+    ------
+    ValueError
+        If there are fewer than two arrays, or their shapes do not match. It is also an `ExplorerError`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import explorer
+    >>> explorer.linalg.multi_dot([np.ones((2, 50)), np.ones((50, 50)), np.ones(50)])
+    array([2500., 2500.])
+    """
+    try:
+        if len(arrays) < 2:
+            raise InvalidValueError("multi_dot needs at least two arrays.")
+        result = libraries.call(_multi_dot, arrays, out)
+        if result is not None:
+            return result
+        xp, keywords = libraries.namespace(arrays), {} if out is None else {"out": out}
+        if xp.__name__ == "cupy":  # it has no multi_dot
+            return xp.dot(reduce(xp.dot, arrays[:-1]), arrays[-1], **keywords)
+        return xp.linalg.multi_dot(arrays, **keywords)
+    except (ValueError, TypeError) as error:
+        raise like_numpy(error) from None
+
+
+def _matmul(arrays: list[Array], out: Array | None) -> Array | None:
+    a, b = arrays
+    if not (a.ndim and b.ndim):
+        raise InvalidValueError("matmul takes arrays with at least one axis. To multiply by a number, use *.")
+    try:
+        if a.ndim > 1 and b.ndim > 1:
+            return _product(_GEMM, "ab", arrays, {}, out)
+        if a.ndim > 1:
+            return _product(_GEMV, "ax", arrays, {}, out)
+        if b.ndim > 1:
+            return _product(_GEMV, "ax", [b, a], {"trans": "T"}, out)
+        result = None if isinstance(a, np.ndarray) else _product(_GEMV, "ax", [a[None], b], {}, None)
+        return None if result is None else _cast_into(out, result.reshape(()))
+    except ShapeError:
+        raise InvalidValueError(
+            f"matmul cannot multiply shapes {a.shape} and {b.shape}: the last axis of the first must be as long as "
+            "the second-to-last (or only) axis of the second, and the axes before the last two must broadcast."
+        ) from None
+
+
+def _multi_dot(arrays: list[Array], out: Array | None) -> Array | None:
+    first, *middle, last = arrays
+    if not middle:  # then it is numpy.dot, which is a matrix product only for vectors and matrices
+        result = _matmul(arrays, None) if {first.ndim, last.ndim} <= {1, 2} else None
+    elif {first.ndim, last.ndim} <= {1, 2} and all(x.ndim == 2 for x in middle):
+        matrices = [first if first.ndim == 2 else first[None], *middle, last if last.ndim == 2 else last[:, None]]
+        try:
+            result = _product(_CHAIN, [f"matrices[{i}]" for i in range(len(arrays))], matrices, {}, None)
+        except ShapeError as error:
+            raise InvalidValueError(str(error).replace("matrices[", "arrays[")) from None
+        result = None if result is None else result.reshape(first.shape[:-1] + last.shape[1:])
+    else:
+        raise InvalidValueError("multi_dot takes matrices, of which the first and the last may be vectors.")
+    if result is None or out is None:
+        return result[()] if isinstance(result, np.ndarray) else result  # NumPy gives a scalar for two vectors
+    if (out.shape, out.dtype) != (result.shape, result.dtype):
+        raise InvalidValueError(f"out must have the result's shape {result.shape} and dtype {result.dtype}.")
+    return _cast_into(out, result)
+
+
+def _product(
+    experiment: Experiment[Any], names: Sequence[str], arrays: list[Array], settings: dict[str, Any], out: Array | None
+) -> Array | None:
+    job = libraries.on_gpu(experiment, names, arrays, settings)
+    if job is None:
+        return None
+    if out is None or (out.shape == job.problem.output.shape and out.dtype == job.problem.output.dtype):
+        return job(arrays, out)
+    return None if isinstance(out, np.ndarray) else _cast_into(out, job(arrays), 1 if experiment is _GEMV else 2)
+
+
+def _cast_into(out: Array | None, result: Array, core_axes: int = 0) -> Array:
+    """As a NumPy ufunc does: `out` may have a dtype of the same kind, and further batch axes."""
+    if out is None:
+        return result
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise InvalidTypeError(f"The result is {result.dtype}, which cannot be cast to the dtype of out, {out.dtype}.")
+    core = result.shape[result.ndim - core_axes :]
+    if out.shape[out.ndim - core_axes :] != core or np.broadcast_shapes(out.shape, result.shape) != out.shape:
+        raise InvalidValueError(f"out has shape {out.shape}, but the result's is {result.shape}.")
+    out[...] = devices.cast(result, out.dtype)
+    return out
