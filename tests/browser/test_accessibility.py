@@ -135,12 +135,13 @@ def test_on_a_phone_the_outcome_is_on_the_first_screen_and_a_swipe_on_a_chart_sc
     touch.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
     page.goto(serve().link)
     finished(page, "512×512")
+    wait_in_view(page, ".gx-job")
     wait_in_view(page, ".gx-headline")
     wait_in_view(page, ".gx-field-m")
     enter(page, "m", "abc")
     page.locator(".gx-notice", has_text="abc").wait_for()
     page.evaluate("scrollTo(0, 0)")
-    wait_in_view(page, ".gx-notice")
+    wait_in_view(page, ".gx-notice .gx-banner")
 
     for chart in page.locator(".gx-grid .nsewdrag").all():
         chart.evaluate("chart => chart.scrollIntoView({ block: 'center' })")

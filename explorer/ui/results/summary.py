@@ -27,7 +27,8 @@ class Summary(ResultPanel):
         self.headline = html("gx-headline", tag("span", "gx-muted", "A summary appears here after the first run."))
         self.tiles = html("gx-tiles", *(_tile(label, _NONE) for label in _tiles(False)))
         self.warnings = html("gx-warnings")
-        super().__init__(box("gx-stack gx-summary", self.job, self.headline, self.warnings, self.tiles))
+        outcome = box("gx-outcome", self.job, self.headline)
+        super().__init__(box("gx-stack gx-summary", outcome, self.warnings, self.tiles))
 
     def show(self, state: State) -> None:
         super().show(state)
