@@ -37,7 +37,9 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
     problem, code = _problem(experiment, result), _code_of(experiment)
     chosen, forced, caveat = _choose(experiment, result, method)
     on_gpu = (result.device.kind if chosen.needs == "any" else chosen.needs) == "cuda"
-    writer = scripts.ScriptWriter(experiment, code, problem, chosen, on_gpu, result.operands)
+    writer = scripts.ScriptWriter(
+        experiment, code, problem, chosen, on_gpu, result.operands, _drawn_on_gpu(experiment, result)
+    )
     has_work = all(spec.size for spec in problem.inputs.values())
     calls = [call for layout in LAYOUTS if has_work for call in code.c(problem, chosen.name, layout)]
     kernels = _kernel_sources(chosen) if on_gpu else []
@@ -58,6 +60,13 @@ def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:
         return experiment.describe(result.params, specs)
     except (ExplorerError, TypeError, ValueError, SyntaxError) as error:
         raise ReadError(f"This result is damaged, or from a newer version, so it has no code: {error}") from None
+
+
+def _drawn_on_gpu(experiment: Experiment[Any], result: Result) -> bool:
+    """A job that is only streamed through the GPU has its operands drawn on the host."""
+    on_host = {method.name for method in experiment.methods if method.on_host}
+    ran = {method.name for method in result.methods if method.status != "skipped"}
+    return result.device.kind == "cuda" and not (ran and ran <= on_host)
 
 
 def _choose(experiment: Experiment[Any], result: Result, name: str | None) -> tuple[Method[Any], bool, str]:

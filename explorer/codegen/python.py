@@ -1,6 +1,8 @@
 """Pieces of Python source."""
 
+import inspect
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from explorer.core.arrays import Shape, Spec
 from explorer.core.dtypes import BFLOAT16
 from explorer.experiments import Problem
+from explorer.experiments.common import data
 
 
 def literal(value: object) -> str:
@@ -20,14 +23,32 @@ def dtype(of: np.dtype[Any], xp: str) -> str:
     return "ml_dtypes.bfloat16" if of == BFLOAT16 else f"{xp}.{of.name}"
 
 
-def normal(spec: Spec, xp: str) -> str:
-    """An expression for an array of normally distributed numbers, drawn from a generator called `rng`."""
-    if spec.dtype.kind == "c":
-        pairs = Spec((*spec.shape, 2), np.dtype(spec.dtype.char.lower()))
-        return f"{normal(pairs, xp)}.view({dtype(spec.dtype, xp)})[..., 0]"
-    if spec.dtype.itemsize == 2:
-        return f"{normal(Spec(spec.shape, np.dtype(np.float32)), xp)}.astype({dtype(spec.dtype, xp)})"
-    return f"rng.standard_normal({spec.shape}, dtype={dtype(spec.dtype, xp)})"
+def generator(seed: int, xp: str) -> str:
+    """An expression for the generator that `Device.generator` returns."""
+    return f"cp.random.Generator(cp.random.Philox4x3210({seed}))" if xp == "cp" else f"np.random.default_rng({seed})"
+
+
+def generated(spec: Spec, kind: str, xp: str) -> str:
+    """An expression for the array that `data.generate` returns. It needs `rng`, and the `definitions`."""
+    array = f"filled(rng, {data.DRAWS[kind].__name__}, {spec.shape}, {dtype(spec.dtype, xp)})"
+    return rounded(f"graded({array})" if kind == "ill-conditioned" else array, spec, xp)
+
+
+def rounded(array: str, spec: Spec, xp: str) -> str:
+    """The contiguous `array`, with its values rounded to float16 if `spec` asks for that."""
+    halved = f".view({xp}.float32).astype({xp}.float16).astype({xp}.float32).view({dtype(spec.dtype, xp)})"
+    return array + halved * spec.half
+
+
+def definitions(expressions: str, xp: str) -> list[str]:
+    """The engine's own source of the functions that `expressions` use, without annotations or the argument xp."""
+    found = []
+    for function in dict.fromkeys([*data.DRAWS.values(), data.filled, data.graded]):
+        if re.search(rf"\b{function.__name__}\b", expressions):
+            _, body = inspect.getsource(function).replace("(xp, ", "(").replace("xp.", f"{xp}.").split(":\n", 1)
+            _, *parameters = inspect.signature(function).parameters
+            found.append(f"def {function.__name__}({', '.join(parameters)}):\n{body}")
+    return found
 
 
 def op(name: str, shape: Shape, trans: str, is_complex: bool) -> str:

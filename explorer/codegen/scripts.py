@@ -1,5 +1,6 @@
 """Whole Python scripts: imports, operands, and statements that leave the answer in `out`."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,12 @@ from explorer.core.errors import ExplorerError
 from explorer.core.records import Operand
 from explorer.experiments import Experiment, Method, Problem
 
-_IMPORTS = {"cp.": "import cupy as cp", "ml_dtypes.": "import ml_dtypes", "np.": "import numpy as np"}
+_IMPORTS = {
+    "cp.": "import cupy as cp",
+    "ml_dtypes.": "import ml_dtypes",
+    "np.": "import numpy as np",
+    "scipy.fft.": "import scipy.fft",
+}
 _TF32 = 'import os\n\nos.environ["CUPY_TF32"] = "1"  # read once, at the first float32 product; ignored for batches\n\n'
 
 
@@ -24,6 +30,7 @@ class ScriptWriter:
     method: Method[Any]
     on_gpu: bool
     records: Sequence[Operand]
+    drawn_on_gpu: bool  # CuPy and NumPy draw different numbers from one seed
 
     def through_compute(self, forced: bool, caveat: str) -> Snippet:
         """Without `forced`, the choice of method is left to `compute`."""
@@ -92,27 +99,34 @@ class ScriptWriter:
         """A whole script around `body`. Any imports in the body are moved to the top."""
         imports = {line for line in body.splitlines() if line.startswith(("import ", "from "))}
         body = "\n".join(line for line in body.splitlines() if line not in imports)
-        values = self._operands()
-        imports |= {line for prefix, line in _IMPORTS.items() if any(prefix in x for x in (body, *values.values()))}
-        imports.add(_IMPORTS[f"{self._xp}."])
-        parts = sorted(imports, key=lambda line: (line.startswith("from"), line)), self._assignments(values), [body]
-        return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+        definitions, assignments = self._operands()
+        code = re.sub("#.*", "", "\n".join([*definitions, *assignments, body]))  # a comment may hold a file's name
+        imports |= {line for prefix, line in _IMPORTS.items() if prefix in code} | {_IMPORTS[f"{self._xp}."]}
+        header = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line)))
+        return "\n\n".join([f"{header}\n", *definitions, "\n".join(assignments), body]) + "\n"
 
-    def _operands(self) -> dict[str, str]:
-        special = self.code.operands(self.problem, self._xp)
-        return {name: special.get(name) or python.normal(spec, self._xp) for name, spec in self.problem.inputs.items()}
-
-    def _assignments(self, values: dict[str, str]) -> list[str]:
+    def _operands(self) -> tuple[list[str], list[str]]:
+        """The functions that make the operands, and the statements that call them."""
+        p, inputs = self.problem.params, self.problem.inputs
+        from_user = any(record.source != "generated" for record in self.records)
+        xp = self._xp if from_user else "cp" if self.drawn_on_gpu else "np"
+        values = self.code.operands(self.problem, xp) or {
+            name: python.generated(spec, p.data, xp) for name, spec in inputs.items()
+        }
+        if xp != self._xp:
+            values |= {name: f"cp.{'asnumpy' if xp == 'cp' else 'asarray'}({values[name]})" for name in inputs}
         # repr leaves no line break or other control character that could end the comment.
         files = {record.name: f"  # in place of {record.source!r}" for record in self.records if _is_file(record)}
         lines = [
-            "# Random operands: put yours here.",
-            f"rng = {self._xp}.random.default_rng({self.problem.params.seed})",
+            "# Random operands: put yours here." if from_user else "# The run's operands.",
+            f"rng = {python.generator(p.seed, xp)}",
         ]
         if self.experiment.variadic:
             items = (f"    {value},{files.get(name, '')}" for name, value in values.items())
-            return [*lines, f"{self._names[0]} = [", *items, "]"]
-        return lines + [f"{name} = {value}{files.get(name, '')}" for name, value in values.items()]
+            lines += [f"{self._names[0]} = [", *items, "]"]
+        else:
+            lines += [f"{name} = {value}{files.get(name, '')}" for name, value in values.items()]
+        return python.definitions(" ".join(values.values()), xp), lines
 
 
 def _is_file(record: Operand) -> bool:

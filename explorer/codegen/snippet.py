@@ -38,4 +38,5 @@ class Code(Generic[P]):
     plain: Statements[P] | None = None
     methods: Mapping[str, Statements[P]] = field(default_factory=dict)  # code for particular methods
     c: Callable[[Problem[P], str, Layout], list[Snippet]] = lambda problem, method, layout: []
-    operands: Callable[[Problem[P], str], dict[str, str]] = lambda problem, xp: {}  # for non-random operands
+    # For an experiment with a `generate` of its own: each operand's expression, after any that they depend on.
+    operands: Callable[[Problem[P], str], dict[str, str]] = lambda problem, xp: {}

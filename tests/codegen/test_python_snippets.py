@@ -10,8 +10,10 @@ import pytest
 from explorer.codegen.generate import snippets
 from explorer.core.arrays import to_host
 from explorer.devices import open_device
+from explorer.engine.pipeline import execute as run_job
 from explorer.engine.request import parse
 from explorer.experiments import catalog
+from explorer.experiments.common.data import DRAWS
 from tests.harness import runnable
 from tests.recorded import is_close, numpy_answer, recorded
 
@@ -105,6 +107,63 @@ def test_snippets_give_numpys_answer(name, arguments, device, monkeypatch):
             assert is_close(out, expected, job.params.dtype), script.text
         if "back" in plain:
             assert is_close(to_host(plain["back"]), to_host(plain["x"]).astype(complex), job.params.dtype)
+
+
+def assert_same_operands(result, device, method=None):
+    """Both snippets must hold what the engine generates on `device`. Returns their variables."""
+    request = parse(result.experiment, result.params)
+    with open_device(device).active():
+        drawn = [to_host(x) for x in request.experiment.generate(request.problem, open_device(device))]
+    computed = result.experiment == "expm_product" or (result.params.get("kind") == "irfft" and device == "cuda")
+    both = [execute(snippet) for snippet in snippets(result, method)[:2]]
+    for names in both:
+        operands = names.get("matrices") or [names[operand] for operand in request.problem.inputs]
+        for found, expected in zip(map(to_host, operands), drawn, strict=True):
+            if computed:
+                assert found.dtype == expected.dtype
+                assert is_close(found, expected, result.params["dtype"])
+            else:  # the plain snippet may have widened a 16-bit operand
+                assert found.dtype == expected.dtype or expected.itemsize == 2
+                np.testing.assert_array_equal(found.astype(complex), expected.astype(complex), strict=True)
+    return both
+
+
+GENERATED = [
+    *((name, {"size": 8}) for name in catalog() if name != "expm_product"),
+    ("expm_product", {"n": 5, "steps": 7}),
+    ("gemm", {"m": 5, "n": 7, "k": 3, "batch": 2, "beta": 2}),
+    ("fft", {"shape": (4, 8), "kind": "irfft", "batch": 3}),
+    ("fft", {"shape": (16,), "kind": "rfft"}),
+    ("sums", {"m": 5, "n": 7, "weighted": True}),
+]
+
+
+@pytest.mark.parametrize("data", DRAWS)
+@pytest.mark.parametrize(("name", "arguments"), GENERATED, ids=labels(GENERATED))
+def test_snippets_draw_the_operands_of_the_run(name, arguments, data, device):
+    for seed, dtype in enumerate(catalog()[name].dtypes):
+        if dtype != "tf32":  # stored as float32; its snippet would change the environment
+            assert_same_operands(recorded(name, device, **arguments, data=data, dtype=dtype, seed=seed), device)
+
+
+@pytest.mark.parametrize(("name", "arguments"), GENERATED, ids=labels(GENERATED))
+def test_out_is_the_answer_of_the_run(name, arguments, device):
+    result = run_job(name, arguments | {"device": device, "data": "uniform", "seed": 2**40 + 1}, timed=False)
+    for names in assert_same_operands(result, device):
+        assert is_close(to_host(names["out"]), result.output, result.params["dtype"])
+
+
+@pytest.mark.parametrize("data", ["normal", "uniform"])
+def test_an_operand_of_several_chunks_is_drawn_as_in_the_run(data, device):
+    assert_same_operands(recorded("gemv", device, m=1025, n=1027, dtype="complex64", data=data), device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("methods", [["streaming"], ["cublas", "streaming"]])
+def test_the_streaming_snippets_give_the_answer_of_the_run(methods):
+    result = run_job("gemm", {"size": 64, "device": "cuda", "method": methods}, timed=False)
+    for snippet in snippets(result, "streaming")[:2]:
+        assert is_close(to_host(execute(snippet)["out"]), result.output, "float32")
 
 
 @pytest.mark.gpu

@@ -14,7 +14,7 @@ from explorer.core.records import MethodResult
 from explorer.experiments import catalog, find
 from tests.recorded import recorded
 
-AWKWARD = 'coding: utf-7 """ \' */ \\\nraise SystemExit\rraise SystemExit\u2028\x00\x1b[2J'
+AWKWARD = 'scp.npy coding: utf-7 """ \' */ \\\nraise SystemExit\rraise SystemExit\u2028\x00\x1b[2J'
 
 
 def titles(result, method=None):

@@ -1,11 +1,10 @@
 """expm_product in plain Python."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from explorer.codegen import python
 from explorer.codegen.snippet import Code
+from explorer.core.arrays import Spec
+from explorer.core.dtypes import widest
+from explorer.experiments.expm_product.batched_ops import real_dtype
 from explorer.experiments.expm_product.problem import ExpmProblem
 
 _LOOP = """\
@@ -48,10 +47,22 @@ def _batched(problem: ExpmProblem, xp: str) -> str:
 
 def _operands(problem: ExpmProblem, xp: str) -> dict[str, str]:
     """Skew-Hermitian matrices keep the product unitary, however many steps there are."""
-    drawn, v = python.normal(problem.output, xp), problem.inputs["v"]
-    skew = f"((x := {drawn}) - x.conj().T) / {max(1, round(4 * problem.params.n**0.5))}"
-    real = python.normal(replace(v, dtype=np.dtype(v.dtype.char.lower())), xp)
-    return {"a": skew, "b": skew, "v": real + f".astype({python.dtype(v.dtype, xp)})" * problem.precision.is_complex}
+    data, dtype = problem.params.data, problem.output.dtype
+    wide = python.dtype(widest(dtype), xp)
+    steps = Spec((problem.params.steps,), real_dtype(dtype))
+    if data in ("integers", "constant"):
+        v = python.generated(steps, data, xp) + " / 4" * (data == "integers")
+    else:
+        v = f"2 * {python.generated(steps, 'uniform', xp)} - 1"
+    return {
+        "upper": f"{xp}.triu({python.generated(Spec((2, *problem.output.shape), dtype), data, xp)})",
+        "skew": "upper - upper.conj().swapaxes(1, 2)",
+        "powers": f"[{xp}.linalg.matrix_power(x.conj().T @ x, 8) for x in skew.astype({wide})]",
+        "norms": f"[float({xp}.linalg.norm(x)) ** (1 / 16) or 1 for x in powers]  # just above the 2-norms",
+        "a": "skew[0] * (1 / norms[0])",
+        "b": "skew[1] * (0.5 / norms[1])",
+        "v": f"({v}).astype({python.dtype(dtype, xp)})" if dtype.kind == "c" else v,
+    }
 
 
 CODE = Code(_loop, {"loop": _loop, "taylor": _batched}, operands=_operands)

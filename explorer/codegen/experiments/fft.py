@@ -1,8 +1,11 @@
 """fft in plain Python and in C."""
 
+import math
+
 from explorer.codegen import cufft, python
 from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.core.arrays import Spec
+from explorer.experiments.common.blas_common import batch_axes
 from explorer.experiments.fft import FftProblem, transform_of, with_length
 
 
@@ -12,10 +15,24 @@ def _plain(problem: FftProblem, xp: str, module: str = "", options: str = "") ->
     x = f"x.astype({xp}.float32)" if problem.inputs["x"].dtype.itemsize == 2 else "x"
     sized = f"s={t.lengths}, {options}" if "r" in p.kind else options
     if t.inverse:
-        return f"# Your own work on the spectrum, x, goes here.\n\nout = {module}.fft.{p.kind}n(x, {sized})"
+        symmetry = _hermitian_nyquist(problem) * (xp == "cp")
+        return f"# Your own work on the spectrum, x, goes here.\n\n{symmetry}out = {module}.fft.{p.kind}n(x, {sized})"
     return (
         f"out = {module}.fft.{p.kind}n({x}, {options})\n\n# Your own work on the spectrum, out, goes here.\n\n"
         f"back = {module}.fft.i{p.kind}n(out, {sized})"
+    )
+
+
+def _hermitian_nyquist(problem: FftProblem) -> str:
+    """An irfft to a shorter, even length takes an ordinary term of the generated spectrum as its Nyquist term."""
+    p, t = problem.params, transform_of(problem)
+    last, length = t.axes[-1], t.lengths[-1]
+    if length % 2 or length >= (*batch_axes(p.batch), *p.shape)[last]:
+        return ""
+    plane = f"x[{':, ' * last}{length // 2} : {length // 2 + 1}]"
+    return (
+        "# NumPy ignores the non-Hermitian part of the Nyquist terms, but cuFFT does so only at some lengths.\n"
+        f"{plane} = cp.fft.fftn(cp.fft.ifftn({plane}, axes={t.axes}).real, axes={t.axes})\n"
     )
 
 
@@ -36,13 +53,19 @@ def _operands(problem: FftProblem, xp: str) -> dict[str, str]:
     t, x = transform_of(problem), problem.inputs["x"]
     if t.kind != "irfft":
         return {}
-    terms, last = x.shape[t.axes[-1]], t.axes[-1]
-    spare = terms - (t.lengths[-1] // 2 + 1)
-    length = t.lengths[-1] if spare >= 0 else max(2 * terms - 1, 0)
-    signal = python.normal(Spec(with_length(x.shape, last, length), problem.output.dtype), xp)
-    spectrum = f'{xp}.fft.rfftn({signal}, axes={t.axes}, norm="ortho")'
-    widths = [(0, spare * (axis == last)) for axis in range(len(x.shape))]
-    return {"x": f"{xp}.pad({spectrum}, {widths})" if spare > 0 else spectrum}
+    p, last = problem.params, t.axes[-1]
+    shape = (*batch_axes(p.batch), *p.shape)
+    spare = x.shape[last] - (shape[last] // 2 + 1)  # 0, unless x is the user's
+    if spare < 0:
+        shape = with_length(shape, last, max(2 * x.shape[last] - 1, 0))
+    factor = math.prod(shape[axis] for axis in t.axes) ** -0.5
+    spectrum = f"{'cp' if xp == 'cp' else 'scipy'}.fft.rfftn(signal, axes={t.axes}) * {factor!r}"
+    if spare > 0:
+        spectrum = f"{xp}.pad({spectrum}, {[(0, spare * (axis == last)) for axis in range(len(shape))]})"
+    return {
+        "signal": python.generated(Spec(shape, problem.output.dtype), p.data, xp),
+        "x": python.rounded(f"{xp}.ascontiguousarray({spectrum})", x, xp),
+    }
 
 
 CODE = Code(_plain, {"cufft": _plain, "scipy": _with_scipy}, _c, _operands)

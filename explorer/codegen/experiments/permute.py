@@ -1,6 +1,6 @@
 """permute in plain Python and in C."""
 
-from explorer.codegen import cublas
+from explorer.codegen import cublas, python
 from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.permute import PermuteProblem
 
@@ -23,7 +23,12 @@ def _c(problem: PermuteProblem, method: str, layout: Layout) -> list[Snippet]:
 
 
 def _operands(problem: PermuteProblem, xp: str) -> dict[str, str]:
-    return {"order": f"rng.random({problem.params.n}).argsort()"}
+    p = problem.params
+    order = f"np.random.default_rng({p.seed}).permutation({p.n})"
+    return {
+        "a": python.generated(problem.inputs["a"], p.data, xp),
+        "order": f"cp.asarray({order})" if xp == "cp" else order,
+    }
 
 
 CODE = Code(lambda problem, xp: "out = a[..., order]  # order counts from 0", {"gemm": _product}, _c, _operands)

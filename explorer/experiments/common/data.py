@@ -1,37 +1,62 @@
-"""Generated operands, drawn on the device that will use them."""
+"""Generated operands, drawn on the device that will use them.
 
-import numpy as np
+Generated code quotes every function here but `generate`, so those functions may use only their arguments.
+"""
 
-from explorer.core.arrays import Array, Module, RandomGenerator, Spec, round_to_half
+from collections.abc import Callable
 
-_CHUNK = 1 << 20  # real numbers drawn at a time, so that temporaries stay small
+from numpy.typing import DTypeLike
+
+from explorer.core.arrays import Array, Module, RandomGenerator, Shape, Spec, round_to_half
+
+Draw = Callable[[Module, RandomGenerator, int, type], Array]
+
+
+def normal(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+    return rng.standard_normal(count, dtype=dtype)
+
+
+def uniform(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+    return rng.random(count, dtype=dtype)
+
+
+def integers(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+    return xp.minimum(xp.floor(9 * rng.random(count, dtype=dtype)), 8) - 4
+
+
+def constant(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+    return xp.full(count, 0.1, dtype)  # no binary format holds 0.1 exactly
+
+
+def filled(xp: Module, rng: RandomGenerator, draw: Draw, shape: Shape, dtype: DTypeLike) -> Array:
+    out = xp.empty(shape, dtype)
+    reals = out.reshape(-1).view(out.real.dtype) if out.dtype.kind == "c" else out.reshape(-1)
+    for start in range(0, reals.size, 2**20):  # in chunks, so that temporaries stay small
+        chunk = reals[start : start + 2**20]
+        chunk[...] = draw(xp, rng, chunk.size, xp.float64 if reals.itemsize == 8 else xp.float32)
+    return out
+
+
+def graded(xp: Module, x: Array) -> Array:
+    """Scales the rows and the columns in place, each over three orders of magnitude."""
+    real = xp.float64 if x.dtype.char in "dD" else xp.float32
+    for axis, length in enumerate(x.shape[::-1][:2]):
+        grades = 10 ** xp.linspace(0, -3, length, dtype=real).reshape(-1, *[1] * axis)
+        xp.multiply(x, grades.astype(x.dtype), out=x)
+    return x
+
+
+DRAWS: dict[str, Draw] = {
+    "normal": normal,
+    "uniform": uniform,
+    "integers": integers,
+    "constant": constant,
+    "ill-conditioned": normal,
+}
 
 
 def generate(xp: Module, rng: RandomGenerator, spec: Spec, kind: str) -> Array:
-    """A random array of the given kind.
-
-    "normal" is N(0, 1), "uniform" is in [0, 1), and "integers" are from −4 to 4. "constant" is 0.1, which no binary
-    format holds exactly. "ill-conditioned" is normal, with the rows and the columns each scaled over three orders of
-    magnitude.
-    """
-    out = xp.empty(spec.shape, spec.dtype)
-    reals = out.reshape(-1).view(spec.dtype.char.lower()) if spec.dtype.kind == "c" else out.reshape(-1)
-    drawn = np.float64 if reals.itemsize == 8 else np.float32
-    for start in range(0, reals.size, _CHUNK):
-        piece = reals[start : start + _CHUNK]
-        piece[...] = _draw(xp, rng, kind, piece.size, drawn)
-    if kind == "ill-conditioned":
-        for axis, length in enumerate(spec.shape[::-1][:2]):
-            grades = 10 ** xp.linspace(0, -3, length, dtype=drawn).reshape(-1, *[1] * axis)
-            xp.multiply(out, grades.astype(out.dtype), out=out)
+    """A random array of the kind that the `data` parameter names."""
+    out = filled(xp, rng, DRAWS[kind], spec.shape, spec.dtype)
+    out = graded(xp, out) if kind == "ill-conditioned" else out
     return round_to_half(out) if spec.half else out
-
-
-def _draw(xp: Module, rng: RandomGenerator, kind: str, count: int, dtype: type) -> Array:
-    if kind == "constant":
-        return xp.full(count, 0.1, dtype)
-    if kind == "uniform":
-        return rng.random(count, dtype=dtype)
-    if kind == "integers":
-        return xp.minimum(xp.floor(9 * rng.random(count, dtype=dtype)), 8) - 4
-    return rng.standard_normal(count, dtype=dtype)
