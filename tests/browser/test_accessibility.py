@@ -85,6 +85,10 @@ def test_axe_finds_nothing_serious_in_any_section_tab_or_menu(serve, page):
     assert_accessible(page)
     page.locator(".gx-gallery-button").click()
     assert_accessible(page, ".gx-gallery dialog")
+    page.keyboard.press("Escape")
+    page.get_by_role("combobox", name="Experiment").select_option("Fourier transform")
+    page.get_by_role("slider", name="shape, dimension 1").wait_for()
+    assert_accessible(page, ".gx-side")
 
 
 def test_the_keyboard_reaches_every_control_and_each_has_a_name_and_a_focus_ring(serve, page):
