@@ -151,7 +151,8 @@ def _job(result: Result) -> str:
     """A key for the job. Defaults are left out, so that a file saved before a parameter was added still matches."""
     defaults = {field.name: field.default for field in getattr(catalog().get(result.experiment), "fields", ())}
     params = {name: tuple(value) if isinstance(value, list) else value for name, value in result.params.items()}
-    settings = [(n, params[n]) for n in sorted(params) if params[n] != defaults.get(n)]
+    labels = getattr(catalog().get(result.experiment), "label_params", ())
+    settings = [(n, params[n]) for n in sorted(params) if params[n] != defaults.get(n) and n not in labels]
     return repr((result.experiment, settings, _stacked(result)))
 
 

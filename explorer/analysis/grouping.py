@@ -28,7 +28,10 @@ class Curve:
 def coordinates(result: Result) -> dict[str, Any]:
     """The result's settings, with a swept `size` in place of the dimensions that it set. Swept ones come first."""
     swept, sized = (result.sweep.point, result.sweep.sized) if result.sweep else ({}, ())
-    settings = {name: value for name, value in (swept | result.params).items() if name not in (*sized, "device")}
+    labels = set(getattr(catalog().get(result.experiment), "label_params", ())) - set(swept)
+    settings = {
+        name: value for name, value in (swept | result.params).items() if name not in (*sized, *labels, "device")
+    }
     if result.device.kind == "cuda":
         settings.setdefault("cache", result.conditions.cache)
     return settings

@@ -22,7 +22,7 @@ from explorer.io import output_files
 # Takes the experiment, `explorer.run`'s arguments and the command's other flags. Returns the exit status, if not 0.
 Action = Callable[..., int | None]
 
-_METAVARS = {"scalar": "NUMBER", "shape": "NxN...", "axes": "AxA...", "flag": "true|false"}
+_METAVARS = {"scalar": "NUMBER", "number": "NUMBER", "shape": "NxN...", "axes": "AxA...", "flag": "true|false"}
 
 
 class SectionFlag(click.Option):

@@ -136,7 +136,11 @@ def _is_file(record: Operand) -> bool:
 def _settings(experiment: Experiment[Any], problem: Problem[Any]) -> dict[str, Any]:
     """The parameters that must be passed, because neither the operands nor the defaults imply them."""
     given = experiment.resized(problem, list(problem.inputs.values())).params
-    values = {field.name: getattr(given, field.name) for field in experiment.fields}
+    values = {
+        field.name: getattr(given, field.name)
+        for field in experiment.fields
+        if field.name not in experiment.label_params
+    }
     del values["data"], values["seed"]
     wanted = experiment.describe(values, problem.inputs).params
     for name in list(values):

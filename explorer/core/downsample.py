@@ -26,6 +26,19 @@ class DisplayAxes:
     shape: Shape
     axes: tuple[int, ...]
     look: Look = "matrix"
+    signal_length: int = 0  # for a spectrum along one axis, the length of the signal; otherwise 0
+    sample_rate: float | None = None  # of that signal, in Hz
+
+    @property
+    def frequency_axis(self) -> int:
+        return max(self.axes, key=self.shape.__getitem__)
+
+    def hertz(self, bins: HostArray | int) -> HostArray:
+        """The frequencies of these bins, as numpy.fft.fftfreq gives them, or rfftfreq for the half spectrum of rfft."""
+        assert self.sample_rate is not None
+        length, index = self.signal_length, np.asarray(bins)
+        is_negative = (2 * index >= length) & (self.shape[self.frequency_axis] == length)
+        return np.asarray((index - length * is_negative) * self.sample_rate / length)
 
     @property
     def rows(self) -> int:
@@ -71,11 +84,12 @@ class Thumbnail:
     """A downsampled output: for each of `display.pages`, the element of largest magnitude in each cell.
 
     `values` has the shape pages × cell rows × cell columns, and is float64 or complex128. If the step is (1, 1), it
-    holds the output's exact values.
+    holds the output's exact values. `offsets` has the same shape, and holds each element's flat index within its cell.
     """
 
     display: DisplayAxes
     values: HostArray
+    offsets: HostArray
 
 
 @dataclass(frozen=True)
@@ -94,19 +108,22 @@ class ErrorMap:
 def thumbnail(xp: Module, output: Array, display: DisplayAxes) -> Thumbnail | None:
     if output.size == 0:
         return None
-    return Thumbnail(display, np.stack([_peaks(xp, display.page(output, page), display) for page in display.pages]))
+    pages = [_largest(xp, display.page(output, page), display) for page in display.pages]
+    return Thumbnail(display, *map(np.stack, zip(*pages, strict=True)))
 
 
-def _peaks(xp: Module, page: Array, display: DisplayAxes) -> HostArray:
-    """Each cell's element of largest magnitude. It works in bands, to keep the double-precision copy small."""
+def _largest(xp: Module, page: Array, display: DisplayAxes) -> tuple[HostArray, HostArray]:
+    """Each cell's element of largest magnitude, and its offset. Bands keep the double-precision copy small."""
     (tall, wide), across = display.step, display.cells[1]
     band = tall * max(1, (1 << 22) // (tall * display.cols))
-    strips = []
+    values, offsets = [], []
     for top in range(0, display.rows, band):
         part = page[top : top + band]
         down = ceil_div(len(part), tall)
         padded = xp.zeros((down * tall, across * wide), widest(page.dtype))
         padded[: len(part), : display.cols] = part
         cells = padded.reshape(down, tall, across, wide).swapaxes(1, 2).reshape(down * across, -1)
-        strips.append(to_host(cells[xp.arange(len(cells)), xp.abs(cells).argmax(axis=1)]).reshape(down, -1))
-    return np.concatenate(strips)
+        largest = xp.abs(cells).argmax(axis=1)
+        values.append(to_host(cells[xp.arange(len(cells)), largest]).reshape(down, -1))
+        offsets.append(to_host(largest).reshape(down, -1))
+    return np.concatenate(values), np.concatenate(offsets)

@@ -163,6 +163,14 @@ class Operand(Record):
     warnings: tuple[str, ...] = ()  # data may have been lost or misread; they are among the result's warnings too
 
 
+class SpectralPeak(Record):
+    """A local maximum of a spectrum's magnitude."""
+
+    bin: int  # its index along the transformed axis of the output
+    frequency_hz: float | None = None  # of that bin, if the sample rate is known
+    magnitude: float
+
+
 class SweepPoint(Record):
     """A result's place in the sweep that made it."""
 

@@ -17,6 +17,7 @@ from explorer.core.records import (
     MethodResult,
     Operand,
     Record,
+    SpectralPeak,
     SweepPoint,
     Transfers,
     Work,
@@ -79,6 +80,7 @@ class Result(Record):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     advice: tuple[Advice, ...] = ()
+    spectral_peaks: tuple[SpectralPeak, ...] = ()  # strongest first
     sweep: SweepPoint | None = None
     question: Asked | None = None
     recording: bool = False  # recorded earlier, to be shown on other machines

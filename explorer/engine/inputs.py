@@ -45,6 +45,7 @@ class UserArray:
     warnings: tuple[str, ...] = ()  # data may have been lost or misread
     owner: object = None  # another library's GPU array, of which `array` is a view
     needs_gradient: bool = False
+    sample_rate: float | None = None  # a sound file's, in Hz
 
 
 def flatten(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def file_defaults(experiment: Experiment[Any], operands: Mapping[str, UserArray]
     defaults: dict[str, Any] = {}
     for operand in operands.values():
         if operand.signal_axes:
-            defaults |= experiment.signal_defaults(operand.signal_axes)
+            defaults |= experiment.signal_defaults(operand.signal_axes, operand.sample_rate)
     return defaults
 
 
@@ -114,7 +115,12 @@ def _from_file(name: str, source: Any, read: Any, header_only: bool, is_vector: 
         source = reader(source, matrices.ReadOptions.parse(read))
     array = source.array.reshape(-1) if source.vector and is_vector else source.array
     return UserArray(
-        as_array(name, array), source.source, source.notes, source.signal_axes, getattr(source, "warnings", ())
+        as_array(name, array),
+        source.source,
+        source.notes,
+        source.signal_axes,
+        getattr(source, "warnings", ()),
+        sample_rate=source.sample_rate,
     )
 
 

@@ -12,7 +12,8 @@ from explorer.accuracy.verdict import Verdict
 from explorer.core import host, progress, units
 from explorer.core.arrays import Array, HostArray, module_of, to_host
 from explorer.core.dtypes import Arithmetic
-from explorer.core.records import Kernel, MethodResult, Time
+from explorer.core.records import Kernel, MethodResult, SpectralPeak, Time
+from explorer.core.spectral_peaks import strongest_peaks
 from explorer.devices import Device, DeviceProperties, as_gpu, open_device
 from explorer.engine import timing
 from explorer.engine.baseline import work_of
@@ -91,6 +92,14 @@ class MethodRun:
         except Exception as error:
             self._fail(error)
             return None
+
+    def spectral_peaks(self) -> tuple[SpectralPeak, ...]:
+        """Runs the method again, because its first output was freed before the timing, and finds the peaks."""
+        assert self._plan is not None
+        display = self._context.request.experiment.display_axes(self._problem)
+        return strongest_peaks(
+            self._operands[0], self._plan(*self._operands), display, 2 * self._problem.precision.roundoff
+        )
 
     def add_samples(self, earlier: MethodResult) -> None:
         """Makes `result` the method's earlier result, with more samples of its time."""

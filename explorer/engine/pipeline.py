@@ -75,6 +75,11 @@ class _Run:
         self._unsent: dict[str, Any] = {}
         self._output: HostArray | None = None
         self._output_of = self._running = ""
+        display = request.experiment.display_axes(problem)
+        # Generated data is noise, whose peaks are of no interest unless a sample rate asks for them.
+        self._wants_peaks = bool(
+            display.signal_length and problem.output.size and (request.specs or display.sample_rate)
+        )
         self._result = Result(
             experiment=problem.experiment,
             params=problem.params.model_dump(mode="json"),
@@ -151,6 +156,14 @@ class _Run:
             self._send(1.0)  # a chance to cancel before the kernels are listed
         if run.list_kernels():
             self._update(methods=(*earlier, run.result))
+        if (
+            self._wants_peaks
+            and method.trusted
+            and run.is_whole
+            and run.result.status in ("ok", "imprecise", "unchecked")
+        ):
+            self._wants_peaks = False
+            self._measure("spectral_peaks", "Finding the spectrum's peaks", run.spectral_peaks)
 
     def _sample_more(self, context: RunContext) -> None:
         """Times the best method and its closest competitor again, for as long as they are too noisy to rank."""

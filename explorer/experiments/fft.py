@@ -19,7 +19,17 @@ from explorer.devices import Device, DeviceProperties, Transform
 from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, generate, params
 from explorer.experiments.common.blas_common import batch_axes, leading_part
 from explorer.experiments.common.method import Function, Method, Plan, Problem, full_arithmetic
-from explorer.experiments.common.params import AnyDtype, Axes, Caseless, Count, Dims, OptionalSize, Params, param
+from explorer.experiments.common.params import (
+    AnyDtype,
+    Axes,
+    Caseless,
+    Count,
+    Dims,
+    OptionalRate,
+    OptionalSize,
+    Params,
+    param,
+)
 
 Kind = Annotated[Literal["fft", "ifft", "rfft", "irfft"], Caseless]
 Norm = Annotated[Literal["backward", "ortho", "forward"], Caseless, BeforeValidator(lambda v: v or "backward")]
@@ -35,6 +45,9 @@ class FftParams(Params):
     )
     norm: Norm = param("backward", "Which direction is scaled, as in NumPy.", advanced=True)
     length: OptionalSize = param(None, "For irfft, the output's length along the last transformed axis.", advanced=True)
+    sample_rate: OptionalRate = param(
+        None, "Samples per second, to show the spectrum in Hz. A WAV file gives its own.", advanced=True
+    )
     dtype: FftDtype = param("float32", "Sets only the precision: half, single or double.")
 
     @property
@@ -57,6 +70,11 @@ def transform_of(problem: FftProblem) -> Transform:
     scaled = "backward" if p.kind.startswith("i") else "forward"
     power = 0.5 if p.norm == "ortho" else float(p.norm == scaled)
     return Transform(p.kind, axes, lengths, math.prod(lengths) ** -power, problem.params.half)
+
+
+def _long_axes(t: Transform) -> list[int]:
+    """The transformed axes of more than one point. With just one, as for a single column, the transform is 1-D."""
+    return [axis for axis, length in zip(t.axes, t.lengths, strict=True) if length > 1]
 
 
 def _axes(p: FftParams, ndim: int) -> Shape:
@@ -138,6 +156,7 @@ _CUPY, _NUMPY = array_api_methods(_expression, _DTYPES, _workspace)
 class Fft(SampledExperiment[FftParams]):
     name, title, formula, menu_order = "fft", "Fourier transform", "fftn, ifftn, rfftn or irfftn", 3
     operand_names = vectors = ("x",)
+    label_params = ("sample_rate",)
     numpy_threads = 1
     params = FftParams
     methods = (
@@ -183,6 +202,9 @@ class Fft(SampledExperiment[FftParams]):
         if x and x.dtype.kind == "c" and str(given.get("kind")).lower() == "rfft":
             raise ParameterError("rfft takes a real signal, but x is complex. Use kind='fft', or pass x.real.", "kind")
         problem = super().describe(given, specs)
+        if problem.params.sample_rate and not self.display_axes(problem).sample_rate:
+            unused = "The sample rate is not used: only fft and rfft along one axis are shown in Hz."
+            problem = replace(problem, notes=(*problem.notes, unused))
         if x and problem.params.axes is None and sum(length > 1 for length in x.shape) > 1:
             kind = problem.params.kind
             note = f"x is transformed along every axis, as by {kind}n. Give axes=-1 for {kind}, or axes=0 for columns."
@@ -220,14 +242,17 @@ class Fft(SampledExperiment[FftParams]):
     def display_axes(self, problem: FftProblem) -> DisplayAxes:
         t = transform_of(problem)
         look: Any = "spectrum" if not t.inverse else "matrix" if len(t.axes) > 1 else "vector"
-        return DisplayAxes(problem.output.shape, tuple(sorted(t.axes))[-2:], look)
+        shape, long = problem.output.shape, _long_axes(t)
+        if t.inverse or len(long) != 1:
+            return DisplayAxes(shape, tuple(sorted(t.axes))[-2:], look)
+        return DisplayAxes(shape, tuple(long), look, math.prod(t.lengths), problem.params.sample_rate)
 
     def fft_lengths(self, problem: FftProblem) -> dict[int, int]:
         t, batch = transform_of(problem), len(problem.output.shape) - len(problem.params.shape)
         return {axis - batch: n for axis, n in zip(t.axes, t.lengths, strict=True) if axis >= batch}
 
-    def signal_defaults(self, axes: Shape) -> dict[str, Any]:
-        return {"axes": axes}
+    def signal_defaults(self, axes: Shape, sample_rate: float | None) -> dict[str, Any]:
+        return {"axes": axes, "sample_rate": sample_rate}
 
 
 def _check_lengths(lengths: Sequence[int], half: bool) -> None:

@@ -221,7 +221,7 @@ def _is_plausible(result: Result) -> bool:
     except ValueError:  # an unpaired surrogate, or values that are nested too deeply
         return False
     settings = [*result.params.values(), *(result.sweep.point.values() if result.sweep else ())]
-    figures = result.model_dump(exclude={"params", "sweep", "advice"})
+    figures = result.model_dump(exclude={"params", "sweep", "advice", "spectral_peaks"})
     return bool(result.methods) and all(map(_is_setting, settings)) and _is_in_range(figures)
 
 

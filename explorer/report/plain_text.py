@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -90,10 +91,20 @@ def details(result: Result) -> list[str]:
     return lines + skips((m.name, m.reason) for m in result.methods if m.status == "skipped")
 
 
+def spectral_peaks(result: Result) -> str:
+    """The strongest peaks, with their magnitudes in dB as on the chart. Empty if there are none."""
+    peaks = []
+    for peak in result.spectral_peaks:
+        hertz = peak.frequency_hz
+        place = f"bin {peak.bin:,}" if hertz is None else f"{float(f'{hertz:.7g}'):,.15g} Hz"
+        peaks.append(place + (f" ({20 * math.log10(peak.magnitude):.1f} dB)" if peak.magnitude > 0 else ""))
+    return f"Strongest peak{'s' * (len(peaks) > 1)}: {', '.join(peaks)}." if peaks else ""
+
+
 def explanations(result: Result) -> list[str]:
-    """What bounds the job, what the primary method launched, and the advice, one line each."""
+    """A spectrum's peaks, what bounds the job, what the primary method launched, and the advice, one line each."""
     method = metrics.primary_method(result)
-    lines = [result.limit.verdict if result.limit else ""]
+    lines = [spectral_peaks(result), result.limit.verdict if result.limit else ""]
     if method and (method.kernels or method.kernels_note):
         lines.append(launches.describe(result, method))
     return [*filter(None, lines), *(f"Advice: {advice.text} {advice.label}." for advice in result.advice)]

@@ -115,7 +115,8 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
             params = _rejected_params(params, choice, sized)
         # Saved sweeps resume by this key, so what goes into it must never change.
         options = [sorted(valid.methods), sorted(valid.extra), valid.check, valid.cold, valid.memory_limit]
-        key = hashlib.sha256(json.dumps([name, params, options, operands], sort_keys=True).encode()).hexdigest()
+        keyed = {k: value for k, value in params.items() if k in given or k not in experiment.label_params}
+        key = hashlib.sha256(json.dumps([name, keyed, options, operands], sort_keys=True).encode()).hexdigest()
         record = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20], functions=functions)
         rejection = "" if valid is request else str(request)
         points.append(Point(name, fixed | choice, params, record, rejection, user_bytes))
@@ -130,7 +131,7 @@ def _values(experiment: Experiment[Any], name: str, value: Any) -> list[Any]:
     if isinstance(value, str) and name == "device":  # the colon in cuda:1 does not mean a range
         value = [part.strip() for part in value.split(",")] if "," in value else value
     elif isinstance(value, str) and is_list(value):
-        value = parse_values(value, name, whole=kind != "scalar")
+        value = parse_values(value, name, whole=kind not in ("scalar", "number"))
     is_series = isinstance(value, np.ndarray) and value.ndim == (2 if kind in ("shape", "axes") else 1)
     if not (is_series or isinstance(value, list | range)):
         return []

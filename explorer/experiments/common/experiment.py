@@ -33,6 +33,7 @@ class Experiment(ABC, Generic[P]):
     addend: ClassVar[str] = ""  # the optional operand that β multiplies
     variadic: ClassVar[bool] = False  # its one operand is a list, whose items are named like "matrices[0]"
     product_sizes: ClassVar[tuple[str, ...]] = ()  # sizes that tensor cores need aligned; used for advice
+    label_params: ClassVar[tuple[str, ...]] = ()  # parameters that only label the output, and do not change the job
     numpy_threads: ClassVar[int] = 0  # threads that the NumPy expression uses; 0 means as many as BLAS uses
     params: type[P]
     methods: tuple[Method[P], ...]
@@ -109,7 +110,7 @@ class Experiment(ABC, Generic[P]):
         """The transformed lengths, by their index in the `shape` parameter. They are used for advice."""
         return {}
 
-    def signal_defaults(self, axes: Shape) -> dict[str, Any]:
+    def signal_defaults(self, axes: Shape, sample_rate: float | None) -> dict[str, Any]:
         """Default parameters for an operand whose file says that these axes are time."""
         return {}
 

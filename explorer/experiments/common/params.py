@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Pl
 
 from explorer.core.errors import ParameterError, unknown
 
-Kind = Literal["size", "count", "scalar", "choice", "shape", "axes", "integer", "flag"]
+Kind = Literal["size", "count", "scalar", "choice", "shape", "axes", "integer", "number", "flag"]
 _LARGEST = 1 << 48
 _GROUPED = re.compile(r"\s*\d{1,3}(,\d{3})+\s*")
 
@@ -71,6 +71,16 @@ def _scalar(value: Any) -> float | complex:
     return number if number.imag else number.real
 
 
+def _rate(value: Any) -> float:
+    try:
+        rate = math.nan if isinstance(value, bool | np.bool_) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        rate = math.nan
+    if not 1e-30 <= rate <= 1e30:
+        raise ValueError("must be a positive number, with no unit and no commas, such as 44100")
+    return rate
+
+
 def _optional(parse: Callable[[Any], Any]) -> BeforeValidator:
     return BeforeValidator(lambda v: None if v is None or (isinstance(v, str) and not v.strip()) else parse(v))
 
@@ -95,6 +105,7 @@ Size = Annotated[int, PlainValidator(_integer), "size"]
 Count = Annotated[int, PlainValidator(_integer), "count"]
 Seed = Annotated[int, PlainValidator(lambda v: _integer(v, most=2**63 - 1)), "integer"]
 OptionalSize = Annotated[int | None, _optional(lambda v: _integer(v, 1)), "integer"]
+OptionalRate = Annotated[float | None, _optional(_rate), "number"]
 Dims = Annotated[tuple[int, ...], BeforeValidator(_integers), "shape"]
 Axes = Annotated[tuple[int, ...] | None, _optional(lambda v: _integers(v, -64)), "axes"]
 Scalar = Annotated[

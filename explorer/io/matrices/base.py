@@ -24,6 +24,7 @@ class Loaded:
     vector: bool = False  # a single row or column, which can be used as a vector
     signal_axes: tuple[int, ...] | None = None  # the axes along which a recording's samples run
     warnings: tuple[str, ...] = ()  # where data may have been lost or misread; none is repeated in `notes`
+    sample_rate: float | None = None  # a recording's, in Hz
 
 
 @dataclass
@@ -32,6 +33,7 @@ class ReadLog:
 
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    sample_rate: float | None = None  # in Hz, if the file states one
 
 
 class AmbiguousVariable(ReadError):

@@ -71,7 +71,7 @@ def read_matrix(
             spec = entry.spec if header_only else None
             array = np.broadcast_to(np.zeros((), spec.dtype), spec.shape) if spec else _load(entry, log)
     vector = array.ndim == 1 or (array.ndim == 2 and 1 in array.shape)
-    return Loaded(array, name, tuple(log.notes), vector, entry.signal_axes, tuple(log.warnings))
+    return Loaded(array, name, tuple(log.notes), vector, entry.signal_axes, tuple(log.warnings), log.sample_rate)
 
 
 read_header = partial(read_matrix, header_only=True)

@@ -38,6 +38,7 @@ def _load(source: InputFile, log: ReadLog) -> HostArray:
         raise
     if samples.size == 0:
         raise ReadError("it holds no samples. Save it again.")
+    log.sample_rate = rate or None
     channels = counted(samples.size // len(samples), "channel")
     log.notes.append(f"{channels} of {counted(len(samples), 'sample')} at {rate:,} Hz.")
     if samples.dtype.kind in "iu":

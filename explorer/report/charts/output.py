@@ -26,7 +26,8 @@ def output_chart(thumbnail: Thumbnail, page: int, colour: str) -> Figure:
         return _numbers(frame, values)
     broken = _cell_marks(frame, ~np.isfinite(values), "NaN or infinite", "x-thin", ALARM, 6)
     if _is_curve(frame):
-        traces, title = _curves(frame, values, colour)
+        indices = np.arange(values.size) * max(frame.step) + thumbnail.offsets[page].ravel()
+        traces, title = _curves(frame, indices, values, colour)
         chart = _curve_figure(frame, traces + broken, axis(title))
         chart["layout"]["showlegend"] = len(traces) > 1
         return chart
@@ -52,7 +53,7 @@ def error_chart(errors: ErrorMap, colour: str) -> Figure:
     ticks = _numpy_marks(errors)
     ticks += _cell_marks(frame, np.isinf(worst), "wrongly NaN or infinite", "x-thin", ALARM, 6)
     if _is_curve(frame):
-        trace = _curve(frame, worst, "error", colour, ".2e")
+        trace = _curve(frame, _along(frame), worst, "error", colour, ".2e")
         if np.isnan(worst).any():
             trace |= {"mode": "markers", "marker": {"size": 3, "color": colour}}
         y = axis("absolute error", range=[0, 1.1 * top or 1], showticklabels=top > 0)
@@ -86,7 +87,8 @@ def _cell(frame: DisplayAxes) -> str:
 
 
 def _as_numbers(thumbnail: Thumbnail) -> bool:
-    return thumbnail.display.rows <= (4 if np.iscomplexobj(thumbnail.values) else 8) and thumbnail.display.cols <= 8
+    frame = thumbnail.display
+    return not frame.sample_rate and frame.rows <= (4 if np.iscomplexobj(thumbnail.values) else 8) and frame.cols <= 8
 
 
 def _numbers(frame: DisplayAxes, values: HostArray) -> Figure:
@@ -104,16 +106,16 @@ def _numbers(frame: DisplayAxes, values: HostArray) -> Figure:
     return _heatmap_figure(frame, [trace])
 
 
-def _curves(frame: DisplayAxes, values: HostArray, colour: str) -> tuple[list[Part], str]:
+def _curves(frame: DisplayAxes, indices: HostArray, values: HostArray, colour: str) -> tuple[list[Part], str]:
     if frame.look == "spectrum":
-        return [_curve(frame, _decibels(values), "dB", colour, ".1f")], "magnitude (dB)"
+        return [_curve(frame, indices, _decibels(values), "dB", colour, ".1f")], "magnitude (dB)"
     if np.iscomplexobj(values):
-        imaginary = _curve(frame, values.imag, "imaginary", "#a9b8cf")
-        return [imaginary, _curve(frame, values.real, "real", colour)], "value"
+        imaginary = _curve(frame, indices, values.imag, "imaginary", "#a9b8cf")
+        return [imaginary, _curve(frame, indices, values.real, "real", colour)], "value"
     if frame.step != (1, 1) and np.mean(np.diff(values.ravel() < 0)) > ZIGZAG:
         # Peaks of either sign would zigzag across a gap in which most of the elements really lie.
-        return [_curve(frame, np.abs(values), "magnitude", colour)], "magnitude"
-    return [_curve(frame, values, "value", colour)], "value"
+        return [_curve(frame, indices, np.abs(values), "magnitude", colour)], "magnitude"
+    return [_curve(frame, indices, values, "value", colour)], "value"
 
 
 def _decibels(values: HostArray) -> HostArray:
@@ -153,21 +155,34 @@ def _along(frame: DisplayAxes) -> HostArray:
     return _centres(frame, 0 if frame.rows > 1 else 1)
 
 
-def _curve(frame: DisplayAxes, values: HostArray, name: str, colour: str, form: str = ".4g") -> Part:
+def _place(frame: DisplayAxes, indices: HostArray) -> HostArray:
+    """Where these elements of a curve lie on its axis."""
+    return frame.hertz(indices) if frame.sample_rate else indices
+
+
+def _curve(
+    frame: DisplayAxes, indices: HostArray, values: HostArray, name: str, colour: str, form: str = ".4g"
+) -> Part:
+    x = _place(frame, indices)
+    order = np.argsort(x)  # negative frequencies come first
+    at = "%{x:,.7~r} Hz" if frame.sample_rate else "bin %{x:,d}" if frame.look == "spectrum" else "%{x:,d}"
     return {
         "type": "scatter",
         "mode": "lines+markers" if values.size <= 64 else "lines",
         "name": name,
-        "x": packed(_along(frame)),
-        "y": packed(np.where(np.isfinite(values), values, np.nan).ravel()),
+        "x": packed(x[order]),
+        "y": packed(np.where(np.isfinite(values), values, np.nan).ravel()[order]),
         "line": {"color": colour, "width": 1.2},
         "marker": {"size": 5},
-        "hovertemplate": f"{name} at %{{x}}: %{{y:{form}}}<extra></extra>",
+        "hovertemplate": f"{name} at {at}: %{{y:{form}}}<extra></extra>",
     }
 
 
 def _curve_figure(frame: DisplayAxes, traces: list[Part], y: Part) -> Figure:
-    x = axis("frequency bin" if frame.look == "spectrum" else "index", showgrid=False, **_ticks(_along(frame)))
+    if frame.sample_rate:
+        x = axis("frequency (Hz)", showgrid=False, nticks=6, exponentformat="SI")
+    else:
+        x = axis("frequency bin" if frame.look == "spectrum" else "index", showgrid=False, **_ticks(_along(frame)))
     return style.figure(traces, x, {"exponentformat": "e", "nticks": 6, **y})
 
 
@@ -225,7 +240,7 @@ def _cell_marks(frame: DisplayAxes, chosen: HostArray, name: str, symbol: str, c
         return []
     y, x = _centres(frame, 0)[rows], _centres(frame, 1)[cols]
     if _is_curve(frame):
-        x, y = x + y, np.zeros(len(x))
+        x, y = _place(frame, x + y), np.zeros(len(x))
     return [_marks(x, y, name, symbol, colour, size)]
 
 

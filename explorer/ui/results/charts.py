@@ -7,7 +7,7 @@ from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.downsample import DisplayAxes
 from explorer.core.result import Result
-from explorer.report import charts
+from explorer.report import charts, plain_text
 from explorer.report.charts import Figure
 from explorer.report.html import join, tag
 from explorer.ui.results.base import ResultPanel
@@ -99,6 +99,17 @@ class OutputPanel(ChartPanel):
     title = "Result"
     placeholder = "The job's output appears here."
     missing = "There is no output to show: it is empty, or no method produced one."
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.peaks = html("gx-caption")
+        self.widget.children += (self.peaks,)
+        set_class(self.peaks, "gx-hidden", True)
+
+    def draw(self, run: RunState, result: Result) -> bool:
+        self.peaks.value = join([plain_text.spectral_peaks(result)])
+        set_class(self.peaks, "gx-hidden", not result.spectral_peaks)
+        return super().draw(run, result)
 
     def source(self, run: RunState) -> object:
         return run.result if run.stored else run.thumbnail

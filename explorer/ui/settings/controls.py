@@ -151,7 +151,7 @@ def _text_box(field: Field, changed: Changed) -> Input:
 
 def _typed(field: Field, text: str) -> str | Unresolved | None:
     """Accepts commas between thousands, since the page prints sizes with them."""
-    if field.kind not in ("size", "count", "integer", "shape") or "," not in text:
+    if field.kind not in ("size", "count", "integer", "number", "shape") or "," not in text:
         return text or None
     parts = re.split(r"\s*[x×]\s*", text)
     if not all(re.fullmatch(r"\d+|[1-9]\d{0,2}(,\d{3})+", part) for part in parts):

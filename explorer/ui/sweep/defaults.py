@@ -42,7 +42,7 @@ class ValueRange:
         step = "x" + self.step.strip().lstrip("x×*") if self.spacing == "geometric" else self.step
         field = _field(experiment, self.name)
         text = self.listed if self.spacing == "list" else f"{self.start}:{self.end}:{step}"
-        values = parse_values(text, self.name, whole=field is None or field.kind != "scalar")
+        values = parse_values(text, self.name, whole=field is None or field.kind not in ("scalar", "number"))
         for value in values:
             parse_value(experiment, self.name, value)
         return values
@@ -86,7 +86,7 @@ def propose(
     if field and field.kind == "scalar":
         ends = ("0.25", "4", "2") if spacing == "geometric" else ("0", "2", "0.5")
         return ValueRange(name, spacing or "linear", *ends, "0, 0.5, 1")
-    if field and field.kind == "integer":
+    if field and field.kind in ("integer", "number"):
         low = current if isinstance(current, int) and current else int(spacing == "geometric" or field.default is None)
         ends = (str(low), str(16 * low), "2") if spacing == "geometric" else (str(low), str(low + 7), "1")
         return ValueRange(name, spacing or "linear", *ends, f"{low}, {low + 1}, {low + 2}")

@@ -147,6 +147,28 @@ def test_a_spectrum_is_in_decibels_with_a_floor():
     assert (decibels[5], decibels[0]) == pytest.approx((60, -100))
 
 
+@pytest.mark.parametrize(("length", "half"), [(65536, False), (44101, False), (65536, True), (7, False), (8, True)])
+def test_each_point_of_a_spectrum_is_at_the_frequency_of_its_value(length, half):
+    hertz = (np.fft.rfftfreq if half else np.fft.fftfreq)(length, 1 / 44100)
+    spectrum = np.random.default_rng(0).uniform(1, 9, len(hertz)).astype(complex)
+    frame = DisplayAxes(spectrum.shape, (0,), "spectrum", length, 44100.0)
+    figure = valid(charts.output_chart(thumbnail(np, spectrum, frame), 0, "#000"))
+    x, y = (unpacked(figure["data"][0][key]) for key in "xy")
+    bins = np.rint(x * length / 44100).astype(int)
+    assert x == pytest.approx(hertz[bins])
+    assert y == pytest.approx(20 * np.log10(spectrum[bins].real))
+    assert (np.diff(x) > 0).all()
+    assert figure["layout"]["xaxis"]["title"]["text"] == "frequency (Hz)"
+
+
+@pytest.mark.parametrize("shape", [(65536,), (65536, 1)])
+def test_a_curve_without_a_sample_rate_shows_each_value_at_its_own_index(shape):
+    spectrum = np.ones(shape, complex)
+    spectrum[641] = 9
+    (curve,) = drawn(spectrum, tuple(range(len(shape))), "spectrum")["data"]
+    assert unpacked(curve["x"])[unpacked(curve["y"]).argmax()] == 641
+
+
 def test_the_error_map_shows_one_bad_cell_and_what_was_compared():
     frame = DisplayAxes((256, 256), (0, 1))
     worst, by_numpy = np.full(frame.cells, 1e-7), np.zeros(frame.cells, bool)
