@@ -32,7 +32,7 @@ def strongest_peaks(signal: Array, spectrum: Array, display: DisplayAxes, epsilo
         if not xp.isfinite(padded).all():
             return ()
         middle = padded[1:-1]
-        heights = middle * ((middle > padded[:-2]) & (middle >= padded[2:]))
+        heights = middle * ((middle > padded[:-2]) & xp.greater_equal(middle, padded[2:]))
         for _ in range(MAX_PEAKS):
             index = int(heights.argmax())
             found.append((float(heights[index]), start + index))

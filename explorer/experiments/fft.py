@@ -46,7 +46,10 @@ class FftParams(Params):
     norm: Norm = param("backward", "Which direction is scaled, as in NumPy.", advanced=True)
     length: OptionalSize = param(None, "For irfft, the output's length along the last transformed axis.", advanced=True)
     sample_rate: OptionalRate = param(
-        None, "Samples per second, to show the spectrum in Hz. A WAV file gives its own.", advanced=True
+        None,
+        "Samples per second, to show the spectrum in Hz. A WAV file gives its own.",
+        label="rate (Hz)",
+        advanced=True,
     )
     dtype: FftDtype = param("float32", "Sets only the precision: half, single or double.")
 

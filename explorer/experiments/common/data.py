@@ -4,27 +4,28 @@ Generated code quotes every function here but `generate`, so those functions may
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from numpy.typing import DTypeLike
 
 from explorer.core.arrays import Array, Module, RandomGenerator, Shape, Spec, round_to_half
 
-Draw = Callable[[Module, RandomGenerator, int, type], Array]
+Draw = Callable[[Module, RandomGenerator, int, Any], Array]
 
 
-def normal(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+def normal(xp: Module, rng: RandomGenerator, count: int, dtype: Any) -> Array:
     return rng.standard_normal(count, dtype=dtype)
 
 
-def uniform(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+def uniform(xp: Module, rng: RandomGenerator, count: int, dtype: Any) -> Array:
     return rng.random(count, dtype=dtype)
 
 
-def integers(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+def integers(xp: Module, rng: RandomGenerator, count: int, dtype: Any) -> Array:
     return xp.minimum(xp.floor(9 * rng.random(count, dtype=dtype)), 8) - 4
 
 
-def constant(xp: Module, rng: RandomGenerator, count: int, dtype: type) -> Array:
+def constant(xp: Module, rng: RandomGenerator, count: int, dtype: Any) -> Array:
     return xp.full(count, 0.1, dtype)  # no binary format holds 0.1 exactly
 
 

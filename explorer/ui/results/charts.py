@@ -1,5 +1,7 @@
 """The panels that hold a chart: the four on the first screen, and the Breakdown and Roofline tabs."""
 
+import re
+
 import ipywidgets
 import numpy as np
 
@@ -107,7 +109,7 @@ class OutputPanel(ChartPanel):
         set_class(self.peaks, "gx-hidden", True)
 
     def draw(self, run: RunState, result: Result) -> bool:
-        self.peaks.value = join([plain_text.spectral_peaks(result)])
+        self.peaks.value = join([re.sub(r"(?<![,:]) ", "\N{NO-BREAK SPACE}", plain_text.spectral_peaks(result))])
         set_class(self.peaks, "gx-hidden", not result.spectral_peaks)
         return super().draw(run, result)
 
