@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ def rounded(array: str, spec: Spec, xp: str) -> str:
 def definitions(expressions: str, xp: str) -> list[str]:
     """The engine's own source of the functions that `expressions` use, without annotations or the argument xp."""
     found = []
-    for function in dict.fromkeys([*data.DRAWS.values(), data.filled, data.graded]):
+    quotable: list[Callable[..., Any]] = [*dict.fromkeys(data.DRAWS.values()), data.filled, data.graded]
+    for function in quotable:
         if re.search(rf"\b{function.__name__}\b", expressions):
             _, body = inspect.getsource(function).replace("(xp, ", "(").replace("xp.", f"{xp}.").split(":\n", 1)
             _, *parameters = inspect.signature(function).parameters
