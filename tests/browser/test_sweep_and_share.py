@@ -151,10 +151,12 @@ def test_the_sweep_and_history_tabs_in_jupyterlab(serve, page, tmp_path, monkeyp
 
     page.get_by_role("button", name="Export").click()
     page.keyboard.press("b")  # the notebook's key for a new cell
-    for control in (page.locator(".gx-field-m .noUi-handle"), page.get_by_role("button", name="Start sweep")):
-        with page.expect_request(lambda request: request.method == "PUT" and "/api/contents/" in request.url):
-            control.press("Control+s")
-        control.press("b")
+    for control in (".gx-field-m .noUi-handle", ".gx-field-m input", '[data-action="start"]'):
+        with page.expect_response(
+            lambda response: "/checkpoints" in response.url and response.request.method == "POST"
+        ):
+            page.locator(control).press("Control+s")  # a save ends by making a checkpoint
+    page.keyboard.press("b")
     page.get_by_role("button", name="Share").click()
     page.get_by_label("Link to open").fill("http://127.0.0.1:8866/?experiment=gemm&m=33&n=35")
     page.keyboard.press("Enter")

@@ -125,7 +125,8 @@ class HistoryPanel:
         opens = self._register(f"open:{entry.key}", partial(self._view, entry, group))
         name = button("gx-entry", opens, group.title, data_scrolls="yes" * bool(single), title="Open")
         what = join([name, tag("span", "gx-small", group.contents if group.name else "")])
-        progress = badge("unfinished", f"{'running' if running else 'unfinished'}: {count}") if count else ""
+        flag = badge("unfinished", "running" if running else "")
+        progress = join([flag, tag("div", "gx-small", count)]) if count else ""
         row = [
             pin,
             what,

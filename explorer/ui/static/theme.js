@@ -38,9 +38,16 @@ function keepKeys({ target, ctrlKey, metaKey }) {
   target.toggleAttribute("data-lm-suppress-shortcuts", !(ctrlKey || metaKey));
 }
 
+// An ipywidgets text box stops every key from bubbling, so Ctrl+S is repeated outside the box.
+function forwardSave(event) {
+  const saves = (event.ctrlKey || event.metaKey) && event.key === "s";
+  if (!saves || !event.target.matches?.(".gx .widget-text input")) return;
+  if (!event.target.closest(".gx").dispatchEvent(new KeyboardEvent("keydown", event))) event.preventDefault();
+}
+
 function render({ el }) {
   makeAccessible(el); // from accessibility.js, which precedes this file in one module
-  addEventListener("keydown", keepKeys, true);
+  for (const listener of [keepKeys, forwardSave]) addEventListener("keydown", listener, true);
   if (!("gxPage" in root.dataset)) return followHost();
   document.getElementById("gx-splash")?.remove();
   addEventListener("click", revealTab);

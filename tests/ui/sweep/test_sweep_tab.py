@@ -18,6 +18,7 @@ from explorer.ui.sweep.defaults import ValueRange
 from explorer.ui.sweep.panel import SweepPanel
 from tests.hostile import H100
 from tests.ui.browserless import tell
+from tests.ui.helpers import text
 
 
 @pytest.fixture
@@ -188,8 +189,8 @@ def test_ranges_are_counted_as_they_are_typed_and_bad_ones_are_explained(ui, tab
     row = tab.form.rows[0]
     for spacing, step, words in [("geometric", "2", "10, 20, 40"), ("linear", "15", "10, 25, 40")]:
         row.spacing.widget.value = spacing
-        for part, text in {"start": "10", "end": "40", "step": step}.items():
-            row.boxes[part].widget.value = text
+        for part, typed in {"start": "10", "end": "40", "step": step}.items():
+            row.boxes[part].widget.value = typed
         assert f"3 points: </b>size = {words}<" in tab.bar.value
     row.boxes["end"].widget.value = "<i>"
     assert "&lt;i&gt;&#39; is not a number" in tab.bar.value
@@ -234,7 +235,7 @@ def test_opening_an_old_sweep_leaves_the_running_one_running(ui, tab, tmp_path):
     old = ui.page.recorder.add("sweep", H100[:2])
     controller = start_stalling(ui, tab, tmp_path / "stall")
     listing, own = ui.page.tabs.open("History").listing, ui.page.recorder.latest
-    assert "running: 1 of 3 points" in listing.value
+    assert "running1 of 3 points" in text(listing)
     assert f"remove:{own.key}" not in listing.actions
     listing.press(f"open:{old.key}")
     assert (controller.phase, sizes(controller)) == ("running", [16, 128])
@@ -275,7 +276,7 @@ def test_an_unfinished_sweep_says_so_after_a_reload_and_resumes(ui, tab, experim
     controller, panel = reloaded(ui)
     panel.show(ui.session.state)
     assert "unfinished sweep from the history, with 1 of 3 points" in panel.bar.value
-    assert "unfinished: 1 of 3 points" in ui.page.tabs.open("History").listing.value
+    assert "unfinished1 of 3 points" in text(ui.page.tabs.open("History").listing)
     (group,) = exports.result_sets(ui.session.state, controller, ui.page.recorder)["sweep"].read()
     assert "1 of 3 points" in group.text
     panel.bar.press("resume")
