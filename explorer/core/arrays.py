@@ -116,6 +116,11 @@ class Spec:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def strides(self) -> Shape:
+        """Of a C-contiguous array."""
+        return tuple(self.dtype.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
 
 def to_host(array: Array) -> HostArray:
     """The array as a NumPy array: itself, or a copy from the GPU."""

@@ -220,7 +220,7 @@ class Gpu(Device, Protocol):
     def bind_gemm(
         self, views: tuple[View, View, View], precision: Precision, conjugate: tuple[bool, bool]
     ) -> Callable[[Any, Any, Any, complex, complex], None]:
-        """A `gemm` with less overhead, for packed a, b and out of these layouts.
+        """A `gemm` with less overhead, for a, b and a packed out of these layouts.
 
         It takes their `data`, then α and β.
         """

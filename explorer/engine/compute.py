@@ -12,6 +12,7 @@ from explorer.core.arrays import Array, Spec
 from explorer.core.errors import OperandError, ParameterError
 from explorer.devices import Device, open_device
 from explorer.engine import casting, inputs
+from explorer.engine.conversion import cuda_interop
 from explorer.engine.inputs import OperandSpec, operand_key
 from explorer.engine.memory import SURELY_FREE, out_of_memory
 from explorer.engine.placement import cpu_is_faster
@@ -45,9 +46,7 @@ def compute(name: str, arguments: Mapping[str, Any]) -> Array:
         return computation(experiment, operands, arrays, settings)(arrays, None, scalars)
     finally:
         if shared:
-            from explorer.devices.cuda import interop
-
-            interop.release(shared)
+            cuda_interop().release(shared)
 
 
 def split_settings(experiment: Experiment[Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -67,10 +66,13 @@ def computation(
 ) -> "Computation":
     """The computation for operands like these, from the cache if it is there."""
     keys = tuple(map(operand_key, names, arrays))
-    uploaded = [x.nbytes for x in arrays if isinstance(x, np.ndarray)]
-    # With no operand on a GPU, the caller's current GPU is used, so the plan depends on which one that is.
-    current_gpu = open_device(settings.get("device", "auto")).info.index if len(uploaded) == len(arrays) else None
-    if (uploaded and sum(uploaded) > _LARGE_UPLOAD) or (settings and not _is_hashable(settings)):
+    current_gpu, is_large = None, False
+    if np.ndarray in map(type, arrays):
+        uploaded = [x.nbytes for x in arrays if isinstance(x, np.ndarray)]
+        is_large = sum(uploaded) > _LARGE_UPLOAD
+        if len(uploaded) == len(arrays):  # then the caller's current GPU is used, so the plan depends on which it is
+            current_gpu = open_device(settings.get("device", "auto")).info.index
+    if is_large or (settings and not _is_hashable(settings)):
         return _prepare.__wrapped__(experiment, keys, current_gpu, **settings)
     return _prepare(experiment, keys, current_gpu, **settings)
 
@@ -114,7 +116,7 @@ class Computation:
             planned = schedule(request, device.query(), keep_output=self._from_host, all_methods=False)
         self.method, self.problem = planned.require_fit(), planned.problem
         with device.active():
-            self._plan = self.experiment.prepare(self.method, self.problem, device)
+            self.plan = self.experiment.prepare(self.method, self.problem, device)
         self._input_device = open_device("cpu") if self.method.on_host else device
         self._to_convert = [
             (position, given.name, wanted)
@@ -123,6 +125,9 @@ class Computation:
         ]
         # Whether the plan's result is in the memory where the user's operands are.
         self._is_in_place = self._from_host == (self._input_device.info.kind == "cpu")
+        # Whether the plan can be given the user's arrays as they are, and its result can be returned as it is.
+        validates = type(self.experiment).validate_inputs is not Experiment.validate_inputs
+        self.is_direct = self._is_in_place and not self._to_convert and not validates
 
     def __call__(
         self, arrays: list[Array], out: Array | None = None, scalars: Mapping[str, Any] | None = None
@@ -131,6 +136,8 @@ class Computation:
         numbers = self._parse(scalars) if scalars else {}
         try:
             with self.device.active():
+                if self.is_direct and out is None:
+                    return self.plan.run(*arrays, **numbers)
                 for position, name, spec in self._to_convert:
                     converted, lost = casting.cast(name, arrays[position], spec)
                     if lost:
@@ -138,10 +145,8 @@ class Computation:
                     arrays[position] = self._input_device.to_device(converted)
                 self.experiment.validate_inputs(self.problem, arrays, self._input_device)
                 if self._is_in_place:
-                    return (
-                        self._plan.run(*arrays, **numbers) if out is None else self._plan(*arrays, out=out, **numbers)
-                    )
-                result = self._plan.run(*arrays, **numbers)
+                    return self.plan.run(*arrays, **numbers) if out is None else self.plan(*arrays, out=out, **numbers)
+                result = self.plan.run(*arrays, **numbers)
                 result = self.device.to_host(result) if self._from_host else self.device.to_device(result)
                 return result if out is None else write_out(out, result)
         except MemoryError as error:

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -28,13 +30,19 @@ def as_array(name: str, value: Any) -> Array:
     raise OperandError(f"{name} must hold numbers, but it is {what}. Give an array or a file's path.", name)
 
 
+@cache
+def cuda_interop() -> Any:
+    """It imports CuPy, so it is loaded only when an array is on a GPU. This is quicker than an import statement."""
+    return import_module("explorer.devices.cuda.interop")
+
+
 def is_instance(value: object, library: str, name: str = "ndarray") -> bool:
     """Never imports the library: if it is not loaded, the value cannot be one of its objects."""
     return library in sys.modules and isinstance(value, getattr(sys.modules[library], name, ()))
 
 
-def needs_gradient(value: Any) -> bool:
-    return is_instance(value, "torch", "Tensor") and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+def needs_gradient(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
 
 
 def labels(value: Any) -> list[Any]:
@@ -51,17 +59,15 @@ def _is_pandas(value: object) -> bool:
 
 
 def _convert(value: Any) -> Any:
-    if is_instance(value, "cupy"):
-        return value
     if is_instance(value, "torch", "Tensor"):
         return _from_torch(value)
+    if is_instance(value, "cupy"):
+        return value
     if any(map(np.ma.is_masked, _masked_arrays(value))):
         raise ValueError("it has masked entries. Choose their value with .filled(value).")
     on_gpu = hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
     if on_gpu or (not hasattr(value, "__dlpack_device__") and hasattr(value, "__cuda_array_interface__")):
-        from explorer.devices.cuda.interop import share
-
-        return share(value)
+        return cuda_interop().share(value)
     if _is_pandas(value):
         return _from_pandas(value)
     if hasattr(value, "toarray"):  # sparse
@@ -85,9 +91,7 @@ def _from_torch(tensor: Any) -> Any:
     if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_cuda:
-        from explorer.devices.cuda.interop import share
-
-        return share(tensor)
+        return cuda_interop().share(tensor)
     torch = sys.modules["torch"]
     return tensor.view(torch.int16).numpy().view(BFLOAT16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
 

@@ -75,6 +75,9 @@ def load(experiment: Experiment[Any], arguments: Mapping[str, Any], header_only:
             type(value) is np.ndarray or is_instance(value, "cupy")
         ) and value.dtype in STORAGE_DTYPES:  # the usual case comes first
             loaded[name] = UserArray(value)
+        elif is_instance(value, "torch", "Tensor"):
+            owner = value if value.is_cuda else None
+            loaded[name] = UserArray(as_array(name, value), owner=owner, needs_gradient=needs_gradient(value))
         elif isinstance(value, UserArray):
             loaded[name] = value
         elif isinstance(value, (str, os.PathLike)) or hasattr(value, "signal_axes"):
@@ -83,7 +86,7 @@ def load(experiment: Experiment[Any], arguments: Mapping[str, Any], header_only:
             array = as_array(name, value)
             owner = None if array is value or isinstance(array, np.ndarray) else value
             warnings = () if name in experiment.indices else _label_warnings(name, value, label_orders)
-            loaded[name] = UserArray(array, warnings=warnings, owner=owner, needs_gradient=needs_gradient(value))
+            loaded[name] = UserArray(array, warnings=warnings, owner=owner)
     return loaded
 
 
@@ -119,7 +122,7 @@ def _from_file(name: str, source: Any, read: Any, header_only: bool, is_vector: 
         source.source,
         source.notes,
         source.signal_axes,
-        getattr(source, "warnings", ()),
+        tuple(f"{source.source}: {text}" for text in source.warnings),
         sample_rate=source.sample_rate,
     )
 

@@ -11,7 +11,7 @@ from explorer.core.arrays import Array
 from explorer.core.dtypes import BFLOAT16, STORAGE_DTYPES, STORED_DTYPES
 from explorer.core.errors import InsufficientMemoryError, InvalidTypeError
 from explorer.engine.compute import Computation, computation
-from explorer.engine.conversion import as_array, is_instance
+from explorer.engine.conversion import as_array, cuda_interop, is_instance, needs_gradient
 from explorer.experiments import Experiment
 
 # Takes NumPy or CuPy arrays, and `out` or None. Returns None to leave the job to the arrays' own library.
@@ -86,7 +86,12 @@ def _library_of(kind: Any) -> str:
 def _call_with_torch(work: Work, operands: Sequence[Any], out: Any) -> Any:
     torch = sys.modules["torch"]
     tensors = [x for x in (*operands, out) if isinstance(x, torch.Tensor)]
-    if not all(map(_is_plain_tensor, tensors)) or len({x.device for x in tensors}) > 1:
+    device = tensors[0].device
+    for x in tensors:
+        if not _is_plain_tensor(torch, x) or x.device != device:
+            return None
+    kind = device.type
+    if kind not in ("cuda", "cpu") or torch.is_autocast_enabled(kind) or torch.autograd.forward_ad._current_level >= 0:
         return None
     if out is not None and (out.is_conj() or out.is_neg() or out.requires_grad):
         return None
@@ -94,12 +99,10 @@ def _call_with_torch(work: Work, operands: Sequence[Any], out: Any) -> Any:
     def on_views() -> Array | None:
         return work([as_array("an operand", x) for x in operands], None if out is None else as_array("out", out))
 
-    if tensors[0].is_cuda:
-        from explorer.devices.cuda import interop
-
-        with interop.like_torch(tensors[0].get_device()):
+    if kind == "cuda":
+        with cuda_interop().like_torch(device.index):
             result = on_views()
-        to_tensor = interop.to_torch
+        to_tensor = cuda_interop().to_torch
     else:
         result, to_tensor = on_views(), _host_tensor
     if result is None or out is None:
@@ -108,22 +111,17 @@ def _call_with_torch(work: Work, operands: Sequence[Any], out: Any) -> Any:
     return out
 
 
-def _is_plain_tensor(x: Any) -> bool:
+def _is_plain_tensor(torch: Any, x: Any) -> bool:
     """Whether its memory holds its values, and PyTorch would only compute with them."""
-    torch = sys.modules["torch"]
-    if (
-        type(x) not in (torch.Tensor, torch.nn.Parameter)
-        or x.layout is not torch.strided
-        or not (x.is_cuda or x.is_cpu)
-    ):
+    if type(x) not in (torch.Tensor, torch.nn.Parameter) or x.layout is not torch.strided or needs_gradient(x):
         return False
-    if (x.requires_grad and torch.is_grad_enabled()) or torch.is_autocast_enabled(x.device.type):
-        return False
-    is_transformed = torch._C._functorch.is_functorch_wrapped_tensor(x) or torch.autograd.forward_ad._current_level >= 0
-    return not is_transformed and str(x.dtype).removeprefix("torch.") in _TORCH_DTYPES
+    return x.dtype in _torch_dtypes() and not torch._C._functorch.is_functorch_wrapped_tensor(x)
 
 
-_TORCH_DTYPES = (*STORED_DTYPES, "int64", "int32", "int16", "int8", "uint8", "bool")
+@cache
+def _torch_dtypes() -> set[Any]:
+    names = (*STORED_DTYPES, "int64", "int32", "int16", "int8", "uint8", "bool")
+    return {getattr(sys.modules["torch"], name) for name in names}
 
 
 def _host_tensor(array: Any) -> Any:
@@ -146,7 +144,5 @@ def _call_with_jax(work: Work, operands: Sequence[Any]) -> Any:
     result = work(arrays.copy(), None)
     if result is None or device.platform == "cpu":
         return None if result is None else jax.device_put(result, device)
-    from explorer.devices.cuda import interop
-
-    interop.release([(x, view) for x, view in zip(operands, arrays, strict=True) if isinstance(x, jax.Array)])
-    return interop.to_jax(result)
+    cuda_interop().release([(x, view) for x, view in zip(operands, arrays, strict=True) if isinstance(x, jax.Array)])
+    return cuda_interop().to_jax(result)

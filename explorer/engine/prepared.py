@@ -11,6 +11,7 @@ from explorer.core.errors import InvalidTypeError, InvalidValueError, ShapeError
 from explorer.devices import as_gpu
 from explorer.engine import inputs, libraries
 from explorer.engine.compute import computation, split_settings
+from explorer.engine.memory import out_of_memory
 from explorer.experiments import find
 
 
@@ -29,10 +30,17 @@ class PreparedPlan:
         self._names, self._expected = list(operands), [(type(x), x.shape, x.dtype) for x in arrays]
         self._captured: list[object] = []  # the memory of every CUDA graph that has captured a call
         self._device_id = next((x.data.device_id for x in arrays if not isinstance(x, np.ndarray)), None)
+        self._packed: list[tuple[Any, ...]] = []  # set if a call can go straight to the plan
         if self._device_id is not None:  # one call compiles and loads all that a capture could not
             self._current_stream = self._computation.device.xp.cuda.get_current_stream
             self._computation(arrays, None, scalars)
             self._computation.device.synchronize()
+            if self._computation.is_direct and self._computation.plan.out_spec:
+                problem = self._computation.problem
+                self._packed = [
+                    (s.shape, s.strides, s.dtype, s.nbytes) for s in (*problem.inputs.values(), problem.output)
+                ]
+                self._current_device = self._computation.device.xp.cuda.runtime.getDevice
 
     @property
     def method(self) -> str:
@@ -40,6 +48,12 @@ class PreparedPlan:
         return self._computation.method.name
 
     def __call__(self, *operands: Any, out: Any = None, **scalars: complex) -> Any:
+        if not scalars and out is not None and self._needs_no_conversion(operands, out):
+            try:
+                return self._computation.plan.run(*operands, out=out, **self._scalars)
+            except MemoryError as error:
+                raise out_of_memory(error) from None
+
         def work(arrays: list[Array], out: Array | None) -> Array:
             return self._run(arrays, out, self._with_defaults(scalars) if scalars else self._scalars)
 
@@ -57,6 +71,28 @@ class PreparedPlan:
             f"{name} {_describe(*found)}" for name, found in zip(self._names, self._expected, strict=True)
         )
         return f"<{job.experiment.name} by {self.method} on {job.device.info.name}, for {operands}>"
+
+    def _needs_no_conversion(self, operands: tuple[Any, ...], out: Any) -> bool:
+        """Whether all are C-contiguous CuPy arrays like the examples, `out` overlaps none, and no graph is capturing.
+
+        This test is a good part of a small job's time, so it is written for speed.
+        """
+        if len(operands) + 1 != len(self._packed) or type(out) is not (kind := self._expected[0][0]):
+            return False
+        start = out.data.ptr
+        end = start + self._packed[-1][-1]
+        overlapping = 0
+        for x, (shape, strides, dtype, nbytes) in zip((*operands, out), self._packed, strict=False):
+            if type(x) is not kind or x.shape != shape or x.strides != strides or x.dtype != dtype:
+                return False
+            memory = x.data
+            if memory.device_id != self._device_id:
+                return False
+            overlapping += start - nbytes < memory.ptr < end
+        if overlapping != 1 or start % 16 or self._current_device() != self._device_id:  # `out` overlaps itself
+            return False
+        stream: Any = self._current_stream()
+        return not (stream.ptr and stream.is_capturing())
 
     def _with_defaults(self, scalars: Mapping[str, complex]) -> dict[str, complex]:
         known = self._computation.experiment.scalar_defaults

@@ -128,7 +128,7 @@ class CudaBlas:
     def bind_gemm(self, views: tuple[View, View, View], precision: Precision, conjugate: tuple[bool, bool]) -> _Bound:
         dtype = precision.storage
         layout = gemm_layout(*views, (dtype.itemsize,) * 3, conjugate)
-        if layout.a and layout.b and (layout.count == 1 or layout.strides):
+        if layout.a and layout.b and (layout.count == 1 or layout.strides) and not self.most_terms:
             return partial(_bind(layout, dtype, dtype, precision.arithmetic, False), self)
 
         def through_arrays(x: Any, y: Any, z: Any, alpha: complex, beta: complex) -> None:
@@ -190,7 +190,20 @@ def _bind(
     sizes, lda, ldb, ldc = layout.leading_arguments, layout.a[1], layout.b[1], layout.ldc
     tail = _FAST_COMPUTE.get(arithmetic, compute), _ANY_ALGORITHM
 
-    def multiply(blas: CudaBlas, a: Any, b: Any, out: Any, alpha: complex, beta: complex) -> None:
+    if not (pointers or layout.strides):  # the usual case, with as little as possible left for each call
+        (op_b, op_a, m, n, k), (compute, algorithm) = sizes, tail
+        gemm = cublas.gemm_ex if max(m, n, k, lda, ldb, ldc) < 1 << 31 else cublas.gemm_ex_64
+
+        def single(blas: CudaBlas, a: Any, b: Any, out: Any, alpha: complex, beta: complex) -> None:
+            p_alpha, p_beta, _holder = _scalars(scalar, alpha, beta)
+            gemm(
+                blas.handle(), op_b, op_a, m, n, k, p_alpha, b.ptr, kind, ldb, a.ptr, kind, lda,
+                p_beta, out.ptr, out_kind, ldc, compute, algorithm,
+            )  # fmt: skip
+
+        return single
+
+    def batched(blas: CudaBlas, a: Any, b: Any, out: Any, alpha: complex, beta: complex) -> None:
         p_alpha, p_beta, _holder = _scalars(scalar, alpha, beta)
         head = (blas.handle(), *sizes, p_alpha)
         pa, pb, pc = a.ptr, b.ptr, out.ptr
@@ -205,10 +218,8 @@ def _bind(
             cublas.gemm_strided_batched_ex_64(
                 *head, pb, kind, ldb, sb, pa, kind, lda, sa, p_beta, pc, out_kind, ldc, sc, layout.count, *tail
             )
-        else:
-            cublas.gemm_ex_64(*head, pb, kind, ldb, pa, kind, lda, p_beta, pc, out_kind, ldc, *tail)
 
-    return multiply
+    return batched
 
 
 def _is_dense(array: Array) -> bool:

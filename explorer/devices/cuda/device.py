@@ -252,6 +252,7 @@ class CudaDevice:
     def release(self) -> None:
         """Also clears CuPy's FFT plan cache, which by default has no limit on the bytes of its work areas."""
         with suppress(_runtime.CUDARuntimeError):
-            cupy.fft.config.get_plan_cache().clear()
+            if (plans := cupy.fft.config.get_plan_cache()).get_curr_size():  # clearing runs a slow garbage collection
+                plans.clear()
             cupy.get_default_memory_pool().free_all_blocks()
             cupy.get_default_pinned_memory_pool().free_all_blocks()

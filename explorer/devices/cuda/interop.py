@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -108,12 +108,13 @@ def like_torch(device_id: int) -> Iterator[None]:
         memory.tensor = tensor
         return cupy.cuda.MemoryPointer(memory, 0)
 
-    with (
-        cupy.cuda.Device(device_id),
-        _wrapped_stream(device_id, _torch_stream(device_id)),
-        cupy.cuda.using_allocator(allocate),
-    ):
-        yield
+    with ExitStack() as undo:
+        if cupy.cuda.runtime.getDevice() != device_id:
+            undo.enter_context(cupy.cuda.Device(device_id))
+        if (pointer := _torch_stream(device_id)) != cupy.cuda.get_current_stream().ptr:
+            undo.enter_context(_wrapped_stream(device_id, pointer))
+        with cupy.cuda.using_allocator(allocate):
+            yield
 
 
 def to_torch(array: Array) -> Any:

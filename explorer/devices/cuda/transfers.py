@@ -18,6 +18,7 @@ from explorer.devices.protocol import PINNED_BYTES
 
 _BUFFER_BYTES = 4 << 20
 _MOST_THREADS = 8  # so the pool pins at most 64 MiB
+_PIECES = 4
 _PAGE = 4096
 
 
@@ -78,7 +79,7 @@ class TransferPool:
     def _share_out(self, move: Callable[[_Lane, HostArray, Any, int], None], on_host: HostArray, on_gpu: Array) -> None:
         flat, stream = on_host.ravel("K").view(np.uint8), cupy.cuda.get_current_stream()
         share = max(PINNED_BYTES // 2, round_up(ceil_div(len(flat), len(self._lanes)), _PAGE))
-        chunk = min(_BUFFER_BYTES, max(PINNED_BYTES // 4, share // 4))
+        chunk = min(_BUFFER_BYTES, max(PINNED_BYTES // 4, share // _PIECES))
         ready = stream.record()
 
         def work(lane: _Lane, start: int) -> None:

@@ -1,15 +1,15 @@
 """gemm through the BLAS library: in one call, through pointer arrays, or one matrix at a time."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import Array, Shape
 from explorer.core.dtypes import GEMM_DTYPES
-from explorer.devices import Device, DeviceProperties
-from explorer.experiments.common.blas_common import Multiply, accumulating, op_view
+from explorer.devices import Device, DeviceProperties, as_gpu
+from explorer.experiments.common.blas_common import Multiply, accumulating, op_shape, op_view
 from explorer.experiments.common.method import Method, Plan, gemm_arithmetic
 from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
@@ -25,6 +25,22 @@ def _multiplier(problem: GemmProblem, gemm: Callable[..., None]) -> Multiply:
 
 def _one_call(problem: GemmProblem, device: Device) -> Plan:
     return accumulating(problem, device, _multiplier(problem, device.blas.gemm))
+
+
+def _one_cublas_call(problem: GemmProblem, device: Device) -> Plan:
+    """The same as `_one_call`, but cuBLAS's arguments are worked out once for each layout of the operands."""
+    p, out = problem.params, problem.output
+
+    @lru_cache(maxsize=8)
+    def bound(a_strides: Shape, b_strides: Shape) -> Callable[..., None]:
+        a = op_shape(problem.inputs["a"].shape, p.trans_a), op_shape(a_strides, p.trans_a)
+        b = op_shape(problem.inputs["b"].shape, p.trans_b), op_shape(b_strides, p.trans_b)
+        return as_gpu(device).bind_gemm((a, b, (out.shape, out.strides)), problem.precision, p.conjugate)
+
+    def multiply(a: Array, b: Array, out: Array, alpha: complex, beta: complex) -> None:
+        bound(a.strides, b.strides)(a.data, b.data, out.data, alpha, beta)
+
+    return accumulating(problem, device, multiply)
 
 
 def _pointer_array(problem: GemmProblem, device: Device) -> Plan:
@@ -53,7 +69,7 @@ def _unbatched(problem: GemmProblem, props: DeviceProperties) -> str:
 
 _method = partial(Method[GemmParams], dtypes=GEMM_DTYPES, arithmetic=gemm_arithmetic, multi_launch=True)
 _ABOUT = "One gemm call. A batch uses the strided-batched routine."
-CUBLAS = _method("cublas", "cuBLAS", _ABOUT, _one_call, "cuda")
+CUBLAS = _method("cublas", "cuBLAS", _ABOUT, _one_cublas_call, "cuda")
 BLAS = _method("blas", "BLAS", _ABOUT, _one_call, "cpu", workspace=_blas_workspace)
 POINTER_ARRAY = _method(
     "pointer_array",
