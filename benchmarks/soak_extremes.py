@@ -113,10 +113,13 @@ class ExtremeJob:
             return "a built-in method is called wrong" * is_built_in
         defined, finite = np.isfinite(truth), np.isfinite(output)
         top = np.abs(parts(truth[defined])).max(initial=0)
-        misplaced = (defined != finite).any() or (
-            not p.is_complex and self.experiment.name not in ("chain", "fft", "fft_filter")
-            and not np.array_equal(got[~defined], truth[~defined], equal_nan=True)
-        )  # fmt: skip
+        # In these jobs, the order of the operations decides between an infinity and a NaN.
+        order_decides = (
+            p.is_complex or "fft" in self.experiment.name or (len(self.operands) > 2 and self.experiment.variadic)
+        )
+        misplaced = (defined != finite).any() or not (
+            order_decides or np.array_equal(got[~defined], truth[~defined], equal_nan=True)
+        )
         if self.experiment.name == "fft" and self.problem.params.kind == "irfft" and not defined.all():
             # Which outputs an infinity reaches depends on the algorithm, so such a transform is left out.
             axes = transform_of(self.problem).axes

@@ -169,16 +169,3 @@ def test_jax_arrays_come_back_as_jax_arrays(device):
     assert float(jax.jit(jax.grad(lambda x: explorer.matmul(x, x).sum()))(ones[:3, :3])[0, 0]) == 6
     half = explorer.matmul(*[ones[:5, :5].astype("bfloat16")] * 2)
     assert (half.dtype, half.tolist()) == ("bfloat16", [[5] * 5] * 5)
-
-
-@pytest.mark.gpu
-def test_only_a_job_that_repays_the_trip_goes_to_the_gpu():
-    def device_for(name, **operands):
-        return repr(explorer.prepare(name, **operands))
-
-    gpu, big = open_device("cuda").info.name, np.ones((4096, 4096), np.float32)
-    assert gpu in device_for("gemm", a=big, b=big)
-    assert gpu not in device_for("gemm", a=big[:3, :3], b=big[:3, :3])
-    assert gpu not in device_for("gemv", a=big, x=big[0])
-    assert gpu in device_for("gemm", a=big[:3, :3], b=big[:3, :3], device="cuda")
-    assert gpu in device_for("gemm", a=big[:3, :3], b=big[:3, :3], method="cublas")

@@ -183,6 +183,14 @@ def test_zeros_are_not_ok_for_a_transform_of_tiny_values(device, dtype, name):
         assert judged(name, device, np.zeros_like(x), x=x, **filters).status in ("imprecise", "wrong")
 
 
+def test_a_huge_filter_may_overflow_although_the_image_is_tiny(device):
+    x, hy = normal(8, 103, scale=2.0**-1019, dtype="complex128"), np.ones(8, "complex128")
+    hx = np.full(103, 2.0**1020, "complex128")
+    assert set(statuses(checked("fft_filter", device, x=x, hx=hx, hy=hy)).values()) <= {"ok", "imprecise", "overflow"}
+    assert judged("fft_filter", device, np.full_like(x, np.nan), x=x, hx=hx, hy=hy).status == "overflow"
+    assert judged("fft_filter", device, np.full_like(x, np.nan), x=x, hx=hx * 2.0**-60, hy=hy).status == "wrong"
+
+
 @pytest.mark.parametrize("dtype", REAL)
 def test_a_result_that_underflows_says_so(device, dtype):
     precision = PRECISIONS[dtype]

@@ -233,3 +233,16 @@ def test_a_warm_call_runs_on_the_callers_stream_without_waiting(name, settings, 
         flag[0] = 1
         assert output.get().ravel()[0] == pytest.approx(first)
     assert still_held
+
+
+@pytest.mark.gpu
+def test_only_a_job_that_repays_the_trip_goes_to_the_gpu():
+    def device_for(name, **operands):
+        return repr(explorer.prepare(name, **operands))
+
+    gpu, big = open_device("cuda").info.name, np.ones((4096, 4096), np.float32)
+    assert gpu in device_for("gemm", a=big, b=big)
+    assert gpu not in device_for("gemm", a=big[:3, :3], b=big[:3, :3])
+    assert gpu not in device_for("gemv", a=big, x=big[0])
+    assert gpu in device_for("gemm", a=big[:3, :3], b=big[:3, :3], device="cuda")
+    assert gpu in device_for("gemm", a=big[:3, :3], b=big[:3, :3], method="cublas")

@@ -130,7 +130,8 @@ def test_pytorch_tensors():
         result = explorer.run("gemm", extra=extra, method="torch", dtype=dtype, device="cuda", **SIZES)
         assert statuses(result) == {"torch": "ok"}, result.methods[0].reason
     a = torch.ones((3, 4), device="cuda", requires_grad=True)
-    assert explorer.compute("gemm", a=a, b=a.T).get().tolist() == [[4] * 3] * 3
+    with pytest.warns(UserWarning, match="needs a gradient"):
+        assert explorer.compute("gemm", a=a, b=a.T).get().tolist() == [[4] * 3] * 3
 
 
 CRASH = r"""

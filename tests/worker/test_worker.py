@@ -188,10 +188,8 @@ def test_an_illegal_access_is_named_and_the_next_run_works(worker):
         return a @ b
 
     arguments = {"size": 32, "device": "cuda"}
-    assert (
-        Submission(worker, tasks.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending().kind
-        == "context_lost"
-    )
+    failure = Submission(worker, tasks.run, "gemm", {**arguments, "extra": {"stray": stray}}, False).ending()
+    assert failure.code == "context_lost"
     result, _ = Submission(worker, tasks.run, "gemm", arguments, False).ending().value
     assert result.best is not None
 

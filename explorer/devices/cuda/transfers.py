@@ -14,11 +14,9 @@ import numpy as np
 
 from explorer.core import host
 from explorer.core.arrays import Array, HostArray, ceil_div, round_up
-from explorer.devices.protocol import PINNED_BYTES
 
 _BUFFER_BYTES = 4 << 20
 _MOST_THREADS = 8  # so the pool pins at most 64 MiB
-_PIECES = 4
 _PAGE = 4096
 
 
@@ -32,20 +30,24 @@ class _Lane:
         self.buffers = [np.frombuffer(cupy.cuda.PinnedMemoryPointer(m, 0), np.uint8, _BUFFER_BYTES) for m in memories]
         self.events = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
 
-    def upload(self, source: HostArray, target: Any, chunk: int) -> None:
-        for number, start in enumerate(range(0, len(source), chunk)):
-            piece, buffer, event = source[start : start + chunk], self.buffers[number % 2], self.events[number % 2]
+    def upload(self, source: HostArray, target: Any) -> None:
+        for number, start in enumerate(range(0, len(source), _BUFFER_BYTES)):
+            piece, buffer, event = (
+                source[start : start + _BUFFER_BYTES],
+                self.buffers[number % 2],
+                self.events[number % 2],
+            )
             event.synchronize()
             np.copyto(buffer[: len(piece)], piece)
             (target + start).copy_from_host_async(buffer.ctypes.data, len(piece), self.stream)
             event.record(self.stream)
 
-    def download(self, target: HostArray, source: Any, chunk: int) -> None:
-        starts = range(0, len(target), chunk)
+    def download(self, target: HostArray, source: Any) -> None:
+        starts = range(0, len(target), _BUFFER_BYTES)
 
         def request(number: int) -> None:
             if number < len(starts):
-                nbytes = min(chunk, len(target) - starts[number])
+                nbytes = min(_BUFFER_BYTES, len(target) - starts[number])
                 (source + starts[number]).copy_to_host_async(self.buffers[number % 2].ctypes.data, nbytes, self.stream)
                 self.events[number % 2].record(self.stream)
 
@@ -56,7 +58,7 @@ class _Lane:
             if not self.events[number % 2].done and number == 0:
                 target[::_PAGE] = 0
             self.events[number % 2].synchronize()
-            piece = target[start : start + chunk]
+            piece = target[start : start + _BUFFER_BYTES]
             np.copyto(piece, self.buffers[number % 2][: len(piece)])
             request(number + 2)
 
@@ -76,17 +78,16 @@ class TransferPool:
     def download(self, source: Array, target: HostArray) -> None:
         self._share_out(_Lane.download, target, source)
 
-    def _share_out(self, move: Callable[[_Lane, HostArray, Any, int], None], on_host: HostArray, on_gpu: Array) -> None:
+    def _share_out(self, move: Callable[[_Lane, HostArray, Any], None], on_host: HostArray, on_gpu: Array) -> None:
         flat, stream = on_host.ravel("K").view(np.uint8), cupy.cuda.get_current_stream()
-        share = max(PINNED_BYTES // 2, round_up(ceil_div(len(flat), len(self._lanes)), _PAGE))
-        chunk = min(_BUFFER_BYTES, max(PINNED_BYTES // 4, share // _PIECES))
+        share = max(_BUFFER_BYTES, round_up(ceil_div(len(flat), len(self._lanes)), _PAGE))
         ready = stream.record()
 
         def work(lane: _Lane, start: int) -> None:
             cupy.cuda.runtime.setDevice(self._device_id)
             lane.stream.wait_event(ready)
             try:
-                move(lane, flat[start : start + share], on_gpu.data + start, chunk)
+                move(lane, flat[start : start + share], on_gpu.data + start)
             finally:
                 lane.stream.synchronize()  # so `on_gpu` outlives every copy, even if the caller was interrupted
 

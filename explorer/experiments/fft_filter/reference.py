@@ -44,7 +44,9 @@ class Filtered(Reference):
 
         def may_overflow() -> Any:
             x_size, hx_size, hy_size = sizes()
-            return x_size * hx_size * hy_size * (points * fft_reference.headroom(lengths)) > p.largest
+            # A method that convolves transforms a filter by itself, however small x is.
+            largest = xp.maximum(x_size * hx_size * hy_size, xp.maximum(hx_size, hy_size))
+            return largest * (points * fft_reference.headroom(lengths)) > p.largest
 
         def underflow_error(flush: bool) -> Array:
             x_size, hx_size, hy_size = sizes()
