@@ -3,7 +3,6 @@
 import anywidget
 
 from explorer.report.html import static
-from explorer.ui.history.recorder import HistoryRecorder
 from explorer.ui.inputs.panel import InputsPanel
 from explorer.ui.layout.header import Header
 from explorer.ui.layout.status import Notice, RunBar, SetAsideNotice
@@ -17,6 +16,7 @@ from explorer.ui.results.launches import KernelsPanel
 from explorer.ui.results.summary import Summary
 from explorer.ui.settings.form import Form
 from explorer.ui.share.panel import SharePanel
+from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
 from explorer.ui.sweep.controller import SweepController

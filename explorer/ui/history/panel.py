@@ -15,7 +15,7 @@ from explorer.io import store
 from explorer.io.history import HistoryEntry
 from explorer.report import html_tables
 from explorer.report.html import badge, join, tag
-from explorer.ui.history.recorder import HistoryRecorder
+from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
 from explorer.ui.sweep.controller import SweepController

@@ -13,7 +13,7 @@ from explorer.core.result import Result
 from explorer.engine.request import parse
 from explorer.io import csv_export, output_files
 from explorer.io.history import to_jsonl
-from explorer.ui.history.recorder import HistoryRecorder
+from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import QuestionMode, State
 from explorer.ui.sweep.controller import SweepController
 

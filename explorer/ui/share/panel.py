@@ -11,8 +11,9 @@ from markupsafe import Markup
 from explorer.core.errors import ExplorerError
 from explorer.io import output_files
 from explorer.report.html import join, static, tag
-from explorer.ui.history.recorder import HistoryRecorder
-from explorer.ui.share import exports, permalink
+from explorer.ui.settings import permalink
+from explorer.ui.share import exports
+from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import JobSettings, State
 from explorer.ui.state.session import Session
 from explorer.ui.sweep.controller import SweepController

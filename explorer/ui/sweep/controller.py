@@ -10,7 +10,7 @@ from explorer.core.progress import Progress
 from explorer.core.result import Result
 from explorer.experiments import find
 from explorer.io.history import HistoryEntry
-from explorer.ui.history.recorder import HistoryRecorder
+from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import STARTING, JobSettings
 from explorer.ui.state.session import Session
 from explorer.ui.sweep import defaults, plans

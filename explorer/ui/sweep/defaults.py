@@ -14,7 +14,7 @@ from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import Field
 from explorer.sweeps.grid import parse_value, sweepable
 from explorer.sweeps.ranges import parse_values
-from explorer.ui.share.permalink import from_result
+from explorer.ui.settings.permalink import from_result
 
 Spacing = Literal["geometric", "linear", "list"]
 

@@ -11,8 +11,8 @@ import pytest
 import explorer
 from explorer.experiments import catalog
 from explorer.sweeps import grid
-from explorer.ui.history.recorder import HistoryRecorder
 from explorer.ui.share import exports
+from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.sweep.controller import SweepController
 from explorer.ui.sweep.defaults import ValueRange
 from explorer.ui.sweep.panel import SweepPanel
