@@ -27,12 +27,17 @@ import explorer
 from explorer.analysis import metrics
 from explorer.core import progress, units
 
-CASES = {"cuda": [(1024, "float32", 0.15), (8192, "float16", 1.5)], "cpu": [(256, "float32", None)]}
+# The size, the dtype, and the targets for the median in seconds: at rest, and while moving.
+CASES = {
+    "cuda": [(1024, "float32", (0.05, 0.08)), (8192, "float16", (1.5, 1.5))],
+    "cpu": [(256, "float32", (None, None))],
+}
 CANCEL_TARGET_S = 2.0
 
 
 class Stopwatch:
     def __init__(self, ui):
+        ui.page.form.fields.square.widget.value = True
         self.slider = ui.page.form.fields.controls["m"].slider.widget
         self.size, self.shown_at, self.result = None, 0.0, None
         self.shown = threading.Event()
@@ -127,7 +132,7 @@ def report_cancel(device, repeats):
 
 def report(what, samples, target):
     median, worst = statistics.median(samples), max(samples)
-    verdict = f"  (target {units.seconds(target)}: {'met' if worst <= target else 'MISSED'})" if target else ""
+    verdict = f"  (target {units.seconds(target)}: {'met' if median <= target else 'MISSED'})" if target else ""
     print(
         f"{what}: median {units.seconds(median)}, worst {units.seconds(worst)} of {len(samples)}{verdict}", flush=True
     )
@@ -174,9 +179,9 @@ def main():
         return report_page(options.page)
     if options.cancel:
         return report_cancel(options.device, options.cancel)
-    for size, dtype, target in CASES["cpu" if options.device == "cpu" else "cuda"]:
+    for size, dtype, targets in CASES["cpu" if options.device == "cpu" else "cuda"]:
         name, times = measure(options.device, size, dtype, options.changes)
-        for state, samples in times.items():
+        for (state, samples), target in zip(times.items(), targets, strict=True):
             report(f"{name}  gemm {size}³ {dtype}, {state}", samples, target)
     report_cancel(options.device, 2)
 

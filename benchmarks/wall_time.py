@@ -73,7 +73,7 @@ def in_a_loop() -> list[bool]:
             },
             lambda t: t["Ours"] <= t["PyTorch"],
         ),
-        "`fft.fft`, 1,024 complex64": (
+        "`compute` of an FFT, 1,024 complex64": (
             {
                 "Ours": lambda: explorer.compute("fft", x=x),
                 "CuPy": lambda: cupy.fft.fft(x),
