@@ -5,6 +5,7 @@ python docs/build_api.py
 
 import inspect
 import re
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,18 @@ INTRODUCTION = """\
 `help(explorer.run)` shows the same text as this page. See also [the parameters and operands of each
 experiment](experiments.md), [the fields of a result](result-format.md) and [the error codes](error-codes.md).
 """
+
+
+def public_names() -> list[str]:
+    """The functions, and then the classes. A public module stands for those of its names that are not at the top."""
+    names = [name for name in explorer.__all__ if not inspect.ismodule(find(name))]
+    for module in set(explorer.__all__) - set(names):
+        names += [f"{module}.{name}" for name in find(module).__all__ if name not in explorer.__all__]
+    return sorted(names, key=lambda name: (name[0].isupper(), name))
+
+
+def find(name: str) -> Any:
+    return attrgetter(name)(explorer)
 
 
 def sections(value: Any) -> dict[str, str]:
@@ -44,7 +57,7 @@ def bullets(body: str) -> str:
 
 
 def entry(name: str) -> str:
-    value = getattr(explorer, name)
+    value = find(name)
     parts = [f"## {name}", f"`explorer.{name}{signature(value) if inspect.isfunction(value) else ''}`"]
     for title, body in sections(value).items():
         if title:
@@ -55,9 +68,11 @@ def entry(name: str) -> str:
 
 
 def build() -> str:
-    names = sorted(explorer.__all__, key=lambda name: (name[0].isupper(), name))  # the functions, then the classes
-    summaries = {name: sections(getattr(explorer, name))[""].splitlines()[0] for name in names}
-    index = "".join(f"| [`{name}`](#{name.lower()}) | {summary} |\n" for name, summary in summaries.items())
+    names = public_names()
+    summaries = {name: sections(find(name))[""].splitlines()[0] for name in names}
+    index = "".join(
+        f"| [`{name}`](#{name.lower().replace('.', '')}) | {summary} |\n" for name, summary in summaries.items()
+    )
     return "\n".join([INTRODUCTION, f"| Name | Summary |\n|---|---|\n{index}", *map(entry, names)])
 
 

@@ -122,6 +122,11 @@ def compute(experiment: str, /, *rejected: Never, **arguments: Any) -> Any:
         If an argument or operand is missing or invalid, the device is unavailable, or the job does not fit in
         memory.
 
+    Warns
+    -----
+    UserWarning
+        If data may have been lost or misread, such as by a cast that underflows or an ambiguous table.
+
     Examples
     --------
     >>> import numpy as np

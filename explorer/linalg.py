@@ -27,8 +27,10 @@ def matmul(a: Any, b: Any, /, *, out: Any = None) -> Any:
 
     Parameters
     ----------
-    a, b : array
-        NumPy, CuPy, PyTorch or JAX arrays. A 1-D operand is a vector, and axes before the last two broadcast.
+    a : array
+        A NumPy, CuPy, PyTorch or JAX array. A 1-D operand is a vector, and axes before the last two broadcast.
+    b : array
+        An array of the same library.
     out : array, optional
         Where to write the result. It may overlap an operand. JAX arrays cannot be written to.
 

@@ -112,9 +112,9 @@ def test_the_api_reference_is_up_to_date():
     assert API["PAGE"].read_text(encoding="utf-8") == API["build"](), "Run: python docs/build_api.py"
 
 
-@pytest.mark.parametrize("name", explorer.__all__)
+@pytest.mark.parametrize("name", API["public_names"]())
 def test_a_public_docstring_describes_every_parameter(name):
-    value = getattr(explorer, name)
+    value = API["find"](name)
     sections = API["sections"](value)
     if inspect.isclass(value):
         assert {"Attributes", "Examples"} <= set(sections)
@@ -125,12 +125,12 @@ def test_a_public_docstring_describes_every_parameter(name):
     assert parameters | options <= set(re.findall(r"^\**(\w+)", sections["Parameters"], re.MULTILINE))
 
 
-@pytest.mark.parametrize("name", explorer.__all__)
+@pytest.mark.parametrize("name", API["public_names"]())
 def test_docstring_examples_give_the_output_shown(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "history"))
     monkeypatch.chdir(tmp_path)
-    test = doctest.DocTestParser().get_doctest(inspect.getdoc(getattr(explorer, name)), {}, name, None, None)
+    test = doctest.DocTestParser().get_doctest(inspect.getdoc(API["find"](name)), {}, name, None, None)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(test)
     assert attempted > 0
     assert failed == 0

@@ -197,7 +197,7 @@ class CpuDevice:
     def healthy(self) -> bool:
         return True
 
-    def release(self) -> None:
+    def release(self, keep_bytes: int = 0) -> None:
         """NumPy keeps no pool."""
 
 

@@ -190,8 +190,8 @@ class Device(Protocol):
     def healthy(self) -> bool:
         """False once a fault has left the device unusable in this process."""
 
-    def release(self) -> None:
-        """Frees the memory that is cached for reuse."""
+    def release(self, keep_bytes: int = 0) -> None:
+        """Frees the memory that is cached for reuse, unless it is no more than `keep_bytes`."""
 
 
 class StagingBuffer(Protocol):

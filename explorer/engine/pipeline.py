@@ -36,11 +36,13 @@ def execute(
     keep_output: bool = True,
     timed: bool = True,
     quick: bool = False,
+    keep_bytes: int = 0,
 ) -> Result:
     """Runs a job. `observe` is called often, and may raise Cancelled to stop it.
 
     Without `timed`, every method is only checked, so none is the best. With `quick`, less time goes on NumPy
-    and on the transfers, and NumPy's own error is left out.
+    and on the transfers, and NumPy's own error is left out. Up to `keep_bytes` of GPU memory stay cached for the
+    next run.
     """
     request = parse(experiment, arguments)
     device = open_device(request.device)
@@ -52,7 +54,7 @@ def execute(
         except MemoryError as error:
             raise out_of_memory(error) from None
         finally:
-            device.release()
+            device.release(0 if request.memory_limit else keep_bytes)
 
 
 @cache

@@ -31,7 +31,8 @@ def effective(result: Result) -> dict[str, Any]:
 
 
 def rows(result: Result) -> list[tuple[str, ...]]:
-    table = [_row(result, method) for method in result.methods if method.status != "skipped"]
+    ordered = sorted(result.methods, key=lambda method: not method.from_user)
+    table = [_row(result, method) for method in ordered if method.status != "skipped"]
     if baseline := result.baseline:
         table.append(("NumPy", "baseline", *_time(baseline.time), "", "", *_error(baseline.error)))
     return table

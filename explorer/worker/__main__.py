@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import pickle
 import queue
@@ -28,6 +29,7 @@ class TaskServer:
         threading.Thread(target=self._listen, daemon=True).start()
         from explorer.worker import tasks  # a slow import, during which a closed pipe must still end the process
 
+        gc.freeze()  # so that no garbage collection during a run has to go through the imported modules
         write(self._outgoing, "ready")
         while True:
             message = self._messages.get()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from explorer.io.matrices import Loaded
     from explorer.questions import Answer, Setup
 
+_KEPT_BYTES = 256 << 20  # of cached GPU memory, which a small run would otherwise spend milliseconds allocating again
 _opened: dict[str, Device] = {}
 
 
@@ -36,7 +37,10 @@ def run(
 ) -> tuple[Result, DeviceProperties]:
     """Runs an experiment. Returns the result, and the device's properties with the memory that is now free."""
     device = _open(arguments.get("device", "auto"))
-    return pipeline.execute(experiment, arguments, observe, thumbnails=True, keep_output=keep_output), device.query()
+    result = pipeline.execute(
+        experiment, arguments, observe, thumbnails=True, keep_output=keep_output, keep_bytes=_KEPT_BYTES
+    )
+    return result, device.query()
 
 
 def ask(observe: Observer, name: str, device: str) -> "Answer":

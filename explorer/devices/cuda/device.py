@@ -249,10 +249,11 @@ class CudaDevice:
             return False
         return True
 
-    def release(self) -> None:
+    def release(self, keep_bytes: int = 0) -> None:
         """Also clears CuPy's FFT plan cache, which by default has no limit on the bytes of its work areas."""
         with suppress(_runtime.CUDARuntimeError):
             if (plans := cupy.fft.config.get_plan_cache()).get_curr_size():  # clearing runs a slow garbage collection
                 plans.clear()
-            cupy.get_default_memory_pool().free_all_blocks()
-            cupy.get_default_pinned_memory_pool().free_all_blocks()
+            if cupy.get_default_memory_pool().free_bytes() > keep_bytes or not keep_bytes:
+                cupy.get_default_memory_pool().free_all_blocks()
+                cupy.get_default_pinned_memory_pool().free_all_blocks()
