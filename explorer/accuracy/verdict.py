@@ -204,7 +204,7 @@ def underflow_reason(stats: ErrorStats, precision: Precision, flush: bool) -> st
     """The reason for an error that underflow in intermediate values explains."""
     error, smallest = units.error(stats.relative), f"{precision.smallest_normal:.2g}"
     if flush:
-        cause = f"The method likely flushes subnormal numbers (those below {smallest}) to zero, as CuPy's kernels do."
+        cause = f"The method likely flushes subnormal numbers (those below {smallest}) to zero, as many GPU kernels do."
     else:
         cause = f"An intermediate product underflows {precision.name}, whose smallest normal value is {smallest}."
     return f"{cause} The error is {error}. {_scale_up(precision)}"

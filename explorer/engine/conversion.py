@@ -54,6 +54,16 @@ def labels(value: Any) -> list[Any]:
     return list(value.axes) if _is_pandas(value) else []
 
 
+def rounds_integers(value: Any, array: Array) -> bool:
+    """Whether a list or a table that mixes integers with floats lost digits in becoming `array`."""
+    if array.dtype.kind not in "fc" or not (isinstance(value, list | tuple) or _is_pandas(value)):
+        return False
+    if not (large := np.abs(array) >= np.float64(2**53)).any():
+        return False
+    originals = np.asarray(value.astype(object) if _is_pandas(value) else value, object)[large]
+    return any(isinstance(x, int | np.integer) and int(x) != float(x) for x in originals)
+
+
 def _is_pandas(value: object) -> bool:
     return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
 

@@ -13,7 +13,7 @@ from explorer.core.errors import OperandError
 from explorer.core.records import Operand
 from explorer.devices import Device
 from explorer.engine import casting
-from explorer.engine.conversion import as_array, is_instance, labels, needs_gradient
+from explorer.engine.conversion import as_array, is_instance, labels, needs_gradient, rounds_integers
 from explorer.experiments import Experiment, Problem
 
 
@@ -86,6 +86,8 @@ def load(experiment: Experiment[Any], arguments: Mapping[str, Any], header_only:
             array = as_array(name, value)
             owner = None if array is value or isinstance(array, np.ndarray) else value
             warnings = () if name in experiment.indices else _label_warnings(name, value, label_orders)
+            if rounds_integers(value, array):
+                warnings += (f"Some integers in {name} are above 2⁵³, and were rounded to {array.dtype}.",)
             loaded[name] = UserArray(array, warnings=warnings, owner=owner)
     return loaded
 

@@ -91,7 +91,8 @@ class Memory:
         largest, spec = max(arrays.items(), key=lambda item: item[1].nbytes)
         hint = self.request.experiment.memory_hint(problem)
         hint = hint or f"Use smaller sizes{', a higher limit' if limited else ''} or a narrower dtype."
-        if self._check(0, by_numpy=True) > max(needed // 2, NUMPY_BUDGET):
+        check_bytes = self._check(0, by_numpy=self.on_cpu or on_host)
+        if check_bytes > needed // 2 or self._check(0, by_numpy=True) > max(needed // 2, NUMPY_BUDGET):
             hint += " Most of that memory is for the accuracy check, which check='none' leaves out."
         return (
             f"This job needs {units.size(needed)} of {'host' if on_host or self.on_cpu else 'GPU'} memory, and "

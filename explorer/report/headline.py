@@ -36,8 +36,13 @@ def _outcome(result: Result) -> str:
 
 
 def user_methods(result: Result) -> list[MethodResult]:
-    """The user's own functions, with the worst verdict first."""
-    return sorted((m for m in result.methods if m.from_user), key=lambda m: list(_VERDICTS).index(m.status))
+    """The user's own functions, with the worst verdict first, and then the largest error."""
+
+    def order(method: MethodResult) -> tuple[int, float]:
+        error = method.error.relative if method.error and method.status != "ok" else 0.0
+        return list(_VERDICTS).index(method.status), -error
+
+    return sorted((m for m in result.methods if m.from_user), key=order)
 
 
 def reference(result: Result) -> str:
@@ -100,5 +105,7 @@ def _accuracy(result: Result, method: MethodResult) -> str:
         return f"This {dtype} job was computed in {method.arithmetic}, and the result {accuracy}."
     if method.error.relative == 0:
         return f"The result {exact}."
+    if "underflows" in method.error.note:
+        return f"The relative error against {reference(result)} is {error}, because the true result underflows {dtype}."
     judged = "normal" if method.arithmetic else "within the tolerance"
     return f"The relative error against {reference(result)}, {error}, is {judged} for {dtype}."

@@ -114,3 +114,11 @@ def test_routine_conversions_are_quiet(device):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert explorer.compute("gemm", a=[[1, 2]], b=np.array([[2**53], [0]]), device=device).tolist() == [[2**53]]
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_large_integers_beside_floats_are_not_rounded_in_silence(as_table):
+    wrap = pytest.importorskip("pandas").DataFrame if as_table else list
+    with pytest.warns(UserWarning, match="were rounded to float64"):
+        explorer.compute("scale", a=wrap([[2**53 + 1, 1.5]]), alpha=1)
+    assert not explorer.run("scale", a=wrap([[2**53, 1e30]]), device="cpu", check="none").operands[0].warnings

@@ -215,3 +215,7 @@ def test_a_containers_limit_decides(monkeypatch):
     assert explorer.plan("gemm", size=100, device="cpu").fits
     with pytest.raises(InsufficientMemoryError, match="175 MB is free"):
         explorer.run("gemm", size=5000, device="cpu")
+
+
+def test_a_small_limit_names_the_check_if_that_needs_the_memory():
+    assert "check='none'" in explorer.plan("gemm", m=64, n=200, k=100, memory_limit="1MB", device="cpu").reason

@@ -19,6 +19,7 @@ Part = dict[str, Any]  # a trace, an axis, a shape or an annotation
 METHOD_COLOURS = (
     "#2b7fd4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00",
     "#8470d6", "#999933", "#994466", "#ee8866", "#a6761d", "#44aa99",
+    "#aa4499", "#6b9e2f", "#c2566f", "#5f7f9f",
 )  # fmt: skip
 GREY = "#8a93a0"  # NumPy, and lines of reference
 ALARM = "#e5484d"

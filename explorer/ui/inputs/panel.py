@@ -88,7 +88,9 @@ class InputsPanel:
         self.switch.fill(
             tag("div", "gx-pair", pill("generate", not in_use, "Generated"), yours),
             tag("p", "", obstacle.reason) if obstacle and obstacle.pending else "",
-            tag("p", "", f"Reset {listed(reset)}, which you had set for earlier matrices.") if reset else "",
+            tag("p", "", f"Your setting of {listed(reset)} was for earlier matrices, so it was reset.")
+            if reset
+            else "",
             actions={"generate": self._locked(self.model.use_generated), "use": self._locked(self.model.use_inputs)},
         )
 

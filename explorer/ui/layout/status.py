@@ -92,8 +92,9 @@ class SetAsideNotice:
         operands, functions = state.left_out
         parts = ["your matrices"] * bool(operands)
         parts += [f"your function{'s' * (len(functions) > 1)} {listed(functions)}"] if functions else []
-        buttons = button("gx-link", "restore", "Go back to your job"), " · ", button("gx-link", "dismiss", "Dismiss")
-        self.widget.fill(_banner("warn", f"This job leaves out {listed(parts)}", *buttons), actions=self._actions)
+        buttons = button("gx-link", "restore", "Go back to your job"), " · ", button("gx-link", "dismiss", "Discard it")
+        lead = "Running these settings would leave out" if state.shows_stored else "This job leaves out"
+        self.widget.fill(_banner("warn", f"{lead} {listed(parts)}", *buttons), actions=self._actions)
 
 
 def _can_run(state: State) -> bool:
@@ -118,6 +119,9 @@ def _status(state: State) -> str:
     if state.phase != "idle":
         return {"starting": "Opening the device…", "stopping": "Stopping…"}.get(state.phase, "Cancelled.")
     if state.shows_stored:
+        operands = state.result.operands if state.result and not isinstance(state.mode, QuestionMode) else ()
+        if any(operand.source != "generated" for operand in operands):
+            return "The operands were not saved, so Run uses generated ones."
         return "Press Run to measure this job here."
     if (state.failure and state.estimate) or not _can_run(state):
         return "Failed." if _can_run(state) else "Not run."

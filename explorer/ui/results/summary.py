@@ -42,7 +42,14 @@ class Summary(ResultPanel):
         self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
         method = metrics.primary_method(result)
         tiles = _tiles(result.device.kind == "cuda").items()
-        self.tiles.value = join([_tile(label, make(result, method) if method else _NONE) for label, make in tiles])
+        # Beside a verdict on the user's function, it must be clear whose time and error these are.
+        whose = f" of {metrics.title(method)}" if method and any(m.from_user for m in result.methods) else ""
+        self.tiles.value = join(
+            [
+                _tile(label + whose * (make in (_time, _error)), make(result, method) if method else _NONE)
+                for label, make in tiles
+            ]
+        )
         faulty = [m for m in result.methods if m.status in _TONES and m is not method]
         failures = [
             tag("div", f"gx-banner gx-{_TONES[m.status]}", tag("b", "", f"{metrics.title(m)}: {m.status}. "), m.reason)

@@ -150,7 +150,11 @@ def _text_box(field: Field, changed: Changed) -> Input:
 
 
 def _typed(field: Field, text: str) -> str | Unresolved | None:
-    """Accepts commas between thousands, since the page prints sizes with them."""
+    """Accepts commas or spaces between thousands, since the page prints sizes with commas."""
+    if field.kind in ("size", "count", "integer", "shape") and re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):
+        return Unresolved(f"{text} has a decimal point. If you mean {text.replace('.', '')}, leave it out.", text)
+    if re.fullmatch(r"[1-9]\d{0,2}(\s\d{3})+", text):
+        text = ",".join(text.split())
     if field.kind not in ("size", "count", "integer", "number", "shape") or "," not in text:
         return text or None
     parts = re.split(r"\s*[x×]\s*", text)

@@ -40,8 +40,10 @@ class Form:
     def show(self, state: State) -> None:
         key = (state.experiment.name, tuple(state.methods), tuple(state.operands))
         if key != self._built_for:
+            opened = self.fields.sections.selected_index if self._built_for else None
             self._built_for, old = key, self._body.children
             self.fields = ParameterControls(self._session, state)
+            self.fields.sections.selected_index = opened
             self._body.children = [self.fields.widget]
             for widget in old:
                 dispose(widget)
@@ -68,11 +70,11 @@ class ParameterControls:
         self.options = RunOptions(session, state)
         self.square.show("size" in state.arguments and not state.operands)
         advanced = box("gx-stack", *(self.controls[field.name].widget for field in fields if field.advanced))
-        self._more = Accordion([advanced, self.options.widget], titles=_SECTIONS)
+        self.sections = Accordion([advanced, self.options.widget], titles=_SECTIONS)
         main = [field.name for field in fields if not field.advanced]
         rows = [self.controls[name].widget for name in main]
         rows.insert(max((main.index(name) + 1 for name in main if name in self._sizes), default=0), self.square.widget)
-        self.widget = box("gx-stack", *rows, self._more)
+        self.widget = box("gx-stack", *rows, self.sections)
 
     def show(self, state: State) -> None:
         wanted = (state.params, state.estimate, state.failure)
@@ -84,12 +86,12 @@ class ParameterControls:
             error = state.failure.message if state.failure and state.failure.parameter == name else ""
             control.show_error(error)
             if error and control.field.advanced:
-                self._more.selected_index = 0
+                self.sections.selected_index = 0
             if state.estimate and control.field.kind in ("size", "count", "shape"):
                 control.lock(name in state.inferred)
         self.options.show(state)
         if state.failure and state.failure.parameter in ("method", "memory_limit"):
-            self._more.selected_index = 1
+            self.sections.selected_index = 1
         self._show_titles(state)
         dims = self._dims(state)
         set_class(self.square.widget, "gx-hidden", len(dims) < 2 or bool(state.operands))
@@ -104,7 +106,7 @@ class ParameterControls:
             changed_parameters(advanced, {field.name: _value(state, field) for field in advanced}),
             changed_options(state.experiment, state.arguments, not _on_cpu(state)),
         )
-        self._more.titles = [
+        self.sections.titles = [
             f"{title} · {', '.join(words)}" if words else title for title, words in zip(_SECTIONS, changed, strict=True)
         ]
 

@@ -112,7 +112,7 @@ def test_a_setting_that_was_made_for_one_pair_goes_with_it(ui, inputs):
     ui.session.change("beta")
     give(ui, "a", "p.npy", npy(B[:, :4]))
     np.testing.assert_array_equal(give(ui, "b", "q.npy", npy(B[:, 1:])).output, B[:, :4] @ B[:, 1:])
-    assert "Reset op(B)" in inputs.switch.value
+    assert "setting of op(B) was for earlier matrices" in inputs.switch.value
 
 
 @pytest.mark.parametrize("content", [npy(B)[:-9], npy(np.ones((7, 7)))], ids=["unreadable", "wrong shape"])

@@ -66,6 +66,22 @@ def test_a_shape_that_could_be_one_size_or_two_gets_a_question(ui):
     assert "Type 65537 for one size, or 65x537 for 2 sizes." in words(control(ui, "shape").widget)
 
 
+def test_spaces_and_points_between_thousands_are_never_misread(ui):
+    enter(ui, "m", "1 024")
+    assert ui.session.state.params["m"] == 1024
+    enter(ui, "m", "1.000")
+    assert "If you mean 1000" in words(control(ui, "m").widget)
+    ui.session.load("fft", {})
+    enter(ui, "shape", "65 537")
+    assert "Type 65537 for one size" in words(control(ui, "shape").widget)
+
+
+def test_an_open_section_stays_open_when_the_controls_are_rebuilt(ui):
+    ui.page.form.fields.sections.selected_index = 1
+    ui.session.load("fft", {})
+    assert ui.page.form.fields.sections.selected_index == 1
+
+
 def test_collapsed_sections_list_the_settings_that_differ_from_their_defaults(ui):
     def titles():
         return [title for part in walk(ui.page.form.fields.widget) for title in getattr(part, "titles", ())]
