@@ -64,7 +64,7 @@ def test_the_users_operands_and_functions_are_offered_back(ui, way):
     enter(ui, "alpha", "2")
     ui.wait()
     ui.session.view(stored)
-    assert "This job leaves out your matrices and your function mine." in text(notice)
+    assert "Running these settings would leave out your matrices and your function mine." in text(notice)
     notice.press("restore")
     np.testing.assert_array_equal(ui.wait().output, A @ B)
     assert (ui.result.methods[-1].status, notice.value) == ("wrong", "")
