@@ -17,7 +17,7 @@ BLOCK_COUNTERS = 4096
 Launcher = Callable[..., None]  # (grid, block, arguments, shared_mem=0), as for a CuPy RawKernel
 
 
-PINNED_BYTES = 16 << 20  # from this size on, a transfer is faster through pinned buffers
+PINNED_BYTES = 32 << 20  # from this size on, a transfer is faster through pinned buffers
 
 
 def struct(*fields: int) -> Array:

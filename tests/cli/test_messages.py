@@ -118,7 +118,8 @@ def test_several_skipped_methods_share_a_sentence():
 def test_a_peak_that_is_far_exceeded_is_doubted(share, doubted):
     result = explorer.run("gemm", size=8, method="numpy", device="cpu")
     floor_s = share * ran(result)[0].time.median_s
-    limit = Limit(bytes_per_s=1e9, flops_per_s=1e9, launch_s=1e-9, floor_s=floor_s, bound="arithmetic")
+    rate = result.work.flops / floor_s
+    limit = Limit(bytes_per_s=1e15, flops_per_s=rate, launch_s=1e-9, floor_s=floor_s, bound="arithmetic")
     assert ("doctor --measure" in roofline.verdict(result.replace(limit=limit))) == doubted
 
 

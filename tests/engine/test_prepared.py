@@ -112,7 +112,7 @@ def test_large_arrays_make_the_round_trip_from_several_threads(shape):
 def test_a_download_waits_for_the_work_and_the_result_names_its_path():
     ones = np.ones((4096, 4096), np.float32)
     assert np.unique(explorer.compute("gemm", a=ones, b=ones, device="cuda")).tolist() == [4096]
-    paths = [explorer.run("scale", size=n, device="cuda", method="kernel").transfers.memory for n in (100, 2100)]
+    paths = [explorer.run("scale", size=n, device="cuda", method="kernel").transfers.memory for n in (100, 3000)]
     assert paths == ["pageable", "pinned"]
 
 

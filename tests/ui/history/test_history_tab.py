@@ -16,8 +16,8 @@ from explorer.analysis.comparison import ResultGroup
 from explorer.analysis.grouping import split
 from explorer.io import history, store
 from explorer.report import html_report
-from explorer.ui.history import recorder as recorder_module
 from explorer.ui.history.panel import HistoryPanel
+from explorer.ui.state import history_recorder as recorder_module
 from explorer.ui.widgets.basic import walk
 from tests.hostile import H100, HOSTILE, require_only_text, with_hostile_text
 from tests.ui.browserless import downloads, listen, tell, upload
