@@ -21,7 +21,7 @@ from explorer.report.html import badge, join, render, static
 
 _MAX_CHARTED = 20  # single runs; earlier ones appear only in the table
 _MAX_VIEWS = 12  # of each sweep
-_STYLES = ("layout.css", "results.css", "workbench.css", "report.css")
+_STYLES = ("layout.css", "results.css", "sweeps.css", "report.css")
 
 
 def report(groups: Sequence[ResultGroup]) -> str:

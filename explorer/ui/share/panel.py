@@ -28,7 +28,7 @@ class Menus(anywidget.AnyWidget):  # type: ignore[misc]
     """The browser builds the link from the page's address and `query`, so the link never holds the token."""
 
     _esm = static("share.js", "explorer.ui")
-    _css = static("workbench.css")
+    _css = static("sweeps.css")
     query = traitlets.Unicode().tag(sync=True)
     local = traitlets.Dict().tag(sync=True)  # what a reload restores, but a link does not hold
     about = traitlets.Unicode().tag(sync=True)  # text beneath the link

@@ -52,7 +52,7 @@ class SweepPanel:
         self.omissions = ClickableHtml("gx-sweep-gaps")
         self.picker = Input(ipywidgets.Dropdown, self._on_pick, description="View", _dom_classes=["gx-picker"])
         self.charts: list[SweepChart] = []
-        self.findings = ClickableHtml("gx-told")
+        self.findings = ClickableHtml("gx-sweep-findings")
         self._grid = box("gx-sweep-charts")
         self._placeholder = html("gx-sweep-placeholder", tag("p", "", _PLACEHOLDER))
         head = box("gx-sweep-head", self.heading, self.picker.widget)
