@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
     from os import PathLike
 
-    from explorer import linalg
+    from explorer import fft, linalg
     from explorer.codegen.snippet import Snippet
     from explorer.core.result import Result
     from explorer.engine.planner import RunEstimate
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from explorer.ui import Dashboard
 
 __all__ = [
-    "ExplorerError", "Result", "ask", "code", "compute", "dashboard", "linalg", "load", "matmul", "plan", "prepare",
-    "run", "sweep",
+    "ExplorerError", "Result", "ask", "code", "compute", "dashboard", "fft", "linalg", "load", "matmul", "plan",
+    "prepare", "run", "sweep",
 ]  # fmt: skip
 
 

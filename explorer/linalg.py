@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from explorer import devices
 from explorer.core.arrays import Array
-from explorer.core.errors import InvalidTypeError, InvalidValueError, ShapeError, like_numpy
+from explorer.core.errors import InvalidValueError, ShapeError, like_numpy
 from explorer.engine import libraries
 from explorer.experiments import Experiment, find
 
 __all__ = ["matmul", "multi_dot"]
 
 _GEMM, _GEMV, _CHAIN = find("gemm"), find("gemv"), find("chain")
-_TINY = 64 * 64  # elements in each operand: no GPU repays the trip, so none is even looked for
 
 
 def matmul(a: Any, b: Any, /, *, out: Any = None) -> Any:
@@ -54,7 +52,7 @@ def matmul(a: Any, b: Any, /, *, out: Any = None) -> Any:
     array([3., 3.])
     """
     try:
-        if type(a) is type(b) is np.ndarray and a.size <= _TINY >= b.size:
+        if libraries.is_tiny(a) and libraries.is_tiny(b):
             return np.matmul(a, b, out=out)
         result = libraries.call(_matmul, (a, b), out)
         if result is not None:
@@ -117,7 +115,7 @@ def _matmul(arrays: list[Array], out: Array | None) -> Array | None:
         if b.ndim > 1:
             return _product(_GEMV, "ax", [b, a], {"trans": "T"}, out)
         result = None if isinstance(a, np.ndarray) else _product(_GEMV, "ax", [a[None], b], {}, None)
-        return None if result is None else _cast_into(out, result.reshape(()))
+        return None if result is None else libraries.cast_into(out, result.reshape(()))
     except ShapeError:
         raise InvalidValueError(
             f"matmul cannot multiply shapes {a.shape} and {b.shape}: the last axis of the first must be as long as "
@@ -142,7 +140,7 @@ def _multi_dot(arrays: list[Array], out: Array | None) -> Array | None:
         return result[()] if isinstance(result, np.ndarray) else result  # NumPy gives a scalar for two vectors
     if (out.shape, out.dtype) != (result.shape, result.dtype):
         raise InvalidValueError(f"out must have the result's shape {result.shape} and dtype {result.dtype}.")
-    return _cast_into(out, result)
+    return libraries.cast_into(out, result)
 
 
 def _product(
@@ -153,17 +151,5 @@ def _product(
         return None
     if out is None or (out.shape == job.problem.output.shape and out.dtype == job.problem.output.dtype):
         return job(arrays, out)
-    return None if isinstance(out, np.ndarray) else _cast_into(out, job(arrays), 1 if experiment is _GEMV else 2)
-
-
-def _cast_into(out: Array | None, result: Array, core_axes: int = 0) -> Array:
-    """As a NumPy ufunc does: `out` may have a dtype of the same kind, and further batch axes."""
-    if out is None:
-        return result
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise InvalidTypeError(f"The result is {result.dtype}, which cannot be cast to the dtype of out, {out.dtype}.")
-    core = result.shape[result.ndim - core_axes :]
-    if out.shape[out.ndim - core_axes :] != core or np.broadcast_shapes(out.shape, result.shape) != out.shape:
-        raise InvalidValueError(f"out has shape {out.shape}, but the result's is {result.shape}.")
-    out[...] = devices.cast(result, out.dtype)
-    return out
+    core_axes = 1 if experiment is _GEMV else 2
+    return None if isinstance(out, np.ndarray) else libraries.cast_into(out, job(arrays), core_axes)

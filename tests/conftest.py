@@ -62,6 +62,36 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(
+    scope="module",
+    params=["cpu", "engine", *(pytest.param(where, marks=pytest.mark.gpu) for where in ("cuda", "uploaded"))],
+)
+def place(request):
+    """Puts an array where the NumPy-style functions get it.
+
+    "uploaded" leaves it on the host, but makes every job worth the trip. "engine" gives those jobs to the engine's
+    CPU methods, so that the translation of the arguments is tested without a GPU.
+    """
+    from explorer.core.dtypes import STORAGE_DTYPES
+    from explorer.devices import open_device
+    from explorer.engine import compute, libraries
+
+    def on_cpu(experiment, names, arrays, settings):
+        if all(x.dtype in STORAGE_DTYPES for x in arrays):
+            return compute.computation(experiment, names, arrays, settings | {"device": "cpu"})
+        return None
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(libraries, "_TINY", -1)
+        if request.param == "uploaded":
+            patch.setattr(compute, "cpu_is_faster", lambda request, gpu: False)
+        if request.param == "engine":
+            patch.setattr(libraries, "on_gpu", on_cpu)
+        compute._prepare.cache_clear()
+        yield open_device("cuda").to_device if request.param == "cuda" else lambda x: x
+    compute._prepare.cache_clear()
+
+
 @pytest.fixture(autouse=True)
 def exact_allocations(request):
     """compute-sanitizer cannot see a stray access that lands in the memory pool, so its tests use none."""

@@ -1,6 +1,7 @@
 """Runs methods without timing them, and lays arrays out in awkward ways."""
 
 import numpy as np
+import pytest
 
 import explorer
 from explorer.core.arrays import to_host
@@ -72,3 +73,18 @@ def laid_out(array, layout, device):
     view(buffer)[...] = array
     buffer = open_device(device).to_device(buffer)
     return view(buffer), buffer
+
+
+def assert_like_numpy(ours, numpys, tolerance=0):
+    """The same shape, dtype and values, or an ExplorerError that a handler for NumPy's error also catches."""
+    try:
+        expected = numpys()
+    except (ValueError, TypeError, IndexError) as error:
+        kind = next(kind for kind in (IndexError, ValueError, TypeError) if isinstance(error, kind))
+        with pytest.raises(kind) as caught:
+            ours()
+        assert isinstance(caught.value, explorer.ExplorerError)
+        return
+    result = to_host(ours())
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(result, expected, 0, tolerance * np.abs(expected).max(initial=0))

@@ -119,6 +119,9 @@ def test_a_public_docstring_describes_every_parameter(name):
     if inspect.isclass(value):
         assert {"Attributes", "Examples"} <= set(sections)
         return
+    if model := re.search(r"It takes the arguments of `(\w+)`", sections[""]):
+        assert "Examples" in sections
+        sections = API["sections"](API["find"](f"{name.rpartition('.')[0]}.{model[1]}"))
     assert {"Parameters", "Returns", "Raises", "Examples"} <= set(sections)
     parameters = {p.name for p in inspect.signature(value).parameters.values() if p.annotation != "Never"}
     options = set(OPTIONS) if name == "run" else set()

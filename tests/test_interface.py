@@ -12,6 +12,7 @@ import inspect
 import io
 import json
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import get_args
 
@@ -33,8 +34,9 @@ RECORD = Path(__file__).with_name("interface.txt")
 
 
 def library():
-    for name in explorer.__all__:
-        value = getattr(explorer, name)
+    modules = [name for name in explorer.__all__ if inspect.ismodule(getattr(explorer, name))]
+    for name in [*explorer.__all__, *(f"{m}.{name}" for m in modules for name in getattr(explorer, m).__all__)]:
+        value = attrgetter(name)(explorer)
         yield f"library {name}"
         if inspect.isfunction(value):
             parameters = [p for p in inspect.signature(value).parameters.values() if p.annotation != "Never"]

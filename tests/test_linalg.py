@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import explorer
-from explorer.core.arrays import to_host
-from explorer.devices import open_device
+from tests.harness import assert_like_numpy
 
 DTYPES = st.sampled_from(["float16", "float32", "float64", "complex64", "complex128", "int32", "bool"])
 SIDES = st.integers(0, 3)
@@ -15,39 +14,10 @@ SHAPES = st.lists(SIDES, max_size=4).map(tuple)
 BATCHES = st.sampled_from([(), (), (1,), (2,), (3, 1), (3, 2)])
 
 
-@pytest.fixture(
-    scope="module",
-    params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu), pytest.param("uploaded", marks=pytest.mark.gpu)],
-)
-def place(request):
-    """Puts an array on the device. "uploaded" leaves it on the host, but makes every job worth the trip."""
-    from explorer.engine import compute
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("explorer.linalg._TINY", -1)
-        if request.param == "uploaded":
-            patch.setattr(compute, "cpu_is_faster", lambda request, gpu: False)
-        compute._prepare.cache_clear()
-        yield open_device("cuda").to_device if request.param == "cuda" else lambda x: x
-    compute._prepare.cache_clear()
-
-
 def small_numbers(shape, dtype, seed=0):
     """Their products and short sums are exact in every dtype."""
     real, imaginary = np.random.default_rng(seed).integers(-2, 3, (2, *shape))
     return np.asarray(real + 1j * imaginary if "complex" in dtype else real).astype(dtype)
-
-
-def assert_like_numpy(ours, numpys):
-    try:
-        expected = numpys()
-    except (ValueError, TypeError) as error:
-        with pytest.raises(ValueError if isinstance(error, ValueError) else TypeError) as caught:
-            ours()
-        assert isinstance(caught.value, explorer.ExplorerError)
-        return
-    result = to_host(ours())
-    assert (result.shape, result.dtype, result.tolist()) == (expected.shape, expected.dtype, expected.tolist())
 
 
 @st.composite

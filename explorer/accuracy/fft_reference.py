@@ -59,12 +59,10 @@ def evaluate(transform: Callable[[Module, Array], Array], x: Array, precision: P
     """transform(fft_module, x) for a double-precision x, on x's device."""
     if module_of(x) is not np:
         return transform(module_of(x).fft, x)
-    import scipy.fft
-
     if precision.is_double and x.size <= _EXTENDED_ELEMENTS:
         x = x.astype(np.result_type(x.dtype, np.longdouble))
-    with scipy.fft.set_workers(host.cores()):
-        value = transform(scipy.fft, x)
+    with host.scipy_fft() as fft:
+        value = transform(fft, x)
     return value.astype(widest(value.dtype), copy=False)
 
 

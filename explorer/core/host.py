@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import platformdirs
 import psutil
@@ -17,6 +17,15 @@ _CGROUPS = (
     ("", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
+
+
+@contextmanager
+def scipy_fft() -> Iterator[Any]:
+    """SciPy's own FFTs, on every core. A backend that the user has set could otherwise send them to the GPU."""
+    import scipy.fft
+
+    with scipy.fft.set_backend("scipy", only=True), scipy.fft.set_workers(cores()):
+        yield scipy.fft
 
 
 def free_memory() -> int:

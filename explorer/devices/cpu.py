@@ -94,11 +94,9 @@ def _store(out: Array, answer: Array) -> None:
 
 class CpuFft:
     def transform(self, x: Array, transform: Transform, out: Array | None = None) -> Array:
-        import scipy.fft
-
         unscaled = "forward" if transform.inverse else "backward"
-        routine = getattr(scipy.fft, f"{transform.kind}n")
-        result: Array = routine(x, transform.lengths, transform.axes, unscaled, workers=host.cores())
+        with host.scipy_fft() as fft:
+            result: Array = getattr(fft, f"{transform.kind}n")(x, transform.lengths, transform.axes, unscaled)
         if transform.half:  # SciPy has no half FFT, so round the single-precision result to half
             result = round_to_half(result)
         if transform.factor != 1:

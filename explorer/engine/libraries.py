@@ -2,20 +2,27 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from explorer import devices
 from explorer.core.arrays import Array
 from explorer.core.dtypes import BFLOAT16, STORAGE_DTYPES, STORED_DTYPES
-from explorer.core.errors import InsufficientMemoryError, InvalidTypeError
+from explorer.core.errors import InsufficientMemoryError, InvalidTypeError, InvalidValueError, OperandError
 from explorer.engine.compute import Computation, computation
 from explorer.engine.conversion import as_array, cuda_interop, is_instance, needs_gradient
 from explorer.experiments import Experiment
 
 # Takes NumPy or CuPy arrays, and `out` or None. Returns None to leave the job to the arrays' own library.
 Work = Callable[[list[Array], Array | None], Array | None]
+_TINY = 64 * 64  # elements
+
+
+def is_tiny(x: Any) -> bool:
+    """Whether x is a NumPy array for which no GPU repays the trip, so that none is even looked for."""
+    return type(x) is np.ndarray and x.size <= _TINY
 
 
 def call(work: Work, operands: Sequence[Any], out: Any = None) -> Any:
@@ -38,7 +45,11 @@ def call(work: Work, operands: Sequence[Any], out: Any = None) -> Any:
         return _call_with_torch(work, operands, out)
     if name == "jax":
         return _call_with_jax(work, operands)
-    return work([as_array("an operand", x) for x in operands], out)
+    try:
+        arrays = [as_array("an operand", x) for x in operands]
+    except OperandError:  # a list that is ragged, or holds other objects than numbers
+        return None
+    return work(arrays, out)
 
 
 def on_gpu(
@@ -55,6 +66,24 @@ def on_gpu(
             return None
         raise
     return None if job.device.xp is np else job
+
+
+def cast_into(out: Array | None, result: Array, core_axes: int = 0) -> Array:
+    """As a NumPy ufunc does: `out` may have a dtype of the same kind, and further batch axes."""
+    if out is None:
+        return result
+    xp = namespace([result])
+    if namespace([out]) is not xp or not hasattr(out, "dtype") or xp.__name__ == "jax.numpy":
+        raise InvalidTypeError("out must be an array from the same library as the operands, and not from JAX.")
+    is_tensor = xp.__name__ == "torch"
+    can_cast = xp.can_cast if is_tensor else partial(np.can_cast, casting="same_kind")
+    if not can_cast(result.dtype, out.dtype):
+        raise InvalidTypeError(f"The result is {result.dtype}, which cannot be cast to the dtype of out, {out.dtype}.")
+    core = result.shape[result.ndim - core_axes :]
+    if out.shape[out.ndim - core_axes :] != core or np.broadcast_shapes(out.shape, result.shape) != out.shape:
+        raise InvalidValueError(f"out has shape {out.shape}, but the result's is {result.shape}.")
+    out[...] = result if is_tensor else devices.cast(result, out.dtype)
+    return out
 
 
 def library(operands: Sequence[Any]) -> str:
@@ -137,8 +166,8 @@ def _call_with_jax(work: Work, operands: Sequence[Any]) -> Any:
     jax = sys.modules["jax"]
     if any(is_instance(x, "jax.core", "Tracer") for x in operands):
         return None
-    devices = {device for x in operands if isinstance(x, jax.Array) for device in x.devices()}
-    if len(devices) > 1 or (device := devices.pop()).platform not in ("cpu", "gpu"):
+    homes = {device for x in operands if isinstance(x, jax.Array) for device in x.devices()}
+    if len(homes) > 1 or (device := homes.pop()).platform not in ("cpu", "gpu"):
         return None
     arrays = [as_array("an operand", x) for x in operands]
     result = work(arrays.copy(), None)

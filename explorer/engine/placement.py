@@ -10,6 +10,7 @@ from explorer.engine.request import Request
 _TRIP_S = 1e-4  # the fixed cost of the copies and the launch
 _PAGEABLE_BYTES_PER_S, _PINNED_BYTES_PER_S = 5e9, 1.2e10
 _NUMPY_MATRIX_S = 5e-8  # the least that NumPy spends on each matrix of a batch
+_ONE_THREAD_MARGIN = 3  # `numpy_seconds` allows for a slow core, and SciPy's FFT is about this much faster
 
 
 def cpu_is_faster(request: Request, gpu: DeviceProperties) -> bool:
@@ -25,5 +26,6 @@ def cpu_is_faster(request: Request, gpu: DeviceProperties) -> bool:
     trip_s = _TRIP_S + sum(n / (_PINNED_BYTES_PER_S if n >= PINNED_BYTES else _PAGEABLE_BYTES_PER_S) for n in sizes)
     # BLAS's threads read the host's memory at least as fast as a transfer does.
     cpu = replace(open_device("cpu").properties, bytes_per_s=2 * _PINNED_BYTES_PER_S)
-    cpu_s = experiment.numpy_seconds(problem, cpu) + _NUMPY_MATRIX_S * getattr(problem.params, "batch", 1)
+    cpu_s = experiment.numpy_seconds(problem, cpu) / (_ONE_THREAD_MARGIN if experiment.numpy_threads == 1 else 1)
+    cpu_s += _NUMPY_MATRIX_S * getattr(problem.params, "batch", 1)
     return cpu_s < trip_s + problem.predicted_s(gpu)

@@ -38,8 +38,8 @@ GemvProblem = Problem[GemvParams]
 def _expression(xp: Module, problem: GemvProblem) -> Function:
     trans = problem.params.trans
     if len(problem.inputs["x"].shape) == 1:
-        return blas_common.combine(problem, lambda a, x: op(a, trans) @ x)
-    return blas_common.combine(problem, lambda a, x: (op(a, trans) @ x[..., None])[..., 0])
+        return blas_common.combine(xp, problem, lambda a, x: op(a, trans) @ x)
+    return blas_common.combine(xp, problem, lambda a, x: (op(a, trans) @ x[..., None])[..., 0])
 
 
 def _library(problem: GemvProblem, device: Device) -> Plan:

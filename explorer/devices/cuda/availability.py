@@ -59,9 +59,21 @@ def library_mismatch() -> str:
     return explain_mismatch(cupy_cuda, nvrtc_cuda, nvml.cuda_major(), nvml.capabilities())
 
 
-@cache
 def unavailable_reason() -> str:
     """Why no GPU can be used, and how to fix that. Empty if a GPU can be used."""
+    process, reason = _first_look()
+    if not reason and process != os.getpid():
+        return 'CUDA does not work in a process that was forked after it started. Use the start method "spawn".'
+    return reason
+
+
+@cache
+def _first_look() -> tuple[int, str]:
+    """The process that started CUDA, or tried to, and what it found."""
+    return os.getpid(), _start_cuda()
+
+
+def _start_cuda() -> str:
     if sys.platform == "darwin":
         return "macOS has no CUDA. Use a Linux or Windows machine with an NVIDIA GPU."
     no_driver = "No NVIDIA driver was found. With an NVIDIA GPU, install its driver (in Docker, add --gpus all)."

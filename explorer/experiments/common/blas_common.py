@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from explorer.core import units
-from explorer.core.arrays import Array, Shape, module_of
+from explorer.core.arrays import Array, Module, Shape
 from explorer.core.errors import ParameterError, ShapeError
 from explorer.devices import Device
 from explorer.experiments.common.method import Function, Plan, Problem
@@ -28,7 +28,7 @@ def op_view(x: Array, trans: str) -> Array:
 
 
 def op(x: Array, trans: str) -> Array:
-    return op_view(x, trans).conj() if trans == "C" and x.dtype.kind == "c" else op_view(x, trans)
+    return op_view(x, trans).conj() if trans == "C" else op_view(x, trans)  # conj does not copy a real array
 
 
 def batch_axes(batch: int) -> Shape:
@@ -96,12 +96,12 @@ def accumulating(problem: Problem[Any], device: Device, multiply: Multiply | Non
     return Plan(run, out_spec=problem.output, stage=stage if p.beta else None)
 
 
-def combine(problem: Problem[Any], product: Callable[[Array, Array], Array]) -> Function:
+def combine(xp: Module, problem: Problem[Any], product: Callable[[Array, Array], Array]) -> Function:
     """α·product(a, b) + β·c as a user would write it, leaving out the steps that α and β make unnecessary."""
     p = problem.params
 
     def expression(a: Array, b: Array, c: Any = None, *, alpha: complex = p.alpha, beta: complex = p.beta) -> Array:
-        out = product(a, b) if alpha else module_of(a).zeros(problem.output.shape, a.dtype)
+        out = product(a, b) if alpha else xp.zeros(problem.output.shape, dtype=a.dtype)
         if alpha not in (0, 1):
             out *= alpha
         if beta != 0:

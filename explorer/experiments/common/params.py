@@ -16,6 +16,16 @@ from explorer.core.errors import ParameterError, unknown
 
 Kind = Literal["size", "count", "scalar", "choice", "shape", "axes", "integer", "number", "flag"]
 _LARGEST = 1 << 48
+_DTYPE_SPELLINGS = {
+    **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "tensorfloat32": "tf32",
+    "c64": "complex64",
+    "c128": "complex128",
+    "torch.float": "float32",  # whereas "float" is float64, as in NumPy
+    "torch.cfloat": "complex64",
+    "torch.cdouble": "complex128",
+}
 _GROUPED = re.compile(r"\s*\d{1,3}(,\d{3})+\s*")
 
 
@@ -90,15 +100,22 @@ def _choice(value: Any) -> Any:
 
 
 def _dtype_name(value: Any) -> Any:
-    """Also takes np.float32, "f4", "double" and the like."""
-    if isinstance(value, str):
-        value = _choice(value)
+    """Also takes np.float32, torch.bfloat16, "bf16", "f4", "double" and the like."""
+    if isinstance(value, str) or type(value).__module__ == "torch":
+        value = re.sub(r"^(np|numpy|cp|cupy|jnp|ml_dtypes)\.", "", str(value).strip().lower())
+        value = _DTYPE_SPELLINGS.get(value, value.removeprefix("torch."))
         if not re.fullmatch(r"[fc]\d+|half|single|double|float|complex", value):
             return value
     try:
         return value if value is None else np.dtype(value).name
     except (TypeError, ValueError):
         return value
+
+
+def _transpose(value: Any) -> Any:
+    """True means "T", also for complex matrices."""
+    text = str(value).strip().upper() if isinstance(value, str | bool | np.bool_) else None
+    return value if text is None else {"TRUE": "T", "FALSE": "N"}.get(text, text)
 
 
 Size = Annotated[int, PlainValidator(_integer), "size"]
@@ -118,7 +135,7 @@ Switch = Annotated[bool, "flag"]
 Caseless = BeforeValidator(_choice)
 Numbered = BeforeValidator(lambda v: _integer(v, -_LARGEST))
 AnyDtype = BeforeValidator(_dtype_name)
-Transpose = Annotated[Literal["N", "T", "C"], BeforeValidator(lambda v: v.upper() if isinstance(v, str) else v)]
+Transpose = Annotated[Literal["N", "T", "C"], BeforeValidator(_transpose)]
 Dtype = Annotated[Literal["float16", "bfloat16", "tf32", "float32", "float64", "complex64", "complex128"], AnyDtype]
 StoredDtype = Annotated[Literal["float16", "bfloat16", "float32", "float64", "complex64", "complex128"], AnyDtype]
 FullDtype = Annotated[Literal["float32", "float64", "complex64", "complex128"], AnyDtype]

@@ -66,12 +66,11 @@ class Filtered(Reference):
         The errors are proportional to x even if the filter removes x itself, and may be amplified by the filter's peak.
         They may also concentrate in a few columns, so each row is represented by its largest value.
         """
-        import scipy.fft
-
-        fft, rows = scipy.fft if xp is np else xp.fft, images.shape[-2]
+        rows = images.shape[-2]
         height = max(1, max(_MIN_BAND // math.prod(images.shape[:-2]), rows * len(cols)) // len(hx))
         columns, peaks, x_peaks = [], [], []
-        with scipy.fft.set_workers(host.cores()):
+        with host.scipy_fft() as scipy_fft:
+            fft = scipy_fft if xp is np else xp.fft
             for top in range(0, rows, height):
                 band = ldexp(widen(xp, images[..., top : top + height, :]), -exponent)
                 filtered = fft.ifft(fft.fft(band) * hx)

@@ -19,7 +19,7 @@ from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
 def _expression(xp: Module, problem: GemmProblem) -> Function:
     p = problem.params
-    return blas_common.combine(problem, lambda a, b: op(a, p.trans_a) @ op(b, p.trans_b))
+    return blas_common.combine(xp, problem, lambda a, b: op(a, p.trans_a) @ op(b, p.trans_b))
 
 
 class Gemm(SampledExperiment[GemmParams]):
