@@ -49,15 +49,25 @@ def output_path(
 class ExperimentGroup(click.Group):
     """A command whose first argument is an experiment."""
 
-    def __init__(self, name: str, help: str, action: Action, flags: Sequence[SectionFlag], epilog: str = "") -> None:
+    def __init__(
+        self,
+        name: str,
+        help: str,
+        action: Action,
+        flags: Sequence[SectionFlag],
+        epilog: str = "",
+        omitted: Sequence[str] = (),
+    ) -> None:
+        """`omitted` names the run options that this command does not take."""
         super().__init__(name, help=help, subcommand_metavar="EXPERIMENT [FLAGS]...", no_args_is_help=False)
-        self._action, self._command_flags, self._epilog = action, flags, epilog
+        self._action, self._command_flags, self._epilog, self._omitted = action, flags, epilog, omitted
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(catalog())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        return _ExperimentCommand(find(cmd_name.replace("-", "_")), self._action, self._command_flags, self._epilog)
+        experiment = find(cmd_name.replace("-", "_"))
+        return _ExperimentCommand(experiment, self._action, self._command_flags, self._epilog, self._omitted)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
@@ -72,8 +82,16 @@ class ExperimentGroup(click.Group):
 class _ExperimentCommand(click.Command):
     allow_extra_args = True  # parse_args rejects them, with a message that names the right flags
 
-    def __init__(self, experiment: Experiment[Any], action: Action, flags: Sequence[SectionFlag], epilog: str) -> None:
-        self._flags = [*_parameter_flags(experiment), *_operand_flags(experiment), *_option_flags(), *flags]
+    def __init__(
+        self,
+        experiment: Experiment[Any],
+        action: Action,
+        flags: Sequence[SectionFlag],
+        epilog: str,
+        omitted: Sequence[str],
+    ) -> None:
+        options = [flag for flag in _option_flags() if flag.name not in omitted]
+        self._flags = [*_parameter_flags(experiment), *_operand_flags(experiment), *options, *flags]
         about = f"{experiment.title}: {experiment.formula}"
         super().__init__(experiment.name, params=[*self._flags], help=about, epilog=epilog, options_metavar="[FLAGS]")
         self._experiment, self._action, self._command_flags = experiment, action, flags
@@ -94,8 +112,9 @@ class _ExperimentCommand(click.Command):
         for section, flags in groupby(self._flags, lambda flag: flag.section):
             with formatter.section(section):
                 formatter.write_dl([record for flag in flags if (record := flag.get_help_record(ctx))], col_max=26)
-        with formatter.section("Methods"):
-            formatter.write_dl([(method.name, method.about) for method in self._experiment.methods])
+        if any(flag.name == "method" for flag in self._flags):
+            with formatter.section("Methods"):
+                formatter.write_dl([(method.name, method.about) for method in self._experiment.methods])
 
 
 def _usual_flags(experiment: Experiment[Any]) -> str:

@@ -42,9 +42,14 @@ def _hint(experiment: Experiment[Any], arguments: Mapping[str, Any], as_json: bo
         count = len(grid.expand(experiment.name, arguments))
     except ExplorerError:
         return ""
-    words = ["gpu-explorer", "sweep", experiment.name, *_flags(arguments), *["--json"] * as_json]
-    line = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    line = command_line("sweep", experiment, arguments) + " --json" * as_json
     return f"For several values, use sweep:\n  {line}" if count > 1 else ""
+
+
+def command_line(command: str, experiment: Experiment[Any], arguments: Mapping[str, Any]) -> str:
+    """The command with these flags, quoted for the shell."""
+    words = ["gpu-explorer", command, experiment.name, *_flags(arguments)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _flags(arguments: Mapping[str, Any]) -> Iterator[str]:

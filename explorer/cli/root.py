@@ -19,6 +19,7 @@ Examples:
   gpu-explorer ask 4095
   gpu-explorer run gemm --size 2048 --dtype float16
   gpu-explorer run fft --x signal.wav --kind rfft --save spectrum.npy
+  gpu-explorer check gemm --function mine.py:matmul
   gpu-explorer plan gemm --m 6144 --n 15360 --k 12288
   gpu-explorer sweep gemm --size 64:2048:x2 --out results.jsonl
   gpu-explorer report results.jsonl --out report.html
@@ -57,9 +58,18 @@ class _Root(click.Group):
         return super().get_command(ctx, cmd_name)
 
     def _load(self) -> None:
-        from explorer.cli import ask, compare, doctor, plan, report, run, sweep
+        from explorer.cli import ask, check, compare, doctor, plan, report, run, sweep
 
-        for command in (ask.ask, run.run, plan.plan, sweep.sweep, report.report, compare.compare, doctor.doctor):
+        for command in (
+            ask.ask,
+            run.run,
+            check.check,
+            plan.plan,
+            sweep.sweep,
+            report.report,
+            compare.compare,
+            doctor.doctor,
+        ):
             self.add_command(command)
 
 

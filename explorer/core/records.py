@@ -21,6 +21,15 @@ class Record(BaseModel):
         return type(self)(**{**dict(self), **changes})
 
 
+class WorstElement(Record):
+    """The element of an output whose error is largest, as a multiple of the error allowed there."""
+
+    index: tuple[int, ...]
+    got: float | tuple[float, float]  # a complex number is (re, im)
+    expected: float | tuple[float, float]
+    allowed: float  # absolute
+
+
 class ErrorMetrics(Record):
     """The distance from NumPy's double-precision answer."""
 
@@ -29,6 +38,8 @@ class ErrorMetrics(Record):
     coverage: float  # the share of the output that was compared with NumPy
     digits: float  # correct decimal digits
     note: str = ""  # how the rest was covered, and anything else that the check measured
+    allowed: float | None = None  # about the largest `relative` that is ok; None if that is unknown
+    worst: WorstElement | None = None  # only for an output that is wrong or imprecise
 
 
 class Time(Record):

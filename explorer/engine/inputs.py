@@ -81,7 +81,7 @@ def load(experiment: Experiment[Any], arguments: Mapping[str, Any], header_only:
         elif isinstance(value, UserArray):
             loaded[name] = value
         elif isinstance(value, (str, os.PathLike)) or hasattr(value, "signal_axes"):
-            loaded[name] = _from_file(name, value, read, header_only, name in experiment.vectors)
+            loaded[name] = from_file(name, value, read, header_only, name in experiment.vectors)
         else:
             array = as_array(name, value)
             owner = None if array is value or isinstance(array, np.ndarray) else value
@@ -111,7 +111,7 @@ def with_loaded_operands(experiment: Experiment[Any], arguments: Mapping[str, An
     return {**arguments, **loaded}
 
 
-def _from_file(name: str, source: Any, read: Any, header_only: bool, is_vector: bool) -> UserArray:
+def from_file(name: str, source: Any, read: Any, header_only: bool, is_vector: bool) -> UserArray:
     """`source` is a path, or what a reader has returned for one."""
     from explorer.io import matrices
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from explorer.accuracy.sampling import Checker
 from explorer.accuracy.verdict import Verdict
 from explorer.core import host, progress, units
-from explorer.core.arrays import Array, HostArray, module_of, to_host
+from explorer.core.arrays import Array, HostArray, to_host
 from explorer.core.dtypes import Arithmetic
 from explorer.core.records import Kernel, MethodResult, SpectralPeak, Time
 from explorer.core.spectral_peaks import strongest_peaks
@@ -19,6 +20,8 @@ from explorer.engine import timing
 from explorer.engine.baseline import work_of
 from explorer.engine.request import Request
 from explorer.engine.select import Skip
+from explorer.engine.user_calls import Finding, UserCalls, spec_fault
+from explorer.engine.user_methods import UserMethod
 from explorer.experiments.common.method import Method, Plan, Problem, gemm_arithmetic
 
 _SLOW_METHOD_S = 0.5  # a method predicted to exceed this, and to be far slower than the default, gets a subproblem
@@ -59,6 +62,7 @@ class MethodRun:
         self._context, self._method, self._default = context, method, default or method
         self._problem, self._operands = context.problem, context.operands
         self._plan: Plan | None = None
+        self._user: UserCalls | None = None
         self._arithmetic = method.arithmetic(context.problem, context.props)
         stated = self._arithmetic.name if self._arithmetic else ""
         self.result = MethodResult(
@@ -84,11 +88,15 @@ class MethodRun:
             yield from self._check_and_time(on_output)
         except Exception as error:
             self._fail(error)
+            is_first_call = self.verdict is None and self._context.request.check != "none"
+            if self._user and is_first_call and (fault := self._user.layout_fault()):
+                self._update(reason=f"{self.result.reason.rstrip('.')}. {fault}")
 
     def output(self) -> HostArray | None:
         """Runs the method again, and returns its output on the host. Returns None if the method fails this time."""
         try:
-            return self._context.device.to_host((self._plan or self._start_again())(*self._operands))
+            plan = self._plan or self._start_again()
+            return self._context.device.to_host(self._kept(plan(*self._operands)))
         except Exception as error:
             self._fail(error)
             return None
@@ -119,9 +127,20 @@ class MethodRun:
     def _start_again(self) -> Plan:
         """Prepares a method that has run before. Its first plan was dropped, to free its memory."""
         self._choose_operands()
-        if not self._method.trusted:
-            self._operands = [x.copy("C") for x in self._operands]
-        return self._prepare(self._problem)
+        self._copy_operands()
+        return self._user.plan if self._user else self._prepare(self._problem)
+
+    def _copy_operands(self) -> None:
+        """A user's function gets copies, because it may change them."""
+        context, method = self._context, self._method
+        if isinstance(method, UserMethod) and not method.is_finished:
+            checker = partial(context.checker, on_host=False)
+            self._user = UserCalls(method, self._problem, context.device, self._operands, checker)
+            self._operands = self._user.operands
+
+    def _kept(self, output: Array) -> Array:
+        """A user's function may write to its output again. An output on a GPU is copied when it is downloaded."""
+        return output.copy("K") if self._user and isinstance(output, np.ndarray) else output
 
     def list_kernels(self) -> bool:
         """Adds the timed call's launches to the result. Returns False if there is no such call, or no GPU."""
@@ -181,35 +200,50 @@ class MethodRun:
 
     def _check_and_time(self, on_output: Callable[[Array], None]) -> Iterator[str]:
         context, method, problem = self._context, self._method, self._problem
-        device, originals, untrusted = context.device, self._operands, not method.trusted
-        if untrusted:
-            self._operands = [x.copy("C") for x in originals]  # so that a user's kernel need not handle strides
+        device, originals = context.device, self._operands
+        self._copy_operands()
+        user = self._user
         yield f"Running {method.title}"
         device.synchronize()
         start = time.perf_counter()
-        self._plan = plan = self._prepare(problem)
+        self._plan = plan = user.plan if user else self._prepare(problem)
         with device.nan_filled():
             output = plan(*self._operands)
         device.synchronize()
         first_call_s = time.perf_counter() - start
         self._update(note=plan.note() if callable(plan.note) else plan.note)
-        if fault := self._check_output_spec(output, originals if untrusted else ()):
+        is_strict = isinstance(method, UserMethod) and method.is_strict
+        if fault := spec_fault(output, problem.output, is_strict) or (user and user.changed_operands()):
             self._update(status="wrong", reason=fault)
             return
         context.arithmetics.append(self._arithmetic or gemm_arithmetic(problem, context.props))
         yield f"Checking {method.title}"
         self._check(output, originals)
-        on_output(output)
+        on_output(self._kept(output))
         del output
-        if not context.timed:
+        if user and self.result.status == "wrong":
+            self._update(**user.explain(Finding("wrong", self.result.reason, self.result.error))._asdict())
+        if (user and not self._holds(user)) or not context.timed:
             return
         yield (stage := f"Timing {method.title}")
         for sampled in timing.sample(device, plan, self._operands, context.request.cold, method.on_host):
             time_record = sampled.replace(first_call_s=first_call_s)
             self._update(time=time_record if self.is_whole else timing.scaled(sampled, 1 / self._share))
             yield stage
-        if untrusted and (fault := self._check_inputs_unchanged(originals)):
+        if user and (fault := user.changed_operands()):
             self._update(status="wrong", reason=fault)
+        elif user and not self._holds(user):
+            self._update(time=None)
+
+    def _holds(self, user: UserCalls) -> bool:
+        """Checks further calls of a function that was right. Returns False if its time would not be the job's."""
+        if self.result.status not in ("ok", "imprecise"):
+            return True
+        if fault := user.check_again(self.result.status, is_generated=not self._context.request.specs):
+            self._update(**fault._asdict())
+        elif user.note not in self.result.note:
+            self._update(note=f"{self.result.note} {user.note}".strip())
+        return not user.ignores_operands and self.result.status in ("ok", "imprecise")
 
     def _prepare(self, problem: Problem[Any]) -> Plan:
         return self._context.request.experiment.prepare(self._method, problem, self._context.device)
@@ -217,20 +251,6 @@ class MethodRun:
     @property
     def _share(self) -> float:
         return work_of(self._problem) / work_of(self._context.problem)
-
-    def _check_output_spec(self, output: Array, originals: Sequence[Array]) -> str:
-        expected = self._problem.output
-        if output.shape != expected.shape:
-            return f"It returned shape {output.shape}, but the result has shape {expected.shape}."
-        if output.dtype.kind == "c" and expected.dtype.kind != "c":
-            return f"It returned {output.dtype}, but the result is real."
-        return self._check_inputs_unchanged(originals) if originals else ""
-
-    def _check_inputs_unchanged(self, originals: Sequence[Array]) -> str:
-        triples = zip(self._problem.inputs, originals, self._operands, strict=True)
-        if names := [name for name, x, y in triples if x.shape != y.shape or not (_bits(x) == _bits(y)).all()]:
-            return f"It changed its operand {' and '.join(names)}. Write the result to a new array."
-        return ""
 
     def _check(self, output: Array, operands: Sequence[Array]) -> None:
         context = self._context
@@ -246,7 +266,8 @@ class MethodRun:
                 return self._prepare(context.request.experiment.resized(self._problem, part))(*part)
 
         checker = context.checker(self._problem, operands, self._method.on_host)
-        self.verdict = verdict = checker.check(output, self._arithmetic, rerun)
+        is_finished = isinstance(self._method, UserMethod) and self._method.is_finished
+        self.verdict = verdict = checker.check(output, self._arithmetic, None if is_finished else rerun)
         error = verdict.error.replace(coverage=verdict.error.coverage * (1 if self.is_whole else self._share))
         self._update(status=verdict.status, reason=verdict.reason, error=error)
 
@@ -260,7 +281,3 @@ class MethodRun:
         if isinstance(error, MemoryError):
             return f"It ran out of memory ({error}). Use smaller sizes, or free the device."
         return text
-
-
-def _bits(array: Array) -> Array:
-    return module_of(array).ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -1,40 +1,124 @@
-"""Wraps a user's function as an ordinary method."""
+"""Wraps a user's function as an ordinary method, and works out from its signature how to call it."""
 
+import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from explorer.core.arrays import Array
-from explorer.devices import Device
+from explorer.devices import Device, cast
 from explorer.engine.conversion import as_array
-from explorer.experiments import Method, Plan, Problem
+from explorer.experiments import Method, Plan, Problem, find
 
 
-def as_method(name: str, function: Callable[..., Any], dtypes: tuple[str, ...]) -> Method[Any]:
-    """The method's workspace holds the copies of the operands that the function gets, and their later comparison."""
+@dataclass(frozen=True)
+class Candidate:
+    """What `check` puts in `extra`: a function, or an output that is finished already."""
+
+    value: Any
+
+    def __call__(self, *operands: Array) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserMethod(Method[Any]):
+    function: Callable[..., Any]
+    is_finished: bool  # it stands for an array, so it is not expected to read its operands
+    is_strict: bool  # it must return the job's dtype. A benchmark rounds a wider one instead, inside the timed call
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a function requires besides the job's operands. A parameter with a default is never given a value."""
+
+    positional: dict[int, str]  # the scalars that it takes by position
+    keywords: tuple[str, ...]  # and by keyword
+    takes_addend: bool  # it has a required parameter for C, even when β is 0
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], problem: Problem[Any]) -> "Signature":
+        experiment = find(problem.experiment)
+        try:
+            required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+        except (TypeError, ValueError):  # a compiled function may have no signature
+            required = []
+        names = [p.name for p in required if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        scalars = {position: name for position, name in enumerate(names) if name in experiment.scalar_defaults}
+        spare = len(names) - len(scalars) - len(problem.inputs.keys() - {experiment.addend})
+        keywords = tuple(p.name for p in required if p.kind == p.KEYWORD_ONLY and p.name in experiment.scalar_defaults)
+        return cls(scalars if spare >= 0 else {}, keywords, bool(experiment.addend) and spare == 1)
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        return *self.positional.values(), *self.keywords
+
+
+def needs_blank_addend(function: Callable[..., Any], problem: Problem[Any]) -> bool:
+    """Whether the function requires a C that the job does not have."""
+    return Signature.of(function, problem).takes_addend and find(problem.experiment).addend not in problem.inputs
+
+
+def as_method(name: str, given: Callable[..., Any], dtypes: tuple[str, ...]) -> UserMethod:
+    is_strict = isinstance(given, Candidate)
+    function = given.value if isinstance(given, Candidate) and callable(given.value) else given
+    is_finished = isinstance(function, Candidate)
 
     def prepare(problem: Problem[Any], device: Device) -> Plan:
+        signature, dtype, notes = Signature.of(function, problem), problem.output.dtype, {}
+        keywords = {key: getattr(problem.params, key) for key in signature.keywords}
+        positional = [(position, getattr(problem.params, key)) for position, key in signature.positional.items()]
+
         def run(*operands: Array) -> Array:
+            arguments: list[Any] = list(operands)
+            for position, value in positional:
+                arguments.insert(position, value)
             try:
-                output = function(*operands)
+                returned = function(*arguments, **keywords)
             except SystemExit as error:
                 raise RuntimeError(f"it called sys.exit({error.code!r})") from None
             except TypeError as error:
                 if error.__traceback__ and error.__traceback__.tb_next:  # raised inside the function, not by the call
                     raise
                 raise TypeError(f"{error}. It is called with ({', '.join(problem.inputs)})") from None
-            if output is None:
+            if returned is None:
                 raise TypeError("it returned None; it must return the output")
-            return device.to_device(as_array("its output", output))
+            output = device.to_device(as_array("its output", returned))
+            if output.dtype == dtype or is_strict or not _is_wider(output.dtype, dtype):
+                return output
+            notes["dtype"] = (
+                f"It returns {output.dtype}, where the job's result is {dtype}. "
+                f"Its error and its time include rounding to {dtype}."
+            )
+            return cast(output, dtype)
 
-        return Plan(run)
+        return Plan(run, lambda: " ".join(notes.values()))
 
-    return Method(
+    def workspace(problem: Problem[Any]) -> int:
+        """The copies of the operands that the function gets, their later comparison, and any blank C."""
+        return (
+            0
+            if is_finished
+            else 2 * problem.input_bytes + needs_blank_addend(function, problem) * problem.output.nbytes
+        )
+
+    return UserMethod(
         name,
         name,
         "Your function.",
         prepare,
         dtypes=dtypes,
         arithmetic=lambda problem, props: None,
-        workspace=lambda problem: 2 * problem.input_bytes,
+        workspace=workspace,
         trusted=False,
+        function=function,
+        is_finished=is_finished,
+        is_strict=is_strict and not is_finished,
     )
+
+
+def _is_wider(dtype: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    """A complex output of a real job does not count, because rounding it would hide its imaginary part."""
+    return dtype.kind == ("c" if wanted.kind == "c" else "f") and dtype.itemsize > wanted.itemsize

@@ -76,7 +76,8 @@ def test_it_gets_copies_of_the_operands_in_order_and_is_timed(device):
     assert [(m.name, m.status) for m in result.methods] == [("mine", "ok")]
     assert result.methods[0].time.median_s > 0
     assert [bits(x) for x in seen] == [bits(x) for x in user_inputs.values()]
-    assert all(type(x) is open_device(device).xp.ndarray and x.flags.c_contiguous for x in seen)
+    assert all(type(x) is open_device(device).xp.ndarray for x in seen)
+    assert [x.strides for x in seen] == [x.strides for x in user_inputs.values()]
     np.testing.assert_allclose(result.output, user_inputs["a"] @ user_inputs["b"] + user_inputs["c"])
 
 

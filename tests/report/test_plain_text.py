@@ -116,7 +116,7 @@ def test_a_run_records_which_methods_are_the_users_and_reports_the_worst_first()
     assert headline(found).startswith("Your function bad is wrong, with a relative error of ")
     assert "Your function good is correct" in headline(found)
     alone = explorer.run("gemm", size=16, extra={"bad": lambda a, b: a[0]}, method="bad", device="cpu")
-    assert headline(alone) == "Your function bad is wrong. It returned shape (16,), but the result has shape (16, 16)."
+    assert headline(alone).startswith("Your function bad is wrong. The output has shape (16,), but the result has")
 
 
 def test_a_float16_fft_on_the_cpu_says_that_it_ran_in_float32():

@@ -1,0 +1,121 @@
+"""Check your own results and functions against NumPy, with a tolerance that suits the job and its data."""
+
+from collections.abc import Mapping
+from typing import Any, Never
+
+import numpy as np
+
+from explorer.core.errors import ExplorerError
+from explorer.engine import checking
+from explorer.report.check_report import CheckReport, report_of
+
+__all__ = ["assert_correct", "check"]
+
+
+def check(experiment: str, candidate: Any, /, *rejected: Never, **arguments: Any) -> CheckReport:
+    """Check an array or a function against NumPy, without timing it.
+
+    A function is tried on awkward cases, unless you give its operands or all of its sizes. A failure is then shrunk
+    to the smallest case that fails in the same way.
+
+    Parameters
+    ----------
+    experiment : str
+        The experiment's name, as for `run`.
+    candidate : array, path or callable
+        An output that you have computed, a file that holds one, or a function as for `extra` in `run`. A function
+        must return the job's dtype.
+    **arguments
+        The operands and the experiment's parameters, as for `run`. An output needs the operands that it came from.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+        Where a function's operands are. With "auto", they are CuPy arrays if there is a GPU. An output is checked
+        where its operands are, so it needs no GPU.
+    check, memory_limit, read : optional
+        As for `run`, except that `check` cannot be "none".
+
+    Returns
+    -------
+    CheckReport
+        It prints as a few lines. `ok` is true only if `status` is "ok". Otherwise, `reason` says where and why.
+        `error` has the `relative` error, the relative error that was `allowed`, and the `worst` element of a bad
+        output. If a function fails on awkward cases, `rule` says when, `smallest` has the smallest failure's
+        parameters, and `repeat` is the call that repeats it. `to_dict()` returns the report as JSON-compatible values.
+
+    Raises
+    ------
+    ExplorerError
+        If an argument or operand is invalid, the device is unavailable, or the job does not fit in memory. If the
+        function raises an exception, the status is "failed".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import explorer
+    >>> a, b = np.random.default_rng(0).standard_normal((2, 40, 40))
+    >>> explorer.testing.check("gemm", a @ b, a=a, b=b).ok
+    True
+    >>> def whole_tiles(a, b):
+    ...     k = len(b) // 16 * 16
+    ...     return a[:, :k] @ b[:k]
+    >>> explorer.testing.check("gemm", whole_tiles, device="cpu").rule
+    'wrong when k is not a multiple of 16'
+    """
+    if rejected:
+        raise ExplorerError(
+            "Give the output or the function after the experiment's name, and everything else by keyword, "
+            'as in check("gemm", c, a=a, b=b).'
+        )
+
+    def write_call(found: Mapping[str, Any]) -> str:
+        name = getattr(candidate, "__name__", "")
+        given = {key: _literal(value) for key, value in {**arguments, **found}.items() if value is not None}
+        keywords = ", ".join(f"{key}={value!r}" for key, value in given.items())
+        return f"explorer.check({experiment!r}, {name if name.isidentifier() else 'function'}, {keywords})"
+
+    return report_of(checking.check(experiment, candidate, arguments), write_call)
+
+
+def assert_correct(experiment: str, candidate: Any, /, *rejected: Never, **arguments: Any) -> CheckReport:
+    """Raise an AssertionError unless `check` finds an array or a function correct.
+
+    Parameters
+    ----------
+    experiment : str
+        The experiment's name, as for `run`.
+    candidate : array, path or callable
+        The output or the function to check, as for `check`.
+    **arguments
+        The operands, parameters and options, as for `check`.
+
+    Returns
+    -------
+    CheckReport
+        The report from `check`, whose status is "ok".
+
+    Raises
+    ------
+    AssertionError
+        If the status is anything but "ok". The message is the report.
+    ExplorerError
+        As `check` does.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from explorer.testing import assert_correct
+    >>> x = np.random.default_rng(0).standard_normal(100)
+    >>> assert_correct("fft", np.fft.fft(x), x=x).status
+    'ok'
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    report = check(experiment, candidate, *rejected, **arguments)
+    if not report.ok:
+        raise AssertionError(str(report))
+    return report
+
+
+def _literal(value: Any) -> Any:
+    """A value whose repr can be pasted into a program that has not imported NumPy."""
+    if isinstance(value, type | np.dtype):
+        return np.dtype(value).name
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
