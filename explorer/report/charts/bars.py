@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.report.charts.style import Figure, Part, axis, figure, text, time_unit
+from explorer.report.charts.style import Figure, Part, axis, figure, labels, time_unit
 
 OFF_SCALE = 15  # a bar this many times the reference is cut short, since it would flatten the others
 
@@ -57,7 +57,7 @@ def rows_figure(traces: Sequence[Part], names: Sequence[str], x: Part, **layout:
     spare = max(0, 3 - rows) / 2  # so that one or two bars are not drawn huge
     y = axis(
         tickvals=list(range(rows)),
-        ticktext=[text(name, 24) for name in names],
+        ticktext=labels(names),
         range=[rows - 0.5 + spare, -0.5 - spare],
         showgrid=False,
     )

@@ -68,7 +68,7 @@ class SweepAxis:
             type="log" if self.log else "linear",
             range=[low - margin, high + margin],
             tickvals=list(map(self.place, ticks)),
-            ticktext=[text(units.setting(value), 16) for value in ticks],
+            ticktext=style.labels([units.setting(value) for value in ticks]),
             showgrid=False,
         )
 

@@ -48,14 +48,15 @@ def roofline_chart(result: Result, palette: Palette, others: Sequence[Result] = 
         return None
     plane = _Plane.of(limit, work)
     timed = [(m, m.time) for m in result.methods if m.time and _is_timed(m.time)]
+    timed.sort(key=lambda pair: pair[1].median_s)
     points = [
-        _point(plane, work, time, metrics.title(m), palette[m.name], m.status)
-        for m, time in sorted(timed, key=lambda pair: pair[1].median_s)
+        _point(plane, work, time, metrics.title(m), name, palette[m.name], m.status)
+        for (m, time), name in zip(timed, style.labels([metrics.title(m) for m, _ in timed]), strict=True)
     ]
     if not points:
         return None
     if result.baseline and _is_timed(result.baseline.time):
-        points.append(_point(plane, work, result.baseline.time, "NumPy", GREY, "ok"))
+        points.append(_point(plane, work, result.baseline.time, "NumPy", "NumPy", GREY, "ok"))
     points += _other_runs(plane, result, others)
     xs, ys = ([value for point in points for value in point[side]] for side in "xy")
     # The slope keeps two fifths of the width, and a sixth of the height stays above the roof, for their labels.
@@ -118,13 +119,13 @@ def _call(result: Result) -> str:
     return "launch" if result.device.kind == "cuda" else "call"
 
 
-def _point(plane: _Plane, work: Work, time: Time, title: str, colour: str, status: str) -> Part:
+def _point(plane: _Plane, work: Work, time: Time, title: str, name: str, colour: str, status: str) -> Part:
     x, y = plane.place(work, time.median_s)
     words = f"{units.scaled(y, plane.unit)} in {metrics.duration(time)}" + ("" if status == "ok" else f" · {status}")
     return {
         "type": "scatter",
         "mode": "markers",
-        "name": text(title, 22) + " (≈)" * time.estimate,
+        "name": name + " (≈)" * time.estimate,
         "x": [x],
         "y": [y],
         "marker": {"color": colour, "size": 10, "symbol": "circle" if status == "ok" else "x"},

@@ -45,6 +45,16 @@ def text(words: str, most: int = 200) -> str:
     return html.escape(short, quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
 
 
+def labels(names: Sequence[str], most: int = 24) -> list[str]:
+    """Short labels for ticks or a legend. A long name loses its middle, but never so much that two look the same."""
+    for length in range(most, max([most, *map(len, names)]) + 1):
+        start, end = length // 2, (length - 1) // 2
+        short = [name if len(name) <= length else f"{name[:start]}…{name[-end:]}" for name in names]
+        if len(set(short)) == len(set(names)):
+            break
+    return [text(name) for name in short]
+
+
 def packed(array: HostArray) -> Part:
     """An array in plotly.js's binary form, which also carries NaN."""
     values = np.ascontiguousarray(array, "<f8")

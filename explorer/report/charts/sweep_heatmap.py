@@ -117,7 +117,7 @@ def _figure(grid: HeatmapGrid, trace: Part) -> Figure:
 
 def _axis(name: str, values: Sequence[Any]) -> Part:
     ticks = list(range(0, len(values), -(-len(values) // 12)))
-    words = [text(units.setting(values[tick]), 16) for tick in ticks]
+    words = style.labels([units.setting(values[tick]) for tick in ticks])
     ends = [-0.5, len(values) - 0.5]
     return axis(text(name, 40), type="linear", tickvals=ticks, ticktext=words, range=ends, showgrid=False)
 

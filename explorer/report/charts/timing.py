@@ -50,10 +50,12 @@ def samples_chart(result: Result, palette: Palette) -> Figure | None:
         y = axis(f"time per call ({unit})", range=[0, 1.15 * high / unit_s], nticks=6)
     few = max(len(entry.time.samples_s) for entry in entries) < 8
     x = axis("sample number", showgrid=False, **({"dtick": 1} if few else {}))
-    return style.figure([_samples(entry, unit_s) for entry in entries], x, y, showlegend=True)
+    names = style.labels([entry.title for entry in entries])
+    traces = [_samples(entry, name, unit_s) for entry, name in zip(entries, names, strict=True)]
+    return style.figure(traces, x, y, showlegend=True)
 
 
-def _samples(entry: _TimedRow, unit_s: float) -> Part:
+def _samples(entry: _TimedRow, name: str, unit_s: float) -> Part:
     samples = entry.time.samples_s
     stride = -(-len(samples) // MAX_SAMPLES)
     # Each stretch is drawn as its slowest sample, so that thinning never hides a stall.
@@ -61,7 +63,7 @@ def _samples(entry: _TimedRow, unit_s: float) -> Part:
     return {
         "type": "scatter",
         "mode": "lines+markers" if len(shown) <= 30 else "lines",
-        "name": text(entry.title, 24) + " (≈)" * entry.time.estimate,
+        "name": name + " (≈)" * entry.time.estimate,
         "x0": 1,
         "dx": stride,
         "y": [sample / unit_s for sample in shown],

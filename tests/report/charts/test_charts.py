@@ -12,6 +12,7 @@ from explorer.core.records import Baseline, DeviceInfo, Limit, MethodResult, Tim
 from explorer.core.result import Result
 from explorer.report import charts
 from explorer.report.charts import Palette
+from explorer.report.charts.curves import SweepAxis
 
 RNG = np.random.default_rng(0)
 
@@ -196,3 +197,14 @@ def test_a_long_curve_keeps_its_sign_unless_it_is_noise(values, title):
     figure = charts.output_chart(thumbnail(np, values, frame), 0, "#000")
     assert figure["layout"]["yaxis"]["title"]["text"] == title
     assert (unpacked(figure["data"][0]["y"]).min() < -0.99) == (title == "value")
+
+
+@pytest.mark.parametrize("pattern", ["{}_" + "x" * 40, "x" * 40 + "_{}", "x" * 15 + "_{}_" + "x" * 25])
+def test_long_names_of_methods_never_look_the_same(pattern):
+    names = [pattern.format(tile) for tile in (16, 32)]
+    ran = result(*(method(name, 1e-3) for name in names))
+    ticks = charts.methods_chart(ran, Palette())["layout"]["yaxis"]["ticktext"]
+    legend = [trace["name"] for trace in charts.samples_chart(ran, Palette())["data"]]
+    assert ticks == legend == SweepAxis("method", names).axis()["ticktext"]
+    assert len(set(ticks)) == 2
+    assert all(len(tick) < len(names[0]) for tick in ticks)
