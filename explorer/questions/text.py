@@ -118,7 +118,7 @@ def against_numpy(result: Result) -> str:
     total, call = max(total, best.seconds), best.time.call_s or best.seconds
     moved, resident = (rank(Time.of([seconds]), baseline.time).outcome for seconds in (total, call))
     if moved == "faster":
-        verdict = "it helps even with the transfers"
+        verdict = "it helps either way"
     elif resident == "faster":
         verdict = f"it helps {'only ' * (moved != 'noisy')}if the arrays stay on the GPU"
     else:

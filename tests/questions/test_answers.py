@@ -75,7 +75,11 @@ def test_an_answer_names_no_fastest_method_from_noisy_times(answers):
 
 @pytest.mark.parametrize(
     ("numpy_s", "verdict"),
-    [(9.0, "it helps even with the transfers"), (1e-3, "only if the arrays stay on the GPU"), (1e-6, "does not help")],
+    [
+        (9.0, "transfers, so it helps either way"),
+        (1e-3, "only if the arrays stay on the GPU"),
+        (1e-6, "does not help"),
+    ],
 )
 def test_a_gpus_answer_says_whether_it_beats_numpy(numpy_s, verdict):
     (result,) = explorer.ask("skinny", replay=True).results

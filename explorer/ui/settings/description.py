@@ -21,16 +21,26 @@ def job_statement(run: RunState, result: Result) -> str:
     formula, stated = _formula(experiment, params)
     if any(operand.source != "generated" for operand in result.operands):
         stated |= {"data", "seed"}  # which apply only to generated operands
-    sizes = [field for field in experiment.fields if field.kind in ("size", "shape")]
+    sizes = [field for field in experiment.fields if field.kind in ("size", "count", "shape")]
     others = [field for field in experiment.fields if field not in sizes and field.name not in {*stated, "dtype"}]
     parts = [
         f"{experiment.title} {formula}".strip(),
-        *([_operands(run, result)] if result.operands else changed_parameters(sizes, params)),
+        _operands(run, result) if result.operands else "",
+        *([] if 0 < len(result.operands) <= _MAX_OPERANDS else changed_parameters(sizes, params)),  # else in the shapes
         str(params.get("dtype", "")),
         *changed_parameters(others, params),
         *changed_options(experiment, run.arguments, result.device.kind == "cuda"),
     ]
     return sanitize(", ".join(filter(None, parts)))
+
+
+def user_files(results: Iterable[Result]) -> str:
+    """Such as "your a.npy and b.csv". Empty if all the operands were generated, or made by a question."""
+    operands = [o for result in results if not result.question for o in result.operands if o.source != "generated"]
+    names = list(dict.fromkeys(f"array {o.name}" if o.source == "array" else o.source for o in operands))
+    if len(names) > _MAX_OPERANDS:
+        names[_MAX_OPERANDS - 1 :] = [f"{len(names) - _MAX_OPERANDS + 1:,} more"]
+    return sanitize(f"your {listed(names)}") if names else ""
 
 
 def changed_parameters(fields: Iterable[Field], params: Mapping[str, Any]) -> list[str]:
@@ -90,7 +100,7 @@ def _operands(run: RunState, result: Result) -> str:
     generated = all(operand.source == "generated" for operand in result.operands)
     whose = "generated" if generated else "the question's" if run.label else "your"
     if len(result.operands) > _MAX_OPERANDS:
-        return f"{whose} {len(result.operands)} operands"
+        return f"{len(result.operands)} generated operands" if generated else f"{whose} {len(result.operands)} operands"
     names = [o.name if o.source in ("generated", "array") or run.label else o.source for o in result.operands]
     return f"{whose} " + listed(f"{n} ({units.shape(o.shape)})" for n, o in zip(names, result.operands, strict=True))
 

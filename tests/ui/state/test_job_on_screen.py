@@ -20,6 +20,12 @@ def statement(experiment, **arguments):
     ("experiment", "arguments", "words"),
     [
         ("gemm", {"m": 3, "n": 2, "k": 4}, "Matrix product A·B, generated a (3×4) and b (4×2), float32"),
+        ("gemm", {"size": 3, "batch": 1000}, "Matrix product A·B, generated a (1000×3×3) and b (1000×3×3), float32"),
+        (
+            "chain",
+            {"dims": (2,) * 6, "batch": 3},
+            "Chain of products, 5 generated operands, dims = (2, 2, 2, 2, 2, 2), batch = 3, float32",
+        ),
         (
             "gemm",
             {"a": A, "b": B.T, "trans_b": "T", "seed": 1, "memory_limit": "90MB", "check": False},
