@@ -13,6 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import TypeAdapter
+
 from explorer.core.records import Record
 from explorer.core.result import Result
 from explorer.io import output_files, store
@@ -23,7 +25,7 @@ Kind = Literal["run", "sweep", "file"]
 MAX_ENTRIES: dict[str, int] = {"run": 300, "sweep": 50, "file": 50}  # pinned entries are kept as well
 _STAMP = "%Y%m%dT%H%M%S%f"
 _NAME = re.compile(r"\d{8}T\d{12}-[0-9a-f]{8}\.(run|sweep|file)\.jsonl")
-_SUFFIXES = (".pin", ".name", ".plan", ".jsonl")
+_SUFFIXES = (".pin", ".name", ".plan", ".options", ".jsonl")
 
 
 class SweepPlan(Record):
@@ -37,12 +39,23 @@ class SweepPlan(Record):
     user_inputs: tuple[str, ...] = ()  # the names of the user's operands and functions, which are never stored
 
 
+class RunOptions(Record):
+    """The options of a run that its result does not record."""
+
+    method: tuple[str, ...] = ()
+    check: Literal["auto", "full", "none"] = "auto"
+    memory_limit: str | None = None
+
+
+_OPTIONS = TypeAdapter(list[RunOptions])
+
+
 @dataclass(frozen=True, order=True)
 class HistoryEntry:
     """One results file of the history.
 
-    An empty `.pin` file beside it marks the entry as pinned. A `.name` file holds the name of an opened file, and a
-    `.plan` file holds a SweepPlan.
+    An empty `.pin` file beside it marks the entry as pinned. A `.name` file holds the name of an opened file, a
+    `.plan` file holds a SweepPlan, and an `.options` file holds the RunOptions of each result.
     """
 
     path: Path
@@ -79,13 +92,22 @@ class HistoryEntry:
             return SweepPlan.model_validate_json(self.path.with_suffix(".plan").read_bytes())
         return None
 
+    @property
+    def options(self) -> list[RunOptions]:
+        """In the order of the results. Empty if all the options were at their defaults, or are not known."""
+        with suppress(OSError, ValueError):
+            return _OPTIONS.validate_json(self.path.with_suffix(".options").read_bytes())
+        return []
+
     def write_plan(self, plan: SweepPlan) -> None:
         output_files.write(self.path.with_suffix(".plan"), plan.model_dump_json().encode())
 
     def read(self) -> list[Result]:
         return store.read(self.path, allow_empty=False).results
 
-    def write(self, results: Sequence[Result], name: str = "") -> None:
+    def write(self, results: Sequence[Result], name: str = "", options: Sequence[RunOptions] = ()) -> None:
+        if any(one != RunOptions() for one in options):
+            output_files.write(self.path.with_suffix(".options"), _OPTIONS.dump_json(list(options)))
         if name:
             output_files.write(self.path.with_suffix(".name"), name.encode("utf-8", "backslashreplace"))
         with output_files.open_atomic(self.path) as file:

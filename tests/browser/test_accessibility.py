@@ -49,12 +49,14 @@ def wait_in_view(page, selector):
     page.wait_for_function(IN_VIEW, arg=page.locator(selector).last.element_handle())
 
 
-def assert_accessible(page, region="html"):
+def assert_accessible(page, region="html", outdated=False):
     """Runs all of axe-core's default rules, once nothing is fading in."""
     from axe_playwright_python.sync_playwright import Axe
 
     page.wait_for_function(
-        "!document.querySelector('.gx-outdated:not(.gx-tabs *)') && !document.getAnimations().length"
+        "outdated => !!document.querySelector('.gx-outdated:not(.gx-tabs *)') == outdated"
+        " && !document.getAnimations().length",
+        arg=outdated,
     )
     violations = Axe().run(page, context=region).response["violations"]
     serious = [violation for violation in violations if violation["impact"] in ("serious", "critical")]
@@ -89,6 +91,22 @@ def test_axe_finds_nothing_serious_in_any_section_tab_or_menu(serve, page):
     page.get_by_role("combobox", name="Experiment").select_option("Fourier transform")
     page.get_by_role("slider", name="shape, dimension 1").wait_for()
     assert_accessible(page, ".gx-side")
+
+
+def test_the_page_has_a_landmark_and_a_heading_and_an_outdated_result_can_be_read(serve, page):
+    page.goto(serve().link)
+    finished(page, "512×512")
+    assert page.get_by_role("main").get_by_role("heading", level=1).inner_text() == "GPU Explorer"
+    enter(page, "m", "abc")
+    page.locator(".gx-job", has_text="Earlier result").wait_for()
+    for title in ("Code", "Conditions", "Methods"):
+        page.get_by_role("tab", name=title).click()
+        page.locator(f".gx-tab-page:visible {TABS[title]}").first.wait_for()
+        assert_accessible(page, ".gx-tabs", outdated=True)
+    assert_accessible(page, outdated=True)
+    page.get_by_role("button", name="Switch between light and dark").click()
+    page.set_viewport_size({"width": 390, "height": 664})
+    assert_accessible(page, outdated=True)
 
 
 def test_the_keyboard_reaches_every_control_and_each_has_a_name_and_a_focus_ring(serve, page):

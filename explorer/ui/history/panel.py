@@ -11,10 +11,12 @@ from explorer.analysis.comparison import ResultGroup
 from explorer.analysis.grouping import SweepSeries, split
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
+from explorer.experiments import catalog
 from explorer.io import store
-from explorer.io.history import HistoryEntry
+from explorer.io.history import HistoryEntry, RunOptions
 from explorer.report import html_tables
 from explorer.report.html import badge, join, tag
+from explorer.ui.settings.description import changed_options, user_files
 from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
@@ -124,7 +126,9 @@ class HistoryPanel:
         single = group.results[0] if len(group.results) == 1 and not count else None
         opens = self._register(f"open:{entry.key}", partial(self._view, entry, group))
         name = button("gx-entry", opens, group.title, data_scrolls="yes" * bool(single), title="Open")
-        what = join([name, tag("span", "gx-small", group.contents if group.name else "")])
+        particulars = _particulars(entry, group, single) if single else [user_files(group.results)]
+        about = [group.contents if group.name else "", *particulars]
+        what = join([name, tag("span", "gx-small", " · ".join(filter(None, about)))])
         flag = badge("unfinished", "running" if running else "")
         progress = join([flag, tag("div", "gx-small", count)]) if count else ""
         row = [
@@ -146,9 +150,10 @@ class HistoryPanel:
             what = join([name, tag("span", "gx-small", series.label)])
             rows.append(["", what, ResultGroup("", series.results).devices, "", "", "", ""])
         for index, result in enumerate(singles[:200]):
-            opens = self._register(f"run:{entry.key}:{index}", partial(self._session.view, result))
+            opens = self._register(f"run:{entry.key}:{index}", partial(self._view_run, entry, group, result))
             name = button("gx-entry gx-inner", opens, ResultGroup("", [result]).title, data_scrolls="yes")
-            rows.append(["", name, result.device.name, *_best_method(result), "", ""])
+            what = join([name, tag("span", "gx-small", " · ".join(_particulars(entry, group, result)))])
+            rows.append(["", what, result.device.name, *_best_method(result), "", ""])
         return rows
 
     def _view(self, entry: HistoryEntry, group: ResultGroup) -> None:
@@ -161,7 +166,10 @@ class HistoryPanel:
         elif sweeps:
             self._view_sweep(entry, sweeps[0])
         else:
-            self._session.view(singles[0])
+            self._view_run(entry, group, singles[0])
+
+    def _view_run(self, entry: HistoryEntry, group: ResultGroup, result: Result) -> None:
+        self._session.view(result, _options(entry, group, result))
 
     def _view_sweep(self, entry: HistoryEntry, series: SweepSeries) -> None:
         self._sweep.open(entry, series)
@@ -177,6 +185,17 @@ class HistoryPanel:
             if not entry.path.exists():  # a sweep that has resumed since has written the file again
                 entry.restore(backup)
             self._removed.pop()
+
+
+def _options(entry: HistoryEntry, group: ResultGroup, result: Result) -> RunOptions:
+    return next((o for r, o in zip(group.results, entry.options, strict=False) if r is result), RunOptions())
+
+
+def _particulars(entry: HistoryEntry, group: ResultGroup, result: Result) -> list[str]:
+    """What tells a run from others with the same parameters: the user's operands, and the options."""
+    options, experiment = _options(entry, group, result), catalog().get(result.experiment)
+    changed = changed_options(experiment, dict(options), on_gpu=False) if experiment else []
+    return list(filter(None, [user_files([result]), *changed]))
 
 
 def _best_method(result: Result) -> tuple[str, str]:

@@ -18,6 +18,7 @@ from explorer.io.matrices import AmbiguousVariable, Loaded
 from explorer.io.matrices.input_file import locate
 from explorer.io.matrices.reader import not_finite
 from explorer.server.allowed_files import offered
+from explorer.ui.inputs.rejections import fitting_changes
 from explorer.ui.state.model import State, Unresolved
 from explorer.ui.state.session import Session
 from explorer.ui.state.task_runner import TaskRunner
@@ -25,7 +26,6 @@ from explorer.ui.widgets.file_transfer import TempFolder, UploadedFile
 from explorer.worker import Done, Event, Failure, Task, Update, tasks
 
 SPARE_UPLOADS = 4  # the number of uploads that stay on disk while no operand uses them
-CANCELLED = "Reading was cancelled."
 _FIX = "Replace or remove it in “Your own matrices”, which gives the cause."
 
 
@@ -65,13 +65,15 @@ class OperandInput:
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()  # the reader's warnings, and the counts of NaN and infinite values
     error: str = ""
+    rejected: bool = False  # the reader rejected the file's content or the options, so other options may help
+    cancelled: bool = False
     progress: float | None = None  # the fraction read, or None unless the file is being read or waiting to be
     task: Task | None = None  # the last task that was started to read the file
 
     def set_choice(self, choice: InputChoice | None, value: Any) -> None:
         if not (choice and self.choice and choice.source is self.choice.source):
             self.variables = ()
-        self.choice, self.error = choice, ""
+        self.choice, self.error, self.rejected, self.cancelled = choice, "", False, False
         self.progress = 0.0 if choice and value is None else None
         self.set_value(value)
 
@@ -209,10 +211,11 @@ class UserInputs:
         if not state.operands:
             self._remember_generated()
             inferred.append("dtype")
-            settings = hidden | (previous.settings if previous and same else {})
+        if same:
+            settings = hidden | (previous.settings if previous else {})
         else:
             generated = self._replaced.get(experiment.name, {})
-            settings = hidden if same else {name: generated[name] for name in hidden if name in generated}
+            settings = {name: generated[name] for name in hidden if name in generated}
         self.reset += [name for name in hidden if settings.get(name) != hidden[name] and not same]
         self._sets[experiment.name] = OperandSet(sources)
         self._session.change(*inferred, *hidden, *experiment.operand_names, **settings, **operands)
@@ -223,17 +226,16 @@ class UserInputs:
         if state.operands:
             hidden, self.reset = _hidden_settings(state), []
             if name in self._sets:
-                self._sets[name].settings = hidden
+                self._sets[name].settings = hidden | self._sets[name].settings
             self._session.change(*state.experiment.operand_names, *hidden, **self._replaced.get(name, {}))
 
-    def suggested_fixes(self, rejection: str) -> dict[str, Callable[[], None]]:
-        """An action for each setting that an error message suggests, such as trans_b='T', by its button's label."""
-        return {
-            f"Set {field.name} to {choice}": partial(self._session.change, **{field.name: choice})
-            for field in self._session.state.experiment.fields
-            for choice in field.choices
-            if f"{field.name}={choice!r}" in rejection and self._session.state.arguments.get(field.name) != choice
-        }
+    def suggested_fixes(self) -> dict[str, Callable[[], None]]:
+        """An action for each change of settings with which the operands' shapes would fit, by its button's label."""
+        actions: dict[str, Callable[[], None]] = {}
+        for changes in fitting_changes(self._session.state):
+            label = " and ".join(f"{name} to {choice}" for name, choice in changes.items())
+            actions[f"Set {label}"] = partial(self._session.change, **changes)
+        return actions
 
     def close(self) -> None:
         with self._session.lock:
@@ -250,9 +252,9 @@ class UserInputs:
         source, operand.progress = operand.choice.source, None
         if isinstance(event, Failure):
             context = "" if event.rejected or event.code == "out_of_memory" else f"Cannot read {source.name}. "
-            operand.error = context + source.with_user_name(event.message)
+            operand.error, operand.rejected = context + source.with_user_name(event.message), event.rejected
         elif not isinstance(event, Done):
-            operand.error = CANCELLED
+            operand.cancelled = True
         elif isinstance(event.value, Loaded):
             operand.set_value(replace(event.value, source=source.with_user_name(event.value.source)))
         else:
@@ -273,18 +275,19 @@ class UserInputs:
         state, operands = self._session.state, self.operands.values()
         if not any(operand.choice for operand in operands):
             self.use_generated()
+            self._sets.pop(state.experiment.name, None)
         elif (obstacle := self.obstacle()) is None:
             self.use_inputs()
         elif state.operands:
             self._session.change(**dict.fromkeys(state.operands, obstacle))
-        elif not obstacle.pending:
+        else:
             self._remember_generated()
             self._session.change("dtype", **{state.experiment.operand_names[0]: obstacle})
 
     def obstacle(self) -> Unresolved | None:
         """Why the user's operands cannot run yet."""
         for name, operand in self.operands.items():
-            if operand.choice and operand.error not in ("", CANCELLED):
+            if operand.choice and operand.error:
                 return Unresolved(f"The file for {name}, {sanitize(operand.choice.source.name)}, was not read. {_FIX}")
         if missing := self.missing:
             names = f"{' and '.join(missing)} {'are' if len(missing) > 1 else 'is'}"

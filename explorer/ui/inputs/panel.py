@@ -9,6 +9,7 @@ from explorer.core import units
 from explorer.report.html import tag
 from explorer.ui.inputs.model import OperandInput, UserInputs
 from explorer.ui.inputs.picker import OperandPicker
+from explorer.ui.inputs.rejections import operand_at_fault
 from explorer.ui.settings.description import listed
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
@@ -43,15 +44,18 @@ class InputsPanel:
     def show(self, state: State) -> None:
         self.model.sync(state)
         state = self._session.state  # which `sync` may have changed
-        self.widget.titles = [f"{TITLE} · in use" if state.operands else TITLE]
+        use = "not ready" if state.unresolved.keys() & state.operands.keys() else "in use"
+        self.widget.titles = [f"{TITLE} · {use}" if state.operands else TITLE]
         if self.widget.selected_index is None:
             return
         operands, optional = self.model.operands, self.model.optional
         self._lay_out(list(operands.values()))
-        at_fault = _at_fault(state, operands, self.model.last_changed)
+        filled = [name for name, operand in operands.items() if operand.value is not None]
+        last = next((name for name in filled if operands[name] is self.model.last_changed), None)
+        at_fault = operand_at_fault(state, filled, last)
         for name, operand in operands.items():
-            rejection = state.failure.message if state.failure and operand is at_fault else ""
-            self.pickers[operand].show(name, name in optional, _cast_notes(state, name), rejection)
+            rejection = state.failure.message if state.failure and name == at_fault else ""
+            self.pickers[operand].show(name, name in optional, _cast_notes(state, name, operand.array), rejection)
         self._show_switch(state)
 
     def _locked(self, action: Callable[..., None]) -> Callable[..., None]:
@@ -95,28 +99,13 @@ class InputsPanel:
         )
 
 
-def _at_fault(state: State, operands: dict[str, OperandInput], last: OperandInput | None) -> OperandInput | None:
-    """The operand to show an error beside: the one that it names, or the last changed of those whose shape it gives."""
-    failure = state.failure
-    if not (failure and failure.rejected and state.operands) or state.unresolved:
-        return None
-    if failure.parameter in operands:
-        return operands[failure.parameter]
-    filled = {name: operand for name, operand in operands.items() if operand.value is not None}
-    candidates = [
-        operand
-        for name, operand in filled.items()
-        if failure.message.startswith(f"{name} ") or f" {units.shape(operand.array.shape)}" in failure.message
-    ]
-    candidates = candidates or ([] if failure.parameter else list(filled.values()))
-    return last if last in candidates else next(reversed(candidates), None)
-
-
-def _cast_notes(state: State, name: str) -> list[str]:
+def _cast_notes(state: State, name: str, array: Any) -> list[str]:
     """Says whether the job casts the operand to another dtype, and how much that rounded it."""
-    if not (state.operands and state.estimate):
+    if not (state.operands and state.estimate and name in state.inputs) or array is None:
         return []
-    notes = [note for note in state.estimate.notes if note.startswith(f"{name} ")]
+    target, how = state.inputs[name].dtype.name, "cast" if "dtype" in state.arguments else "promoted"
+    unchanged = array.dtype.name == target or name in state.experiment.indices
+    notes = [] if unchanged else [f"{name} was {how} from {array.dtype.name} to {target}."]
     for operand in state.result.operands if state.result and not state.outdated else ():
         if operand.name == name and operand.rounding:
             notes.append(f"The cast rounded it by {units.error(operand.rounding)}. The error shown excludes this.")

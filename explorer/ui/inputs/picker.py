@@ -14,7 +14,7 @@ from explorer.core.text import sanitize
 from explorer.io.matrices import ReadOptions
 from explorer.io.matrices.options import SEPARATORS
 from explorer.report.html import tag
-from explorer.ui.inputs.model import CANCELLED, InputChoice, InputSource, OperandInput, UserInputs
+from explorer.ui.inputs.model import InputChoice, InputSource, OperandInput, UserInputs
 from explorer.ui.widgets.basic import Input, box, button, html, progress_bar, set_class
 from explorer.ui.widgets.clickable_html import ClickableHtml
 from explorer.ui.widgets.file_transfer import Upload
@@ -44,7 +44,8 @@ class OperandPicker:
 
     def show(self, name: str, optional: bool, notes: list[str], rejection: str) -> None:
         operand, choice, sources = self._operand, self._operand.choice, tuple(self._model.sources)
-        key = (name, optional, notes, rejection, sources, choice, id(operand.value), operand.error, operand.progress)
+        read = (id(operand.value), operand.error, operand.progress)
+        key = (name, optional, notes, rejection, sources, choice, read)
         if key == self._shown:
             return
         self._shown = key
@@ -57,12 +58,12 @@ class OperandPicker:
         names = [("choose one…", ""), *((sanitize(variable), variable) for variable in operand.variables)]
         self.variable.show(choice.variable if choice and choice.variable in operand.variables else "", names)
         set_class(self._variable_row, "gx-hidden", not operand.variables)
-        if choice and (choice.options or "read option" in operand.error):
+        if choice and (choice.options or (operand.rejected and _is_text(choice.source))):
             self._expanded = choice.source
         self._show_options()
         closed = choice and choice.source is not self._expanded and operand.progress is None and _is_text(choice.source)
         link = button("gx-link", "options", "Read options") if closed else ""
-        fixes = self._model.suggested_fixes(rejection)
+        fixes = self._model.suggested_fixes() if rejection else {}
         actions = {"options": self._locked(partial(self._expand, name, optional, notes, rejection))}
         actions["reread"] = self._locked(partial(self._model.reread, operand))
         self.facts.fill(*_facts(operand, notes, rejection, list(fixes)), link, actions=actions | fixes)
@@ -146,8 +147,8 @@ def _head(name: str, optional: bool, operand: OperandInput) -> list[str]:
 def _facts(operand: OperandInput, notes: list[str], rejection: str, fixes: list[str]) -> list[Markup]:
     if operand.progress is not None:
         return [tag("p", "", "Reading…", role="status"), progress_bar(operand.progress)]
-    if operand.error == CANCELLED:
-        return [tag("p", "", CANCELLED, role="status"), button("gx-link", "reread", "Read it again")]
+    if operand.cancelled:
+        return [tag("p", "", "Reading was cancelled.", role="status"), button("gx-link", "reread", "Read it again")]
     if operand.error:
         return [tag("p", "gx-rejection", operand.error, role="alert")]
     if operand.value is None:

@@ -22,7 +22,7 @@ class Header:
         logo = tag("span", "gx-logo", *[tag("i", "")] * 4)
         self.widget = box(
             "gx-header",
-            html("gx-brand", logo, "GPU Explorer"),
+            html("gx-brand", logo, tag("h1", "", "GPU Explorer")),
             self.note,
             self.device,
             self.picker.widget,

@@ -59,7 +59,7 @@ class RunBar:
         with self._session.lock:
             if self.cancel.disabled:  # the job ended before the click arrived
                 return
-            for runner in self._runners:  # first, because cancelling a file read can start a run on generated operands
+            for runner in self._runners:
                 runner.cancel_all()
             self._session.cancel()
             self._cancelled = self._session.state

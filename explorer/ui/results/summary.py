@@ -23,7 +23,7 @@ _TONES = {"wrong": "bad", "failed": "bad", "imprecise": "warn", "overflow": "war
 
 class Summary(ResultPanel):
     def __init__(self) -> None:
-        self.job = html("gx-job")
+        self.job, self._statement = html("gx-job"), Markup()
         self.headline = html("gx-headline", tag("span", "gx-muted", "A summary appears here after the first run."))
         self.tiles = html("gx-tiles", *(_tile(label, _NONE) for label in _tiles(False)))
         self.warnings = html("gx-warnings")
@@ -32,12 +32,15 @@ class Summary(ResultPanel):
 
     def show(self, state: State) -> None:
         super().show(state)
+        # While a run is on its way, the result that it will replace is only dimmed.
+        outdated = [badge("skipped", "Earlier result"), " "] * (state.outdated and not state.busy)
+        self.job.value = tag("p", "", *outdated, self._statement) if self._statement else ""
         for widget in (self.headline, self.warnings):  # a question's answer takes their place
             set_class(widget, "gx-hidden", isinstance(state.mode, QuestionMode))
 
     def draw(self, run: RunState, result: Result) -> bool:
         flag = join([badge("imprecise", "Partial"), " "]) if run.partial else ""
-        self.job.value = tag("p", "", flag, job_statement(run, result))
+        self._statement = join([flag, job_statement(run, result)])
         lead, stop, rest = headline(result).partition(". ")
         self.headline.value = tag("p", "", tag("b", "", lead + stop), rest)
         method = metrics.primary_method(result)

@@ -8,8 +8,8 @@ from functools import lru_cache
 from explorer.analysis.comparison import ResultGroup
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
-from explorer.io.history import History, HistoryEntry, Kind
-from explorer.ui.state.model import QuestionMode, State
+from explorer.io.history import History, HistoryEntry, Kind, RunOptions
+from explorer.ui.state.model import QuestionMode, RunState, State
 
 MIN_VIEW_S = 1.5  # if a slider moves on sooner than this after a result, the result is not kept
 
@@ -40,12 +40,12 @@ class HistoryRecorder:
         with self.catching_errors():
             if isinstance(finished, Result):
                 self._record_run(finished, state)
-            else:
-                self.latest = self.add("run", finished.results, finished.question)
+            elif isinstance(mode, QuestionMode):
+                self.latest = self.add("run", finished.results, finished.question, mode.runs)
 
-    def add(self, kind: Kind, results: Sequence[Result], name: str = "") -> HistoryEntry:
+    def add(self, kind: Kind, results: Sequence[Result], name: str = "", runs: Sequence[RunState] = ()) -> HistoryEntry:
         entry = self.history.new(kind)
-        entry.write(results, name)
+        entry.write(results, name, [_options(run) for run in runs])
         self.error, self.version = "", self.version + 1
         return entry
 
@@ -95,10 +95,21 @@ class HistoryRecorder:
 
     def _record_run(self, result: Result, state: State) -> None:
         earlier, brief = self._last_run, self._viewed_s is not None and self._viewed_s < MIN_VIEW_S
-        self.latest = self.add("run", [result])
+        self.latest = self.add("run", [result], runs=[state.run] if state.run else [])
         self._last_run, self._finished_at, self._viewed_s = (self.latest, result), time.monotonic(), None
         if earlier and brief and _only_sliders_moved(earlier[1], result, state) and not earlier[0].pinned:
             earlier[0].remove()
+
+
+def _options(run: RunState) -> RunOptions:
+    """The user's functions are not stored, so a choice of methods that includes one is not stored either."""
+    chosen, check, limit = (run.arguments.get(name) for name in ("method", "check", "memory_limit"))
+    methods = (chosen,) if isinstance(chosen, str) else tuple(chosen or ())
+    return RunOptions(
+        method=() if any(name in (run.arguments.get("extra") or ()) for name in methods) else methods,
+        check="none" if check in (False, "none") else "full" if check == "full" else "auto",
+        memory_limit=None if limit is None else str(limit),
+    )
 
 
 def _only_sliders_moved(old: Result, new: Result, state: State) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn, Self
 
+from explorer.core.arrays import Spec
 from explorer.core.downsample import ErrorMap, Thumbnail
 from explorer.core.progress import Progress
 from explorer.core.records import Advice, DeviceInfo
@@ -11,6 +12,7 @@ from explorer.core.result import Result
 from explorer.devices import DeviceProperties
 from explorer.engine.planner import RunEstimate
 from explorer.experiments import Experiment, find
+from explorer.io.history import RunOptions
 from explorer.questions import Answer, Question, Run
 from explorer.report.charts import Palette
 from explorer.worker import Failure
@@ -70,10 +72,11 @@ class RunState:
     stored: bool = False  # read from a file or the recording, which hold no thumbnail and no error maps
 
     @classmethod
-    def from_stored(cls, result: Result) -> Self:
+    def from_stored(cls, result: Result, options: RunOptions | None = None) -> Self:
         label = result.question.label if result.question else ""
         warm = result.device.kind == "cuda" and result.conditions.cache == "warm"
         arguments = result.params | ({"cache": "warm"} if warm else {})
+        arguments |= options.model_dump(exclude_defaults=True) if options else {}
         return cls(result.experiment, arguments, label, result, default_done=True, done=True, stored=True)
 
     @property
@@ -169,6 +172,7 @@ class State:
     props: DeviceProperties | None = None  # None until the device is open
     gpus: tuple[DeviceInfo, ...] = ()
     inferred: tuple[str, ...] = ()  # the parameters whose values come from the user's operands
+    inputs: Mapping[str, Spec] = field(default_factory=dict)  # each operand's shape and dtype in the job, like `params`
     estimate: RunEstimate | None = None  # None until the device is open, and while the settings are invalid
     failure: Failure | None = None
     phase: Literal["starting", "running", "stopping", "cancelled", "idle"] = "starting"

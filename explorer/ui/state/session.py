@@ -13,6 +13,7 @@ from explorer.core.result import Result
 from explorer.engine.planner import schedule
 from explorer.engine.request import parse
 from explorer.experiments import find
+from explorer.io.history import RunOptions
 from explorer.ui.state import model
 from explorer.ui.state.model import AdviceMode, JobSettings, QuestionMode, RunState, SettingsMode, State
 from explorer.ui.state.partial_result import partial_result
@@ -129,11 +130,11 @@ class Session:
                 self._show_question(replace(self.state.mode, selected=position))
                 self.publish()
 
-    def view(self, result: Result) -> None:
+    def view(self, result: Result, options: RunOptions | None = None) -> None:
         """Shows a stored result and its settings, without running it. Rejects a result that could not be run."""
         with self.lock:
             find(result.experiment).params.parse(result.params)  # so that a file cannot name a path as an operand
-            run = RunState.from_stored(result)
+            run = RunState.from_stored(result, options)
             self._stop()
             self._set(mode=model.StoredResultMode(), run=run, outdated=False)
             self._show_settings(run)
@@ -266,7 +267,8 @@ class Session:
             for name, value in state.unresolved.items():
                 raise ParameterError(value.reason, name)
             request = parse(state.experiment.name, {**state.arguments, "device": state.device}, header_only=True)
-            self._set(params=dict(request.problem.params), inferred=request.problem.inferred)
+            problem = request.problem
+            self._set(params=dict(problem.params), inferred=problem.inferred, inputs=problem.inputs)
             planned = schedule(request, state.props, keep_output=bool(request.user_arrays)) if state.props else None
             self._set(estimate=planned.estimate() if planned else None, failure=None)
         except ExplorerError as error:

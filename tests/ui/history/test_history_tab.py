@@ -90,6 +90,23 @@ def test_runs_and_pins_are_there_after_a_restart(ui, recorder, tmp_path, monkeyp
     assert ui.page.form.fields.controls["m"].box.widget.value == "21"
 
 
+def test_an_entry_names_the_users_files_and_opens_with_its_options(ui, recorder, tmp_path):
+    np.save(tmp_path / "left.npy", np.eye(3))
+    result = run(ui, a=tmp_path / "left.npy", b=np.eye(3), m=3, n=3, k=3, memory_limit="1.5 GiB", check="full")
+    entry, tab = recorder.latest, ui.page.tabs.open("History")
+    assert re.search(r"your left\.npy and array b · only [^·]+ · full check · limit 1\.61 GB", tab.listing.value)
+    ui.session.change("a", "b", "memory_limit", "check", "method")
+    ui.wait()
+    for action in (f"remove:{entry.key}", "undo", f"open:{entry.key}"):
+        tab.listing.press(action)
+    options = [ui.session.state.arguments[name] for name in ("memory_limit", "check", "method")]
+    assert (ui.result, options) == (result, ["1.5 GiB", "full", (result.best,)])
+    assert "limit 1.61 GB" in ui.page.summary.job.value
+    entry.path.with_suffix(".options").write_text('[{"a": "private.npy"}]')  # only options are ever taken from it
+    tab.listing.press(f"open:{entry.key}")
+    assert (ui.result, ui.session.state.operands) == (result, {})
+
+
 def test_a_question_is_one_entry_and_its_report_has_the_answer(ui, recorder):
     ui.session.ask("beta")
     ui.wait()

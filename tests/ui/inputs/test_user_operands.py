@@ -21,7 +21,7 @@ from explorer.ui.inputs.picker import preview
 from explorer.ui.widgets import file_transfer
 from explorer.ui.widgets.basic import walk
 from tests.ui.browserless import upload
-from tests.ui.helpers import text
+from tests.ui.helpers import dimmed, text
 
 A, B = np.arange(12.0).reshape(3, 4), np.arange(20.0).reshape(4, 5)
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -73,7 +73,7 @@ def markup(ui):
 
 
 def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(ui, inputs, device):
-    assert sources(give(ui, "a", "left.npy", npy(A.astype("int32")))) == ["generated"] * 2
+    give(ui, "a", "left.npy", npy(A.astype("int32")))
     assert "once b is ready" in inputs.switch.value
     assert "3×4 int32" in picker(ui, "a").head.value
 
@@ -95,6 +95,48 @@ def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(
     assert (ui.session.state.busy, "once b is ready" in ui.page.notice.widget.value) == (False, True)
     picker(ui, "a").head.press("clear")
     assert sources(ui.wait()) == ["generated"] * 2
+
+
+def test_with_half_a_set_the_generated_result_is_neither_current_nor_exported(ui, inputs):
+    before = ui.result
+    give(ui, "a", "a.npy", npy(A))
+    ui.session.change(alpha=2)
+    assert (ui.wait() is before, ui.page.run_bar.run.disabled, dimmed(ui.page.summary)) == (True, True, True)
+    assert text(ui.page.summary.job).startswith("Earlier result Matrix product A·B, generated")
+    assert ("once b is ready" in ui.page.notice.widget.value, "not ready" in inputs.widget.titles[0]) == (True, True)
+    ui.page.share.on_message("export")
+    assert not any(action in ui.page.share.menus.sheet for action in ("output.npy", "run.csv"))
+    inputs.switch.press("generate")
+    ui.wait()
+    assert text(ui.page.summary.job).startswith("Matrix product 2·A·B, generated a (48×48)")
+    np.testing.assert_array_equal(give(ui, "b", "b.npy", npy(B)).output, 2 * A @ B)
+
+
+def test_a_setting_that_is_made_between_two_uploads_is_for_that_pair(ui, inputs):
+    for _ in range(2):
+        give(ui, "a", "a.npy", npy(A))
+        ui.session.change(trans_b="T")
+        np.testing.assert_array_equal(give(ui, "b", "b.npy", npy(B[:, :4])).output, A @ B[:, :4].T)
+        for operand in "ab":
+            picker(ui, operand).head.press("clear")
+        assert ui.wait().params["trans_b"] == "N"
+
+
+@pytest.mark.parametrize(
+    ("experiment", "operands", "label", "output"),
+    [
+        ("gemm", {"a": A.T, "b": B.T}, "Set trans_a to T and trans_b to T", A @ B),
+        ("gemv", {"a": A, "x": A[:, 0]}, "Set trans to T", A.T @ A[:, 0]),
+        ("sums", {"a": A, "weights": A[0]}, "Set axis to 1", A @ A[0]),
+    ],
+)
+def test_the_fix_for_a_mismatch_is_found_from_the_shapes(ui, inputs, experiment, operands, label, output):
+    ui.session.load(experiment, {"size": 8})
+    for name, array in operands.items():
+        give(ui, name, f"{name}.npy", npy(array))
+    assert list(inputs.model.suggested_fixes()) == [label]
+    picker(ui, name).facts.press(label)
+    np.testing.assert_array_equal(ui.wait().output, output)
 
 
 def test_a_setting_that_was_made_for_one_pair_goes_with_it(ui, inputs):
@@ -222,7 +264,7 @@ def test_nan_a_cast_and_its_overflow_are_told(ui, inputs):
     assert "rounded" in facts(ui, "a")
     ui.session.change(dtype="float16")
     ui.wait()
-    assert "overflows float16" in facts(ui, "b")
+    assert "overflows float16" in ui.page.notice.widget.value
 
 
 def test_a_damaged_addend_is_never_left_out_in_silence(ui, inputs):
@@ -302,6 +344,7 @@ def test_a_lost_file_worker_is_reported_beside_the_operand_and_replaced(ui, inpu
     reader.suspend()
     upload(picker(ui, "b").upload, "b.npy", npy(B))
     assert "Reading" in facts(ui, "b")
+    inputs.switch.press("generate")
     ui.session.change(m=24)
     ui.session.wait(lambda state: not state.busy, 120)
     assert ui.result.params["m"] == 24  # the page is alive meanwhile
@@ -323,7 +366,8 @@ def test_cancel_stops_every_reading_and_each_can_be_started_again(ui, inputs):
         upload(picker(ui, "b").upload, "b.npy", npy(B))
         assert (run_bar.cancel.disabled, "Reading &lt;img" in run_bar.status.value) == (False, True)
         run_bar.cancel.click()
-    assert sources(ui.wait()) == ["generated"] * 2
+    ui.wait()
+    assert ui.session.state.outdated
     assert (run_bar.cancel.disabled, "Cancelled." in run_bar.status.value) == (True, True)
     for operand in "ab":
         assert "was cancelled" in facts(ui, operand)
@@ -368,7 +412,8 @@ def test_server_files_are_offered_and_closing_leaves_nothing(tmp_path, monkeypat
     allowed_files.offer([str(tmp_path / "b.npy")])
     ui = explorer.dashboard("gemm", a=tmp_path / "both.mat", b=B, device="cpu")
     try:
-        ui.wait()
+        with pytest.raises(explorer.ExplorerError, match="once a is ready"):
+            ui.wait()
         inputs = ui.page.inputs
         assert [label for label, _ in picker(ui, "b").source.widget.options[1:]] == [
             "b.npy",
