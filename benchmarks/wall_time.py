@@ -13,6 +13,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+import scipy.fft
 import torch
 
 import explorer
@@ -73,9 +74,9 @@ def in_a_loop() -> list[bool]:
             },
             lambda t: t["Ours"] <= t["PyTorch"],
         ),
-        "`compute` of an FFT, 1,024 complex64": (
+        "`fft.fft`, 1,024 complex64": (
             {
-                "Ours": lambda: explorer.compute("fft", x=x),
+                "Ours": lambda: explorer.fft.fft(x),
                 "CuPy": lambda: cupy.fft.fft(x),
                 "PyTorch": lambda: torch.fft.fft(tx),
             },
@@ -100,6 +101,10 @@ def in_a_loop() -> list[bool]:
     return [row(job, calls, target, 300, 15) for job, (calls, target) in rows.items()]
 
 
+def is_level(times: dict[str, float]) -> bool:
+    return times["Ours"] <= max(1.2 * min(times.values()), min(times.values()) + 5e-6)
+
+
 def numpy_in_and_out(shape: tuple[int, ...], least_speedup: float = 0.0) -> bool:
     """Without a least speed-up over the GPU libraries, the target is to be within 20% or 5 µs of the fastest peer."""
     a, b = np.random.default_rng(0).random((2, *shape), np.float32)
@@ -114,11 +119,29 @@ def numpy_in_and_out(shape: tuple[int, ...], least_speedup: float = 0.0) -> bool
     def target(times: dict[str, float]) -> bool:
         if least_speedup:
             return least_speedup * times["Ours"] <= min(times["CuPy"], times["PyTorch"])
-        return times["Ours"] <= max(1.2 * min(times.values()), min(times.values()) + 5e-6)
+        return is_level(times)
 
     return row(
         f"`matmul`, NumPy in and out, {'×'.join(map(str, shape))} float32", calls, target, 1 + 10**5 // (a.size + 500)
     )
+
+
+def fft_through_scipy(shape: tuple[int, ...]) -> bool:
+    """The last column is SciPy's own FFT, on one thread as by default."""
+    x = np.random.default_rng(0).random((*shape, 2), np.float32).view(np.complex64)[..., 0]
+
+    def with_backend() -> Any:
+        with scipy.fft.set_backend(explorer.fft):
+            return scipy.fft.fftn(x)
+
+    calls = {
+        "Ours": with_backend,
+        "CuPy": lambda: cupy.fft.fftn(cupy.asarray(x)).get(),
+        "PyTorch": lambda: torch.fft.fftn(torch.from_numpy(x).cuda()).cpu().numpy(),
+        "NumPy": lambda: scipy.fft.fftn(x),
+    }
+    job = f"`scipy.fft.fftn` with the backend, {'×'.join(map(str, shape))} complex64"
+    return row(job, calls, is_level, 1 + 10**5 // (x.size + 500))
 
 
 def main() -> int:
@@ -126,6 +149,7 @@ def main() -> int:
     met = in_a_loop()
     met += [numpy_in_and_out((n, n)) for n in (3, 256, 1024, 2048)]
     met += [numpy_in_and_out((10**6, 3, 3), 3), numpy_in_and_out((8192, 8192), 2.5)]
+    met += [fft_through_scipy(shape) for shape in ((1024,), (16384,), (1 << 18,), (2048, 2048))]
     return int(not all(met))
 
 

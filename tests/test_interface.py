@@ -23,6 +23,7 @@ from explorer.cli import main
 from explorer.cli.flags import ExperimentGroup
 from explorer.cli.root import root
 from explorer.core.records import SkipCode, Status
+from explorer.engine import peers
 from explorer.engine.planner import RunEstimate
 from explorer.engine.request import CACHES, CHECKS, OPTIONS
 from explorer.experiments import catalog
@@ -62,7 +63,7 @@ def experiments():
     yield from (f"question {question.name}" for question in gallery())
     for name, experiment in catalog().items():
         yield f"experiment {name} operands {' '.join(experiment.operand_names)}"
-        yield from (f"experiment {name} method {method.name}" for method in experiment.methods)
+        yield from (f"experiment {name} method {method.name}" for method in peers.with_built_in(experiment))
         for field in experiment.fields:
             yield f"experiment {name} parameter {field.name} default {field.default!r}"
             yield from (f"experiment {name} parameter {field.name} choice {choice}" for choice in field.choices)

@@ -105,6 +105,14 @@ def test_tensors_come_back_as_tensors(device, dtype):
     assert torch.equal(explorer.linalg.multi_dot([a[0], b.T, b[:, 0]]), a[0] @ b.T @ b[:, 0])
 
 
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_another_librarys_dtype_can_be_given(library):
+    dtype = pytest.importorskip(library).bfloat16
+    assert explorer.plan("gemm", dtype=dtype, device="cpu").params["dtype"] == "bfloat16"
+    points = explorer.sweep("scale", size=2, dtype=[dtype, "bf16", "fp32"], device="cpu", method="numpy")
+    assert [result.sweep.point for result in points] == [{"dtype": "bfloat16"}, {"dtype": "float32"}]
+
+
 def test_a_gradient_is_never_lost_in_silence(device):
     torch = pytest.importorskip("torch")
     a = torch.ones(3, 3, device=device, requires_grad=True)

@@ -13,6 +13,7 @@ import click
 from explorer.cli.argv import repeat_flag
 from explorer.core.errors import ParameterError
 from explorer.core.units import setting
+from explorer.engine import peers
 from explorer.engine.inputs import flatten
 from explorer.engine.request import CACHES, CHECKS
 from explorer.experiments import Experiment, catalog, find
@@ -114,7 +115,7 @@ class _ExperimentCommand(click.Command):
                 formatter.write_dl([record for flag in flags if (record := flag.get_help_record(ctx))], col_max=26)
         if any(flag.name == "method" for flag in self._flags):
             with formatter.section("Methods"):
-                formatter.write_dl([(method.name, method.about) for method in self._experiment.methods])
+                formatter.write_dl([(method.name, method.about) for method in peers.with_built_in(self._experiment)])
 
 
 def _usual_flags(experiment: Experiment[Any]) -> str:

@@ -27,7 +27,7 @@ _NOTES = {
 
 
 def snippets(result: Result, method: str | None = None) -> list[Snippet]:
-    """The snippets, in this order: Python with `compute`, plain CuPy or NumPy, C, and the method's kernels.
+    """The snippets, in order: Python with `compute`, plain Python, a NumPy-style function, C, and the kernels.
 
     `method` defaults to the best method or, if there is none, to the default method. The titles are unique.
     """
@@ -43,7 +43,8 @@ def snippets(result: Result, method: str | None = None) -> list[Snippet]:
     has_work = all(spec.size for spec in problem.inputs.values())
     calls = [call for layout in LAYOUTS if has_work for call in code.c(problem, chosen.name, layout)]
     kernels = _kernel_sources(chosen) if on_gpu else []
-    return [writer.through_compute(forced, caveat), *writer.plain(), *calls, *kernels]
+    python = [writer.through_compute(forced, caveat), *writer.plain(), *writer.through_function(result.default)]
+    return [*python, *calls, *kernels]
 
 
 def _problem(experiment: Experiment[Any], result: Result) -> Problem[Any]:

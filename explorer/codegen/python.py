@@ -59,6 +59,10 @@ def op(name: str, shape: Shape, trans: str, is_complex: bool) -> str:
     return name + ".conj()" * (trans == "C" and is_complex) + (".T" if len(shape) == 2 else ".swapaxes(-1, -2)")
 
 
+def is_plain_product(problem: Problem[Any]) -> bool:
+    return bool(problem.params.alpha == 1 and problem.params.beta == 0)
+
+
 def combined(problem: Problem[Any], xp: str, product: str, addend: str) -> str:
     """The statements in `product`, which set `out`, and then those that apply α and β. α=0 omits the product."""
     alpha, beta = problem.params.alpha, problem.params.beta

@@ -13,6 +13,7 @@ from explorer.core.errors import ExplorerError
 from explorer.core.records import Operand
 from explorer.experiments import Experiment, Method, Problem
 
+FUNCTION_TITLE = "Python, with "  # and the name of a NumPy-style function
 _IMPORTS = {
     "cp.": "import cupy as cp",
     "ml_dtypes.": "import ml_dtypes",
@@ -47,6 +48,17 @@ class ScriptWriter:
             "An operand may also be a file's path." * any(map(_is_file, self.records)),
         ]
         return Snippet("Python, through compute", "python", text, " ".join(filter(None, notes)))
+
+    def through_function(self, default: str | None) -> list[Snippet]:
+        """The dtypes that NumPy lacks or emulates are left to `compute`, except for 16-bit arrays on the GPU."""
+        precision, call = self.problem.precision, self.code.function(self.problem)
+        if not call or precision.arithmetic is TF32 or (precision.is_16bit and self._xp == "np"):
+            return []
+        note = "It takes NumPy, CuPy, PyTorch or JAX arrays. NumPy arrays go to the GPU only if that is worth the trip."
+        if self.on_gpu and default not in (None, self.method.name):
+            note += f" It uses the default method, {default}. To use {self.method.name}, call compute."
+        text = self._script(f"import explorer\nout = {call}")
+        return [Snippet(f"{FUNCTION_TITLE}{call.partition('(')[0]}", "python", text, note)]
 
     def plain(self) -> list[Snippet]:
         code, library = self.code, "CuPy" if self.on_gpu else "NumPy"

@@ -40,3 +40,5 @@ class Code(Generic[P]):
     c: Callable[[Problem[P], str, Layout], list[Snippet]] = lambda problem, method, layout: []
     # For an experiment with a `generate` of its own: each operand's expression, after any that they depend on.
     operands: Callable[[Problem[P], str], dict[str, str]] = lambda problem, xp: {}
+    # The call of a NumPy-style function, such as explorer.matmul, if one does the whole job; otherwise "".
+    function: Callable[[Problem[P]], str] = lambda problem: ""

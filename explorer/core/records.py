@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 Status = Literal["ok", "imprecise", "overflow", "wrong", "unchecked", "skipped", "failed"]
 SkipCode = Literal[
     "needs_gpu", "needs_cpu", "unsupported_dtype", "unsupported_shape", "out_of_memory", "watchdog", "too_slow",
-    "not_needed", "device_lost", "rejected", "not_reached",
+    "not_needed", "device_lost", "rejected", "not_reached", "not_installed",
 ]  # fmt: skip
 
 

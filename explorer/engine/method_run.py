@@ -159,6 +159,8 @@ class MethodRun:
         untrusted, call_s = not self._method.trusted, (timed.call_s or 0) * (1 if self.is_whole else self._share)
         if self._method.on_host:
             return (), "Its launches cannot be listed, because it waits for copies on a second stream."
+        if self._method.library:
+            return (), f"Its launches are not listed, because {self._method.title} manages its own streams and memory."
         if call_s > _LISTED_S and untrusted:
             return (), f"Its launches are not listed, since it takes over {units.seconds(_LISTED_S)}."
         if call_s > _LISTED_S and self._method.multi_launch:  # a million launches would take gigabytes as a graph

@@ -82,11 +82,12 @@ class _Run:
         self._wants_peaks = bool(
             display.signal_length and problem.output.size and (request.specs or display.sample_rate)
         )
+        libraries = {m.library: version(m.library) for m, skip in planned.methods if m.library and not skip}
         self._result = Result(
             experiment=problem.experiment,
             params=problem.params.model_dump(mode="json"),
             device=props.info,
-            versions={"explorer": _package_version(), **device.versions()},
+            versions={"explorer": _package_version(), **device.versions(), **libraries},
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             default=planned.compute_default(),
             work=Work(flops=problem.flops, bytes=problem.bytes, memory_bytes=planned.device_bytes),

@@ -8,7 +8,7 @@ from explorer.core import units
 from explorer.core.errors import DtypeError, InsufficientMemoryError, UnsupportedMethodError
 from explorer.core.records import DeviceInfo, Record
 from explorer.devices import DeviceProperties, open_device
-from explorer.engine import user_methods
+from explorer.engine import peers, user_methods
 from explorer.engine.memory import SURELY_FREE, Memory
 from explorer.engine.request import Request, parse
 from explorer.engine.select import Skip, select, unsupported
@@ -180,11 +180,11 @@ def _candidates(request: Request, props: DeviceProperties) -> list[Method[Any]]:
 
     On the CPU, the GPU's methods are included, so that they are reported as skipped.
     """
-    built_in = request.experiment.methods
     if request.methods:
-        chosen = [m for m in built_in if m.name in request.methods]
+        named = set(request.methods) - set(request.extra)  # a user's function may take the name "torch" or "jax"
+        chosen = [m for m in peers.with_built_in(request.experiment) if m.name in named]
     else:
-        chosen = [m for m in built_in if m.needs != "cpu" or props.info.kind == "cpu"]
+        chosen = [m for m in request.experiment.methods if m.needs != "cpu" or props.info.kind == "cpu"]
     names = [name for name in request.extra if name in request.methods] or request.extra
     return chosen + [user_methods.as_method(name, request.extra[name], request.experiment.dtypes) for name in names]
 

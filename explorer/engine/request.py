@@ -7,7 +7,7 @@ from typing import Any
 from explorer.core import units
 from explorer.core.arrays import Spec
 from explorer.core.errors import ParameterError, unknown
-from explorer.engine import inputs
+from explorer.engine import inputs, peers
 from explorer.engine.inputs import OperandSpec, UserArray
 from explorer.experiments import Experiment, Problem, find
 
@@ -95,7 +95,7 @@ def _extra(experiment: Experiment[Any], extra: Any) -> Mapping[str, Callable[...
 
 def _methods(experiment: Experiment[Any], chosen: Any, extra: Mapping[str, Any]) -> tuple[str, ...]:
     names = tuple(chosen) if isinstance(chosen, list | tuple) else (chosen,)
-    known = [*(method.name for method in experiment.methods), *extra]
+    known = dict.fromkeys([*(method.name for method in peers.with_built_in(experiment)), *extra])
     for name in names:
         if not isinstance(name, str) or name not in known:
             raise unknown("method", name, known, "method")

@@ -1,6 +1,7 @@
 """Which methods can solve a problem on a device, and which of them is the default."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from explorer.core.records import MethodResult, SkipCode
@@ -41,10 +42,16 @@ def select(problem: Problem[Any], props: DeviceProperties, able: Sequence[Method
     return next((m for m in ranked if not problem.is_empty and m.is_preferred(problem, props)), ranked[0])
 
 
+def is_installed(method: Method[Any]) -> bool:
+    return not method.library or find_spec(method.library) is not None
+
+
 def unsupported(method: Method[Any], problem: Problem[Any], props: DeviceProperties) -> Skip | None:
     """Why the method cannot solve this problem on this device, however much memory is free."""
     if method.needs not in ("any", props.info.kind):
         return _WRONG_DEVICE[method.needs]
+    if not is_installed(method):
+        return Skip("not_installed", f"{method.title} is not installed.")
     if problem.params.dtype not in method.dtypes:
         return Skip("unsupported_dtype", f"it does not support {problem.params.dtype}.")
     if reason := method.skip(problem, props):

@@ -93,7 +93,7 @@ def test_snippets_give_numpys_answer(name, arguments, device, monkeypatch):
     assert float((square @ square)[0, 0]) == 8
     result, job = recorded(name, device, **arguments), parse(name, arguments).problem
     for method in runnable(name, device, **arguments):
-        scripts = [snippet for snippet in snippets(result, method) if snippet.language == "python"]
+        scripts = [snippet for snippet in snippets(result, method) if snippet.language == "python"][:2]
         library = "CuPy" if device == "cuda" else "NumPy"
         assert [script.title for script in scripts] == ["Python, through compute", f"Python, plain {library}"]
         assert f'method="{method}"' in scripts[0].text
@@ -107,6 +107,21 @@ def test_snippets_give_numpys_answer(name, arguments, device, monkeypatch):
             assert is_close(out, expected, job.params.dtype), script.text
         if "back" in plain:
             assert is_close(to_host(plain["back"]), to_host(plain["x"]).astype(complex), job.params.dtype)
+
+
+def test_numpy_style_functions_do_the_jobs_that_they_can(device):
+    used = set()
+    for name, arguments in JOBS:
+        result, job = recorded(name, device, **arguments), parse(name, arguments).problem
+        for snippet in snippets(result)[2:3]:
+            if snippet.language == "python":
+                names = execute(snippet)
+                operands = names.get("matrices") or [names[operand] for operand in job.inputs]
+                out, expected = to_host(names["out"]), numpy_answer(name, arguments, [to_host(x) for x in operands])
+                assert out.dtype == job.output.dtype, snippet.text
+                assert is_close(out, expected, job.params.dtype), snippet.text
+                used.add(name)
+    assert used == {"gemm", "gemv", "chain", "fft"}
 
 
 def assert_same_operands(result, device, method=None):

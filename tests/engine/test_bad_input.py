@@ -106,6 +106,15 @@ def test_a_gpu_that_is_not_there():
         ("trans_a", "t", "T"),
         ("dtype", np.complex64, "complex64"),
         ("dtype", "double", "float64"),
+        ("dtype", "BF16", "bfloat16"),
+        ("dtype", "fp32", "float32"),
+        ("dtype", "f16", "float16"),
+        ("dtype", "c16", "complex128"),
+        ("dtype", "torch.bfloat16", "bfloat16"),
+        ("dtype", "torch.float", "float32"),
+        ("dtype", "np.float64", "float64"),
+        ("trans_b", True, "T"),
+        ("trans_b", "false", "N"),
     ],
 )
 def test_other_spellings_are_understood(name, value, understood):

@@ -14,6 +14,10 @@ def _plain(problem: ChainProblem, xp: str) -> str:
     return "out = matrices[0]\nfor matrix in matrices[1:]:\n    out = out @ matrix"
 
 
+def _function(problem: ChainProblem) -> str:
+    return "explorer.linalg.multi_dot(matrices)" * (len(problem.output.shape) == 2)
+
+
 def _in_steps(problem: ChainProblem, xp: str) -> str:
     steps = (f"p[{i}] = p[{i}] @ p.pop({j})" for i, j, _ in cheapest(shapes_of(problem)).steps)
     return "\n".join(["p = dict(enumerate(matrices))  # the products so far", *steps, "out = p[0]"])
@@ -40,4 +44,4 @@ def _c(problem: ChainProblem, method: str, layout: Layout) -> list[Snippet]:
     return [writer.snippet("chain", what, arrays, calls, notes)]
 
 
-CODE = Code(_plain, {"cheapest": _in_steps, "left_to_right": _plain}, _c)
+CODE = Code(_plain, {"cheapest": _in_steps, "left_to_right": _plain}, _c, function=_function)

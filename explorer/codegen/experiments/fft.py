@@ -23,6 +23,17 @@ def _plain(problem: FftProblem, xp: str, module: str = "", options: str = "") ->
     )
 
 
+def _function(problem: FftProblem) -> str:
+    p, t = problem.params, transform_of(problem)
+    if len(t.axes) > 1:
+        name, lengths, axes = f"{p.kind}n", f", s={t.lengths}", f", axes={t.axes}"
+    else:
+        is_last = t.axes[0] == len(problem.output.shape) - 1
+        name, lengths, axes = p.kind, f", n={t.lengths[0]}", f", axis={t.axes[0]}" * (not is_last)
+    norm = f', norm="{p.norm}"' * (p.norm != "backward")
+    return f"explorer.fft.{name}(x{lengths * (p.kind == 'irfft')}{axes}{norm})" * (not p.half)
+
+
 def _hermitian_nyquist(problem: FftProblem) -> str:
     """An irfft to a shorter, even length takes an ordinary term of the generated spectrum as its Nyquist term."""
     p, t = problem.params, transform_of(problem)
@@ -68,4 +79,4 @@ def _operands(problem: FftProblem, xp: str) -> dict[str, str]:
     }
 
 
-CODE = Code(_plain, {"cufft": _plain, "scipy": _with_scipy}, _c, _operands)
+CODE = Code(_plain, {"cufft": _plain, "scipy": _with_scipy}, _c, _operands, _function)

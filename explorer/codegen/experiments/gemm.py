@@ -39,12 +39,17 @@ def multiply(a, b, out, step=4096):
 """
 
 
+def _factors(problem: GemmProblem) -> list[str]:
+    pairs = ("a", problem.params.trans_a), ("b", problem.params.trans_b)
+    return [python.op(name, problem.inputs[name].shape, trans, problem.precision.is_complex) for name, trans in pairs]
+
+
+def _function(problem: GemmProblem) -> str:
+    return f"explorer.matmul({', '.join(_factors(problem))})" * python.is_plain_product(problem)
+
+
 def _python(template: str, problem: GemmProblem, xp: str) -> str:
-    p, batch = problem.params, problem.output.shape[:-2]
-    a, b = (
-        python.op(name, problem.inputs[name].shape, trans, problem.precision.is_complex)
-        for name, trans in (("a", p.trans_a), ("b", p.trans_b))
-    )
+    p, batch, (a, b) = problem.params, problem.output.shape[:-2], _factors(problem)
     product = template.format(xp=xp, a=a, b=b, problem=problem, m=p.m, n=p.n, batch=batch, sizes=padded.sizes(problem))
     return python.combined(problem, xp, product, "c")
 
@@ -73,4 +78,5 @@ CODE = Code(
     partial(_python, "out = {a} @ {b}"),
     {"loop": partial(_python, _LOOP), "padded": partial(_python, _PADDED), "streaming": _streaming},
     _c,
+    function=_function,
 )

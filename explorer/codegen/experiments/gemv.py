@@ -7,8 +7,17 @@ from explorer.codegen.snippet import Code, Layout, Snippet
 from explorer.experiments.gemv import GemvProblem
 
 
+def _matrix(problem: GemvProblem) -> str:
+    return python.op("a", problem.inputs["a"].shape, problem.params.trans, problem.precision.is_complex)
+
+
+def _function(problem: GemvProblem) -> str:
+    is_one_vector = len(problem.inputs["x"].shape) == 1
+    return f"explorer.matmul({_matrix(problem)}, x)" * (is_one_vector and python.is_plain_product(problem))
+
+
 def _plain(problem: GemvProblem, xp: str) -> str:
-    a = python.op("a", problem.inputs["a"].shape, problem.params.trans, problem.precision.is_complex)
+    a = _matrix(problem)
     product = f"{a} @ x" if len(problem.inputs["x"].shape) == 1 else f"({a} @ x[..., None])[..., 0]"
     return python.combined(problem, xp, f"out = {product}", "y")
 
@@ -28,4 +37,4 @@ def _c(problem: GemvProblem, method: str, layout: Layout) -> list[Snippet]:
     return [snippet(form) for form in cublas.batch_forms(p.batch, *batches)]
 
 
-CODE = Code(_plain, c=_c)
+CODE = Code(_plain, c=_c, function=_function)

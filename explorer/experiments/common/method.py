@@ -146,6 +146,7 @@ class Method(Generic[P]):
     # An untrusted method may change its operands or use any stream. It gets copies, and always does the whole job.
     trusted: bool = True
     sources: tuple[Path, ...] = ()  # the .cu files of its kernels
+    library: str = ""  # the optional package that it needs
 
 
 def writing(problem: Problem[P], device: Device, write: Callable[..., object]) -> Plan:

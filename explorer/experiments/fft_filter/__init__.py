@@ -31,7 +31,7 @@ def _expression(xp: Module, problem: FilterProblem) -> Function:
 
     def expression(x: Array, hx: Array, hy: Array) -> Array:
         halfway = fft.ifft(fft.fft(x, axis=-1) * hx, axis=-1)
-        return fft.ifft(fft.fft(halfway, axis=-2) * hy[:, None], axis=-2).astype(x.dtype, copy=False)
+        return xp.asarray(fft.ifft(fft.fft(halfway, axis=-2) * hy[:, None], axis=-2), dtype=x.dtype)
 
     return expression
 

@@ -75,9 +75,9 @@ def _expression(xp: Module, problem: ScaleProblem) -> Function:
 
     def expression(a: Array, alpha: complex = problem.params.alpha) -> Array:
         if not alpha:
-            return xp.zeros(a.shape, a.dtype)
+            return xp.zeros(a.shape, dtype=a.dtype)
         lost = precision.is_16bit and not precision.smallest_normal <= abs(alpha) <= precision.largest  # α does not fit
-        return (alpha * (a.astype(np.float32) if lost else a)).astype(a.dtype, copy=False)
+        return xp.asarray(alpha * (xp.asarray(a, dtype=xp.float32) if lost else a), dtype=a.dtype)
 
     return expression
 

@@ -6,6 +6,7 @@ from markupsafe import Markup
 
 from explorer.analysis import metrics
 from explorer.codegen.generate import snippets
+from explorer.codegen.scripts import FUNCTION_TITLE
 from explorer.codegen.snippet import Snippet
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
@@ -34,11 +35,14 @@ class CodePanel(ResultPanel):
         primary, chosen = metrics.primary_method(result), self._chosen.get("method")
         method = chosen if chosen in ran else primary.name if primary else None
         try:
-            files = {snippet.title: snippet for snippet in snippets(result, method)}
+            found = snippets(result, method)
         except ExplorerError as error:
             self.snippet = None
             self.widget.fill(tag("p", "gx-muted", str(error)))
             return True
+        if chosen not in ran:  # the shortest code comes first, until the user asks for a particular method
+            found.sort(key=lambda snippet: not snippet.title.startswith(FUNCTION_TITLE))
+        files = {snippet.title: snippet for snippet in found}
         self.snippet = shown = files.get(self._chosen.get("file", ""), next(iter(files.values())))
         notes = {result.best: tag("small", "", "fastest")}
         methods = [

@@ -7,6 +7,7 @@ from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
 from explorer.core.text import sanitize
+from explorer.engine import peers
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import Field
 from explorer.ui.state.model import RunState
@@ -52,7 +53,7 @@ def changed_parameters(fields: Iterable[Field], params: Mapping[str, Any]) -> li
 def changed_options(experiment: Experiment[Any], arguments: Mapping[str, Any], on_gpu: bool) -> list[str]:
     """The run's options that differ from their defaults. The cache is an option only on a GPU."""
     chosen = arguments.get("method") or ()
-    titles = {method.name: method.title for method in experiment.methods}
+    titles = {method.name: method.title for method in peers.with_built_in(experiment)}
     names = [titles.get(name, str(name)) for name in ([chosen] if isinstance(chosen, str) else chosen)]
     check, limit = arguments.get("check"), memory_limit(arguments)
     options = [

@@ -6,7 +6,9 @@ from typing import Any
 from ipywidgets import Accordion, Checkbox, Dropdown, Text
 
 from explorer.core.errors import ExplorerError
+from explorer.engine import peers
 from explorer.engine.request import CACHES, CHECKS
+from explorer.engine.select import is_installed
 from explorer.experiments import catalog
 from explorer.experiments.common.params import Field, parse_size
 from explorer.report.charts import Palette
@@ -143,7 +145,9 @@ class RunOptions:
         self.methods: dict[str, Input] = {}
         self.menus: dict[str, Input] = {}
         self._rows = {}
-        palette, tooltips = Palette(state.methods), {method.name: method.about for method in state.experiment.methods}
+        palette = Palette(state.methods)
+        tooltips = {method.name: method.about for method in peers.with_built_in(state.experiment)}
+        self._installed = [m.name for m in peers.methods(state.experiment) if is_installed(m)]
         for name, title in state.methods.items():
             tooltip = tooltips.get(name, "Your function")
             self.methods[name] = Input(
@@ -185,7 +189,7 @@ class RunOptions:
         for name, checkbox in self.methods.items():
             checkbox.widget.disabled = name in (state.arguments.get("extra") or ())  # the user's functions always run
             checkbox.show(name in chosen or checkbox.widget.disabled)
-            set_class(self._rows[name], "gx-hidden", name not in available and name not in chosen)
+            set_class(self._rows[name], "gx-hidden", name not in (*available, *self._installed, *chosen))
 
     def _on_menu(self, name: str, choice: str) -> None:
         self._session.change(**{name: choice})
@@ -202,9 +206,10 @@ class RunOptions:
 
 
 def _available_methods(state: State) -> list[str]:
-    """The names of the methods that run on this kind of device."""
+    """The names of the methods that run on this kind of device, unless the user chooses others."""
     kinds = ("any", state.props.info.kind) if state.props else ("any",)
     unavailable = {method.name for method in state.experiment.methods if method.needs not in kinds}
+    unavailable |= peers.TITLES.keys() - state.settings.functions.keys()
     return [name for name in state.methods if name not in unavailable]
 
 

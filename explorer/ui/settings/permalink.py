@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
+from explorer.engine import peers
 from explorer.engine.request import parse
 from explorer.experiments import Experiment, find
 from explorer.ui.settings.description import memory_limit
@@ -27,7 +28,7 @@ class LinkSettings:
 def to_query(experiment: Experiment[Any], params: Mapping[str, Any], arguments: Mapping[str, Any]) -> str:
     """The parameters that are not at their defaults, and the run's options."""
     values = {f.name: params[f.name] for f in experiment.fields if params.get(f.name, f.default) != f.default}
-    chosen, known = arguments.get("method") or (), [method.name for method in experiment.methods]
+    chosen, known = arguments.get("method") or (), [method.name for method in peers.with_built_in(experiment)]
     methods = ",".join(name for name in ([chosen] if isinstance(chosen, str) else chosen) if name in known)
     check = arguments.get("check")
     options = {"method": methods, "check": "none" if check is False else check, "cache": arguments.get("cache")}

@@ -10,6 +10,7 @@ from explorer.core.progress import Progress
 from explorer.core.records import Advice, DeviceInfo
 from explorer.core.result import Result
 from explorer.devices import DeviceProperties
+from explorer.engine import peers
 from explorer.engine.planner import RunEstimate
 from explorer.experiments import Experiment, find
 from explorer.io.history import RunOptions
@@ -81,7 +82,7 @@ class RunState:
 
     @property
     def palette(self) -> Palette:
-        built_in = [method.name for method in find(self.experiment).methods]
+        built_in = [method.name for method in peers.with_built_in(find(self.experiment))]
         ran = [method.name for method in self.result.methods] if self.result else []
         return Palette(dict.fromkeys([*built_in, *(self.arguments.get("extra") or ()), *ran]))
 
@@ -220,5 +221,5 @@ class State:
     @property
     def methods(self) -> dict[str, str]:
         """The titles of the experiment's methods, then of the user's functions, by name."""
-        titles = {method.name: method.title for method in self.experiment.methods}
+        titles = {method.name: method.title for method in peers.with_built_in(self.experiment)}
         return titles | {name: name for name in self.settings.functions}

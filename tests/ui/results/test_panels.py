@@ -80,6 +80,7 @@ def test_kernels_are_listed_on_a_gpu_and_explained_on_a_cpu(ui, device):
 
 def test_the_code_follows_the_method_the_file_and_the_settings(ui):
     panel = ui.page.tabs.open("Code")
+    assert "explorer.matmul(a, b)" in panel.snippet.text
     for method in (method.name for method in ui.result.methods if method.status != "skipped"):
         panel.widget.press(f"method:{method}")
         for snippet in explorer.code(ui.result, method):

@@ -157,6 +157,16 @@ def test_unticked_methods_do_not_run(ui):
     assert [method.name for method in ui.wait().methods if method.time] == [default]
 
 
+def test_another_library_runs_only_once_it_is_ticked(ui):
+    boxes = ui.page.form.fields.options.methods
+    assert not boxes["jax"].widget.value
+    assert "jax" not in [method.name for method in ui.wait().methods]
+    boxes["jax"].widget.value = True
+    assert {"jax", "numpy" if ui.wait().device.kind == "cpu" else "cupy"} <= {m.name for m in ui.result.methods}
+    boxes["jax"].widget.value = False
+    assert "method" not in ui.session.state.arguments
+
+
 def test_the_slider_stops_at_round_sizes():
     assert slider_stops(20) == (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20)
     assert slider_stops(3000)[-6:] == (1280, 1536, 1792, 2048, 2560, 3000)
