@@ -16,18 +16,19 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
     from os import PathLike
 
-    from explorer import fft, linalg
+    from explorer import fft, linalg, testing
     from explorer.codegen.snippet import Snippet
     from explorer.core.result import Result
     from explorer.engine.planner import RunEstimate
     from explorer.engine.prepared import PreparedPlan
     from explorer.linalg import matmul
     from explorer.questions import Answer
+    from explorer.testing import check
     from explorer.ui import Dashboard
 
 __all__ = [
-    "ExplorerError", "Result", "ask", "code", "compute", "dashboard", "fft", "linalg", "load", "matmul", "plan",
-    "prepare", "run", "sweep",
+    "ExplorerError", "Result", "ask", "check", "code", "compute", "dashboard", "fft", "linalg", "load", "matmul",
+    "plan", "prepare", "run", "sweep", "testing",
 ]  # fmt: skip
 
 
@@ -444,7 +445,7 @@ def dashboard(experiment: str = "gemm", /, *rejected: Never, **arguments: Any) -
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'explorer' has no attribute {name!r}")
-    home = {"Result": "explorer.core.result", "matmul": "explorer.linalg"}.get(name)
+    home = {"Result": "explorer.core.result", "matmul": "explorer.linalg", "check": "explorer.testing"}.get(name)
     globals()[name] = getattr(import_module(home), name) if home else import_module(f"explorer.{name}")
     return globals()[name]
 
