@@ -124,6 +124,13 @@ def test_numpy_style_functions_do_the_jobs_that_they_can(device):
     assert used == {"gemm", "gemv", "chain", "fft"}
 
 
+def test_the_code_for_a_complex_sum_keeps_an_infinity(device):
+    text = snippets(recorded("sums", device, size=2, dtype="complex64"), "gemv")[1].text
+    names = {}
+    exec(text.replace("\nweights =", "\na[...] = 1\na[0, 0] = complex('inf+1j')\nweights ="), names)
+    assert names["out"].tolist() == [complex("inf+1j"), 2]
+
+
 def assert_same_operands(result, device, method=None):
     """Both snippets must hold what the engine generates on `device`. Returns their variables."""
     request = parse(result.experiment, result.params)

@@ -13,8 +13,15 @@ def _plain(problem: SumsProblem, xp: str) -> str:
 
 def _as_product(problem: SumsProblem, xp: str) -> str:
     p = problem.params
-    ones = "" if p.weighted else f"weights = {xp}.ones(a.shape[{p.axis}], a.dtype)\n"
-    return f"{ones}out = {'a @ weights' if p.axis else 'weights @ a'}"
+    product = "{} @ weights" if p.axis else "weights @ {}"
+    ones = "" if p.weighted else f"weights = {xp}.ones(a.shape[{p.axis}], a.real.dtype)\n"
+    if p.weighted or not problem.precision.is_complex:
+        return f"{ones}out = {product.format('a')}"
+    return (
+        f"{ones}# The parts are summed separately, because a complex product with 1 would turn an infinity into NaN.\n"
+        f"out = {xp}.empty({problem.output.shape}, a.dtype)\n"
+        f"out.real, out.imag = {product.format('a.real')}, {product.format('a.imag')}"
+    )
 
 
 def _c(problem: SumsProblem, method: str, layout: Layout) -> list[Snippet]:
@@ -26,6 +33,8 @@ def _c(problem: SumsProblem, method: str, layout: Layout) -> list[Snippet]:
     column = cublas.Matrix("weights", a.cols, "1")
     call = writer.gemm(a, column, "out") if method == "gemm" else writer.gemv(a, "weights", "out")
     notes = [writer.why_not_gemv(a), cublas.no_aliasing("out", "a", "weights")]
+    if problem.precision.is_complex and not p.weighted:
+        notes.append("An infinite element gives NaN here, because it is multiplied by the zero imaginary part of 1.")
     return [writer.snippet("sums", what, (["a", "weights"], ["out"]), [call], notes)]
 
 
