@@ -249,7 +249,7 @@ def _transform(name: str, x: Any, lengths: Any, axes: Any, norm: _Norm, out: Any
         result = None if libraries.is_tiny(x) else libraries.call(work, (x,), out)
         if result is not None:
             return result
-        xp = libraries.namespace((x,))
+        xp, (x,) = libraries.promoted((x,), least="float32")
         if xp is np:  # `out` is not passed on, because the ifft2 and irfft2 of some NumPy versions ignore it
             x = getattr(np.fft, name)(x, lengths, axes, norm)
         elif xp.__name__ == "cupy" and x.dtype.kind in "biu":  # CuPy's own irfft does not always agree with NumPy's

@@ -57,7 +57,11 @@ def matmul(a: Any, b: Any, /, *, out: Any = None) -> Any:
         result = libraries.call(_matmul, (a, b), out)
         if result is not None:
             return result
-        return libraries.namespace((a, b)).matmul(a, b, **({} if out is None else {"out": out}))
+        xp, (a, b) = libraries.promoted((a, b))
+        if xp is np:
+            return np.matmul(a, b, out=out)
+        # `out` is not passed on, because PyTorch gives a wrong answer if it overlaps an operand.
+        return libraries.cast_into(out, xp.matmul(a, b), (a.ndim > 1) + (b.ndim > 1))
     except (ValueError, TypeError) as error:
         raise like_numpy(error) from None
 
@@ -95,10 +99,11 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
         result = libraries.call(_multi_dot, arrays, out)
         if result is not None:
             return result
-        xp, keywords = libraries.namespace(arrays), {} if out is None else {"out": out}
-        if xp.__name__ == "cupy":  # it has no multi_dot
-            return xp.dot(reduce(xp.dot, arrays[:-1]), arrays[-1], **keywords)
-        return xp.linalg.multi_dot(arrays, **keywords)
+        xp, arrays = libraries.promoted(arrays)
+        if xp is np:
+            return np.linalg.multi_dot(arrays, out=out)
+        product = reduce(xp.dot, arrays) if xp.__name__ == "cupy" else xp.linalg.multi_dot(arrays)  # CuPy has none
+        return _dot_into(out, product)
     except (ValueError, TypeError) as error:
         raise like_numpy(error) from None
 
@@ -136,9 +141,13 @@ def _multi_dot(arrays: list[Array], out: Array | None) -> Array | None:
         result = None if result is None else result.reshape(first.shape[:-1] + last.shape[1:])
     else:
         raise InvalidValueError("multi_dot takes matrices, of which the first and the last may be vectors.")
-    if result is None or out is None:
-        return result[()] if isinstance(result, np.ndarray) else result  # NumPy gives a scalar for two vectors
-    if (out.shape, out.dtype) != (result.shape, result.dtype):
+    if isinstance(result, np.ndarray) and out is None:
+        return result[()]  # NumPy gives a scalar for two vectors
+    return None if result is None else _dot_into(out, result)
+
+
+def _dot_into(out: Array | None, result: Array) -> Array:
+    if out is not None and (getattr(out, "shape", None) != result.shape or out.dtype != result.dtype):
         raise InvalidValueError(f"out must have the result's shape {result.shape} and dtype {result.dtype}.")
     return libraries.cast_into(out, result)
 

@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the GPU's memory
     data = os.environ["GPU_EXPLORER_DATA"] = tempfile.mkdtemp(prefix="gpu-explorer-tests-")  # never the user's history
     config.add_cleanup(lambda: shutil.rmtree(data, ignore_errors=True))
     if "GPU_EXPLORER_CACHE" not in os.environ:  # keep the tests out of the user's own cache
@@ -62,10 +63,7 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(
-    scope="module",
-    params=["cpu", "engine", *(pytest.param(where, marks=pytest.mark.gpu) for where in ("cuda", "uploaded"))],
-)
+@pytest.fixture(params=["cpu", "engine", *(pytest.param(x, marks=pytest.mark.gpu) for x in ("cuda", "uploaded"))])
 def place(request):
     """Puts an array where the NumPy-style functions get it.
 

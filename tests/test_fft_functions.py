@@ -140,7 +140,9 @@ def test_tensors_come_back_as_tensors(device):
         ("ifft", x.permute(3, 2, 1, 0), (None, 0, "ortho")),
     ):
         result = getattr(explorer.fft, name)(tensor, *arguments)
-        torch.testing.assert_close(result, getattr(torch.fft, name)(tensor, *arguments), atol=1e-4, rtol=0)
+        expected = getattr(np.fft, name)(tensor.resolve_conj().cpu().numpy(), *arguments)
+        torch.testing.assert_close(result, torch.tensor(expected, device=device), atol=1e-4, rtol=0)
+    assert explorer.fft.rfft(x.real.bfloat16()).dtype == torch.complex64
     out = torch.zeros_like(x)
     assert explorer.fft.fft(x, out=out) is out
     torch.testing.assert_close(out, torch.fft.fft(x), atol=1e-4, rtol=0)

@@ -105,6 +105,24 @@ def test_tensors_come_back_as_tensors(device, dtype):
     assert torch.equal(explorer.linalg.multi_dot([a[0], b.T, b[:, 0]]), a[0] @ b.T @ b[:, 0])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_tensor_may_be_its_own_out_and_may_meet_other_dtypes(device, dtype):
+    torch = pytest.importorskip("torch")
+    a = small_numbers((70, 70), dtype)
+    for call in (lambda x: explorer.matmul(x, x, out=x), lambda x: explorer.linalg.multi_dot([x, x], out=x)):
+        x = torch.tensor(a, device=device)
+        assert call(x) is x
+        assert x.tolist() == (a @ a).tolist()
+    mixed = explorer.matmul(torch.tensor(a, device=device), a.astype(float))
+    assert (mixed.dtype, mixed.tolist()) == (torch.float64, (a @ a).tolist())
+    with pytest.raises(ValueError, match="shape"):
+        explorer.matmul(x, x, out=x[:1])
+
+
+def test_numpy_takes_more_axes_than_the_engine():
+    assert explorer.matmul(np.ones((1,) * 40 + (70, 70)), np.ones((70, 70))).max() == 70
+
+
 @pytest.mark.parametrize("library", ["torch", "jax.numpy"])
 def test_another_librarys_dtype_can_be_given(library):
     dtype = pytest.importorskip(library).bfloat16
@@ -145,5 +163,7 @@ def test_jax_arrays_come_back_as_jax_arrays(device):
     assert all(isinstance(x, jax.Array) and x.devices() == {home} for x in results)
     assert [(float(x.min()), float(x.max())) for x in results] == [(side * i + 1,) * 2 for i in range(10)]
     assert float(jax.jit(jax.grad(lambda x: explorer.matmul(x, x).sum()))(ones[:3, :3])[0, 0]) == 6
+    constant = ones[:3, :3]
+    assert float(jax.jit(lambda x: x + explorer.matmul(constant, constant))(1.0)[0, 0]) == 4
     half = explorer.matmul(*[ones[:5, :5].astype("bfloat16")] * 2)
     assert (half.dtype, half.tolist()) == ("bfloat16", [[5] * 5] * 5)

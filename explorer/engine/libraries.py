@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from explorer.experiments import Experiment
 # Takes NumPy or CuPy arrays, and `out` or None. Returns None to leave the job to the arrays' own library.
 Work = Callable[[list[Array], Array | None], Array | None]
 _TINY = 64 * 64  # elements
+_MOST_AXES = 32  # that numpy.broadcast_shapes takes
+_16BIT = (np.dtype("float16"), BFLOAT16)
 
 
 def is_tiny(x: Any) -> bool:
@@ -57,7 +59,7 @@ def on_gpu(
 ) -> Computation | None:
     """The job's computation, or None where the arrays' own library does better: for other dtypes, and on the CPU."""
     for x in arrays:
-        if x.dtype not in STORAGE_DTYPES:
+        if x.dtype not in STORAGE_DTYPES or x.ndim > _MOST_AXES:
             return None
     try:
         job = computation(experiment, names, arrays, settings)
@@ -100,6 +102,23 @@ def namespace(operands: Sequence[Any]) -> Any:
     """The module that has NumPy's functions for these operands: numpy, cupy, torch or jax.numpy."""
     name = library(operands) or "numpy"
     return sys.modules["jax.numpy" if name == "jax" else name]
+
+
+def promoted(operands: Sequence[Any], least: str = "") -> tuple[Any, Sequence[Any]]:
+    """The operands' `namespace`, and the operands as it needs them to accept what the engine accepts.
+
+    PyTorch takes neither NumPy arrays nor mixed dtypes. 16-bit floats are converted to `least`, if that is given.
+    """
+    xp = namespace(operands)
+    if xp is np:
+        return xp, operands
+    if xp.__name__ == "torch":
+        home = next(x.device for x in operands if isinstance(x, xp.Tensor))
+        operands = [x if isinstance(x, xp.Tensor) else xp.tensor(np.array(x), device=home) for x in operands]
+        common = reduce(xp.promote_types, [x.dtype for x in operands])
+        common = getattr(xp, least) if least and common in (xp.float16, xp.bfloat16) else common
+        return xp, [x.to(common) for x in operands]
+    return xp, [x.astype(least) if least and x.dtype in _16BIT else x for x in map(xp.asarray, operands)]
 
 
 @cache

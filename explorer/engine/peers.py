@@ -114,12 +114,15 @@ def _torch(experiment: Experiment[Any], problem: Problem[Any], device: Device) -
 
 @contextmanager
 def _allowing_tf32(torch: Any) -> Iterator[None]:
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
+    """PyTorch 2.9 replaced the setting, and raises an error if the old one is read after the new one was set."""
+    settings = torch.backends.cuda.matmul
+    name, value = ("fp32_precision", "tf32") if hasattr(settings, "fp32_precision") else ("allow_tf32", True)
+    before = getattr(settings, name)
+    setattr(settings, name, value)
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before)
+        setattr(settings, name, before)
 
 
 def _jax(experiment: Experiment[Any], problem: Problem[Any], device: Device) -> _Library:

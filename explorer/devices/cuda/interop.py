@@ -131,7 +131,8 @@ def to_jax(array: Array) -> Any:
     """A copy in JAX's memory. JAX could let go of a view of ours while its own kernels were still reading it."""
     jax = sys.modules["jax"]
     packed = array if array.flags.c_contiguous else array.copy("C")
-    copy = jax.numpy.copy(jax.dlpack.from_dlpack(packed))
+    with jax.ensure_compile_time_eval():  # inside jax.jit, the copy would otherwise only be traced
+        copy = jax.numpy.copy(jax.dlpack.from_dlpack(packed))
     keep_until(copy.is_ready, packed)
     return copy
 
