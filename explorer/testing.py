@@ -52,12 +52,12 @@ def check(experiment: str, candidate: Any, /, *rejected: Never, **arguments: Any
     >>> import numpy as np
     >>> import explorer
     >>> a, b = np.random.default_rng(0).standard_normal((2, 40, 40))
-    >>> explorer.testing.check("gemm", a @ b, a=a, b=b).ok
+    >>> explorer.check("gemm", a @ b, a=a, b=b).ok
     True
     >>> def whole_tiles(a, b):
     ...     k = len(b) // 16 * 16
     ...     return a[:, :k] @ b[:k]
-    >>> explorer.testing.check("gemm", whole_tiles, device="cpu").rule
+    >>> explorer.check("gemm", whole_tiles, device="cpu").rule
     'wrong when k is not a multiple of 16'
     """
     if rejected:

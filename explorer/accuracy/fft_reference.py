@@ -1,13 +1,14 @@
 """The reference result for jobs made of Fourier transforms, and their expected rounding error."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from explorer.accuracy.sampling import Index, Reference, take
+from explorer.accuracy.diagnosis import Block
+from explorer.accuracy.sampling import Index, Mistake, Reference, take
 from explorer.accuracy.scaling import Exponents, exponents, ldexp, widen
 from explorer.accuracy.verdict import Expected, root_mean_square
 from explorer.core import host
@@ -53,6 +54,31 @@ class Spectrum(Reference):
         # A large peak in the spectrum causes errors in a few bins that are proportional to the peak.
         single = expected.typical + ldexp(_growth(p, self.lengths) * xp.maximum(peak / 2 - scale, 0.0), exponent)
         return replace(expected, single=single)
+
+    def likely_factors(self) -> dict[str, float]:
+        points = math.prod(self.lengths)
+        return {
+            f"a division by N = {points:,} were missing": points,
+            f"it were divided by N = {points:,} once too often": 1 / points,
+            f"a division by √N were missing, where N = {points:,}": math.sqrt(points),
+            f"it were divided by √N once too often, where N = {points:,}": 1 / math.sqrt(points),
+        }
+
+    def mistakes(self, near: Block) -> Iterator[Mistake]:
+        def altered(cause: str, transform: Callable[[Module, Array], Array]) -> Mistake:
+            return Mistake(cause, replace(self, transform=transform))
+
+        def reversed_(fft: Module, x: Array) -> Array:
+            return self.transform(fft, x.conj()).conj()
+
+        if self.x.dtype.kind == "c":
+            points, cause = math.prod(self.lengths), "the transform ran in the opposite direction"
+            yield altered(cause, reversed_)
+            if (other := 1 / (points * self.factor**2)) != 1:
+                yield altered(f"{cause}, with that direction's scaling", lambda fft, x: reversed_(fft, x) * other)
+        yield altered(
+            "fftshift were applied to it", lambda fft, x: fft.fftshift(self.transform(fft, x), self.whole_axes)
+        )
 
 
 def evaluate(transform: Callable[[Module, Array], Array], x: Array, precision: Precision) -> Array:

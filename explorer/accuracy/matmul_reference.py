@@ -5,13 +5,14 @@ import itertools
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from explorer.accuracy import matmul_range
-from explorer.accuracy.sampling import Index, Reference, take
+from explorer.accuracy.diagnosis import Block
+from explorer.accuracy.sampling import Index, Mistake, Reference, take
 from explorer.accuracy.scaling import BAND, Exponents, exponents, from_parts, ldexp, magnitudes, normalised, widen
 from explorer.accuracy.verdict import Expected
 from explorer.core.arrays import Array, Module, Shape, all_finite, ceil_div, isfinite, module_of, to_host
@@ -22,6 +23,7 @@ _CUTS = (0.0, 0.11, 0.26, 0.43, 0.62, 0.83, 1.0)
 _NUMPY_SEGMENT, _GPU_SEGMENT = 1 << 15, 1 << 19  # terms that are converted to double precision at a time
 _SHORT_SUM = 256
 _SHORT_CHAIN = 8
+_LONGEST_TAIL = 1 << 14  # the most terms that are looked for as missing from the end of a sum
 _TINY_EXPONENT = -800  # products below 2 to this power may underflow double precision
 _EXACT_ELEMENTS = 1 << 23  # up to this many, a double-precision reference is computed to extra precision
 
@@ -251,6 +253,54 @@ class Product(Reference):
             lost = matmul_range.operand_error(self._wide_segments(xp, parts), scale, normal / shrunk, stored / shrunk)
             error = error + self._as_output(lost, added.shape)
         return error
+
+    def likely_factors(self) -> dict[str, float]:
+        alpha: Any = self.alpha if self.factors else self.beta  # a scaling is a product with only an addend
+        if alpha in (0, 1) or (self.factors and self.beta):
+            return {}
+        return {"α were not applied": 1 / alpha, "α were applied twice": alpha}
+
+    def mistakes(self, near: Block) -> Iterator[Mistake]:
+        if self.factors and self.beta:
+            scalars = {
+                "α were not applied": (1.0, self.beta),
+                "β were 0": (self.alpha, 0.0),
+                "β were 1": (self.alpha, 1.0),
+                "α were 1 and β were 0": (1.0, 0.0),
+                "α and β were both 1": (1.0, 1.0),
+                "α multiplied the added term too": (self.alpha, self.alpha * self.beta),
+                "the operand that β multiplies were returned unchanged": (0.0, 1.0),
+            }
+            distinct = {pair: cause for cause, pair in reversed(scalars.items()) if pair != (self.alpha, self.beta)}
+            yield from (Mistake(cause, replace(self, alpha=a, beta=b)) for (a, b), cause in distinct.items())
+        if len(self._inner) != 1:
+            return
+        (a, b), (terms,) = self.factors, self._inner
+        if dropped := self._likeliest_tail(near):
+            cause = f"each sum left out the last {f'{dropped:,} ' * (dropped > 1)}of its {terms:,} terms"
+            shortened = a[..., : terms - dropped], b[..., : terms - dropped, :]
+            yield Mistake(cause, replace(self, factors=shortened), min(terms, _LONGEST_TAIL))
+        for position, (name, x) in enumerate(zip(("first", "second"), self.factors, strict=True)):
+            if x.dtype.kind == "c":
+                cause = f"the {name} factor were {'not ' * (position in self.conjugated)}conjugated"
+                yield Mistake(cause, replace(self, conjugated=tuple({position}.symmetric_difference(self.conjugated))))
+            if x.shape[-2] == x.shape[-1] > 1:
+                factors = (a, x.swapaxes(-1, -2)) if position else (x.swapaxes(-1, -2), b)
+                yield Mistake(f"the {name} factor were transposed", replace(self, factors=factors))
+        if a.shape[-2] == terms == b.shape[-1] > 1:
+            swapped = replace(self, factors=(b, a), conjugated=tuple(1 - position for position in self.conjugated))
+            yield Mistake("the factors were multiplied in the opposite order", swapped)
+
+    def _likeliest_tail(self, near: Block) -> int:
+        """The number of terms at the end of the sums that comes closest to what these elements lack."""
+        (a, b), longest = self._parts(near.index), min(self._inner[0] - 1, _LONGEST_TAIL)
+        if not longest:
+            return 0
+        a, b = self._wide(np, a[..., -longest:], 0), self._wide(np, b[..., -longest:, :], 1)
+        tails = np.cumsum((a[..., None, :] * b.swapaxes(-1, -2)[..., None, :, :])[..., ::-1], axis=-1)
+        lacking, known = (np.reshape(x, (-1, 1)) for x in (near.value - near.got, np.isfinite(near.allowed)))
+        gaps = np.abs(self.alpha * tails.reshape(-1, longest) - lacking)
+        return int(np.where(known, gaps, 0.0).sum(axis=0).argmin()) + 1
 
     def suspect_rows(self, output: Array) -> list[Index] | None:
         """The rows in which output·r differs most from (F₁·…·Fₙ)·r, for a few random vectors r."""

@@ -8,36 +8,52 @@ checks that element, so every verdict comes from NumPy.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from explorer.accuracy import verdict
+from explorer.accuracy import diagnosis, verdict
+from explorer.accuracy.diagnosis import Block, Pattern
 from explorer.accuracy.error_map import ErrorMapBuilder
-from explorer.accuracy.scaling import fetch
+from explorer.accuracy.regions import Index
+from explorer.accuracy.scaling import fetch, widen
 from explorer.accuracy.verdict import ElementErrors, ErrorStats, Expected, Verdict
 from explorer.core import progress, units
 from explorer.core.arrays import Array, HostArray, Module, Shape, ceil_div, module_of
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import Arithmetic, Precision
-from explorer.core.records import Status
+from explorer.core.records import Status, WorstElement
 from explorer.devices import DeviceProperties
 
-Index = tuple[HostArray, ...]  # for each axis of the output, the sorted indices to take
+__all__ = ["NUMPY_BUDGET", "Checker", "Index", "Mistake", "Reference", "SamplingChecker", "reference_bytes", "take"]
+
 Rerun = Callable[..., Array]  # runs the method again on other operands, for checks that use subproblems
 
 _WHOLE_COST, _SAMPLE_COST = 4e8, 2e7  # in operations: NumPy takes about 50 ms and 3 ms for them
 _SAMPLE_SHARE = 1e-3  # the share of a job's cost that the sample may take, so it grows with the job
 _ELEMENT_COST = 300  # in operations, to fetch, convert and compare one element
+_BAD = ("wrong", "imprecise")
 _SCAN_SECONDS = 0.5
 _PIECE, _MIN_PIECE = 1 << 24, 1 << 16  # elements held at a time
 _BYTES_PER_ELEMENT = 128  # for the double-precision temporaries of one element
+_DIAGNOSIS_COST = 1.6e9  # in operations, for the block in which a bad output's pattern is looked for
+_CLOSER_LOOKS, _MORE_POSITIONS = 5, 10  # at the edge of a wrong region in a sample, and the positions that each adds
 NUMPY_BUDGET = 1 << 28  # bytes; on the host, larger pieces do not fit the cache and are no faster
 
 
 class Checker(Protocol):
     def check(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Rerun | None = None) -> Verdict:
         """Checks the output of a method that uses `arithmetic`, which defaults to that of the job's dtype."""
+
+
+class Mistake(NamedTuple):
+    """A common bug, as the reference for the job that it computes instead."""
+
+    cause: str  # completes "The output is as if …"
+    reference: "Reference"
+    choices: int = 1  # the number of variants from which this one was picked to fit the output
 
 
 class Reference(Protocol):
@@ -53,6 +69,14 @@ class Reference(Protocol):
     def suspect_rows(self, output: Array) -> list[Index] | None:
         """The rows most likely to be wrong, by a test that is much cheaper than recomputing. None if there is none."""
         return None
+
+    def likely_factors(self) -> dict[str, float]:
+        """The factors by which common bugs scale the whole result. Each key completes "as if …"."""
+        return {}
+
+    def mistakes(self, near: Block) -> Iterator[Mistake]:
+        """Other common bugs. `near` holds a few elements of a bad output, to choose between a bug's variants."""
+        return iter(())
 
 
 def reference_bytes(elements: int, budget: int, uncut: int = 1) -> int:
@@ -106,28 +130,96 @@ class SamplingChecker:
         sample = self._everything() if self._whole else self._sample()
         stats, pieces = ErrorStats(), list(self._pieces(sample, self._numpy_piece))
         keep = math.prod(map(len, sample)) <= self._numpy_piece
+        typical, worst = 0.0, None
         for number, index in enumerate(pieces):
             progress.advance(number, len(pieces))
             expected = self._cached.get((number, self._arithmetic)) or self._expect(np, index)
             if keep:
                 self._cached[number, self._arithmetic] = expected
-            stats += self._compare(np, output, index, error_map, expected).stats
+            found = self._compare(np, output, index, error_map, expected)
+            stats, typical = stats + found.stats, math.hypot(typical, verdict.typical_norm(expected))
+            if verdict.classify(found.stats, self._precision)[0] in _BAD:
+                worst = _worse(worst, self._block(output, index, expected, found))
+            del expected, found
         coverage, note, figures = stats.count / output.size, "", stats
+        allowed = verdict.allowed_error(stats, typical)
         if coverage < 1:
             scanned, suspect, way = self._scan(output, error_map)
             note = f"NumPy compared {units.percent(coverage)} of the output, and {way} covered the rest."
             if suspect is not None:
-                stats += self._compare(np, output, suspect, error_map).stats
+                expected = self._expect(np, suspect)
+                found = self._compare(np, output, suspect, error_map, expected)
+                stats, worst = stats + found.stats, _worse(worst, self._block(output, suspect, expected, found))
                 pieces.append(suspect)
                 figures = scanned if scanned.count == output.size else stats
-        status, reason = verdict.classify(stats, self._precision)
-        if status in ("wrong", "imprecise"):
-            status, reason = self._explain(output, pieces, coverage < 1, status, figures) or (status, reason)
+        (status, reason, cause), element = verdict.classify(stats, self._precision), None
+        if status in _BAD and (explained := self._explain(output, pieces, coverage < 1, status, figures)):
+            (status, reason), element = explained, worst.worst if worst else None
+        elif status in _BAD:
+            reason, element = self._diagnose(output, worst or self._block(output, pieces[0]), reason, cause)
         elif status == "ok" and (reason := verdict.missing_digits(figures, self._precision)):
             status = "imprecise"
         if status == "ok":
             note = f"{verdict.underflow_note(figures, self._precision)} {note}".strip()
-        return Verdict(status, reason, verdict.error_record(figures, coverage, note), error_map.finish())
+            allowed = allowed and max(allowed, figures.relative)  # its errors may be spread unlike the typical ones
+        error = verdict.error_record(figures, coverage, note).replace(allowed=allowed, worst=element)
+        return Verdict(status, reason, error, error_map.finish())
+
+    def _block(
+        self, output: Array, index: Index, expected: Expected | None = None, found: ElementErrors | None = None
+    ) -> Block:
+        expected = expected or self._expect(np, index)
+        found = found or self._compare(np, output, index, expected=expected)
+        with np.errstate(all="ignore"):
+            got, allowed = widen(np, take(output, index)).astype(expected.value.dtype, copy=False), expected.allowed()
+        return Block(index, *map(np.asarray, (got, expected.value, found.error, allowed)))
+
+    def _diagnose(self, output: Array, worst: Block, opening: str, cause: str) -> tuple[str, WorstElement]:
+        """The reason for a bad verdict, with the pattern of its errors, and the worst element."""
+        pattern, find = Pattern(), partial(diagnosis.find_pattern, output=output, display=self._display)
+        with np.errstate(all="ignore"), suppress(MemoryError):
+            factors = self._reference.likely_factors()
+            if worst.got.size > self._numpy_piece:  # one long transform, which is too slow to compute again
+                pattern = find(worst.thinned(_MIN_PIECE), factors=factors)
+            else:
+                block = worst if worst.got.size == output.size else self._overview(output, worst.worst.index)
+                pattern, worst = find(block, factors=factors, mistakes=self._mistakes), _worse(worst, block)
+        return diagnosis.reason(opening, cause, worst.worst, pattern), worst.worst
+
+    def _overview(self, output: Array, worst: Sequence[int]) -> Block:
+        """The whole output if that is affordable. Otherwise a sample, which grows until a wrong region's edges show."""
+
+        def exceeds(share: float, piece: Shape) -> bool:
+            held = self._reference.cost(piece)[1]
+            return self._cost(piece) > share * _DIAGNOSIS_COST or held > share * self._numpy_piece
+
+        if not exceeds(1, self._shape):
+            return self._block(output, self._everything())
+        counts = self._shrunk(self._shape, lambda piece: exceeds(1 / 4, piece), 4)
+        index = [np.union1d(along, [at]) for along, at in zip(self._spread(counts), worst, strict=True)]
+        block = self._block(output, tuple(index))
+        for _ in range(_CLOSER_LOOKS):
+            for region in diagnosis.regions(block, self._shape):
+                for axis, start, stop in region.edges(block.index):
+                    index[axis] = np.union1d(index[axis], np.linspace(start, stop - 1, _MORE_POSITIONS).astype(int))
+            if (shape := tuple(map(len, index))) == block.got.shape or exceeds(1, shape):
+                break
+            progress.advance(0, 1)
+            block = self._block(output, tuple(index))
+        return block
+
+    def _mistakes(self, block: Block) -> list[str]:
+        """The common bugs that would give this block. Each is tried on a few elements first, which is quick."""
+        near = block.near_worst(self._reference.whole_axes)
+
+        def fits(mistake: Mistake, part: Block) -> bool:
+            progress.advance(0, 1)
+            expected = mistake.reference.expect(np, part.index, self._arithmetic)
+            allowed = np.asarray(expected.allowed())
+            is_close = part.matches(part.got, np.asarray(expected.value), allowed)
+            return is_close and (part is near or part.is_evidence(allowed, mistake.choices))
+
+        return [m.cause for m in self._reference.mistakes(near) if fits(m, near) and fits(m, block)]
 
     def _explain(
         self, output: Array, pieces: list[Index], scan: bool, before: Status, figures: ErrorStats
@@ -142,7 +234,7 @@ class SamplingChecker:
                     return explained
             if scan and (suspect := self._scan(output, flush=flush)[1]):
                 stats += self._compare(np, output, suspect, flush=flush).stats
-            status, reason = verdict.classify(stats, self._precision)
+            status, reason, _ = verdict.classify(stats, self._precision)
             if status in ("wrong", before):
                 break
             if status != "overflow":
@@ -214,10 +306,12 @@ class SamplingChecker:
         return tuple(piece)
 
     def _sample(self) -> Index:
+        affordable = max(_SAMPLE_COST, min(_WHOLE_COST, _SAMPLE_SHARE * self._cost(self._shape)))
+        return self._spread(self._shrunk(self._shape, lambda piece: self._cost(piece) > affordable, 4))
+
+    def _spread(self, counts: Shape) -> Index:
         """Random positions along each axis, always with the first and the last."""
         rng = np.random.default_rng(0)
-        affordable = max(_SAMPLE_COST, min(_WHOLE_COST, _SAMPLE_SHARE * self._cost(self._shape)))
-        counts = self._shrunk(self._shape, lambda piece: self._cost(piece) > affordable, 4)
         return tuple(
             np.arange(n) if count == n else np.sort([0, n - 1, *(1 + rng.choice(n - 2, count - 2, replace=False))])
             for count, n in zip(counts, self._shape, strict=True)
@@ -230,3 +324,7 @@ class SamplingChecker:
         steps = self._shrunk(shape, lambda piece: self._reference.cost(piece)[1] > limit, 1)
         cuts = (np.split(at, range(step, len(at), step)) for at, step in zip(index, steps, strict=True))
         return itertools.product(*cuts)
+
+
+def _worse(first: Block | None, second: Block) -> Block:
+    return second if first is None or second.severity > first.severity else first

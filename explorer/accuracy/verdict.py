@@ -20,7 +20,7 @@ ELEMENT_LIMIT = 8.0
 MEAN_LIMIT = 2.5
 _NO_DIGIT = 0.1  # a relative error above this leaves no correct digit
 _CANCELLED = 0.25  # a result below this fraction of the size of its terms is mostly cancellation
-_LOCAL_FAULT = "The likely cause is a bug at an edge or in one tile: see the error map."
+_LOCAL_FAULT = "The likely cause is a bug at an edge or in one tile."
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ class Expected:
     exact_infinities: bool = False  # all correct methods agree on which elements are +inf, -inf and NaN
     pooled: tuple[int, ...] = ()  # axes over which the errors are averaged before they are compared
     single: Array | None = None  # with `pooled`, the typical error of one element, where that is known
+
+    def allowed(self) -> Array:
+        """The largest error that each element of an ok output can have."""
+        most = ELEMENT_LIMIT * (self.typical if self.single is None else self.single)
+        xp = module_of(self.value)
+        return xp.broadcast_to(most if self.pooled else xp.minimum(most, self.worst), self.value.shape)
 
 
 @dataclass(frozen=True)
@@ -166,38 +172,45 @@ def _rms_and_max(sizes: Array) -> tuple[float, float]:
     return max(top * math.sqrt(float(xp.square(sizes / top).sum()) / sizes.size), math.ulp(0.0)), top
 
 
-def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str]:
-    """The status that these error statistics give a method, and the reason."""
+def classify(stats: ErrorStats, precision: Precision) -> tuple[Status, str, str]:
+    """The status that these error statistics give a method, the reason, and a guess at the cause."""
     error = units.error(stats.relative)
     if stats.unexplained and math.isinf(stats.max_abs):
-        return "wrong", (
-            "The output has NaN, +inf or -inf in different places from NumPy's result. "
-            "An element that was never written shows as NaN."
-        )
+        return "wrong", "The output has NaN, +inf or -inf in different places from NumPy's result.", ""
     if stats.unexplained or (stats.relative > _NO_DIGIT and stats.error_ratio_rms > 10 * MEAN_LIMIT):
         cause = _likely_cause(stats, precision) if stats.relative < 1e-2 and not precision.is_16bit else ""
-        return (
-            "wrong",
-            f"The error (up to {units.error(stats.max_abs)}) is more than rounding can explain. {cause}".strip(),
-        )
+        return "wrong", f"The error (up to {units.error(stats.max_abs)}) is more than rounding can explain.", cause
     if stats.too_large or stats.overflowed:
         what = "The true result" if stats.too_large else "An intermediate value"
-        return "overflow", (
-            f"{what} does not fit {precision.name}, whose largest value is {precision.largest:.5g}. "
-            + ("Scale the operands down." if precision.is_double else "Scale down, or use a wider dtype.")
-        )
-    # The limit is wider for few elements, because their mean varies more.
-    if stats.error_ratio_rms > MEAN_LIMIT + 4 / math.sqrt(max(stats.count, 1)):
-        return "imprecise", (
-            f"The error, {error}, is {units.times(stats.error_ratio_rms)} the typical error of {precision.name} here. "
-            + _likely_cause(stats, precision)
-        )
+        reason = f"{what} does not fit {precision.name}, whose largest value is {precision.largest:.5g}. "
+        fix = "Scale the operands down." if precision.is_double else "Scale down, or use a wider dtype."
+        return "overflow", reason + fix, ""
+    typical = f"the typical error of {precision.name} here."
+    if stats.error_ratio_rms > _mean_limit(stats):
+        reason = f"The error, {error}, is {units.times(stats.error_ratio_rms)} {typical}"
+        return "imprecise", reason, _likely_cause(stats, precision)
     if stats.max_error_ratio > ELEMENT_LIMIT:
-        return "imprecise", (
-            f"Some elements have {units.times(stats.max_error_ratio)} the typical error of {precision.name} here. "
-            + _LOCAL_FAULT
-        )
-    return "ok", ""
+        return "imprecise", f"Some elements have {units.times(stats.max_error_ratio)} {typical}", _LOCAL_FAULT
+    return "ok", "", ""
+
+
+def _mean_limit(stats: ErrorStats) -> float:
+    """The limit is wider for few elements, because their mean varies more."""
+    return MEAN_LIMIT + 4 / math.sqrt(max(stats.count, 1))
+
+
+def typical_norm(expected: Expected) -> float:
+    """The Frobenius norm of a host piece's typical errors, where those are finite. It is 0 if it must be exact."""
+    typical = np.asarray(np.minimum(expected.typical, expected.worst))
+    return _rms_and_max(np.where(np.isfinite(typical), typical, 0.0))[0] * math.sqrt(expected.value.size)
+
+
+def allowed_error(stats: ErrorStats, typical: float) -> float | None:
+    """The relative error at which an output stops being ok, if its errors are spread like the `typical_norm`'s."""
+    if not stats.value_rms > 0 or stats.too_large:
+        return None
+    allowed = _mean_limit(stats) * typical / math.sqrt(stats.count) / stats.value_rms
+    return allowed if stats.value_rms < _CANCELLED * stats.scale_rms else min(allowed, _NO_DIGIT)
 
 
 def underflow_reason(stats: ErrorStats, precision: Precision, flush: bool) -> str:

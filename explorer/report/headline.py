@@ -30,8 +30,9 @@ def _outcome(result: Result) -> str:
     if not result.methods:
         return "No method has run yet."
     primary = metrics.primary_method(result) or result.methods[0]
-    verdicts = [_verdict(method, primary) for method in user_methods(result)]
-    summary = primary.reason if primary.from_user and primary.status != "ok" else _summary(result, primary)
+    verdicts = [text for method in user_methods(result) for text in (_verdict(method, primary), method.note)]
+    is_told = primary.from_user and (primary.status != "ok" or (primary.note and not primary.time))
+    summary = primary.reason if is_told else _summary(result, primary)
     return " ".join(filter(None, [*verdicts, summary]))
 
 
@@ -107,5 +108,6 @@ def _accuracy(result: Result, method: MethodResult) -> str:
         return f"The result {exact}."
     if "underflows" in method.error.note:
         return f"The relative error against {reference(result)} is {error}, because the true result underflows {dtype}."
+    allowed = f" (up to {units.error(method.error.allowed)} is allowed)" if method.error.allowed else ""
     judged = "normal" if method.arithmetic else "within the tolerance"
-    return f"The relative error against {reference(result)}, {error}, is {judged} for {dtype}."
+    return f"The relative error against {reference(result)}, {error}, is {judged} for {dtype}{allowed}."

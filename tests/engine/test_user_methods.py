@@ -119,7 +119,7 @@ def test_raw_kernels():
     arguments = {"extra": extra, "method": "cublas", "device": "cuda", **SIZES}
     result = pipeline.execute("gemm", arguments, lambda snapshot: maps.update(snapshot.error_maps), thumbnails=True)
     assert statuses(result) == {"cublas": "ok", "right": "ok", "no tail": "wrong", "short": "wrong"}
-    assert "never written" in result.methods[-1].reason
+    assert "NaN in the last 5 rows (32 to 36), as if it were never written" in result.methods[-1].reason
     assert np.isinf(maps["short"].worst).all(axis=1).tolist() == [False] * 32 + [True] * 5
 
 

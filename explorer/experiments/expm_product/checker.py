@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from explorer.accuracy import verdict
+from explorer.accuracy import diagnosis, verdict
+from explorer.accuracy.diagnosis import Block
 from explorer.accuracy.error_map import ErrorMapBuilder
 from explorer.accuracy.verdict import ErrorStats, Verdict
 from explorer.core import units
@@ -41,6 +42,9 @@ class _Finding:
     reason: str
     relative: float
     error: HostArray  # absolute, for each element
+    likely_cause: str = ""
+    allowed: float | None = None  # the largest `relative` that is ok
+    block: Block | None = None  # the output beside the reference, if the two can be compared
 
     @property
     def severity(self) -> tuple[int, float]:
@@ -76,7 +80,13 @@ class ProductChecker:
         stats = ErrorStats(error_rms=finding.relative, value_rms=1.0, max_abs=float(whole.error.max()))
         error_map = ErrorMapBuilder(self._display)
         error_map.add(tuple(map(np.arange, output.shape)), whole.error, by_numpy=self._is_whole)
-        return Verdict(finding.status, finding.reason, verdict.error_record(stats, coverage, note), error_map.finish())
+        reason, error = finding.reason, verdict.error_record(stats, coverage, note).replace(allowed=finding.allowed)
+        if finding.status in ("wrong", "imprecise") and (block := finding.block):
+            with np.errstate(all="ignore"):
+                pattern = diagnosis.find_pattern(block, block.got, self._display, {})
+            reason = diagnosis.reason(reason, finding.likely_cause, block.worst, pattern)
+            error = error.replace(worst=block.worst)
+        return Verdict(finding.status, reason, error, error_map.finish())
 
     def _cross_check(self, output: HostArray, rerun: Function | None) -> tuple[_Finding, _Finding, float, str]:
         """The worst finding for the whole product, the worst overall, the share that SciPy checked, and a note."""
@@ -148,8 +158,8 @@ class ProductChecker:
             f"{units.error(exact.uncertainty)} of its norm, so no output can be confirmed."
         )
         if np.isfinite(output).all():
-            return replace(finding, status="unchecked", reason=reason)
-        return replace(finding, status="imprecise", reason=f"The output is not finite. {reason}")
+            return _Finding("unchecked", reason, finding.relative, finding.error)
+        return _Finding("imprecise", f"The output is not finite. {reason}", finding.relative, finding.error)
 
     def _measure(self, output: HostArray, exact: Tracked, limits: Limits) -> _Finding:
         """The finding, on the assumption that the reference is exact."""
@@ -162,6 +172,12 @@ class ProductChecker:
             )
         expected = _times_power_of_two(value, exponent)
         error = np.where(np.isfinite(output), np.abs(output - expected), np.inf)
+        unit, allowed = max(float(np.abs(expected).max()), self._floor), min(limits.usual, self._max_error)
+        norm = max(float(np.linalg.norm(expected / unit)), 1.0)
+        index, each = tuple(map(np.arange, output.shape)), np.broadcast_to(allowed * norm * unit, output.shape)
+        block = Block(
+            index, output.astype(widest(expected.dtype)), expected.astype(widest(expected.dtype)), error, each
+        )
         if not finite:
             # Another order of multiplication has other partial products, which may be even larger.
             if 2 * exact.max_exponent - max(size, 0) + math.log2(len(value)) > limit_exponent:
@@ -169,30 +185,28 @@ class ProductChecker:
             if math.isinf(limits.amplified):
                 return _Finding("imprecise", f"The output is not finite: {self._amplifies()}", np.inf, error)
             reason = f"The output is not finite, though the true product is.{self._scaling_hint()}"
-            return _Finding("wrong", reason, np.inf, error)
-        unit = max(float(np.abs(expected).max()), self._floor)
-        relative = float(np.linalg.norm(error / unit)) / max(float(np.linalg.norm(expected / unit)), 1.0)
+            return _Finding("wrong", reason, np.inf, error, block=block)
+        relative = float(np.linalg.norm(error / unit)) / norm
         underflows = 2 * exact.min_exponent - min(size, 0) < math.log2(self._floor) < size
-        return _Finding(*self._status(relative, limits, underflows), relative, error)
+        status, reason, cause = self._status(relative, limits, underflows)
+        return _Finding(status, reason, relative, error, cause, allowed, block)
 
-    def _status(self, relative: float, limits: Limits, underflows: bool) -> tuple[Status, str]:
+    def _status(self, relative: float, limits: Limits, underflows: bool) -> tuple[Status, str, str]:
+        """The status, the reason, and a guess at the cause."""
         error, name = units.error(relative), self._problem.params.dtype
         if relative <= min(limits.usual, self._max_error):
-            return "ok", ""
+            return "ok", "", ""
         if underflows:
-            return "imprecise", f"The error is {error}: an intermediate value underflows {name}."
+            return "imprecise", f"The error is {error}: an intermediate value underflows {name}.", ""
         if relative <= limits.amplified:
-            return "imprecise", f"The error is {error}: {self._amplifies()}"
+            return "imprecise", f"The error is {error}: {self._amplifies()}", ""
         if relative <= min(limits.worst, _MAX_ERROR_SINGLE):
-            return "imprecise", (
-                f"The error, {error}, is {units.times(relative / limits.usual)} the expected error of {name} for this "
-                "product. The likely cause is too low a degree, too many squarings or a step in lower precision."
-                f"{self._scaling_hint()}"
-            )
-        return "wrong", (
-            f"The error, {error}, is more than rounding can explain. A factor may be missing, or out of order: "
-            f"the first value of v gives the leftmost factor.{self._scaling_hint()}"
-        )
+            times = units.times(relative / limits.usual)
+            cause = "The likely cause is too low a degree, too many squarings or a step in lower precision."
+            reason = f"The error, {error}, is {times} the expected error of {name} for this product."
+            return "imprecise", reason, cause + self._scaling_hint()
+        cause = "A factor may be missing, or out of order: the first value of v gives the leftmost factor."
+        return "wrong", f"The error, {error}, is more than rounding can explain.", cause + self._scaling_hint()
 
     def _amplifies(self) -> str:
         hint = "" if self._problem.precision.is_double else " Use double precision."

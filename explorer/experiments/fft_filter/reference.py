@@ -58,6 +58,10 @@ class Filtered(Reference):
             p, value, scale, exponent, axes, 2 * lengths, points, may_overflow, underflow_error
         )
 
+    def likely_factors(self) -> dict[str, float]:
+        rows, cols = self.x.shape[-2:]
+        return {f"a division by {n:,} were missing from the inverse FFTs": n for n in (rows * cols, rows, cols)}
+
     def _along_rows(
         self, xp: Module, images: Array, exponent: Exponents, hx: Array, cols: HostArray
     ) -> tuple[Array, Array, Array]:

@@ -1,14 +1,15 @@
 """permute: A[:, order]."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from explorer.accuracy.diagnosis import Block
 from explorer.accuracy.matmul_range import subnormal_size
-from explorer.accuracy.sampling import Index, Reference, take
+from explorer.accuracy.sampling import Index, Mistake, Reference, take
 from explorer.accuracy.scaling import widen
 from explorer.accuracy.verdict import Expected
 from explorer.core import units
@@ -56,6 +57,9 @@ class _Permuted(Reference):
             underflow_error=lambda flush: subnormal_size(value, self.precision.smallest_normal) * flush,
             exact_infinities=True,
         )
+
+    def mistakes(self, near: Block) -> Iterator[Mistake]:
+        yield Mistake("the inverse permutation were applied", replace(self, order=np.argsort(self.order)))
 
 
 def _expression(xp: Module, problem: PermuteProblem) -> Function:
