@@ -12,23 +12,27 @@ from explorer.core.errors import ExplorerError
 
 # The rest is imported on first use, so that the command and the dashboard's worker start before NumPy loads.
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator, Mapping
     from concurrent.futures import Executor
     from os import PathLike
 
     from explorer import fft, linalg, testing
+    from explorer.analysis.row_ranking import RowRanking
     from explorer.codegen.snippet import Snippet
     from explorer.core.result import Result
     from explorer.engine.planner import RunEstimate
     from explorer.engine.prepared import PreparedPlan
     from explorer.linalg import matmul
     from explorer.questions import Answer
+    from explorer.report.comparison_text import ComparisonReport
     from explorer.testing import check
     from explorer.ui import Dashboard
 
+    Results = Result | Iterable[Result] | str | PathLike[str]
+
 __all__ = [
-    "ExplorerError", "Result", "ask", "check", "code", "compute", "dashboard", "fft", "linalg", "load", "matmul",
-    "plan", "prepare", "run", "sweep", "testing",
+    "ExplorerError", "Result", "ask", "check", "code", "compare", "compute", "dashboard", "fft", "linalg", "load",
+    "matmul", "plan", "prepare", "rank_rows", "run", "sweep", "testing",
 ]  # fmt: skip
 
 
@@ -269,11 +273,13 @@ def sweep(
     experiment: str,
     /,
     *rejected: Never,
+    points: str | PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
     out: str | PathLike[str] | None = None,
+    fresh: bool = False,
     executor: Executor | None = None,
     **arguments: Any,
 ) -> Iterator[Result]:
-    """Call `run` for every combination of the listed parameter values.
+    """Call `run` for every combination of the listed parameter values, or for every row of a table.
 
     The arguments are validated immediately. Each combination, or point, runs when the iteration reaches it.
 
@@ -281,9 +287,16 @@ def sweep(
     ----------
     experiment : str
         The experiment's name, as for `run`.
+    points : str, path-like, list of dict or DataFrame, optional
+        A table with a row for each job, such as a CSV file of a model's layers. Its columns are parameters, and
+        optionally "name" and "count". The other arguments apply to every row that does not set them. Each result
+        has its `row`, and `rank_rows` ranks them.
     out : str or path-like, optional
         A JSON Lines file to which each result is appended as it finishes. Points that are already in the file are
         not run again, unless they were skipped, a method failed, or a function in `extra` has been edited.
+    fresh : bool, default False
+        Measure every point again, even if it is in `out`. The file keeps its earlier results, and reports and
+        comparisons use the later ones.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Runs the points in parallel. Results then arrive in the order in which they finish.
     **arguments
@@ -293,8 +306,8 @@ def sweep(
     Returns
     -------
     iterator of Result
-        One result for each point, without an `output`. If a point does not fit in memory, its methods have the
-        status "skipped".
+        One result for each point, without an `output`. If a point does not fit in memory, or its row is invalid,
+        its methods have the status "skipped".
 
     Raises
     ------
@@ -302,20 +315,112 @@ def sweep(
         If an argument is invalid at every point, there are too many points, or `out` cannot be used as a results
         file.
 
+    Warns
+    -----
+    UserWarning
+        If a row of `points` is invalid, or if a column or a line is not used. The other rows still run.
+
     Examples
     --------
     >>> import explorer
     >>> [result.sweep.point for result in explorer.sweep("gemm", size="16:64:x2")]
     [{'size': 16}, {'size': 32}, {'size': 64}]
     """
+    import warnings
+
     from explorer import _error_hints
     from explorer.sweeps import grid, runner
 
     if rejected:
         raise _error_hints.needs_keywords("sweep", experiment)
     with _error_hints.several_values(experiment, arguments, sweeping=True):
-        swept = grid.expand(experiment, arguments)
-    return runner.execute(swept, out=out, executor=executor)
+        swept = grid.expand(experiment, {**arguments, "points": points})
+    for warning in [*grid.table_warnings(swept), *grid.bad_rows(swept)]:
+        warnings.warn(warning, stacklevel=2)
+    return runner.execute(swept, out=out, executor=executor, fresh=fresh)
+
+
+def rank_rows(results: Results, /) -> list[RowRanking]:
+    """Rank the rows of a sweep over a table by their total time, and by the time lost against the device's peak.
+
+    Parameters
+    ----------
+    results : iterable of Result, str or path-like
+        The results of `sweep` with `points`, or the path of a file that holds them.
+
+    Returns
+    -------
+    list of RowRanking
+        One ranking for each table, device and combination of listed values. It prints as a table, and `to_dict()`
+        returns it as JSON-compatible values. `total_s` and `lost_s` are the sums over the rows. `by_total` and
+        `by_loss` list the rows, each with its `name`, `count`, best `method`, `time_s`, `total_s`, `lost_s` and
+        `advice`. `left_out` names the rows that are in no total.
+
+    Raises
+    ------
+    ExplorerError
+        If the file cannot be read, or no result is from a sweep over a table.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> layers = [{"name": "head", "size": 8}, {"name": "mlp", "size": 256, "count": 1000}]
+    >>> (ranking,) = explorer.rank_rows(explorer.sweep("gemm", points=layers))
+    >>> [row.name for row in ranking.by_total]
+    ['mlp', 'head']
+    """
+    from explorer.analysis import row_ranking
+    from explorer.io import store
+    from explorer.report.ranking_text import PrintedRanking
+
+    if not (found := row_ranking.rankings(store.gather(results, "results")[1])):
+        raise ExplorerError("None of these results is a row of a table. Give the results of sweep(..., points=...).")
+    return [PrintedRanking(**dict(ranking)) for ranking in found]
+
+
+def compare(baseline: Results, results: Results, /, *, fail_slower: str | float | None = None) -> ComparisonReport:
+    """Compare results with a baseline, job by job and method by method.
+
+    No GPU is needed. If a job occurs several times on one side, its last result is used.
+
+    Parameters
+    ----------
+    baseline : Result, iterable of Result, str or path-like
+        The earlier results, or the path of a file that holds them.
+    results : Result, iterable of Result, str or path-like
+        The results to judge.
+    fail_slower : str or float, optional
+        The largest slowdown that is acceptable, such as "10%" or 0.1. By default, any slowdown beyond the noise
+        counts as a regression.
+
+    Returns
+    -------
+    ComparisonReport
+        It prints as a table, and `to_dict()` returns it as JSON-compatible values. `ok` is true if there are no
+        `regressions`: no method is slower than the limit allows or has a worse status, and no job or method of the
+        baseline is missing. `jobs` has every comparison, and `versions` has the libraries whose version changed.
+
+    Raises
+    ------
+    ExplorerError
+        If a file cannot be read, a side has no results, or `fail_slower` is invalid.
+
+    Examples
+    --------
+    >>> import explorer
+    >>> before = explorer.sweep("gemm", size=[16, 32], extra={"mine": lambda a, b: a @ b}, method="mine")
+    >>> after = explorer.sweep("gemm", size=[16, 32], extra={"mine": lambda a, b: b @ a}, method="mine")
+    >>> report = explorer.compare(before, after, fail_slower="10%")
+    >>> report.ok, [regression.kind for regression in report.regressions]
+    (False, ['worse', 'worse'])
+    """
+    from explorer.analysis import comparison, regressions
+    from explorer.io import store
+    from explorer.report import comparison_text
+
+    limit = regressions.parse_limit(fail_slower)
+    first = comparison.ResultGroup(*store.gather(baseline, "baseline"))
+    return comparison_text.report(first, comparison.ResultGroup(*store.gather(results, "results")), limit)
 
 
 @overload

@@ -1,18 +1,21 @@
-"""Compares results with a baseline's: faster, slower, tied, or too noisy to rank."""
+"""Compares results with a baseline's, job by job and method by method."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from explorer.analysis import metrics
-from explorer.analysis.grouping import device_key, device_names, short_settings, split
-from explorer.analysis.ranking import Rank, rank
+from explorer.analysis.grouping import device_key, device_names, is_bad_row, listed_values, short_settings, split
+from explorer.analysis.ranking import Rank, comparable, rank
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
 from explorer.experiments import catalog
+
+# "worse" and "better" are changes of status. A method is "missing" or "new" if only one side ran it.
+Verdict = Rank | Literal["worse", "better", "missing", "new", "unknown"]
 
 _COUNTED_AS = {
     "faster": "faster",
@@ -21,6 +24,9 @@ _COUNTED_AS = {
     "noisy": "too noisy to rank",
     "unknown": "not comparable",
 }
+_SEVERITY = {"ok": 0, "unchecked": 1, "imprecise": 2, "overflow": 3, "wrong": 4, "failed": 4}
+_CHANGES: tuple[Verdict, ...] = ("worse", "missing", "slower", "better", "faster")  # the most important first
+_MAX_SUMMARIZED = 4
 
 
 @dataclass(frozen=True)
@@ -51,39 +57,81 @@ class ResultGroup:
 
 @dataclass(frozen=True)
 class TimeComparison:
-    """One method's time against the baseline's. The verdict is unknown unless both methods are ok or unchecked."""
+    """A method against the baseline's. `old` and `new` are the times that were compared, or would have been."""
 
     before: MethodResult | None
     after: MethodResult | None
-    verdict: Rank | Literal["unknown"]
-    words: str  # "2.1× faster", or why there is no verdict
+    verdict: Verdict
+    words: str  # "2.1× faster", "was ok, now wrong", or why there is no verdict
+    old: Time | None = None
+    new: Time | None = None
+
+    @property
+    def method(self) -> MethodResult:
+        method = self.after or self.before
+        assert method
+        return method
+
+    @property
+    def ratio(self) -> float | None:
+        """The new time divided by the old one."""
+        return self.new.median_s / self.old.median_s if self.old and self.new and self.old.median_s > 0 else None
 
 
 @dataclass(frozen=True)
 class ResultPair:
     baseline: Result
     other: Result
-    best: TimeComparison  # the primary method of each result
-    methods: tuple[TimeComparison, ...]  # each method that both timed
+    best: TimeComparison  # the primary method of each result; between a GPU and a CPU, with the transfers
+    methods: tuple[TimeComparison, ...]  # each method that either ran; between a GPU and a CPU, that both ran
     caveats: tuple[str, ...]
+    device_only: TimeComparison | None = None  # between a GPU and a CPU, `best` without the transfers
+    is_repeat: bool = True  # `other` is the closest that its side has to a repeat of `baseline`
+
+    @property
+    def changes(self) -> list[TimeComparison]:
+        """The methods whose change `best` does not tell already."""
+        told = (self.best.before, self.best.after, self.best.verdict)
+        return [m for m in self.methods if m.verdict in _CHANGES and (m.before, m.after, m.verdict) != told]
 
 
 @dataclass(frozen=True)
 class Comparison:
     pairs: tuple[ResultPair, ...]
     unmatched: int  # results whose job the baseline does not have
+    missing: tuple[Result, ...] = ()  # the baseline's results whose job the other side does not have
+    bad_rows: tuple[str, ...] = ()  # the other side's rows that are not valid jobs
+
+    @property
+    def changes(self) -> list[str]:
+        """A sentence for each method that changed in some way, the most important first."""
+        found: dict[tuple[str, Verdict], list[TimeComparison]] = {}
+        for judged in (judged for pair in self.pairs for judged in pair.changes):
+            found.setdefault((judged.method.name, judged.verdict), []).append(judged)
+        groups = sorted(found.values(), key=lambda g: (_CHANGES.index(g[0].verdict), not g[0].method.from_user))
+        sentences = [_change(group, len(self.pairs)) for group in groups[:_MAX_SUMMARIZED]]
+        more = len(groups) - _MAX_SUMMARIZED
+        return sentences + [f"The table has {more:,} more such change{'s' * (more > 1)}."] * (more > 0)
 
     @property
     def sentence(self) -> str:
+        """It leads with the methods that changed, because the best method of a job can hide them."""
         if not self.pairs:
             return "No job in common with the baseline: run the same settings on both sides."
-        rest = f" {self.unmatched:,} more not in the baseline." if self.unmatched else ""
+        changes = self.changes
         if len(self.pairs) == 1:
             words = self.pairs[0].best.words
-            return f"{words[:1].upper()}{words[1:]}.{rest}"
-        counts: Counter[str] = Counter(pair.best.verdict for pair in self.pairs)
-        parts = [f"{counts[verdict]:,} {name}" for verdict, name in _COUNTED_AS.items() if counts[verdict]]
-        return f"Of {len(self.pairs):,} jobs in common: {', '.join(parts)}.{rest}"
+            words += " with transfers" * bool(self.pairs[0].device_only)
+            best = f"Best of each: {words}." if changes else f"{words[:1].upper()}{words[1:]}."
+        else:
+            counts: Counter[str] = Counter(pair.best.verdict for pair in self.pairs)
+            parts = [f"{counts[verdict]:,} {name}" for verdict, name in _COUNTED_AS.items() if counts[verdict]]
+            how = ", by the best method of each" * bool(changes)
+            how += ", with transfers" * all(pair.device_only for pair in self.pairs)
+            best = f"Of {len(self.pairs):,} jobs in common{how}: {', '.join(parts)}."
+        added = [f"{self.unmatched:,} more not in the baseline."] * bool(self.unmatched)
+        missing = [f"{len(self.missing):,} more only in the baseline."] * bool(self.missing)
+        return " ".join([*changes, best, *added, *missing])
 
     @property
     def jobs(self) -> list[str]:
@@ -92,12 +140,28 @@ class Comparison:
         names = []
         for pair in self.pairs:
             devices = f" ({news[device_key(pair.other.device)]} against {olds[device_key(pair.baseline.device)]})"
-            names.append(f"{pair.other.experiment} {short_settings(pair.other)}{devices * (len(olds) + len(news) > 2)}")
+            names.append(job_name(pair.other) + devices * (len(olds) + len(news) > 2))
         return names
 
     @property
+    def versions(self) -> dict[str, tuple[str, str]]:
+        """The libraries whose version differs, each with the baseline's versions and the other side's."""
+        changed: dict[str, list[tuple[str, str]]] = {}
+        for pair in self.pairs:
+            for name, now in pair.other.versions.items():
+                if (was := pair.baseline.versions.get(name, now)) != now:
+                    changed.setdefault(name, []).append((was, now))
+        return {
+            name: (" or ".join(sorted({was for was, _ in found})), " or ".join(sorted({now for _, now in found})))
+            for name, found in changed.items()
+        }
+
+    @property
     def caveats(self) -> list[str]:
-        return list(dict.fromkeys(caveat for pair in self.pairs for caveat in pair.caveats))
+        changed = ", ".join(f"{name} from {was} to {now}" for name, (was, now) in self.versions.items())
+        found = [f"Versions changed: {changed}."] * bool(changed)
+        found += [f"This run has a row that is not a valid job, in {fault}" for fault in self.bad_rows]
+        return list(dict.fromkeys([*found, *(caveat for pair in self.pairs for caveat in pair.caveats)]))
 
 
 def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
@@ -105,18 +169,28 @@ def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
 
     Two single runs of one experiment are compared whatever their settings, which is how a change is judged.
     """
+    rows = [result.row for result in others if result.row]
+    latest = [row for row in rows if row.table == rows[-1].table]  # a row may have been corrected since
+    bad_rows = tuple(dict.fromkeys(f"{row.full_title}: {row.error}" for row in latest if row.error))
+    baseline, others = ([result for result in side if not is_bad_row(result)] for side in (baseline, others))
     if len(baseline) == len(others) == 1 and baseline[0].experiment == others[0].experiment:
-        return Comparison((_pair(baseline[0], others[0]),), 0)
-    known: dict[str, list[Result]] = {}
-    for result in _latest(baseline):
-        known.setdefault(_job(result), []).append(result)
-    pairs, unmatched = [], 0
-    for result in _latest(others):
-        found = known.get(_job(result), [])
-        alike = [old for old in found if old.conditions.cache == result.conditions.cache]
-        pairs += [_pair(old, result) for old in found if old in alike or old.device not in [a.device for a in alike]]
-        unmatched += not found
-    return Comparison(tuple(pairs), unmatched)
+        pair = replace(_pair(baseline[0], others[0]), is_repeat=_job(baseline[0]) == _job(others[0]))
+        return Comparison((pair,), 0, (), bad_rows)
+    olds, news = _by_job(baseline), _by_job(others)
+    pairs = [pair for job, results in news.items() for pair in _pairs(olds.get(job, []), results)]
+    unmatched = sum(len(results) for job, results in news.items() if job not in olds)
+    paired = {id(pair.baseline) for pair in pairs}
+    missing = tuple(old for results in olds.values() for old in results if id(old) not in paired)
+    return Comparison(tuple(pairs), unmatched, missing, bad_rows)
+
+
+def job_name(result: Result) -> str:
+    job = f"{result.experiment} {short_settings(result)}"
+    return f"{result.row.name}: {job}" if result.row and result.row.name else job
+
+
+def has_run(method: MethodResult | None) -> bool:
+    return method is not None and method.status != "skipped"
 
 
 def distinguish_devices(groups: Sequence[ResultGroup]) -> list[Result]:
@@ -133,18 +207,51 @@ def distinguish_devices(groups: Sequence[ResultGroup]) -> list[Result]:
 
 
 def judge(before: MethodResult | None, after: MethodResult | None) -> TimeComparison:
-    old, new = _time(before), _time(after)
-    if old is None or new is None:
-        side, method = ("the baseline", before) if old is None else ("this run", after)
-        state = "not run" if method is None else "not timed" if method.status == "ok" else method.status
-        return TimeComparison(before, after, "unknown", f"not comparable: {state} in {side}")
+    """Compares the times, unless an output is not correct. Equally imprecise outputs can be compared."""
+    old, new = (method.time if method else None for method in (before, after))
+    if old and new:
+        old, new = comparable(old, new), comparable(new, old)
+    alike = before and after and before.status == after.status and before.status not in ("wrong", "failed")
+    for side, method, time in (("the baseline", before, old), ("this run", after, new)):
+        trusted = method is not None and (alike or method.status in ("ok", "unchecked"))
+        if not (trusted and time and time.median_s > 0):
+            state = "not run" if method is None else "not timed" if method.status == "ok" else method.status
+            return TimeComparison(before, after, "unknown", f"not comparable: {state} in {side}", old, new)
+    assert old and new
     ranking = rank(new, old)
-    return TimeComparison(before, after, ranking.outcome, ranking.words)
+    return TimeComparison(before, after, ranking.outcome, ranking.words, old, new)
 
 
-def _time(method: MethodResult | None) -> Time | None:
-    trusted = method is not None and method.status in ("ok", "unchecked")
-    return method.time if method and trusted and method.time and method.time.median_s > 0 else None
+def _judge_method(before: MethodResult | None, after: MethodResult | None) -> TimeComparison:
+    """Two runs of one method. A change of status counts for more than the times."""
+    judged = judge(before, after)
+    if not (after and has_run(after)):
+        return replace(judged, verdict="missing", words="skipped now" if after else "not run now")
+    if not (before and has_run(before)):
+        is_faulty = after.status in ("wrong", "failed")
+        return replace(
+            judged, verdict="worse" if is_faulty else "new", words="new" + f", and {after.status}" * is_faulty
+        )
+    words = f"was {before.status}, now {after.status}"
+    if (change := _SEVERITY[after.status] - _SEVERITY[before.status]) > 0:
+        return replace(judged, verdict="worse", words=words)
+    if change < 0 and judged.verdict == "unknown":
+        return replace(judged, verdict="better", words=words)
+    return judged
+
+
+def _change(group: Sequence[TimeComparison], jobs: int) -> str:
+    """A sentence on one method that has the same verdict in each of these comparisons."""
+    first = group[0]
+    name, where = metrics.title(first.method), f" in {len(group):,} of {jobs:,} jobs" * (jobs > 1)
+    if first.verdict == "missing":
+        return f"{name} did not run{where}."
+    if first.verdict in ("worse", "better"):
+        return f"{name} is now {' or '.join(dict.fromkeys(judged.method.status for judged in group))}{where}."
+    if len(group) == 1:
+        return f"{name} is {first.words}{where}."
+    most = max(group, key=lambda judged: abs(math.log(judged.ratio or 1.0)))
+    return f"{name} is {first.verdict}{where}, at most {most.words}."
 
 
 def _job(result: Result) -> str:
@@ -162,15 +269,59 @@ def _stacked(result: Result) -> int:
     return 1 if recorded else math.prod(result.operands[0].shape[:-2])
 
 
-def _latest(results: Sequence[Result]) -> list[Result]:
-    return list({(_job(r), device_key(r.device), r.conditions.cache): r for r in results}.values())
+def _by_job(results: Sequence[Result]) -> dict[str, list[Result]]:
+    """The last result of each job on each device and with each state of the cache. Each list has the latest last."""
+    found: dict[str, dict[object, Result]] = {}
+    for result in results:
+        variants, key = found.setdefault(_job(result), {}), (device_key(result.device), result.conditions.cache)
+        variants.pop(key, None)
+        variants[key] = result
+    return {job: list(variants.values()) for job, variants in found.items()}
+
+
+def _pairs(olds: Sequence[Result], news: Sequence[Result]) -> Iterator[ResultPair]:
+    """Pairs the results of one job. Each result meets those on the other side that are most like it."""
+
+    def likeness(old: Result, new: Result) -> tuple[bool, ...]:
+        asked = [listed_values(result).get("device") for result in (old, new)]
+        same_cache, same_model = old.conditions.cache == new.conditions.cache, old.device.name == new.device.name
+        return old.device.kind == new.device.kind, same_cache, same_model, asked[0] == asked[1]
+
+    repeats = [max(reversed(news), key=lambda new: likeness(old, new)) for old in olds]
+    for new in news:
+        closest = max((likeness(old, new) for old in olds), default=())
+        alike = [old.device for old in olds if old.conditions.cache == new.conditions.cache]
+        for old, repeat in zip(olds, repeats, strict=True):
+            other_cache = old.conditions.cache != new.conditions.cache and old.device in alike
+            if likeness(old, new) == closest or (repeat is new and not other_cache):
+                yield replace(_pair(old, new), is_repeat=repeat is new)
 
 
 def _pair(baseline: Result, other: Result) -> ResultPair:
-    shared = [(metrics.named(baseline, method.name), method) for method in other.methods if method.time]
-    methods = tuple(judge(old, new) for old, new in shared if old and old.time)
-    best = judge(*(metrics.primary_method(result) or next(iter(result.methods), None) for result in (baseline, other)))
-    return ResultPair(baseline, other, best, methods, tuple(_caveats(baseline, other, best)))
+    results, mixed = (baseline, other), baseline.device.kind != other.device.kind
+    primary = [metrics.primary_method(result) or next(iter(result.methods), None) for result in results]
+    names = dict.fromkeys(method.name for result in (other, baseline) for method in result.methods if has_run(method))
+    sides = [[metrics.named(result, name) for result in results] for name in names]
+    sides.sort(key=lambda both: not any(method and method.from_user for method in both))
+    best, device_only = judge(*primary), None
+    if mixed:
+        sides = [list(map(_with_transfers, results, both)) for both in sides if all(map(has_run, both))]
+        if best.verdict != "unknown" and any(result.transfers for result in results):
+            device_only, best = judge(*map(_as_measured, primary)), judge(*map(_with_transfers, results, primary))
+    methods = tuple(_judge_method(*both) for both in sides)
+    return ResultPair(baseline, other, best, methods, tuple(_caveats(baseline, other, best)), device_only)
+
+
+def _with_transfers(result: Result, method: MethodResult | None) -> MethodResult | None:
+    """A GPU's method with the time of the upload, a whole call and the download. A CPU's method is unchanged."""
+    if method and method.time and result.transfers and (total := metrics.end_to_end(result, method)):
+        return method.replace(time=Time.of([total], estimate=method.time.estimate or result.transfers.estimate))
+    return method
+
+
+def _as_measured(method: MethodResult | None) -> MethodResult | None:
+    """Without the time of a whole call, so that `judge` does not put it in place of the device's time."""
+    return method and method.replace(time=method.time and method.time.replace(call_s=None))
 
 
 def _caveats(old: Result, new: Result, best: TimeComparison) -> Iterator[str]:
@@ -182,12 +333,23 @@ def _caveats(old: Result, new: Result, best: TimeComparison) -> Iterator[str]:
         yield f"The number of matrices differs: {_stacked(new):,} against {_stacked(old):,}."
     if old.work and new.work and old.work.flops > 0 and abs(new.work.flops / old.work.flops - 1) > 0.05:
         yield f"This job has {units.times(new.work.flops / old.work.flops)} the baseline's arithmetic."
+    if old.created and (old.created, old.methods) == (new.created, new.methods):
+        yield "Some results are the same measurement on both sides. To measure a saved sweep again, use --fresh."
+    for name, fingerprint in (new.sweep.functions if new.sweep else {}).items():
+        if old.sweep and old.sweep.functions.get(name, fingerprint) != fingerprint:
+            yield f"The code of {name} has changed."
+    if old.conditions.environment != new.conditions.environment:
+        was, now = (units.settings(result.conditions.environment) or "nothing" for result in (old, new))
+        yield f"The environment sets {now} here and {was} in the baseline."
     if best.verdict == "unknown":
         return
     if {operand.source for operand in old.operands} != {operand.source for operand in new.operands}:
         yield "The operands came from different sources."
     if old.device.kind != new.device.kind:
-        yield "The GPU's times exclude launch overhead and transfers; the CPU's are wall times."
+        if old.transfers or new.transfers:
+            yield "The GPU's times include copying the operands to it and the output back, except where marked."
+        else:
+            yield "The GPU's transfers were not measured, so its times exclude them."
     elif old.conditions.cache != new.conditions.cache:
         yield f"The cache was {new.conditions.cache} here and {old.conditions.cache} in the baseline."
     for side, result, method in (("The baseline", old, best.before), ("This run", new, best.after)):

@@ -29,9 +29,8 @@ def coordinates(result: Result) -> dict[str, Any]:
     """The result's settings, with a swept `size` in place of the dimensions that it set. Swept ones come first."""
     swept, sized = (result.sweep.point, result.sweep.sized) if result.sweep else ({}, ())
     labels = set(getattr(catalog().get(result.experiment), "label_params", ())) - set(swept)
-    settings = {
-        name: value for name, value in (swept | result.params).items() if name not in (*sized, *labels, "device")
-    }
+    omitted = (*sized, *labels, "device", "row")
+    settings = {name: value for name, value in (swept | result.params).items() if name not in omitted}
     if result.device.kind == "cuda":
         settings.setdefault("cache", result.conditions.cache)
     return settings
@@ -101,12 +100,19 @@ class SweepSeries:
     axes: Mapping[str, Sequence[Any]]  # the x axis first; they may hold values that have no result yet
 
     @property
+    def is_table(self) -> bool:
+        """Whether its points are the rows of a table. They lie along no axis, and are ranked instead of plotted."""
+        return any(result.row for result in self.results[:1])
+
+    @property
     def x(self) -> str:
         return next(iter(self.axes))
 
     @property
     def title(self) -> str:
-        return f"{self.results[0].experiment} over {' and '.join(self.axes)}"
+        first = self.results[0]
+        over = first.row.source or "a list of jobs" if first.row else " and ".join(self.axes)
+        return f"{first.experiment} over {over}"
 
     @property
     def label(self) -> str:
@@ -116,10 +122,10 @@ class SweepSeries:
     @property
     def fixed(self) -> str:
         """The settings that all the points have in common."""
-        return short_settings(self.results[0], [*varying(self.results), *self.axes])
+        return common_settings(self.results, list(self.axes))
 
     def place(self, result: Result) -> str:
-        return units.settings({axis: coordinates(result)[axis] for axis in self.axes})
+        return result.row.title if result.row else units.settings({x: coordinates(result)[x] for x in self.axes})
 
 
 def series_of(results: Sequence[Result], planned: Mapping[str, Sequence[Any]]) -> SweepSeries:
@@ -134,13 +140,16 @@ def series_of(results: Sequence[Result], planned: Mapping[str, Sequence[Any]]) -
 
 def split(results: Iterable[Result]) -> tuple[list[SweepSeries], list[Result]]:
     """Separates the sweeps from each other, and from the single runs."""
-    groups: dict[tuple[str, frozenset[str], str], list[Result]] = {}
+    groups: dict[tuple[str, frozenset[str], str, str | None], list[Result]] = {}
     for result in results:
         point, label = (result.sweep.point, result.sweep.label) if result.sweep else ({}, "")
-        groups.setdefault((result.experiment, frozenset(point), label), []).append(result)
+        swept, table = (frozenset[str](), result.row.table) if result.row else (frozenset(point), None)
+        groups.setdefault((result.experiment, swept, label, table), []).append(result)
     found, singles = [], []
-    for (_, swept, _), group in groups.items():
-        if names := [name for name in varying(group) if name in swept]:
+    for (_, swept, _, table), group in groups.items():
+        if table is not None:
+            found.append(SweepSeries(tuple(group), {}))
+        elif names := [name for name in varying(group) if name in swept]:
             found.append(series_of(group, dict.fromkeys(names, ())))
         else:
             singles += group
@@ -157,6 +166,26 @@ def short_settings(result: Result, besides: Sequence[str] = ()) -> str:
     return units.settings(dict(sorted(unusual.items(), key=lambda item: item[0] == "dtype")))
 
 
+def is_bad_row(result: Result) -> bool:
+    """Whether the result stands for a row of a table that is not a valid job. Its `params` are then incomplete."""
+    return result.row is not None and bool(result.row.error)
+
+
+def listed_values(result: Result) -> dict[str, Any]:
+    """The values of the result's point that came from a list, and not from its row of a table."""
+    from_row = {"row", *result.row.settings} if result.row else set()
+    return {name: v for name, v in (result.sweep.point if result.sweep else {}).items() if name not in from_row}
+
+
+def common_settings(results: Sequence[Result], besides: Sequence[str] = ()) -> str:
+    """The `short_settings` that all the results share."""
+    jobs = [result for result in results if not is_bad_row(result)]
+    if not jobs:
+        return ""
+    absent = [name for name in coordinates(jobs[0]) if any(r.row and name not in coordinates(r) for r in jobs)]
+    return short_settings(jobs[0], [*varying(jobs), *besides, *absent])
+
+
 def point_names(results: Sequence[Result], besides: Sequence[str] = ()) -> list[str]:
     """A label for each result: the settings that vary, `besides` those, and the device if there are several."""
     names, devices = set(varying(results)) - set(besides), device_names(results)
@@ -166,6 +195,8 @@ def point_names(results: Sequence[Result], besides: Sequence[str] = ()) -> list[
         settings = coordinates(result)
         words = units.settings({name: value for name, value in settings.items() if name in names})
         device = devices[device_key(result.device)] * (len(devices) > 1)
+        if result.row:
+            words = f"{result.row.title} {units.settings(listed_values(result))}".strip()
         labels.append(", ".join(filter(None, [result.experiment * several, words, device])))
     return labels
 

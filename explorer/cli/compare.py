@@ -3,32 +3,36 @@
 from collections.abc import Sequence
 
 import click
-from rich import box
-from rich.table import Table
-from rich.text import Text
 
-from explorer.analysis import comparison, metrics
+from explorer.analysis import regressions
 from explorer.analysis.comparison import ResultGroup
 from explorer.cli import terminal
-from explorer.core.records import MethodResult
-from explorer.core.text import sanitize
+from explorer.cli.exit_codes import FAILED
 from explorer.io import paths, store
+from explorer.report import comparison_text
 
-_COLOURS = {"faster": "green", "slower": "yellow"}
+_FAIL_SLOWER = (
+    "Exit with status 1 if a method is slower by more than this, such as 10%, beyond the noise; or if its status is "
+    "worse; or if a job or a method of the baseline is missing."
+)
 
 
 @click.command()
 @click.argument("baseline", metavar="BASELINE.jsonl")
 @click.argument("files", nargs=-1, required=True, metavar="FILE.jsonl...")
-def compare(baseline: str, files: tuple[str, ...]) -> None:
-    """Compare results with a baseline: faster, slower or tied."""
+@click.option("--fail-slower", metavar="PERCENT", help=_FAIL_SLOWER)
+@click.option("--json", "as_json", is_flag=True, help="Print the comparisons as JSON, and nothing else.")
+def compare(baseline: str, files: tuple[str, ...], fail_slower: str | None, as_json: bool) -> int:
+    """Compare results with a baseline, method by method."""
+    limit = regressions.parse_limit(fail_slower)
     first, *others = read_sources([baseline, *files])
-    for source in others:
-        found = comparison.compare(first.results, source.results)
-        terminal.echo(f"{source.name} ({source.devices}) against {first.name} ({first.devices})")
-        if found.pairs:
-            terminal.show(_table(found))
-        terminal.echo("\n".join([found.sentence, *found.caveats, ""]))
+    reports = [comparison_text.report(first, other, limit) for other in others]
+    ok = all(report.ok for report in reports)
+    if as_json:
+        terminal.echo_json({"ok": ok, "comparisons": reports})
+    else:
+        terminal.echo("\n\n".join(map(str, reports)))
+    return 0 if ok or limit is None else FAILED
 
 
 def read_sources(files: Sequence[str]) -> list[ResultGroup]:
@@ -41,16 +45,3 @@ def read_sources(files: Sequence[str]) -> list[ResultGroup]:
             terminal.warn(f"Warning: {contents.warning}")
         sources.append(ResultGroup(path.name if distinct else str(path), contents.results))
     return sources
-
-
-def _table(found: comparison.Comparison) -> Table:
-    table = Table("job", "baseline", "this", "verdict", box=box.SIMPLE_HEAD, pad_edge=False)
-    for job, pair in zip(found.jobs, found.pairs, strict=True):
-        best = pair.best
-        cells = (job, _timed(best.before), _timed(best.after))
-        table.add_row(*(Text(sanitize(cell)) for cell in cells), Text(best.words, _COLOURS.get(best.verdict, "")))
-    return table
-
-
-def _timed(method: MethodResult | None) -> str:
-    return f"{metrics.duration(method.time)} ({method.name})" if method and method.time else ""

@@ -22,6 +22,7 @@ from explorer.core.records import (
     Transfers,
     Work,
 )
+from explorer.core.rows import Row
 
 FORMAT: Literal[1] = 1
 
@@ -82,6 +83,7 @@ class Result(Record):
     advice: tuple[Advice, ...] = ()
     spectral_peaks: tuple[SpectralPeak, ...] = ()  # strongest first
     sweep: SweepPoint | None = None
+    row: Row | None = None  # in a sweep over a table of jobs
     question: Asked | None = None
     recording: bool = False  # recorded earlier, to be shown on other machines
 

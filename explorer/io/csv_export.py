@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from explorer.analysis import metrics
+from explorer.analysis import metrics, row_ranking
 from explorer.core import units
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
@@ -16,6 +16,7 @@ _TIME = ("median_s", "low_s", "high_s", "estimate")
 _ERROR = {"relative_error": "relative", "max_abs_error": "max_abs", "coverage": "coverage"}
 _FIGURES = ("flops_per_s", "bytes_per_s", "speedup", "speedup_with_transfers")
 _MEASURED = ("method", "best", "status", *_TIME, *_FIGURES, *_ERROR, "reason")
+_TOTALS = ("total_s", "lost_s")  # only for a table of jobs
 _CONTEXT = ("device", "device_kind", "device_uuid", "cache", "operands", "created", "warnings")
 # Where a formula could start: at a cell's start, or after a semicolon, which is the separator in many locales.
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@＝＋－＠])')
@@ -25,22 +26,25 @@ def to_csv(results: Sequence[Result]) -> bytes:
     """Returns UTF-8 with the byte order mark that Excel needs. Text that looks like a formula is escaped."""
     settings = [_settings(result) for result in results]
     names = list(dict.fromkeys(name for setting in settings for name in setting))
+    totals = _TOTALS * any(result.row for result in results)
     page = io.StringIO()
     writer = csv.writer(page)
-    writer.writerow(map(_cell, ["experiment", *names, *_MEASURED, *_CONTEXT]))
+    writer.writerow(map(_cell, ["experiment", *names, *_MEASURED, *totals, *_CONTEXT]))
     for result, setting in zip(results, settings, strict=True):
         device, warnings = result.device, " ".join(result.warnings)
         sources = " ".join(f"{x.name}={x.source} ({units.setting(list(x.shape))})" for x in result.operands)
         context = (device.name, device.kind, device.uuid, result.conditions.cache, sources, result.created, warnings)
         for method, status in _entries(result):
-            row = [result.experiment, *map(setting.get, names), *_measured(result, method, status), *context]
+            measured = [*_measured(result, method, status), *_totals(result, method, status)[: len(totals)]]
+            row = [result.experiment, *map(setting.get, names), *measured, *context]
             writer.writerow(map(_cell, row))
     return page.getvalue().encode("utf-8-sig", "replace")
 
 
 def _settings(result: Result) -> dict[str, Any]:
     size = result.sweep.point.get("size") if result.sweep else None
-    return ({"size": size} if size else {}) | result.params
+    row = {"row": result.row.number, "name": result.row.name, "count": result.row.count} if result.row else {}
+    return row | ({"size": size} if size else {}) | result.params
 
 
 def _entries(result: Result) -> Iterator[tuple[MethodResult, str]]:
@@ -63,6 +67,10 @@ def _measured(result: Result, method: MethodResult, status: str) -> list[Any]:
         *(getattr(method.error, name, None) for name in _ERROR.values()),
         method.reason,
     ]
+
+
+def _totals(result: Result, method: MethodResult, status: str) -> tuple[float | None, float | None]:
+    return row_ranking.total_s(result, method), None if status == "baseline" else row_ranking.lost_s(result, method)
 
 
 def _cell(value: Any) -> object:

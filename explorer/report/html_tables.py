@@ -1,16 +1,17 @@
 """HTML tables and lists for results, sweeps and comparisons, shared by the dashboard and the report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from markupsafe import Markup
 
 from explorer.analysis import launches, metrics
-from explorer.analysis.comparison import Comparison, ResultGroup, TimeComparison, compare
+from explorer.analysis.comparison import Comparison, ResultGroup, ResultPair, TimeComparison, compare
 from explorer.analysis.grouping import SweepSeries, faulty_points, skipped_methods
 from explorer.core import units
-from explorer.core.records import Kernel, MethodResult
+from explorer.core.records import Kernel, MethodResult, Time
 from explorer.core.result import Result
-from explorer.report import plain_text
+from explorer.report import comparison_text, plain_text
+from explorer.report.charts.style import Palette
 from explorer.report.charts.sweep import SweepView, palette_of
 from explorer.report.headline import headline
 from explorer.report.html import badge, join, render, swatch, tag
@@ -97,34 +98,52 @@ def comparisons(groups: Sequence[ResultGroup]) -> Markup:
 def _against(group: ResultGroup, found: Comparison) -> Markup:
     single = found.pairs[0] if len(found.pairs) == 1 else None
     name = tag("div", "", tag("b", "", group.title), tag("span", "gx-small", group.devices))
-    outcome = _verdict(single.best) if single and not found.unmatched else found.sentence
+    is_simple = single and not (found.unmatched or found.missing or single.changes or single.device_only)
+    outcome = _verdict(single.best) if single and is_simple else found.sentence
     parts = [tag("div", "gx-comparison-head", name, tag("p", "", outcome))]
-    if single and single.methods:
+    if single:
         palette = palette_of(single.other.experiment)
-        rows = [] if single.methods == (single.best,) else [_row(tag("b", "", "Best of each"), single.best, True)]
-        rows += [
-            _row(join([swatch(palette[j.after.name]), metrics.title(j.after)]), j, False)
-            for j in single.methods
-            if j.after
+        rows = [
+            _row(tag("b", "", label) if is_best else _method(judged, palette), judged, is_best)
+            for label, judged, is_best in comparison_text.lines(single)
         ]
         parts.append(table("gx-versus", ("Method", "Baseline", "This", "Verdict"), rows))
     elif found.pairs:
-        rows = [_row(job, pair.best, True) for job, pair in zip(found.jobs[:_MAX_ROWS], found.pairs, strict=False)]
-        listing = table("gx-versus", ("Job", "Baseline", "This", "Verdict"), rows)
-        cut = f", the first {len(rows)} shown" * (len(rows) < len(found.pairs))
-        parts.append(listing if len(rows) <= _OPEN_ROWS else fold(f"{len(found.pairs):,} jobs{cut}", listing))
+        shown = list(zip(found.jobs[:_MAX_ROWS], found.pairs, strict=False))
+        cut = f", the first {len(shown)} shown" * (len(shown) < len(found.pairs))
+        columns = ("Job", "Baseline", "This", "Verdict")
+        listing = table(
+            "gx-versus", columns, [row for job, pair in shown for row in _job_rows(job, pair, pair.changes)]
+        )
+        parts.append(listing if len(shown) <= _OPEN_ROWS else fold(f"{len(found.pairs):,} jobs{cut}", listing))
+        if any(len(pair.methods) > max(1, len(pair.changes)) for _, pair in shown):
+            every = [row for job, pair in shown for row in _job_rows(job, pair, pair.methods)]
+            parts.append(fold(f"Every method{cut}", table("gx-versus", columns, every)))
     parts.append(tag("p", "gx-small", " ".join(found.caveats)) if found.caveats else Markup())
     return tag("section", "gx-comparison", *parts)
 
 
+def _job_rows(job: str, pair: ResultPair, methods: Sequence[TimeComparison]) -> Iterator[list[str]]:
+    """The job's best method, and below it the given methods."""
+    yield _row(job, pair.best, True)
+    if pair.device_only:
+        yield _row(tag("span", "gx-indented", comparison_text.WITHOUT_TRANSFERS), pair.device_only, True)
+    palette = palette_of(pair.other.experiment)
+    yield from (_row(tag("span", "gx-indented", _method(judged, palette)), judged, False) for judged in methods)
+
+
+def _method(judged: TimeComparison, palette: Palette) -> Markup:
+    return join([swatch(palette[judged.method.name]), metrics.title(judged.method)])
+
+
 def _row(name: str, judged: TimeComparison, named: bool) -> list[str]:
-    return [name, _timed(judged.before, named), _timed(judged.after, named), _verdict(judged)]
+    return [name, _timed(judged.before, judged.old, named), _timed(judged.after, judged.new, named), _verdict(judged)]
 
 
-def _timed(method: MethodResult | None, named: bool) -> Markup:
-    if method is None or method.time is None:
+def _timed(method: MethodResult | None, time: Time | None, named: bool) -> Markup:
+    if method is None or time is None:
         return join(["–"])
-    return join([tag("span", "gx-small", metrics.title(method)) if named else "", metrics.duration(method.time)])
+    return join([tag("span", "gx-small", metrics.title(method)) if named else "", metrics.duration(time)])
 
 
 def _verdict(judged: TimeComparison) -> str:

@@ -4,18 +4,21 @@ import hashlib
 import json
 import math
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from explorer.core import units
 from explorer.core.errors import ExplorerError, InsufficientMemoryError, ParameterError
 from explorer.core.progress import Observer
 from explorer.core.records import Conditions, DeviceInfo, MethodResult, SkipCode, SweepPoint
 from explorer.core.result import Result
+from explorer.core.rows import Row
+from explorer.core.text import sanitize
 from explorer.devices import open_device
 from explorer.engine import pipeline
 from explorer.engine.inputs import with_loaded_operands
@@ -39,6 +42,7 @@ class Point:
     record: SweepPoint  # becomes the result's `sweep`
     rejection: str = ""  # why this combination of values is invalid, if it is
     user_bytes: int = 0  # the size of the user's operands
+    row: Row | None = None  # in a sweep over a table of jobs
 
     @property
     def values(self) -> dict[str, Any]:
@@ -48,6 +52,20 @@ class Point:
     @property
     def device(self) -> str:
         return str(self.arguments.get("device", "auto"))
+
+    @property
+    def title(self) -> str:
+        return self.row.title if self.row else units.settings(self.values)
+
+    @property
+    def job(self) -> object:
+        """Equal for the rows of a table that list the same job, which is then measured only once."""
+        return (self.record.key, self.device) if self.row else id(self)
+
+    def claim(self, result: Result) -> Result:
+        """A result of the same job, which another point may have measured, as the result of this point."""
+        functions = result.sweep.functions if result.sweep else self.record.functions
+        return result.replace(sweep=self.record.replace(functions=functions), row=self.row)
 
     def run(self, observe: Observer | None = None) -> Result:
         """A point that cannot run also gives a result, in which every method is skipped with the reason."""
@@ -61,7 +79,7 @@ class Point:
             return self.not_run(device, str(error), "out_of_memory")
         except ParameterError as error:
             return self.not_run(device, str(error), "rejected")
-        return result.replace(sweep=self.record)
+        return self.claim(result)
 
     def not_run(self, device: DeviceInfo, reason: str, skip_code: SkipCode | None = None) -> Result:
         """A result without measurements. Its methods are skipped if there is a `skip_code`, and otherwise failed."""
@@ -77,11 +95,23 @@ class Point:
             methods=tuple(method.replace(name=n, title=titles.get(n, n), reason=reason) for n in dict.fromkeys(names)),
             conditions=Conditions(cache=device.cache_state(self.arguments.get("cache", "cold"))),
             sweep=self.record,
+            row=self.row,
         )
 
 
 def was_skipped(result: Result) -> bool:
     return all(method.status == "skipped" for method in result.methods)
+
+
+def table_warnings(points: Sequence[Point]) -> tuple[str, ...]:
+    """What was left out of the sweep's table, if it has one."""
+    return points[0].row.warnings if points[0].row else ()
+
+
+def bad_rows(points: Sequence[Point]) -> list[str]:
+    """A message for each row that is not a valid job."""
+    rows = [point.row for point in points if point.row and point.row.error]
+    return list(dict.fromkeys(f"{row.source or 'points'}, {row.full_title}: {row.error}" for row in rows))
 
 
 def sweepable(experiment: Experiment[Any]) -> list[str]:
@@ -91,36 +121,94 @@ def sweepable(experiment: Experiment[Any]) -> list[str]:
 def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     """Returns every combination of the swept values, with the last argument changing fastest. Reads each file once.
 
+    The rows of the table in `points` are one more list of values, which changes fastest of all.
+
     Raises if a value is invalid in every combination. Other invalid combinations are kept, and later skipped.
     """
     experiment = find(name)
     given = {key: value for key, value in arguments.items() if value is not None}
+    table = given.pop("points", None)
     axes = {key: values for key in given if (values := _values(experiment, key, given[key]))}
-    if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
-        raise ExplorerError(f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. Take larger steps.")
+    rows: Sequence[Row | None] = [None] if table is None else _rows(experiment, table, given, axes)
+    if (count := math.prod(map(len, axes.values())) * len(rows)) > MAX_POINTS:
+        hint = "Take larger steps." if table is None else "List each job once, with a count."
+        raise ExplorerError(f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. {hint}")
     fixed = {key: value for key, value in with_loaded_operands(experiment, given).items() if key not in axes}
-    choices = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    requests = [_request(name, fixed | choice) for choice in choices]
+    choices = [(dict(zip(axes, values, strict=True)), row) for *values, row in product(*axes.values(), rows)]
+    requests = [_request(name, fixed | choice, row) for choice, row in choices]
     _require_each_value_works(choices, requests)
     example = next(request for request in requests if isinstance(request, Request))
     operands = {key: fingerprints.array_digest(operand.array) for key, operand in example.user_arrays.items()}
     functions = {key: fingerprints.fingerprint(function) for key, function in example.extra.items()}
     user_bytes = sum(operand.array.nbytes for operand in example.user_arrays.values())
-    sized = [f.name for f in experiment.fields if f.kind in ("size", "shape") and f.name not in given]
     points = []
-    for choice, request in zip(choices, requests, strict=True):
+    for (choice, row), request in zip(choices, requests, strict=True):
         valid = request if isinstance(request, Request) else example
+        rejection = "" if valid is request else str(request)
+        values = choice | (row.settings if row else {})
+        named = {*given, *values}
+        sized = [field for field in _dimensions(experiment) if field not in named]
         params = valid.problem.params.model_dump(mode="json")
-        if valid is not request:
-            params = _rejected_params(params, choice, sized)
+        if rejection:
+            params = values if row else _rejected_params(params, choice, sized)
         # Saved sweeps resume by this key, so what goes into it must never change.
         options = [sorted(valid.methods), sorted(valid.extra), valid.check, valid.cold, valid.memory_limit]
-        keyed = {k: value for k, value in params.items() if k in given or k not in experiment.label_params}
-        key = hashlib.sha256(json.dumps([name, keyed, options, operands], sort_keys=True).encode()).hexdigest()
-        record = SweepPoint(point=choice, sized=tuple(sized) * ("size" in axes), key=key[:20], functions=functions)
-        rejection = "" if valid is request else str(request)
-        points.append(Point(name, fixed | choice, params, record, rejection, user_bytes))
-    return points
+        keyed = {k: value for k, value in params.items() if k in named or k not in experiment.label_params}
+        key = _digest([name, keyed, options, operands, *[rejection] * bool(row and rejection)])
+        point = values | {"row": row.number} if row else values
+        record = SweepPoint(point=point, sized=tuple(sized) * ("size" in values), key=key, functions=functions)
+        row = row and row.replace(error=rejection, rows=len(rows))
+        points.append(Point(name, fixed | values, params, record, rejection, user_bytes, row))
+    return points if table is None else _as_one_table(points)
+
+
+def _digest(document: object) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def _dimensions(experiment: Experiment[Any]) -> list[str]:
+    return [field.name for field in experiment.fields if field.kind in ("size", "shape")]
+
+
+def _rows(experiment: Experiment[Any], table: object, given: Mapping[str, Any], axes: Collection[str]) -> list[Row]:
+    """Reads and validates the rows. An argument applies to the rows that do not set that parameter."""
+    from explorer.io.points import read_rows
+
+    rows = read_rows(table, experiment, given.get("read"))
+    title = rows[0].source or "points"
+    for name in given:
+        count = sum(name in row.settings for row in rows)
+        if count == len(rows) or (count and name in axes):
+            raise ParameterError(f"{name} is both an argument and a column of {title}. Remove one of them.", name)
+    # A default size would be a job that the user never listed.
+    is_sized = "size" in given or any(name in given for name in experiment.operand_names)
+    needed = [name for name in _dimensions(experiment) if name not in given and not is_sized]
+    for name in needed:
+        if not any(row.error or row.settings.keys() & {name, "size"} for row in rows):
+            message = f"{title} does not give {name}. Add a column for it, or give {name} as an argument."
+            raise ParameterError(message, "points")
+    return [_validated(experiment, row, needed) for row in rows]
+
+
+def _validated(experiment: Experiment[Any], row: Row, needed: Sequence[str]) -> Row:
+    """The row with its values as a result records them. A value that is invalid is kept as text."""
+    errors, settings = [row.error], {}
+    for name, value in row.settings.items():
+        try:
+            settings[name] = parse_value(experiment, name, value)
+        except ExplorerError as error:
+            settings[name] = sanitize(str(value))[:60]
+            errors.append(str(error))
+    if "size" not in settings:
+        errors += [f"{name} is empty. Fill it in." for name in needed if name not in settings]
+    return row.replace(settings=settings, error=next(filter(None, errors), ""))
+
+
+def _as_one_table(points: Sequence[Point]) -> list[Point]:
+    """Marks the rows as belonging together, so that no total mixes two tables, or two versions of one."""
+    rows = [point.row.replace(table="") for point in points if point.row]
+    table = _digest([[point.record.key for point in points], [row.model_dump(mode="json") for row in rows]])
+    return [replace(point, row=row.replace(table=table)) for point, row in zip(points, rows, strict=True)]
 
 
 def _values(experiment: Experiment[Any], name: str, value: Any) -> list[Any]:
@@ -150,19 +238,29 @@ def parse_value(experiment: Experiment[Any], name: str, value: Any) -> Any:
     return experiment.params.parse({name: value}).model_dump(mode="json")[name]
 
 
-def _request(name: str, arguments: Mapping[str, Any]) -> Request | ExplorerError:
+def _request(name: str, arguments: Mapping[str, Any], row: Row | None) -> Request | ExplorerError:
+    if row and row.error:
+        return ParameterError(row.error, "points")
     try:
-        return parse(name, arguments)
+        return parse(name, {**arguments, **(row.settings if row else {})})
     except ExplorerError as error:
         return error
 
 
-def _require_each_value_works(choices: Sequence[dict[str, Any]], requests: Sequence[Request | ExplorerError]) -> None:
+def _require_each_value_works(
+    choices: Sequence[tuple[dict[str, Any], Row | None]], requests: Sequence[Request | ExplorerError]
+) -> None:
+    """A row is not such a value: one that is invalid is reported, and the other rows run."""
     pairs = list(zip(choices, requests, strict=True))
-    working = {repr(item) for choice, request in pairs if isinstance(request, Request) for item in choice.items()}
-    for choice, request in pairs:
-        if isinstance(request, ExplorerError) and not (choice and working.issuperset(map(repr, choice.items()))):
-            raise request
+    working = [choice for (choice, _), request in pairs if isinstance(request, Request)]
+    values = {repr(item) for choice in working for item in choice.items()}
+    for (choice, row), request in pairs:
+        if isinstance(request, ExplorerError) and not (working and values.issuperset(map(repr, choice.items()))):
+            if row is None or (not row.error and request.parameter not in ("", *row.settings)):
+                raise request
+            if not working or not row.error:
+                where = f"No row of {row.source or 'points'} can run{' with ' * bool(choice)}{units.settings(choice)}"
+                raise type(request)(f"{where}. In {row.full_title}: {request}", "points")
 
 
 def _rejected_params(example: dict[str, Any], choice: Mapping[str, Any], sized: Sequence[str]) -> dict[str, Any]:

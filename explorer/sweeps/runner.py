@@ -6,7 +6,6 @@ from concurrent.futures import Executor
 from contextlib import closing
 from functools import partial
 
-from explorer.core import units
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.progress import Observer, Progress
 from explorer.core.records import DeviceInfo
@@ -20,17 +19,23 @@ from explorer.sweeps.saved import SavedPoints
 
 
 def execute(
-    points: Sequence[Point], observe: Observer | None = None, *, out: object = None, executor: object = None
+    points: Sequence[Point],
+    observe: Observer | None = None,
+    *,
+    out: object = None,
+    executor: object = None,
+    fresh: bool = False,
 ) -> Generator[Result, None, None]:
     """Validates the sweep at once, and returns a generator of results. Those already saved in `out` come first.
 
+    With `fresh`, every point is measured again, and is appended after the results that `out` holds already.
     `observe` is called often, and may raise Cancelled to stop the sweep.
     """
     saved = None if out is None else SavedPoints(paths.as_path(out), points)
     pool = None if executor is None else executors.as_executor(executor)
     if pool is None:
         _require_runnable(points)
-    return _Sweep(points, observe or (lambda step: None), saved, pool).results()
+    return _Sweep(points, observe or (lambda step: None), saved, pool, fresh).results()
 
 
 def _require_runnable(points: Sequence[Point]) -> None:
@@ -49,10 +54,10 @@ def _require_runnable(points: Sequence[Point]) -> None:
 
 class _Sweep:
     def __init__(
-        self, points: Sequence[Point], observe: Observer, saved: SavedPoints | None, pool: Executor | None
+        self, points: Sequence[Point], observe: Observer, saved: SavedPoints | None, pool: Executor | None, fresh: bool
     ) -> None:
         self._points, self._observe, self._saved, self._pool = points, observe, saved, pool
-        self._done = 0
+        self._fresh, self._done = fresh, 0
         self._devices: dict[str, DeviceInfo] = {}
 
     def results(self) -> Generator[Result, None, None]:
@@ -64,20 +69,40 @@ class _Sweep:
             raise self._saved.write_error
         self._warn_of_unconfirmed(resumed)
         for result in resumed:
-            yield self._finish(result, resumed=True)
-        if self._pool is None:
-            for point in left:
-                if late := self._find_saved(point):  # another process has run it meanwhile
-                    yield self._finish(late, resumed=True)
-                else:
-                    yield from self._save_and_finish(point.run(partial(self._report_run, point)))
-        else:
-            with closing(executors.run_points(self._pool, left, self._report, self._save)) as results:
-                for result in results:
-                    yield from self._save_and_finish(result)
+            yield self._reuse(result)
+        yield from self._run_here(left) if self._pool is None else self._run_on(self._pool, left)
+
+    def _run_here(self, points: Sequence[Point]) -> Iterator[Result]:
+        measured: dict[object, Result] = {}
+        for point in points:
+            if point.job in measured:
+                yield from self._save_and_finish(point.claim(measured[point.job]))
+            elif late := self._find_saved(point):  # another process has run it meanwhile
+                yield self._reuse(late)
+            else:
+                result = point.run(partial(self._report_run, point))
+                measured |= {point.job: result} if point.row else {}
+                yield from self._save_and_finish(result)
+
+    def _run_on(self, pool: Executor, points: Sequence[Point]) -> Iterator[Result]:
+        alike: dict[object, list[Point]] = {}
+        for point in points:
+            alike.setdefault(point.job, []).append(point)
+        repeats = {repr(first.values): others for first, *others in alike.values()}
+        firsts = [group[0] for group in alike.values()]
+        with closing(executors.run_points(pool, firsts, self._report, self._save)) as results:
+            for result in results:
+                yield from self._save_and_finish(result)
+                for point in repeats[repr(result.sweep and result.sweep.point)]:
+                    yield from self._save_and_finish(point.claim(result))
+
+    def _reuse(self, result: Result) -> Result:
+        if self._saved and not self._saved.write_error and not self._saved.has_row(result):
+            self._save(result)
+        return self._finish(result, resumed=True)
 
     def _find_saved(self, point: Point) -> Result | None:
-        if self._saved is None:
+        if self._saved is None or self._fresh:
             return None
         self._saved.refresh()
         return self._saved.reusable(point, lambda old: self._is_same_device(point.device, self._device(point), old))
@@ -89,7 +114,7 @@ class _Sweep:
             warnings.warn(
                 f"{self._saved.path} has no fingerprint of {names} at {count:,} of this sweep's points, because an "
                 "earlier release saved them. Their results are reused, but they are out of date if you have edited "
-                "your code since. To measure them again, use a new file.",
+                "your code since. To measure them again, use fresh=True.",
                 stacklevel=3,
             )
 
@@ -114,12 +139,12 @@ class _Sweep:
 
     def _report_run(self, point: Point, now: Progress) -> None:
         if not now.finished:  # cancelling at the last event would lose a finished point
-            self._report(": ".join(filter(None, [units.settings(point.values), now.stage])), now.fraction)
+            self._report(": ".join(filter(None, [point.title, now.stage])), now.fraction)
 
     def _save(self, result: Result) -> None:
         if self._saved and result.sweep:
             name = result.sweep.point.get("device", self._points[0].device)
-            self._saved.save(result, partial(self._is_same_device, name, result.device))
+            self._saved.save(result, partial(self._is_same_device, name, result.device), always=self._fresh)
 
     def _report(self, stage: str, within: float = 0.0) -> None:
         total = len(self._points)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from explorer.core.errors import ReadError, WriteError
@@ -44,7 +45,11 @@ class SavedPoints:
             return None
         if not self.write_error and (was_skipped(saved) or any(m.status == "failed" for m in saved.methods)):
             return None
-        return saved.replace(sweep=point.record.replace(functions=functions))
+        return point.claim(saved)
+
+    def has_row(self, result: Result) -> bool:
+        """False for a reused result that the file holds only under another row's name or count."""
+        return result.sweep is not None and any(_is_same_row(result, r) for r in self._by_key[result.sweep.key])
 
     def refresh(self) -> None:
         """Reads what has been appended since the last call."""
@@ -54,22 +59,23 @@ class SavedPoints:
                 with suppress(ReadError):  # what was appended is not a result
                     self._add(store.read(self.path, keep=self._is_wanted, offset=start).results)
 
-    def save(self, result: Result, is_same_device: DeviceTest) -> None:
-        """Appends the result, unless the file already has the same outcome for its point.
+    def save(self, result: Result, is_same_device: DeviceTest, always: bool = False) -> None:
+        """Appends the result. Without `always`, it does not if the file already has the same outcome for its point.
 
         That happens if another process ran the point at the same time, or if the point failed or was skipped again.
         """
         with store.locked(self.path):
             self.refresh()
-            saved = result.sweep and self._latest(result.sweep.key, is_same_device)
-            if not saved or _outcome(saved) != _outcome(result):
+            saved = result.sweep and self._latest(result.sweep.key, is_same_device, partial(_is_same_row, result))
+            if always or not saved or _outcome(saved) != _outcome(result):
                 store.append(self.path, result)
                 self._offset = self._size()
                 self._add([result])
 
-    def _latest(self, key: str, is_same_device: DeviceTest) -> Result | None:
+    def _latest(self, key: str, is_same_device: DeviceTest, keep: store.Filter | None = None) -> Result | None:
         """A skip, which may be due to a busy GPU, counts only if the point has no other result."""
         found = [result for result in self._by_key[key] if is_same_device(result.device)]
+        found = list(filter(keep, found))
         return max(reversed(found), key=lambda result: not was_skipped(result), default=None)
 
     def _is_wanted(self, result: Result) -> bool:
@@ -84,6 +90,11 @@ class SavedPoints:
         with suppress(OSError):
             return self.path.stat().st_size
         return 0
+
+
+def _is_same_row(result: Result, other: Result) -> bool:
+    """Two rows with one job differ, because a table's totals need a result for each row."""
+    return result.row == other.row
 
 
 def _outcome(result: Result) -> object:

@@ -1,0 +1,99 @@
+"""Decides which differences from a baseline are regressions: a slowdown, a worse status, or something missing."""
+
+import math
+import re
+from collections.abc import Iterator
+from numbers import Real
+from typing import Literal
+
+from explorer.analysis import metrics
+from explorer.analysis.comparison import Comparison, ResultPair, TimeComparison, has_run, job_name
+from explorer.analysis.ranking import PRECISE, median_interval
+from explorer.core import units
+from explorer.core.errors import ParameterError
+from explorer.core.records import Record
+from explorer.core.result import Result
+
+
+class Regression(Record):
+    kind: Literal["slower", "worse", "missing"]
+    job: str
+    method: str | None = None  # None if the whole job is missing
+    reason: str
+
+
+def parse_limit(value: object) -> float | None:
+    """The acceptable slowdown as a fraction. A bare 10 is rejected, because it could mean 10% or 10 times."""
+    if value is None:
+        return None
+    if match := re.fullmatch(r"\s*(\d{1,9}\.?\d{0,9}|\.\d{1,9})\s*(%?)\s*", value if isinstance(value, str) else ""):
+        if match[2]:
+            return float(match[1]) / 100
+        fraction = float(match[1])
+    else:
+        fraction = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not 0 <= fraction < 1:
+        message = f"fail_slower must be a percentage such as 10%, or a fraction below 1 such as 0.1; got {value!r}."
+        raise ParameterError(message, "fail_slower")
+    return fraction
+
+
+def regressions(found: Comparison, limit: float) -> list[Regression]:
+    """Each of the baseline's measurements must have a repeat that is no worse."""
+    listed = [
+        regression
+        for job, pair in zip(found.jobs, found.pairs, strict=True)
+        if pair.is_repeat
+        for regression in _of_pair(job, pair, limit)
+    ]
+    repeated = {id(pair.baseline) for pair in found.pairs if pair.is_repeat}
+    others = {id(pair.baseline): pair.baseline for pair in found.pairs if id(pair.baseline) not in repeated}
+    for old in filter(was_measured, [*found.missing, *others.values()]):
+        listed.append(Regression(kind="missing", job=job_name(old), reason="the job is only in the baseline."))
+    return listed
+
+
+def undecided(found: Comparison, limit: float) -> int:
+    """The number of methods whose median is slower than the limit allows, but not beyond the noise."""
+    methods = [judged for pair in found.pairs if pair.is_repeat for judged in pair.methods]
+    timed = [judged for judged in methods if judged.verdict in ("slower", "noisy")]
+    return sum((judged.ratio or 0.0) > 1 + limit and not _is_too_slow(judged, limit) for judged in timed)
+
+
+def was_measured(result: Result) -> bool:
+    return any(map(has_run, result.methods))
+
+
+def _of_pair(job: str, pair: ResultPair, limit: float) -> Iterator[Regression]:
+    old, new = pair.baseline, pair.other
+    if was_measured(old) and not was_measured(new):
+        yield Regression(kind="missing", job=job, reason=f"the job did not run. {new.methods[0].reason}")
+    elif was_measured(old) and old.device.kind != new.device.kind:  # as when a CI machine has lost its GPU
+        reason = f"the baseline ran on {old.device.name}, and this run on {new.device.name}. {new.device.note}"
+        yield Regression(kind="missing", job=job, reason=reason.strip())
+    else:
+        for judged in pair.methods:
+            name, cause = judged.method.name, judged.after.reason if judged.after else ""
+            if judged.verdict == "worse":
+                yield Regression(kind="worse", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
+            elif judged.verdict == "missing":
+                yield Regression(kind="missing", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
+            elif _is_too_slow(judged, limit) and judged.old and judged.new:
+                times = f"{metrics.duration(judged.new)} against {metrics.duration(judged.old)}"
+                yield Regression(kind="slower", job=job, method=name, reason=f"{judged.words}, {times}.")
+
+
+def _is_too_slow(judged: TimeComparison, limit: float) -> bool:
+    """Whether the method is ranked slower, and the limit is exceeded even at the near ends of the two intervals.
+
+    An estimate is scaled up from a part of the job, whose size can differ between runs, so it gets a wider margin.
+    """
+    old, new = judged.old, judged.new
+    if judged.verdict != "slower" or old is None or new is None:
+        return False
+    margin = PRECISE if old.estimate or new.estimate else 1.0
+    return median_interval(new)[0] > (1 + limit) * margin * median_interval(old)[2]
+
+
+def percentage(limit: float) -> str:
+    return f"{units.setting(round(100 * limit, 9))}%"
