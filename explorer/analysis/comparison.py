@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
-from explorer.analysis import metrics
+from explorer.analysis import metrics, row_ranking
 from explorer.analysis.grouping import device_key, device_names, is_bad_row, listed_values, short_settings, split
-from explorer.analysis.ranking import Rank, comparable, rank
+from explorer.analysis.ranking import PRECISE, Rank, comparable, rank
 from explorer.core import units
 from explorer.core.records import MethodResult, Time
 from explorer.core.result import Result
@@ -91,8 +92,12 @@ class ResultPair:
     @property
     def changes(self) -> list[TimeComparison]:
         """The methods whose change `best` does not tell already."""
-        told = (self.best.before, self.best.after, self.best.verdict)
-        return [m for m in self.methods if m.verdict in _CHANGES and (m.before, m.after, m.verdict) != told]
+
+        def is_told(judged: TimeComparison) -> bool:
+            factor = (judged.ratio or 1.0) / (self.best.ratio or 1.0)
+            return judged.verdict == self.best.verdict and 1 / PRECISE < factor < PRECISE
+
+        return [judged for judged in self.methods if judged.verdict in _CHANGES and not is_told(judged)]
 
 
 @dataclass(frozen=True)
@@ -101,13 +106,16 @@ class Comparison:
     unmatched: int  # results whose job the baseline does not have
     missing: tuple[Result, ...] = ()  # the baseline's results whose job the other side does not have
     bad_rows: tuple[str, ...] = ()  # the other side's rows that are not valid jobs
+    totals: str = ""  # a sentence on the total times, if both sides timed the same rows of a table
 
     @property
     def changes(self) -> list[str]:
         """A sentence for each method that changed in some way, the most important first."""
         found: dict[tuple[str, Verdict], list[TimeComparison]] = {}
-        for judged in (judged for pair in self.pairs for judged in pair.changes):
-            found.setdefault((judged.method.name, judged.verdict), []).append(judged)
+        untold = {(judged.method.name, judged.verdict) for pair in self.pairs for judged in pair.changes}
+        for judged in (judged for pair in self.pairs for judged in pair.methods):
+            if (key := (judged.method.name, judged.verdict)) in untold:
+                found.setdefault(key, []).append(judged)
         groups = sorted(found.values(), key=lambda g: (_CHANGES.index(g[0].verdict), not g[0].method.from_user))
         sentences = [_change(group, len(self.pairs)) for group in groups[:_MAX_SUMMARIZED]]
         more = len(groups) - _MAX_SUMMARIZED
@@ -159,7 +167,7 @@ class Comparison:
     @property
     def caveats(self) -> list[str]:
         changed = ", ".join(f"{name} from {was} to {now}" for name, (was, now) in self.versions.items())
-        found = [f"Versions changed: {changed}."] * bool(changed)
+        found = [self.totals] * bool(self.totals) + [f"Versions changed: {changed}."] * bool(changed)
         found += [f"This run has a row that is not a valid job, in {fault}" for fault in self.bad_rows]
         return list(dict.fromkeys([*found, *(caveat for pair in self.pairs for caveat in pair.caveats)]))
 
@@ -181,7 +189,17 @@ def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
     unmatched = sum(len(results) for job, results in news.items() if job not in olds)
     paired = {id(pair.baseline) for pair in pairs}
     missing = tuple(old for results in olds.values() for old in results if id(old) not in paired)
-    return Comparison(tuple(pairs), unmatched, missing, bad_rows)
+    return Comparison(tuple(pairs), unmatched, missing, bad_rows, _totals(baseline, others))
+
+
+def _totals(baseline: Sequence[Result], others: Sequence[Result]) -> str:
+    sides = [row_ranking.tables(side) for side in (baseline, others)]
+    if any(len(tables) != 1 for tables in sides) or baseline[0].device.kind != others[0].device.kind:
+        return ""
+    old, new = (row_ranking.rank_rows(tables[0]) for tables in sides)
+    was, now = ((r.settings, sorted((row.settings, row.count) for row in r.by_total)) for r in (old, new))
+    totals = f"{units.seconds(new.total_s)} against {units.seconds(old.total_s)}"
+    return f"The rows, times their counts, take {totals}." * (was == now and old.total_s > 0)
 
 
 def job_name(result: Result) -> str:
@@ -217,7 +235,8 @@ def judge(before: MethodResult | None, after: MethodResult | None) -> TimeCompar
         if not (trusted and time and time.median_s > 0):
             state = "not run" if method is None else "not timed" if method.status == "ok" else method.status
             return TimeComparison(before, after, "unknown", f"not comparable: {state} in {side}", old, new)
-    assert old and new
+    assert old
+    assert new
     ranking = rank(new, old)
     return TimeComparison(before, after, ranking.outcome, ranking.words, old, new)
 
@@ -228,10 +247,9 @@ def _judge_method(before: MethodResult | None, after: MethodResult | None) -> Ti
     if not (after and has_run(after)):
         return replace(judged, verdict="missing", words="skipped now" if after else "not run now")
     if not (before and has_run(before)):
-        is_faulty = after.status in ("wrong", "failed")
-        return replace(
-            judged, verdict="worse" if is_faulty else "new", words="new" + f", and {after.status}" * is_faulty
-        )
+        if after.status in ("wrong", "failed"):
+            return replace(judged, verdict="worse", words=f"new, and {after.status}")
+        return replace(judged, verdict="new", words="new")
     words = f"was {before.status}, now {after.status}"
     if (change := _SEVERITY[after.status] - _SEVERITY[before.status]) > 0:
         return replace(judged, verdict="worse", words=words)
@@ -251,7 +269,7 @@ def _change(group: Sequence[TimeComparison], jobs: int) -> str:
     if len(group) == 1:
         return f"{name} is {first.words}{where}."
     most = max(group, key=lambda judged: abs(math.log(judged.ratio or 1.0)))
-    return f"{name} is {first.verdict}{where}, at most {most.words}."
+    return f"{name} is {first.verdict}{where} (the largest change: {most.words})."
 
 
 def _job(result: Result) -> str:
@@ -270,12 +288,12 @@ def _stacked(result: Result) -> int:
 
 
 def _by_job(results: Sequence[Result]) -> dict[str, list[Result]]:
-    """The last result of each job on each device and with each state of the cache. Each list has the latest last."""
+    """The last result of each job on each device and with each state of the cache."""
     found: dict[str, dict[object, Result]] = {}
     for result in results:
         variants, key = found.setdefault(_job(result), {}), (device_key(result.device), result.conditions.cache)
-        variants.pop(key, None)
-        variants[key] = result
+        if not (key in variants and result.row and variants[key].created == result.created != ""):
+            variants[key] = result  # the rows that share one measurement go by the first of their names
     return {job: list(variants.values()) for job, variants in found.items()}
 
 
@@ -287,7 +305,8 @@ def _pairs(olds: Sequence[Result], news: Sequence[Result]) -> Iterator[ResultPai
         same_cache, same_model = old.conditions.cache == new.conditions.cache, old.device.name == new.device.name
         return old.device.kind == new.device.kind, same_cache, same_model, asked[0] == asked[1]
 
-    repeats = [max(reversed(news), key=lambda new: likeness(old, new)) for old in olds]
+    newest_first = sorted(news, key=lambda new: new.created, reverse=True)
+    repeats = [max(newest_first, key=partial(likeness, old)) for old in olds]
     for new in news:
         closest = max((likeness(old, new) for old in olds), default=())
         alike = [old.device for old in olds if old.conditions.cache == new.conditions.cache]
@@ -333,7 +352,7 @@ def _caveats(old: Result, new: Result, best: TimeComparison) -> Iterator[str]:
         yield f"The number of matrices differs: {_stacked(new):,} against {_stacked(old):,}."
     if old.work and new.work and old.work.flops > 0 and abs(new.work.flops / old.work.flops - 1) > 0.05:
         yield f"This job has {units.times(new.work.flops / old.work.flops)} the baseline's arithmetic."
-    if old.created and (old.created, old.methods) == (new.created, new.methods):
+    if old.created and (old.created, old.params, old.methods) == (new.created, new.params, new.methods):
         yield "Some results are the same measurement on both sides. To measure a saved sweep again, use --fresh."
     for name, fingerprint in (new.sweep.functions if new.sweep else {}).items():
         if old.sweep and old.sweep.functions.get(name, fingerprint) != fingerprint:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
-from explorer.analysis import metrics
+from explorer.analysis import metrics, noise
 from explorer.analysis.grouping import Curve, curves, is_ordered, position, varying
 from explorer.analysis.ranking import Rank, rank
 from explorer.core import units
@@ -68,32 +68,34 @@ def _against_numpy(x: str, points: Sequence[tuple[Any, Result]], kind: Kind) -> 
 
 
 def _best(x: str, points: Sequence[tuple[Any, Result]]) -> Iterator[Finding]:
-    """A method stays the best until another is ranked faster, so noise does not count as a crossover."""
+    """A method stays the best until another is surely faster, so noise does not count as a crossover."""
     stretches: list[tuple[Any, Any, list[str]]] = []
-    for value, result in points:
-        unbeaten = list(_unbeaten(result))
+    results = [result for _, result in points]
+    candidates = list(map(_unbeaten, results, noise.margins(results)))
+    for (value, _), unbeaten in zip(points, candidates, strict=True):
         if stretches and (still := [title for title in stretches[-1][2] if title in unbeaten]):
             stretches[-1] = (stretches[-1][0], value, still)
         else:
-            stretches.append((value, value, unbeaten))
+            stretches.append((value, value, list(unbeaten)))
     for (_, before, old), (after, _, new) in pairwise(stretches):
         text = f"The best method changes from {old[0]} to {new[0]} {_between(x, before, after)}."
         yield Finding("best", text, before, after, _interpolate(before, after, 0.5))
     if len(stretches) == 1:
         first, last, titles = stretches[0]
-        outcomes = {outcome for _, result in points for outcome in _unbeaten(result).values()}
+        outcomes = {outcome for unbeaten in candidates for outcome in unbeaten.values()}
         yield Finding("best", f"{titles[0]} is fastest{_or_unranked(outcomes)} {_throughout(x, first, last)}.")
 
 
-def _unbeaten(result: Result) -> dict[str, Rank]:
-    """The titles of the best method and of the methods that are not ranked slower, each with its rank."""
+def _unbeaten(result: Result, margin: float) -> dict[str, Rank]:
+    """The titles of the best method and of the methods that are not surely slower, each with its rank."""
     best = metrics.named(result, result.best)
     if best is None or best.time is None:
         return {str(result.best): "faster"}
-    ranks = {
-        metrics.title(m): rank(t, best.time).outcome for m, t in metrics.alternatives(result, best) if not t.estimate
-    }
-    return {metrics.title(best): "faster", **{title: found for title, found in ranks.items() if found != "slower"}}
+    found: dict[str, Rank] = {metrics.title(best): "faster"}
+    for method, time in metrics.alternatives(result, best):
+        if not (time.estimate or noise.is_surely_slower(time, best.time, margin)):
+            found[metrics.title(method)] = "tie" if rank(time, best.time).outcome == "tie" else "noisy"
+    return found
 
 
 def _or_unranked(outcomes: set[Rank]) -> str:

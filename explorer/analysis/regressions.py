@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from numbers import Real
 from typing import Literal
 
-from explorer.analysis import metrics
+from explorer.analysis import metrics, noise
 from explorer.analysis.comparison import Comparison, ResultPair, TimeComparison, has_run, job_name
-from explorer.analysis.ranking import PRECISE, median_interval
 from explorer.core import units
 from explorer.core.errors import ParameterError
 from explorer.core.records import Record
@@ -40,12 +39,7 @@ def parse_limit(value: object) -> float | None:
 
 def regressions(found: Comparison, limit: float) -> list[Regression]:
     """Each of the baseline's measurements must have a repeat that is no worse."""
-    listed = [
-        regression
-        for job, pair in zip(found.jobs, found.pairs, strict=True)
-        if pair.is_repeat
-        for regression in _of_pair(job, pair, limit)
-    ]
+    listed = [regression for repeat in _repeats(found, limit) for regression in _of_pair(*repeat)]
     repeated = {id(pair.baseline) for pair in found.pairs if pair.is_repeat}
     others = {id(pair.baseline): pair.baseline for pair in found.pairs if id(pair.baseline) not in repeated}
     for old in filter(was_measured, [*found.missing, *others.values()]):
@@ -55,16 +49,18 @@ def regressions(found: Comparison, limit: float) -> list[Regression]:
 
 def undecided(found: Comparison, limit: float) -> int:
     """The number of methods whose median is slower than the limit allows, but not beyond the noise."""
-    methods = [judged for pair in found.pairs if pair.is_repeat for judged in pair.methods]
-    timed = [judged for judged in methods if judged.verdict in ("slower", "noisy")]
-    return sum((judged.ratio or 0.0) > 1 + limit and not _is_too_slow(judged, limit) for judged in timed)
+    return sum(
+        judged.verdict in ("slower", "noisy") and (judged.ratio or 0.0) > 1 + limit and not _is_too_slow(judged, factor)
+        for _, pair, factor in _repeats(found, limit)
+        for judged in pair.methods
+    )
 
 
 def was_measured(result: Result) -> bool:
     return any(map(has_run, result.methods))
 
 
-def _of_pair(job: str, pair: ResultPair, limit: float) -> Iterator[Regression]:
+def _of_pair(job: str, pair: ResultPair, factor: float) -> Iterator[Regression]:
     old, new = pair.baseline, pair.other
     if was_measured(old) and not was_measured(new):
         yield Regression(kind="missing", job=job, reason=f"the job did not run. {new.methods[0].reason}")
@@ -78,21 +74,21 @@ def _of_pair(job: str, pair: ResultPair, limit: float) -> Iterator[Regression]:
                 yield Regression(kind="worse", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
             elif judged.verdict == "missing":
                 yield Regression(kind="missing", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
-            elif _is_too_slow(judged, limit) and judged.old and judged.new:
+            elif _is_too_slow(judged, factor) and judged.old and judged.new:
                 times = f"{metrics.duration(judged.new)} against {metrics.duration(judged.old)}"
                 yield Regression(kind="slower", job=job, method=name, reason=f"{judged.words}, {times}.")
 
 
-def _is_too_slow(judged: TimeComparison, limit: float) -> bool:
-    """Whether the method is ranked slower, and the limit is exceeded even at the near ends of the two intervals.
+def _repeats(found: Comparison, limit: float) -> list[tuple[str, ResultPair, float]]:
+    """The pairs that decide, each with its name and with the factor that a slowdown must exceed."""
+    margins = noise.margins([pair.other for pair in found.pairs])
+    named = zip(found.jobs, found.pairs, margins, strict=True)
+    return [(job, pair, (1 + limit) * margin) for job, pair, margin in named if pair.is_repeat]
 
-    An estimate is scaled up from a part of the job, whose size can differ between runs, so it gets a wider margin.
-    """
+
+def _is_too_slow(judged: TimeComparison, factor: float) -> bool:
     old, new = judged.old, judged.new
-    if judged.verdict != "slower" or old is None or new is None:
-        return False
-    margin = PRECISE if old.estimate or new.estimate else 1.0
-    return median_interval(new)[0] > (1 + limit) * margin * median_interval(old)[2]
+    return judged.verdict == "slower" and bool(old and new and noise.is_surely_slower(new, old, factor))
 
 
 def percentage(limit: float) -> str:

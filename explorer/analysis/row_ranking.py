@@ -25,6 +25,7 @@ class RankedRow(Record):
     total_s: float
     share: float  # of the total time of all the rows
     lost_s: float | None  # the total time, less the time at the device's peak; None if the peak is unknown
+    of_peak: float | None  # the fraction of the peak that the method reaches; None if the peak is unknown or beaten
     verdict: str  # what bounds the job
     advice: tuple[str, ...]
 
@@ -142,13 +143,13 @@ def _is_usable(method: MethodResult) -> bool:
 def _fastest(result: Result) -> MethodResult | None:
     """The best method or, if none is ok, the fastest one that is not wrong."""
     times = {method.name: method.time.median_s for method in result.methods if method.time and _is_usable(method)}
-    return metrics.named(
-        result, result.best if result.best in times else min(times, key=times.__getitem__, default=None)
-    )
+    fastest = min(times, key=times.__getitem__, default=None)
+    return metrics.named(result, result.best if result.best in times else fastest)
 
 
 def _ranked(result: Result, method: MethodResult, total: float, differing: set[str]) -> RankedRow:
-    assert result.row and method.time
+    assert result.row
+    assert method.time
     seconds = total_s(result, method) or 0.0
     settings = {name: value for name, value in coordinates(result).items() if name in differing}
     return RankedRow(
@@ -162,6 +163,7 @@ def _ranked(result: Result, method: MethodResult, total: float, differing: set[s
         total_s=seconds,
         share=seconds / total if total else 0.0,
         lost_s=lost_s(result, method),
+        of_peak=metrics.share_of_limit(result, method),
         verdict=result.limit.verdict if result.limit else "",
         # The rows are steps of one computation, so their arrays are not copied to the GPU for each.
         advice=tuple(f"{advice.label}: {advice.text}" for advice in result.advice if advice.kind != "transfers"),
@@ -185,7 +187,7 @@ def _method_totals(results: Sequence[Result]) -> dict[str, float]:
 
 
 def _faults(results: Sequence[Result]) -> Iterator[str]:
-    """The methods that went wrong in rows that were timed, and the warnings of the runs."""
+    """The methods that went wrong in rows that were timed, a doubtful peak, and the warnings of the runs."""
     places: dict[tuple[str, str], list[str]] = {}
     for result in results:
         for method in result.methods:
@@ -194,4 +196,9 @@ def _faults(results: Sequence[Result]) -> Iterator[str]:
     for (name, status), rows in places.items():
         more = f" and {len(rows) - _MAX_NAMED:,} more" * (len(rows) > _MAX_NAMED)
         yield f"{name} is marked {status} in {', '.join(rows[:_MAX_NAMED])}{more}."
+    if beaten := sum(result.limit is not None and result.limit.floor_s == 0 for result in results if _fastest(result)):
+        yield (
+            f"The measured peak is no bound for {beaten:,} of the rows, which count as losing no time. If the device "
+            "was busy when its peak was measured, run `gpu-explorer doctor --measure`."
+        )
     yield from dict.fromkeys(warning for result in results for warning in result.warnings)

@@ -15,7 +15,7 @@ class Row(Record):
     number: int = Field(ge=1, le=MAX_COUNT)  # its line in the file, or its place in the list
     name: str = ""
     count: int = Field(1, ge=0, le=MAX_COUNT)  # how many times the job occurs
-    settings: dict[str, Any] = {}  # the parameters that the row sets
+    settings: dict[str, Any] = Field(default_factory=dict)  # the parameters that the row sets
     error: str = ""  # why the row is not a valid job, if it is not
     source: str = ""  # the file's name; empty for a list
     warnings: tuple[str, ...] = ()  # what was left out of the table; only the first row holds them

@@ -82,12 +82,12 @@ def read_file(path: Path, name: str, experiment: Experiment[Any], read: Any = No
         is_total = _TOTAL.fullmatch(next(filter(None, record)))
         if not any(record[len(header) :]) and all(map(str.__eq__, record, header)):  # the header again
             continue
-        if cells.is_comment(lines[number - 1]) or is_total or not any(map(values.get, table.parameters)):
-            if any(map(values.get, table.parameters)) or not cells.is_comment(lines[number - 1]):
+        is_comment = cells.is_comment(lines[number - 1])
+        if is_comment or is_total or not any(map(values.get, table.parameters)):
+            if not is_comment or any(cells.kind(cell) == "number" for cell in record):
                 table.left_out.append(f"{number} ({quoted(next(filter(None, record)))})")
             continue
-        error = _shifted(record, header, numeric if separator == "," else ())
-        rows.append(table.row(number, values, decimal, error))
+        rows.append(table.row(number, values, decimal, _shifted(record, header, numeric if separator == "," else ())))
     return table.finish(rows)
 
 
@@ -108,7 +108,7 @@ class _Table:
 
     def columns(self, headings: Sequence[object]) -> dict[str, int]:
         """The place of each column that is used, by the name of what it sets."""
-        words, found = list(map(_normalized, headings)), {}
+        words, found = list(map(_normalized, headings)), dict[str, int]()
         for name in self.kinds:
             word = next((word for word in (_normalized(name), *_OTHER_NAMES.get(name, ())) if word in words), None)
             if word and words.count(word) > 1:

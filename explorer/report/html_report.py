@@ -14,7 +14,7 @@ from explorer.analysis.comparison import ResultGroup, distinguish_devices
 from explorer.analysis.grouping import point_names, split
 from explorer.core import units
 from explorer.core.result import Result
-from explorer.report import charts, html_tables, plain_text
+from explorer.report import charts, html_ranking, html_tables, plain_text
 from explorer.report.charts.sweep import Chart, palette_of, views
 from explorer.report.headline import headline
 from explorer.report.html import badge, join, render, static
@@ -34,11 +34,11 @@ def report(groups: Sequence[ResultGroup]) -> str:
         "report.html",
         facts=[names, f"{len(results):,} result{'s' * (len(results) != 1)}", f"written {datetime.now(UTC):%Y-%m-%d}"],
         groups=groups,
-        sweeps=[(series, list(views(series).items())[:_MAX_VIEWS]) for series in sweeps],
+        sweeps=[(series, [] if series.is_table else list(views(series).items())[:_MAX_VIEWS]) for series in sweeps],
         singles=singles,
         runs=map(_run, singles[-_MAX_CHARTED:]),
         machines=dict.fromkeys(_machines(results)),
-        **helpers | {"headline": headline, "provenance": metrics.provenance},
+        **helpers | {"headline": headline, "provenance": metrics.provenance, "rankings": html_ranking.rankings},
     )
     return _document(names or "Results", body)
 

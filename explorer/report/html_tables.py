@@ -112,9 +112,8 @@ def _against(group: ResultGroup, found: Comparison) -> Markup:
         shown = list(zip(found.jobs[:_MAX_ROWS], found.pairs, strict=False))
         cut = f", the first {len(shown)} shown" * (len(shown) < len(found.pairs))
         columns = ("Job", "Baseline", "This", "Verdict")
-        listing = table(
-            "gx-versus", columns, [row for job, pair in shown for row in _job_rows(job, pair, pair.changes)]
-        )
+        rows = [row for job, pair in shown for row in _job_rows(job, pair, pair.changes)]
+        listing = table("gx-versus", columns, rows)
         parts.append(listing if len(shown) <= _OPEN_ROWS else fold(f"{len(found.pairs):,} jobs{cut}", listing))
         if any(len(pair.methods) > max(1, len(pair.changes)) for _, pair in shown):
             every = [row for job, pair in shown for row in _job_rows(job, pair, pair.methods)]

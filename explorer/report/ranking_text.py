@@ -22,7 +22,7 @@ class PrintedRanking(RowRanking):
 
 def cells(row: RankedRow) -> tuple[str, ...]:
     """In the order of COLUMNS."""
-    known = row.lost_s is not None and row.total_s > 0
+    known = row.lost_s is not None
     return (
         row.name,
         row.settings,
@@ -31,7 +31,7 @@ def cells(row: RankedRow) -> tuple[str, ...]:
         f"{row.count:,}",
         units.seconds(row.total_s) if row.total_s else "0",
         units.percent(row.share),
-        units.percent(1 - (row.lost_s or 0.0) / row.total_s) if known else "",
+        units.percent(row.of_peak) if row.of_peak else ">100%" * known,
         units.seconds(row.lost_s) if row.lost_s else "0" * known,
     )
 
@@ -43,7 +43,8 @@ def losses(ranking: RowRanking) -> Iterator[tuple[str, str, list[str]]]:
     """
     first_with: dict[str, str] = {}
     for place, row in enumerate(ranking.by_loss[:_MAX_LOSSES]):
-        lines = [row.verdict] if row.verdict and place < _EXPLAINED else []
+        is_new = all(row.verdict != other.verdict for other in ranking.by_loss[:place])
+        lines = [row.verdict] if row.verdict and is_new and place < _EXPLAINED else []
         for advice in row.advice:
             label = advice.partition(": ")[0]
             lines.append(f"{label}, as for {first_with[label]}." if label in first_with else advice)
@@ -55,12 +56,8 @@ def aligned(rows: Sequence[Sequence[str]], text: Collection[int]) -> list[str]:
     """The lines of a table. The columns at the places in `text` are aligned left, and the others right."""
     shown = [[sanitize(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(widths[at]) if at in text else cell.rjust(widths[at]) for at, cell in enumerate(row)
-        ).rstrip()
-        for row in shown
-    ]
+    padded = [[f"{cell:{'<' if at in text else '>'}{widths[at]}}" for at, cell in enumerate(row)] for row in shown]
+    return ["  ".join(row).rstrip() for row in padded]
 
 
 def as_text(ranking: RowRanking) -> str:

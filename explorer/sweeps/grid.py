@@ -128,13 +128,13 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     experiment = find(name)
     given = {key: value for key, value in arguments.items() if value is not None}
     table = given.pop("points", None)
-    axes = {key: values for key in given if (values := _values(experiment, key, given[key]))}
+    axes = {key: listed for key in given if (listed := _values(experiment, key, given[key]))}
     rows: Sequence[Row | None] = [None] if table is None else _rows(experiment, table, given, axes)
     if (count := math.prod(map(len, axes.values())) * len(rows)) > MAX_POINTS:
         hint = "Take larger steps." if table is None else "List each job once, with a count."
         raise ExplorerError(f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. {hint}")
     fixed = {key: value for key, value in with_loaded_operands(experiment, given).items() if key not in axes}
-    choices = [(dict(zip(axes, values, strict=True)), row) for *values, row in product(*axes.values(), rows)]
+    choices = [(dict(zip(axes, chosen, strict=True)), row) for chosen in product(*axes.values()) for row in rows]
     requests = [_request(name, fixed | choice, row) for choice, row in choices]
     _require_each_value_works(choices, requests)
     example = next(request for request in requests if isinstance(request, Request))
@@ -254,7 +254,8 @@ def _require_each_value_works(
     pairs = list(zip(choices, requests, strict=True))
     working = [choice for (choice, _), request in pairs if isinstance(request, Request)]
     values = {repr(item) for choice in working for item in choice.items()}
-    for (choice, row), request in pairs:
+    # An error that is not the fault of one row says the most.
+    for (choice, row), request in sorted(pairs, key=lambda pair: bool(pair[0][1] and pair[0][1].error)):
         if isinstance(request, ExplorerError) and not (working and values.issuperset(map(repr, choice.items()))):
             if row is None or (not row.error and request.parameter not in ("", *row.settings)):
                 raise request

@@ -19,7 +19,8 @@ def timed(*samples, status="ok", estimate=False):
 
 def scaled(result, factor, device="Another GPU"):
     def slowed(method):
-        return method.replace(time=method.time and Time.of([factor * s for s in method.time.samples_s]))
+        time = method.time
+        return method.replace(time=time and Time.of([factor * s for s in time.samples_s], clock=time.clock))
 
     return result.replace(methods=map(slowed, result.methods), device=result.device.replace(name=device))
 

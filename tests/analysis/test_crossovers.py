@@ -5,7 +5,7 @@ import pytest
 from explorer import Result
 from explorer.analysis.crossovers import findings, sentences
 from explorer.analysis.grouping import curves, varying
-from explorer.core.records import Baseline, DeviceInfo, MethodResult, SweepPoint, Time, Transfers
+from explorer.core.records import Baseline, Conditions, DeviceInfo, MethodResult, SweepPoint, Time, Transfers
 
 
 def point(size, numpy=None, transfers=0.0, uuid="GPU-aaaaaaaa-1", dtype="float32", **times):
@@ -75,6 +75,18 @@ def test_a_noisy_point_is_no_change_of_the_best_method():
     noisy = noisy.replace(methods=[noisy.methods[0], noisy.methods[1].replace(time=Time.of([0.5, 0.8, 2.0]))])
     (finding,) = found([point(1, one=1.0, two=2.0), noisy], "best")
     assert finding.text == "one is fastest, or too noisy to rank, at every point from size=1 to 2."
+
+
+def test_interference_is_no_change_of_the_best_method():
+    quiet, disturbed = point(1, one=1.0, two=2.0), point(2, one=1.0, two=1.1)
+    slowed = disturbed.methods[0].replace(time=Time.of([1.0, *[30.0] * 30]))
+    assert found([quiet, disturbed.replace(methods=[slowed, disturbed.methods[1]], best="two")], "best")[0].at is None
+
+    def changes(two, busy):
+        cpu = {"device": DeviceInfo(kind="cpu", name="CPU"), "conditions": Conditions(busy=busy)}
+        return found([quiet.replace(**cpu), point(2, one=1.0, two=two).replace(**cpu)], "best")[0].at is not None
+
+    assert (changes(0.8, busy=False), changes(0.8, busy=True), changes(0.5, busy=True)) == (True, False, True)
 
 
 def test_a_tie_is_no_change_of_the_best_method():

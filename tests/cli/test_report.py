@@ -34,7 +34,10 @@ def figures(page):
 
 def twin(result, factor):
     """On a second GPU of the same model."""
-    methods = [m.replace(time=m.time and Time.of([factor * s for s in m.time.samples_s])) for m in result.methods]
+    methods = [
+        m.replace(time=m.time and Time.of([factor * s for s in m.time.samples_s], clock=m.time.clock))
+        for m in result.methods
+    ]
     return result.replace(methods=methods, device=result.device.replace(uuid="GPU-second"))
 
 
@@ -56,7 +59,8 @@ def test_a_sweeps_report_marks_the_crossings_and_gives_the_skipped_point(command
 def test_two_gpus_of_one_model_are_compared_and_never_share_a_curve(command):
     Path("twin.jsonl").write_bytes(to_jsonl([twin(result, 2) for result in H100[:3]]))
     printed = command("compare", str(H100_FILE), "twin.jsonl")
-    assert (printed.status, printed.out.count("2× slower")) == (0, 3)
+    assert (printed.status, "Of 3 jobs in common: 3 slower." in printed.out) == (0, True)
+    assert printed.out.count("2× slower") == sum(bool(m.time) for result in H100 for m in result.methods)
     assert command("report twin.jsonl", str(H100_FILE)).status == 0
     page = Path("twin.html").read_text("utf-8")
     assert "Of 3 jobs in common: 3 faster." in page

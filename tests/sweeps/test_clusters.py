@@ -49,6 +49,14 @@ def client():
     assert not any(psutil.pid_exists(pid) for pid in pids)
 
 
+def test_a_table_of_jobs_on_a_cluster_has_one_total(client, tmp_path):
+    layers = [{"size": 4, "count": 2}, {"size": 5}, {"size": 4, "count": 3}]
+    results = list(explorer.sweep("gemm", points=layers, executor=client, out=tmp_path / "r.jsonl", **QUICK))
+    (ranking,) = explorer.rank_rows(tmp_path / "r.jsonl")
+    assert sizes(results) == [4, 4, 5]
+    assert ranking.total_s == pytest.approx(sum(r.row.count * r.methods[0].time.median_s for r in results))
+
+
 def test_threads_take_turns():
     inside, most = [], []
 

@@ -17,13 +17,14 @@ from explorer.ui.sweep import defaults, plans
 from explorer.ui.widgets.file_transfer import TempFolder
 from explorer.worker import Cached, Done, Event, Failure, Task, Update, tasks
 
+_UNPLOTTED = ("device", "points")  # swept values that are not the axis of a chart
 _LIVE_POINTS = 50  # after this many points, the History tab rereads the sweep's file only when the sweep ends
 
 
 @dataclass(frozen=True)
 class _SweepJob:
     fixed: JobSettings  # the settings that are the same at every point
-    axes: Mapping[str, Sequence[Any]]  # x first
+    axes: Mapping[str, Sequence[Any]]  # x first, or the rows of a table under "points"
     task: Task
     entry: HistoryEntry | None  # None if the history cannot be written
 
@@ -89,9 +90,11 @@ class SweepController:
         return self.phase == "running" and self._job is not None and self._job.entry == entry
 
     def start(self, axes: Mapping[str, Sequence[Any]]) -> None:
-        """Sweeps the current settings over these values. The first axis is x."""
+        """Sweeps the current settings over these values. The first axis is x, unless it is the rows of a table."""
         state = self._session.state
         fixed = defaults.fixed_arguments(state.experiment, state.arguments, state.params, list(axes))
+        if "points" in axes:
+            fixed = defaults.beside_rows(state.experiment, state.arguments, state.params, axes["points"])
         self._begin(JobSettings(state.experiment.name, fixed, state.device), axes, self._new_entry())
 
     def repeat(self) -> None:
@@ -110,7 +113,7 @@ class SweepController:
             entry = self.stored.entry
             if (plan := entry.plan) is None:
                 raise ExplorerError("This sweep cannot resume, because it has been removed from the history.")
-            self._begin(plans.from_plan(plan, self._session.state.device), plan.axes, entry)
+            self._begin(plans.from_plan(plan, self._session.state.device), plans.axes_of(plan), entry)
         elif self._job:
             self.phase, self.failure = "running", None
             self._session.runner.enqueue(self._job.task, first=True)
@@ -126,10 +129,10 @@ class SweepController:
         if self._job and self._job.entry == entry and self._series:
             self.close_stored()
         elif plan and results:
-            series = series_of(results, {name: () for name in plan.axes if name != "device"})
+            series = series_of(results, {name: () for name in plan.axes if name not in _UNPLOTTED})
             needs = ", ".join(plan.user_inputs)
             obstacle = needs and f"It cannot resume, because the history does not keep your own inputs ({needs})."
-            if series.results and series.axes:
+            if series.results and (series.axes or series.is_table):
                 self.stored = StoredSweep(entry, series, self._recorder.unfinished(entry), obstacle)
 
     def recover(self) -> None:
@@ -147,6 +150,7 @@ class SweepController:
             fixed = self._job.fixed
             point = {name: tuple(v) if isinstance(v, list) else v for name, v in result.sweep.point.items()}
             device = str(point.pop("device", fixed.device))
+            point.pop("row", None)
             self._session.restore(JobSettings(fixed.experiment, {**fixed.arguments, **point}, device))
         else:
             self._session.view(result)
@@ -185,7 +189,7 @@ class SweepController:
         elif isinstance(event.value, Progress):
             self._advance(event.value)
         elif job := self._job:
-            self._axes = {name: [point[name] for point in event.value] for name in job.axes if name != "device"}
+            self._axes = {name: [point[name] for point in event.value] for name in job.axes if name not in _UNPLOTTED}
             self.progress = replace(self.progress, done=len(self._points), total=len(event.value))
             if job.entry:
                 with self._recorder.catching_errors():

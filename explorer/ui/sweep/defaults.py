@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from explorer.analysis.grouping import SweepSeries
+from explorer.analysis.grouping import SweepSeries, is_bad_row, listed_values
 from explorer.core import units
 from explorer.core.errors import ExplorerError, ParameterError, unknown
+from explorer.core.result import Result
+from explorer.core.rows import Row
 from explorer.devices import DeviceProperties
 from explorer.engine.planner import RunEstimate, plan_on
 from explorer.engine.request import CACHES
@@ -64,6 +66,18 @@ def fixed_arguments(
     return {name: value for name, value in kept.items() if name not in varied}
 
 
+def beside_rows(
+    experiment: Experiment[Any], arguments: Mapping[str, Any], params: Mapping[str, Any], rows: Sequence[Row]
+) -> dict[str, Any]:
+    """The arguments for a table of jobs. The controls fill in what a row leaves out, except an empty size."""
+    columns = {name for row in rows for name in row.settings}
+    sizes = [field.name for field in experiment.fields if field.kind in ("size", "shape")]
+    if not any(arguments.get(name) is not None for name in experiment.operand_names):
+        arguments = {name: params[name] for name in sizes if name in params} | dict(arguments)
+    replaced = [name for name in columns if name in (*sizes, "size") or all(name in row.settings for row in rows)]
+    return fixed_arguments(experiment, arguments, params, replaced)
+
+
 def propose(
     experiment: Experiment[Any],
     name: str,
@@ -97,6 +111,8 @@ def propose(
 
 def from_series(series: SweepSeries) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
     """The experiment, the fixed arguments and the axes with which a stored sweep runs again."""
+    if series.is_table:
+        return _from_table(series.results)
     first = series.results[0]
     settings = from_result(first)
     for name in series.axes.keys() - set(known := sweepable(find(settings.experiment))):
@@ -104,6 +120,22 @@ def from_series(series: SweepSeries) -> tuple[str, dict[str, Any], dict[str, lis
     varied = {*series.axes, *(first.sweep.sized if first.sweep and "size" in series.axes else ())}
     fixed = {name: value for name, value in settings.arguments.items() if name not in varied}
     return settings.experiment, fixed, {name: list(values) for name, values in series.axes.items()}
+
+
+def _from_table(results: Sequence[Result]) -> tuple[str, dict[str, Any], dict[str, list[Any]]]:
+    fixed: dict[str, Any] = {}
+    listed: dict[str, dict[str, Any]] = {}
+    for result in results:
+        if result.sweep and not is_bad_row(result):
+            varied = {*result.sweep.point, *result.sweep.sized}
+            fixed |= {name: value for name, value in from_result(result).arguments.items() if name not in varied}
+            for name, value in listed_values(result).items():
+                listed.setdefault(name, {})[repr(value)] = value
+    for name in listed.keys() - set(known := sweepable(find(results[0].experiment))):
+        raise unknown("parameter", name, known)
+    rows = {result.row.number: result.row for result in results if result.row}
+    axes = {name: list(values.values()) for name, values in listed.items() if name != "device"}
+    return results[0].experiment, fixed, {"points": [rows[number] for number in sorted(rows)], **axes}
 
 
 def _sizes(

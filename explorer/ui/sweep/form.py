@@ -1,13 +1,17 @@
-"""The controls of a sweep: one parameter and its values, and optionally a second."""
+"""The controls of a sweep: one parameter and its values, and optionally a second; or else a table of jobs."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Any
 
 import ipywidgets
 
-from explorer.core.errors import ParameterError
+from explorer.core.errors import ExplorerError, ParameterError
+from explorer.core.rows import Row
 from explorer.engine.request import CACHES
+from explorer.experiments import Experiment
+from explorer.io import points
 from explorer.report.html import join
 from explorer.sweeps.grid import sweepable
 from explorer.ui.state.model import State
@@ -15,6 +19,7 @@ from explorer.ui.state.session import Session
 from explorer.ui.sweep import defaults
 from explorer.ui.sweep.defaults import Spacing, ValueRange
 from explorer.ui.widgets.basic import Input, box, html, set_class
+from explorer.ui.widgets.file_transfer import Upload, UploadedFile
 
 _SPACINGS = (("Geometric", "geometric"), ("Linear", "linear"), ("List", "list"))
 _BOXES = {"start": "From", "end": "To", "step": "Step", "listed": "Values, comma-separated"}
@@ -69,6 +74,14 @@ class AxisRow:
         self._changed()
 
 
+def _read_table(file: UploadedFile, experiment: Experiment[Any]) -> list[Row] | str:
+    """The rows, or the reason why there are none, so that a cache keeps both."""
+    try:
+        return points.read_file(file.path, file.name, experiment)
+    except ExplorerError as error:
+        return str(error)
+
+
 class SweepForm:
     def __init__(self, session: Session, changed: Callable[[], None]) -> None:
         self._session = session
@@ -76,6 +89,26 @@ class SweepForm:
         self._values = lru_cache(2)(ValueRange.values)  # `axes` is called at each redraw, for up to 10,000 values
         self.rows = (AxisRow(session, "Parameter", changed), AxisRow(session, "Second parameter", changed))
         self.widget = box("gx-axes", *(row.widget for row in self.rows))
+        self._changed = changed
+        self._read_table = lru_cache(1)(_read_table)
+        self.table: UploadedFile | None = None
+        hint = "Keep only the rows and columns that describe the jobs."
+        self.upload = Upload(
+            "Open a table of jobs…", self._open_table, hint, accept=".csv,.tsv,.txt", limit=points.MAX_BYTES
+        )
+
+    def close_table(self) -> None:
+        if self.table:
+            self.table.path.unlink(missing_ok=True)
+        self.table = None
+        set_class(self.widget, "gx-hidden", False)
+
+    def _open_table(self, file: UploadedFile) -> None:
+        with self._session.lock:
+            self.close_table()
+            self.table = file
+            set_class(self.widget, "gx-hidden", True)
+            self._changed()
 
     def show(self, state: State) -> None:
         """Proposes new values when the experiment, the device or the operands change."""
@@ -89,8 +122,13 @@ class SweepForm:
         self.rows[0].set_options(options, "dtype" if state.operands else "size")
         self.rows[1].set_options([("None", ""), *options, *[("device", "device")] * on_gpu], "")
 
-    def axes(self) -> dict[str, list[str]]:
-        """Raises ExplorerError for values that cannot be read."""
+    def axes(self) -> dict[str, list[Any]]:
+        """Raises ExplorerError for values that cannot be read. A table is read for the current experiment."""
+        if self.table:
+            rows = self._read_table(self.table, self._session.state.experiment)
+            if isinstance(rows, str):
+                raise ExplorerError(rows)
+            return {"points": rows}
         first, second = (row.range for row in self.rows)
         if not first.name or first.name == second.name:
             raise ParameterError("Choose two different parameters, or None for the second.")

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,10 @@ from markupsafe import Markup
 
 from explorer.analysis.grouping import SweepSeries
 from explorer.core.errors import ExplorerError
-from explorer.report import html_tables
-from explorer.report.charts.sweep import Chart, clicked, views
+from explorer.core.result import Result
+from explorer.core.rows import Row
+from explorer.report import html_ranking, html_tables
+from explorer.report.charts.sweep import Chart, SweepView, clicked, views
 from explorer.report.html import join, tag
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
@@ -24,8 +26,17 @@ from explorer.ui.widgets.plot import Plot
 
 _PLACEHOLDER = (
     "A sweep runs the current settings at each of these values, and plots time, throughput and error as the "
-    "points finish. It marks where the GPU overtakes NumPy, and where the best method changes."
+    "points finish. It marks where the GPU overtakes NumPy, and where the best method changes. "
+    "Or open a CSV file with a row for each job, such as the layers of a model, to see where the time goes. Its "
+    "header names the parameters, as in name,m,n,k,count."
 )
+
+
+def _about_table(name: str, rows: Sequence[Row]) -> Markup:
+    columns = ", ".join(dict.fromkeys(column for row in rows for column in row.settings))
+    count = tag("b", "", f"{name}, {len(rows):,} row{'s' * (len(rows) > 1)}: ")
+    origin = f"{columns} from the table, and the other settings from the controls."
+    return tag("p", "", count, " ".join([origin, *rows[0].warnings]))
 
 
 class SweepChart:
@@ -53,13 +64,13 @@ class SweepPanel:
         self.picker = Input(ipywidgets.Dropdown, self._on_pick, description="View", _dom_classes=["gx-picker"])
         self.charts: list[SweepChart] = []
         self.findings = ClickableHtml("gx-sweep-findings")
+        self.ranking = ClickableHtml("gx-rankings")
         self._grid = box("gx-sweep-charts")
         self._placeholder = html("gx-sweep-placeholder", tag("p", "", _PLACEHOLDER))
         head = box("gx-sweep-head", self.heading, self.picker.widget)
-        self._results = box("gx-sweep-results gx-hidden", head, self.legend, self._grid, self.omissions)
-        self.widget = box(
-            "gx-sweep", box("gx-sweep-form", self.form.widget, self.bar), self._placeholder, self._results
-        )
+        self._results = box("gx-sweep-results gx-hidden", head, self.legend, self._grid, self.ranking, self.omissions)
+        controls = box("gx-sweep-form", self.form.widget, box("gx-sweep-actions", self.form.upload, self.bar))
+        self.widget = box("gx-sweep", controls, self._placeholder, self._results)
         sweep.recover()
 
     def show(self, state: State) -> None:
@@ -92,6 +103,7 @@ class SweepPanel:
         running, stored = sweep.phase == "running", sweep.stored is not None
         offers: list[tuple[bool, str, str, Callable[[], None]]] = [
             (stored and sweep.phase != "none", "back", "Back to your sweep", sweep.close_stored),
+            (self.form.table is not None and not running, "close", "Close the table", self.form.close_table),
             (running, "cancel", "Cancel", sweep.cancel),
             (sweep.resumable, "resume", "Resume", sweep.resume),
             (
@@ -122,6 +134,8 @@ class SweepPanel:
             axes = self.form.axes()
         except ExplorerError as error:
             return tag("p", "gx-message", str(error)), False
+        if self.form.table:
+            return _about_table(self.form.table.name, axes["points"]), True
         count = math.prod(map(len, axes.values()))
         lists = [f"{name} = {', '.join(v if len(v) <= 7 else [*v[:3], '…', v[-1]])}" for name, v in axes.items()]
         return tag("p", "", tag("b", "", f"{count:,} point{'s' * (count > 1)}: "), "; ".join(lists)), True
@@ -138,7 +152,8 @@ class SweepPanel:
             return join([tag("p", "", f"{text} Your own sweep is still running:") if text else "", line])
         if self._loaded:
             return tag("p", "", f"{text} Loaded {self._loaded}. ", button("gx-link", "", "See it", data_scrolls="yes"))
-        return tag("p", "", text, " Click a point to load it into the controls." * bool(sweep.series))
+        what = "row's name" if sweep.series and sweep.series.is_table else "point"
+        return tag("p", "", text, f" Click a {what} to load it into the controls." * bool(sweep.series))
 
     def _about(self, stored: StoredSweep) -> str:
         if not stored.unfinished:
@@ -150,11 +165,32 @@ class SweepPanel:
 
     def _draw(self) -> None:
         series = self._series
-        offered = views(series) if series and series.results else {}
-        set_class(self._results, "gx-hidden", not offered)
-        set_class(self._placeholder, "gx-hidden", bool(offered))
-        if not (series and offered):
-            return
+        is_table = series is not None and series.is_table
+        offered = views(series) if series and series.results and not is_table else {}
+        set_class(self._results, "gx-hidden", not (offered or is_table))
+        set_class(self._placeholder, "gx-hidden", bool(offered or is_table))
+        set_class(self._grid, "gx-hidden", is_table)
+        if series and is_table:
+            self._draw_ranking(series)
+        elif series and offered:
+            self._draw_charts(series, offered)
+
+    def _draw_ranking(self, series: SweepSeries) -> None:
+        places, actions = {id(result): at for at, result in enumerate(series.results)}, {}
+
+        def link(result: Result, name: str) -> Markup:
+            index = places[id(result)]
+            actions[f"row:{index}"] = partial(self._act, partial(self._load, series, index))
+            return button("gx-link", f"row:{index}", name)
+
+        self.heading.fill(html_tables.about_sweep(series))
+        self.ranking.fill(html_ranking.rankings(series.results, link), actions=actions)
+        set_class(self.picker.widget, "gx-hidden", True)
+        self.legend.fill()
+        self.omissions.fill()
+
+    def _draw_charts(self, series: SweepSeries, offered: Mapping[str, Callable[[], SweepView]]) -> None:
+        self.ranking.fill()
         label = self._picked if self._picked in offered else next(iter(offered))
         self.picker.show(label, list(offered))
         set_class(self.picker.widget, "gx-hidden", len(offered) < 2)

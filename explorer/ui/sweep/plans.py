@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
-from explorer.core.errors import unknown
+from explorer.core.errors import ExplorerError, unknown
+from explorer.core.rows import Row
 from explorer.engine.request import OPTIONS
 from explorer.experiments import find
 from explorer.io.history import SweepPlan
@@ -32,7 +34,15 @@ def from_plan(plan: SweepPlan, device: str) -> JobSettings:
     """The settings that are not swept. Rejects a plan that names an operand, whose value would be read as a path."""
     experiment = find(plan.experiment)
     known = [*sweepable(experiment), *_STORED_OPTIONS]
-    for name in {*plan.axes, *plan.options} - set(known):
+    for name in {*plan.axes.keys() - {"points"}, *plan.options} - set(known):
         raise unknown("parameter", name, known)
     params = {name: value for name, value in experiment.params.parse(plan.params) if name in plan.params}
     return JobSettings(experiment.name, params | plan.options, device)
+
+
+def axes_of(plan: SweepPlan) -> dict[str, list[Any]]:
+    """The swept values. Those of "points" are the rows of a table."""
+    try:
+        return {name: list(map(Row.model_validate, v)) if name == "points" else v for name, v in plan.axes.items()}
+    except ValidationError:
+        raise ExplorerError("This sweep cannot resume, because its rows in the history are damaged.") from None

@@ -1,0 +1,38 @@
+"""A stricter test than `rank`, for a difference that someone will act on.
+
+`rank` knows only the spread of each time's samples. Another process can slow most of one method's samples, and the
+median is then precise but wrong.
+"""
+
+from collections.abc import Sequence
+
+from explorer.analysis.ranking import PRECISE, median_interval, rank
+from explorer.core.records import Time
+from explorer.core.result import Result
+
+BUSY_MARGIN = 1.5  # on a CPU that other processes share, even the fastest sample varies by about this factor
+
+
+def margins(results: Sequence[Result]) -> list[float]:
+    """For each result, the factor that its noise may reach: BUSY_MARGIN on a busy CPU, and otherwise 1.
+
+    A very short timing cannot detect other processes, so all the results count as busy if half of them are.
+    """
+    flags = [result.conditions.busy for result in results if result.device.kind == "cpu"]
+    mostly = 2 * sum(flags) >= len(flags)
+    return [BUSY_MARGIN if r.device.kind == "cpu" and (mostly or r.conditions.busy) else 1.0 for r in results]
+
+
+def is_surely_slower(time: Time, reference: Time, factor: float = 1.0) -> bool:
+    """Whether `time` is ranked slower, and is more than `factor` times as long however the noise fell.
+
+    That must hold for the near ends of the medians' confidence intervals, and for the fastest samples, which
+    interference disturbs the least. An estimate is scaled up from a part of its job, so it gets a wider margin.
+    """
+    factor *= PRECISE if time.estimate or reference.estimate else 1.0
+    fastest, fastest_reference = (min(t.samples_s, default=t.low_s) for t in (time, reference))
+    return (
+        rank(time, reference).outcome == "slower"
+        and median_interval(time)[0] > factor * median_interval(reference)[2]
+        and fastest > factor * fastest_reference
+    )
