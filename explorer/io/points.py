@@ -22,7 +22,7 @@ from explorer.io.matrices.base import listed, quoted
 from explorer.io.matrices.input_file import InputFile, locate
 from explorer.io.matrices.options import SEPARATORS, ReadOptions
 
-MAX_BYTES = 5_000_000
+MAX_BYTES = 2_000_000
 _HEADER_LINES = 50  # the header may come below a title and notes
 _MAX_NAME = 200
 _OTHER_NAMES = {

@@ -131,8 +131,7 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
     axes = {key: listed for key in given if (listed := _values(experiment, key, given[key]))}
     rows: Sequence[Row | None] = [None] if table is None else _rows(experiment, table, given, axes)
     if (count := math.prod(map(len, axes.values())) * len(rows)) > MAX_POINTS:
-        hint = "Take larger steps." if table is None else "List each job once, with a count."
-        raise ExplorerError(f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. {hint}")
+        raise ExplorerError(f"This sweep has {count:,} points, and the limit is {MAX_POINTS:,}. Take larger steps.")
     fixed = {key: value for key, value in with_loaded_operands(experiment, given).items() if key not in axes}
     choices = [(dict(zip(axes, chosen, strict=True)), row) for chosen in product(*axes.values()) for row in rows]
     requests = [_request(name, fixed | choice, row) for choice, row in choices]
@@ -176,6 +175,9 @@ def _rows(experiment: Experiment[Any], table: object, given: Mapping[str, Any], 
 
     rows = read_rows(table, experiment, given.get("read"))
     title = rows[0].source or "points"
+    if len(rows) > MAX_POINTS:
+        message = f"{title} has {len(rows):,} rows, and the limit is {MAX_POINTS:,}. List each job once, with a count."
+        raise ParameterError(message, "points")
     for name in given:
         count = sum(name in row.settings for row in rows)
         if count == len(rows) or (count and name in axes):

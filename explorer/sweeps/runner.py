@@ -98,7 +98,7 @@ class _Sweep:
 
     def _reuse(self, result: Result) -> Result:
         if self._saved and not self._saved.write_error and not self._saved.has_row(result):
-            self._save(result)
+            self._save(result, always=True)
         return self._finish(result, resumed=True)
 
     def _find_saved(self, point: Point) -> Result | None:
@@ -141,10 +141,10 @@ class _Sweep:
         if not now.finished:  # cancelling at the last event would lose a finished point
             self._report(": ".join(filter(None, [point.title, now.stage])), now.fraction)
 
-    def _save(self, result: Result) -> None:
+    def _save(self, result: Result, always: bool = False) -> None:
         if self._saved and result.sweep:
             name = result.sweep.point.get("device", self._points[0].device)
-            self._saved.save(result, partial(self._is_same_device, name, result.device), always=self._fresh)
+            self._saved.save(result, partial(self._is_same_device, name, result.device), always or self._fresh)
 
     def _report(self, stage: str, within: float = 0.0) -> None:
         total = len(self._points)

@@ -49,7 +49,8 @@ class SavedPoints:
 
     def has_row(self, result: Result) -> bool:
         """False for a reused result that the file holds only under another row's name or count."""
-        return result.sweep is not None and any(_is_same_row(result, r) for r in self._by_key[result.sweep.key])
+        saved = self._by_key[result.sweep.key] if result.sweep else []
+        return any(_is_same_row(result, old) and old.created == result.created for old in saved)
 
     def refresh(self) -> None:
         """Reads what has been appended since the last call."""

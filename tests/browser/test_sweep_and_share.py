@@ -187,3 +187,19 @@ def test_a_link_runs_only_its_own_job_and_a_reload_keeps_the_settings(serve, pag
     page.reload()
     shows(page, "30×25")
     assert "limit 90 MB" in page.locator(".gx-job").inner_text()
+
+
+def test_a_table_of_jobs_is_ranked_and_a_row_loads_into_the_controls(serve, page, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "data"))
+    (table := tmp_path / "layers.csv").write_text("Name;M;N;Count\nsmall;8;8;1\nlarge;96;80;1000000\nbad;x;8;1\n")
+    page.goto(f"{serve().link}&experiment=gemm&m=32&n=32&k=32")
+    shows(page, "32×32")
+    page.get_by_role("tab", name="Sweep").click()
+    page.locator(".gx-sweep input[type=file]").set_input_files(table)
+    page.get_by_text("layers.csv, 3 rows").wait_for()
+    page.get_by_role("button", name="Start sweep").click()
+    page.get_by_text("line 4 (bad): m must be a whole number").wait_for()
+    assert page.locator(".gx-ranked .gx-link").all_inner_texts() == ["large", "small"]
+    page.get_by_role("button", name="large").click()
+    page.locator(".gx-sweep-status", has_text="Loaded large").wait_for()
+    shows(page, "96×80")

@@ -178,6 +178,17 @@ def test_an_edited_table_reuses_its_measurements_and_has_its_own_total(tmp_path)
     assert (point.created, point.row, explorer.load(out)[-1]) == (after.created, None, point)
 
 
+def test_rows_with_one_job_agree_after_a_fresh_sweep_was_stopped_and_resumed(tmp_path):
+    arguments = {"points": LAYERS, "out": tmp_path / "r.jsonl", **QUICK}
+    list(explorer.sweep("gemm", **arguments))
+    stopped = explorer.sweep("gemm", fresh=True, **arguments)
+    newer = next(stopped).methods[0].time.median_s
+    stopped.close()
+    list(explorer.sweep("gemm", **arguments))
+    (ranking,) = explorer.rank_rows(arguments["out"])
+    assert {row.time_s for row in ranking.by_total if row.name in ("q", "k")} == {newer}
+
+
 @pytest.mark.parametrize("swept", [{"size": [8, 16]}, {"points": LAYERS}])
 def test_fresh_measures_again_and_keeps_what_the_file_held(tmp_path, swept):
     out = tmp_path / "r.jsonl"
