@@ -4,6 +4,7 @@ import base64
 import html
 import math
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ GREY = "#8a93a0"  # NumPy, and lines of reference
 ALARM = "#e5484d"
 GRID = "rgba(138,147,160,0.18)"
 CLEAR = "rgba(0,0,0,0)"
+_CONTEXT = 4  # the characters that a shortened label keeps before the place where it differs from another
 
 
 class Palette:
@@ -46,13 +48,22 @@ def text(words: str, most: int = 200) -> str:
 
 
 def labels(names: Sequence[str], most: int = 24) -> list[str]:
-    """Short labels for ticks or a legend. A long name loses its middle, but never so much that two look the same."""
+    """Short labels for ticks or a legend. They are longer than `most` only if two would otherwise look the same."""
     for length in range(most, max([most, *map(len, names)]) + 1):
-        start, end = length // 2, (length - 1) // 2
-        short = [name if len(name) <= length else f"{name[:start]}…{name[-end:]}" for name in names]
+        short = [_shortened(name, names, length) for name in names]
         if len(set(short)) == len(set(names)):
             break
     return [text(name) for name in short]
+
+
+def _shortened(name: str, names: Sequence[str], length: int) -> str:
+    """Keeps the start of the name, and the place where it differs from the most similar name."""
+    starts = [commonprefix([name, other]) for other in names if other != name]  # noqa: RUF071 (these are not paths)
+    shared = max(map(len, starts), default=0)
+    if len(name) > length and shared > length - 2 * _CONTEXT:
+        head = length // 3
+        name = f"{name[:head]}…{name[min(shared - _CONTEXT, len(name) - length + head + 1) :]}"
+    return name if len(name) <= length else f"{name[: length - 1]}…"
 
 
 def packed(array: HostArray) -> Part:

@@ -11,7 +11,7 @@ from explorer.core.downsample import DisplayAxes, ErrorMap, thumbnail
 from explorer.core.records import Baseline, DeviceInfo, Limit, MethodResult, Time, Transfers
 from explorer.core.result import Result
 from explorer.report import charts
-from explorer.report.charts import Palette
+from explorer.report.charts import Palette, style
 from explorer.report.charts.curves import SweepAxis
 
 RNG = np.random.default_rng(0)
@@ -206,5 +206,11 @@ def test_long_names_of_methods_never_look_the_same(pattern):
     ticks = charts.methods_chart(ran, Palette())["layout"]["yaxis"]["ticktext"]
     legend = [trace["name"] for trace in charts.samples_chart(ran, Palette())["data"]]
     assert ticks == legend == SweepAxis("method", names).axis()["ticktext"]
-    assert len(set(ticks)) == 2
-    assert all(len(tick) < len(names[0]) for tick in ticks)
+    assert ("_16" in f"_{ticks[0]}", "_32" in f"_{ticks[1]}", max(map(len, ticks))) == (True, True, 24)
+
+
+def test_any_names_have_distinct_labels():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        names = ["".join(rng.choice(["a", "b"], rng.integers(20, 50), p=[0.97, 0.03])) for _ in range(6)]
+        assert len(set(style.labels(names))) == len(set(names))
