@@ -196,7 +196,9 @@ def test_in_jupyterlab_on_a_laptop_the_error_map_is_beside_the_sliders(serve, pa
     error_map.evaluate("chart => chart.scrollIntoView()")
     wait_in_view(page, ".gx-grid .gx-chart")
     wait_in_view(page, ".gx-field-m")
+    assert error_map.locator(".gx-title").bounding_box()["height"] < 24  # one line, clear of the caption
     page.locator(".gx-tabs").evaluate("tabs => tabs.scrollIntoView({ block: 'end' })")
+    wait_in_view(page, ".gx-tabs .lm-TabBar-tab")
     wait_in_view(page, ".gx-field-m")
 
     page.get_by_role("button", name="More parameters").press("Enter")

@@ -11,12 +11,13 @@ from explorer.analysis.comparison import ResultGroup
 from explorer.analysis.grouping import SweepSeries, split
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
+from explorer.core.text import sanitize
 from explorer.experiments import catalog
 from explorer.io import store
 from explorer.io.history import HistoryEntry, RunOptions
 from explorer.report import html_tables
 from explorer.report.html import badge, join, tag
-from explorer.ui.settings.description import changed_options, user_files
+from explorer.ui.settings.description import changed_options, listed, user_files
 from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
@@ -192,10 +193,11 @@ def _options(entry: HistoryEntry, group: ResultGroup, result: Result) -> RunOpti
 
 
 def _particulars(entry: HistoryEntry, group: ResultGroup, result: Result) -> list[str]:
-    """What tells a run from others with the same parameters: the user's operands, and the options."""
+    """What tells a run from others with the same parameters: the user's operands and functions, and the options."""
     options, experiment = _options(entry, group, result), catalog().get(result.experiment)
     changed = changed_options(experiment, dict(options), on_gpu=False) if experiment else []
-    return list(filter(None, [user_files([result]), *changed]))
+    functions = [sanitize(method.name) for method in result.methods if method.from_user]
+    return list(filter(None, [user_files([result]), f"with {listed(functions)}" if functions else "", *changed]))
 
 
 def _best_method(result: Result) -> tuple[str, str]:

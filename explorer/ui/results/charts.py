@@ -18,6 +18,7 @@ from explorer.ui.widgets.basic import Input, box, html, set_class
 from explorer.ui.widgets.plot import Plot
 
 MAX_IN_LEGEND = 6
+_NO_ROOFLINE = "A saved result has no output array, and this one lacks the times or peak rates for a roofline."
 
 
 class ChartPanel(ResultPanel):
@@ -119,6 +120,7 @@ class OutputPanel(ChartPanel):
     def chart(self, run: RunState, result: Result) -> tuple[Figure | None, str]:
         thumbnail = run.thumbnail
         self.heading.value = join(["Roofline" if run.stored else self.title])
+        self.missing = _NO_ROOFLINE if run.stored else OutputPanel.missing
         if run.stored:
             self.fill_picker([], None)
             return _without_long_legend(

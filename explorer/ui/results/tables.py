@@ -47,7 +47,8 @@ class ConditionsTable(ResultPanel):
 
 
 def _method(result: Result, method: MethodResult, colour: str) -> _Row:
-    name = join([swatch(colour), method.title or method.name, " ", tag("code", "", method.name)])
+    title = method.title or method.name
+    name = join([swatch(colour), title, " ", tag("code", "", method.name) if title != method.name else ""])
     figures = [*_times(method.time), metrics.throughput(result, method), *_errors(method.error)]
     return name, badge(method.status), figures, [method.reason, method.note, method.error.note if method.error else ""]
 

@@ -47,7 +47,7 @@ def user_files(results: Iterable[Result]) -> str:
 def changed_parameters(fields: Iterable[Field], params: Mapping[str, Any]) -> list[str]:
     """The parameters that differ from their defaults, such as "seed = 3"."""
     values = [(field, params.get(field.name, field.default)) for field in fields]
-    return [f"{field.label} = {_text(value)}" for field, value in values if _text(value) != _text(field.default)]
+    return [_setting(field, value) for field, value in values if _text(value) != _text(field.default)]
 
 
 def changed_options(experiment: Experiment[Any], arguments: Mapping[str, Any], on_gpu: bool) -> list[str]:
@@ -106,7 +106,13 @@ def _operands(run: RunState, result: Result) -> str:
     return f"{whose} " + listed(f"{n} ({units.shape(o.shape)})" for n, o in zip(names, result.operands, strict=True))
 
 
+def _setting(field: Field, value: Any) -> str:
+    """A unit in the label follows the value: "rate = 44100 Hz"."""
+    label, _, unit = field.label.partition(" (")
+    return f"{label} = {_text(value)} {unit.removesuffix(')')}".strip()
+
+
 def _text(value: Any) -> str:
     if isinstance(value, tuple | list) and all(isinstance(part, int) for part in value):
-        return f"({', '.join(map(str, value))})"
+        return str(value[0] if len(value) == 1 else tuple(value))
     return units.setting(value)

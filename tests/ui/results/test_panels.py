@@ -111,7 +111,8 @@ def test_the_users_functions_lead_the_headline_and_the_table_and_skipped_methods
     assert "rough: imprecise" in text(ui.page.summary.warnings)
     table, _, folded = ui.page.tabs["Methods"].widget.value.partition("<details")
     names = re.findall("<code[^>]*>(.*?)</code>", table)
-    assert names == ["rough", *(m.name for m in result.methods[:-1] if m.status != "skipped")]
+    assert names == [m.name for m in result.methods[:-1] if m.status != "skipped"]
+    assert (table.count("rough"), table.index("rough") < table.index("<code")) == (1, True)
     assert all(m.name in folded for m in result.methods if m.status == "skipped")
     assert "against NumPy in float64" in table
 
@@ -132,6 +133,11 @@ def test_a_memory_limit_can_be_typed_and_cleared(ui):
     assert "does not fit" in ui.page.notice.widget.value
     limit.value = ""
     assert "memory_limit" not in ui.session.state.arguments
+
+
+def test_a_saved_result_without_a_roofline_does_not_say_that_its_output_was_empty(ui):
+    ui.session.view(ui.result.replace(limit=None))
+    assert ui.page.charts["output"].plot.message.startswith("A saved result has no output array")
 
 
 def test_a_saved_result_can_be_viewed_before_the_device_is_open():

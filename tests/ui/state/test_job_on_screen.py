@@ -38,8 +38,8 @@ def statement(experiment, **arguments):
         ),
         (
             "fft",
-            {"shape": (4, 6), "kind": "rfft", "axes": (0,)},
-            "Fourier transform, generated x (4×6), float32, kind = rfft, axes = (0)",
+            {"shape": (4, 6), "kind": "rfft", "axes": (0,), "sample_rate": 8000},
+            "Fourier transform, generated x (4×6), float32, kind = rfft, axes = 0, rate = 8000 Hz",
         ),
     ],
 )
@@ -61,6 +61,7 @@ def test_the_users_operands_and_functions_are_offered_back(ui, way):
     stored, notice = ui.result, ui.page.set_aside.widget
     ui.session.load("gemm", {"a": A, "b": B, "extra": {"mine": lambda a, b: a @ b + 1}})
     assert (ui.wait().methods[-1].status, notice.value) == ("wrong", "")
+    assert "your array a and array b · with mine" in ui.page.tabs["History"].listing.value
     if way == "question":
         ask(ui, "blocks")
     elif way == "link":
