@@ -93,7 +93,7 @@ def _unbeaten(result: Result, margin: float) -> dict[str, Rank]:
         return {str(result.best): "faster"}
     found: dict[str, Rank] = {metrics.title(best): "faster"}
     for method, time in metrics.alternatives(result, best):
-        if not (time.estimate or noise.is_surely_slower(time, best.time, margin)):
+        if not (time.estimate or noise.is_surely_slower(time, best.time, 1.0, margin)):
             found[metrics.title(method)] = "tie" if rank(time, best.time).outcome == "tie" else "noisy"
     return found
 

@@ -6,7 +6,7 @@ median is then precise but wrong.
 
 from collections.abc import Sequence
 
-from explorer.analysis.ranking import PRECISE, median_interval, rank
+from explorer.analysis.ranking import PRECISE, TIE, median_interval, rank
 from explorer.core.records import Time
 from explorer.core.result import Result
 
@@ -23,12 +23,14 @@ def margins(results: Sequence[Result]) -> list[float]:
     return [BUSY_MARGIN if r.device.kind == "cpu" and (mostly or r.conditions.busy) else 1.0 for r in results]
 
 
-def is_surely_slower(time: Time, reference: Time, factor: float = 1.0) -> bool:
+def is_surely_slower(time: Time, reference: Time, factor: float, margin: float) -> bool:
     """Whether `time` is ranked slower, and is more than `factor` times as long however the noise fell.
 
     That must hold for the near ends of the medians' confidence intervals, and for the fastest samples, which
     interference disturbs the least. An estimate is scaled up from a part of its job, so it gets a wider margin.
+    `margin` is one of `margins`. It is not needed if the samples of both times are steady enough to tie.
     """
+    factor *= 1.0 if all(len(t.samples_s) > 4 and t.high_s <= TIE * t.low_s for t in (time, reference)) else margin
     factor *= PRECISE if time.estimate or reference.estimate else 1.0
     fastest, fastest_reference = (min(t.samples_s, default=t.low_s) for t in (time, reference))
     return (

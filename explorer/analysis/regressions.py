@@ -39,7 +39,7 @@ def parse_limit(value: object) -> float | None:
 
 def regressions(found: Comparison, limit: float) -> list[Regression]:
     """Each of the baseline's measurements must have a repeat that is no worse."""
-    listed = [regression for repeat in _repeats(found, limit) for regression in _of_pair(*repeat)]
+    listed = [regression for repeat in _repeats(found) for regression in _of_pair(*repeat, limit)]
     repeated = {id(pair.baseline) for pair in found.pairs if pair.is_repeat}
     others = {id(pair.baseline): pair.baseline for pair in found.pairs if id(pair.baseline) not in repeated}
     for old in filter(was_measured, [*found.missing, *others.values()]):
@@ -50,8 +50,10 @@ def regressions(found: Comparison, limit: float) -> list[Regression]:
 def undecided(found: Comparison, limit: float) -> int:
     """The number of methods whose median is slower than the limit allows, but not beyond the noise."""
     return sum(
-        judged.verdict in ("slower", "noisy") and (judged.ratio or 0.0) > 1 + limit and not _is_too_slow(judged, factor)
-        for _, pair, factor in _repeats(found, limit)
+        judged.verdict in ("slower", "noisy")
+        and (judged.ratio or 0.0) > 1 + limit
+        and not _is_too_slow(judged, limit, margin)
+        for _, pair, margin in _repeats(found)
         for judged in pair.methods
     )
 
@@ -60,7 +62,7 @@ def was_measured(result: Result) -> bool:
     return any(map(has_run, result.methods))
 
 
-def _of_pair(job: str, pair: ResultPair, factor: float) -> Iterator[Regression]:
+def _of_pair(job: str, pair: ResultPair, margin: float, limit: float) -> Iterator[Regression]:
     old, new = pair.baseline, pair.other
     if was_measured(old) and not was_measured(new):
         yield Regression(kind="missing", job=job, reason=f"the job did not run. {new.methods[0].reason}")
@@ -74,21 +76,21 @@ def _of_pair(job: str, pair: ResultPair, factor: float) -> Iterator[Regression]:
                 yield Regression(kind="worse", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
             elif judged.verdict == "missing":
                 yield Regression(kind="missing", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
-            elif _is_too_slow(judged, factor) and judged.old and judged.new:
+            elif _is_too_slow(judged, limit, margin) and judged.old and judged.new:
                 times = f"{metrics.duration(judged.new)} against {metrics.duration(judged.old)}"
                 yield Regression(kind="slower", job=job, method=name, reason=f"{judged.words}, {times}.")
 
 
-def _repeats(found: Comparison, limit: float) -> list[tuple[str, ResultPair, float]]:
-    """The pairs that decide, each with its name and with the factor that a slowdown must exceed."""
+def _repeats(found: Comparison) -> list[tuple[str, ResultPair, float]]:
+    """The pairs that decide, each with its name and with the margin for its noise."""
     margins = noise.margins([pair.other for pair in found.pairs])
     named = zip(found.jobs, found.pairs, margins, strict=True)
-    return [(job, pair, (1 + limit) * margin) for job, pair, margin in named if pair.is_repeat]
+    return [(job, pair, margin) for job, pair, margin in named if pair.is_repeat]
 
 
-def _is_too_slow(judged: TimeComparison, factor: float) -> bool:
+def _is_too_slow(judged: TimeComparison, limit: float, margin: float) -> bool:
     old, new = judged.old, judged.new
-    return judged.verdict == "slower" and bool(old and new and noise.is_surely_slower(new, old, factor))
+    return judged.verdict == "slower" and bool(old and new and noise.is_surely_slower(new, old, 1 + limit, margin))
 
 
 def percentage(limit: float) -> str:

@@ -113,10 +113,11 @@ def test_the_latest_result_counts_whichever_gpu_of_a_model_ran_it():
 
 
 def test_a_busy_cpu_needs_a_larger_slowdown_and_the_report_says_so():
-    def on_cpu(seconds, busy):
-        return job(device=CPU, numpy=seconds).replace(conditions=Conditions(busy=busy))
+    def on_cpu(seconds, busy, width=0.05):
+        return job(device=CPU, numpy=spread(seconds, width)).replace(conditions=Conditions(busy=busy))
 
     assert faults(on_cpu(1.0, False), on_cpu(1.2, False)) == faults(on_cpu(1.0, False), on_cpu(2.0, True)) != []
+    assert faults(on_cpu(1.0, True, width=0.01), on_cpu(1.2, True, width=0.01)) == [("slower", "numpy")]
     report = explorer.compare(on_cpu(1.0, False), on_cpu(1.2, True), fail_slower="10%")
     assert (report.ok, report.undecided) == (True, 1)
     assert "1 median is over 10% slower, but not beyond the noise" in str(report)
