@@ -28,9 +28,9 @@ def is_surely_slower(time: Time, reference: Time, factor: float, margin: float) 
 
     That must hold for the near ends of the medians' confidence intervals, and for the fastest samples, which
     interference disturbs the least. An estimate is scaled up from a part of its job, so it gets a wider margin.
-    `margin` is one of `margins`. It is not needed if the samples of both times are steady enough to tie.
+    `margin` is one of `margins`. It is not needed if both times are steady.
     """
-    factor *= 1.0 if all(len(t.samples_s) > 4 and t.high_s <= TIE * t.low_s for t in (time, reference)) else margin
+    factor *= 1.0 if _is_steady(time) and _is_steady(reference) else margin
     factor *= PRECISE if time.estimate or reference.estimate else 1.0
     fastest, fastest_reference = (min(t.samples_s, default=t.low_s) for t in (time, reference))
     return (
@@ -38,3 +38,8 @@ def is_surely_slower(time: Time, reference: Time, factor: float, margin: float) 
         and median_interval(time)[0] > factor * median_interval(reference)[2]
         and fastest > factor * fastest_reference
     )
+
+
+def _is_steady(time: Time) -> bool:
+    """Whether the median ties with the fastest sample, so that at least half of the samples were not disturbed."""
+    return len(time.samples_s) > 4 and time.median_s <= TIE * min(time.samples_s)
