@@ -30,6 +30,7 @@ from explorer.experiments import catalog
 from explorer.io import csv_export
 from explorer.io.matrices import ReadOptions
 from explorer.questions import Answer, gallery
+from explorer.report.check_report import CheckReport
 
 RECORD = Path(__file__).with_name("interface.txt")
 
@@ -97,7 +98,7 @@ def keys(schema, path, definitions):
 
 
 def documents():
-    for name, model in (("result", explorer.Result), ("plan", RunEstimate), ("answer", Answer)):
+    for name, model in (("result", explorer.Result), ("plan", RunEstimate), ("answer", Answer), ("check", CheckReport)):
         schema = model.model_json_schema()
         if model is not explorer.Result:
             schema["$defs"]["Result"] = {"type": "object"}  # its keys are listed once, under result

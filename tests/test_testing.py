@@ -117,7 +117,9 @@ def test_the_sizes_of_a_shape_are_varied_one_by_one():
 
 
 def test_sizes_that_the_experiment_rejects_are_left_out():
-    report = check("fft", lambda x: explorer.compute("fft", x=x, dtype="float16", device="cpu"), dtype="float16")
+    report = check(
+        "fft", lambda x: explorer.compute("fft", x=x, dtype="float16", device="cpu"), dtype="float16", device="cpu"
+    )
     assert (report.ok, report.cases > 5) == (True, True)
 
 
@@ -164,6 +166,7 @@ def test_an_array_for_a_product_too_long_for_scipy(monkeypatch):
     job = {"a": (A - A.T) / 20, "b": (B - B.T) / 20, "v": np.linspace(0, 1, 3000)}
     right = explorer.compute("expm_product", device="cpu", **job)
     assert (check("expm_product", right, **job).ok, check("expm_product", right.T, **job).ok) == (True, False)
+    assert check("expm_product", lambda *_: right, device="cpu", **job).ok
 
 
 @pytest.mark.gpu

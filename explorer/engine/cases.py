@@ -13,10 +13,10 @@ from explorer.experiments import Experiment, Problem
 _ROUND, _SMALL = 64, 32  # multiples of the usual tiles
 _PRIMES = (67, 71, 73, 79)
 _EDGES = (1, 2, 3, 7, 15, 16, 17, 31, 33, 63, 65, 127, 129, 257)
-_LONG = (1024, 1031)  # the most threads that a block can have, and a prime above that
+_LONG = (1024, 1031, 4099)  # the most threads that a block can have, and primes above that
 _SCALARS = (-1.5, 0.75)  # every dtype holds them exactly
 _PROBES = (*range(1, 10), 12, 16, 17, 20, 24, 32, 33, 40, 48, 64, 65, 80, 96, 128, 129, 192, 256, 257, 512)
-_MOST_SECONDS = 0.05  # that NumPy is predicted to take for one case
+_MOST_SECONDS, _ELEMENT_SECONDS = 0.05, 3e-7  # NumPy's predicted time for one case, and to check one element
 
 
 class Case(NamedTuple):
@@ -102,4 +102,5 @@ class Cases:
         return self._experiment.describe({**self._given, **self.arguments(case)}, {})
 
     def _seconds(self, case: Case) -> float:
-        return self._experiment.numpy_seconds(self.problem(case), open_device("cpu").properties)
+        problem, cpu = self.problem(case), open_device("cpu").properties
+        return self._experiment.numpy_seconds(problem, cpu) + _ELEMENT_SECONDS * problem.output.size

@@ -135,7 +135,8 @@ class MethodRun:
         context, method = self._context, self._method
         if isinstance(method, UserMethod) and not method.is_finished:
             checker = partial(context.checker, on_host=False)
-            self._user = UserCalls(method, self._problem, context.device, self._operands, checker)
+            arrays = [name for name, given in context.request.user_arrays.items() if given.source == "array"]
+            self._user = UserCalls(method, self._problem, context.device, self._operands, arrays, checker)
             self._operands = self._user.operands
 
     def _kept(self, output: Array) -> Array:

@@ -1,6 +1,6 @@
 """Calls a user's function on copies of the operands, and looks for the mistakes that one call cannot show."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -58,13 +58,17 @@ class UserCalls:
         problem: Problem[Any],
         device: Device,
         originals: Sequence[Array],
+        strided: Collection[str],
         checker: Callable[[Problem[Any], Sequence[Array]], Checker],
     ) -> None:
+        """The operands named in `strided` keep their strides. The layout of a file's array is not the user's choice."""
         self._method, self._problem, self._device, self._checker = method, problem, device, checker
         self._experiment, self._originals = find(problem.experiment), list(originals)
         self._inner = method.prepare(problem, device)
         self._is_blank = needs_blank_addend(method.function, problem)
-        self.operands = self._with_blank([copy_with_strides(x) for x in originals], problem, np.nan)
+        pairs = zip(problem.inputs, originals, strict=True)
+        copies = [copy_with_strides(x) if name in strided else x.copy("C") for name, x in pairs]
+        self.operands = self._with_blank(copies, problem, np.nan)
         self._has_addend = self._is_blank or self._experiment.addend in problem.inputs
         self._in_place = self._followed_new_values = False
         self.note = ""
@@ -86,7 +90,7 @@ class UserCalls:
         """For a function that was wrong or failed: says so if it is right on C-ordered copies."""
         pairs = zip(self._problem.inputs, self.operands, strict=False)
         names = [name for name, x in pairs if not x.flags.c_contiguous]
-        if not names or self._on_new_arrays(self._problem, self._originals, "C").status not in _RIGHT:
+        if not names or self._on_new_arrays(self._problem, self._originals, c_order=True).status not in _RIGHT:
             return ""
         with suppress(Exception):
             if self._judge(self._call(), self._problem, self._checker(self._problem, self._originals)).status in _RIGHT:
@@ -176,10 +180,12 @@ class UserCalls:
         for position in self._halved_positions:
             self.operands[position][...] = self._originals[position]
 
-    def _on_new_arrays(self, problem: Problem[Any], values: Sequence[Array], order: str = "K") -> Finding:
-        """The finding for one call on new copies of `values`. A blank C holds zeros."""
+    def _on_new_arrays(self, problem: Problem[Any], values: Sequence[Array], c_order: bool = False) -> Finding:
+        """The finding for one call on new copies of `values`, in the operands' order of axes. A blank C holds zeros."""
         with suppress(Exception), progress.listening(None):
-            copies = self._with_blank([x.copy(order) for x in values], problem, 0.0)
+            pairs = zip(values, self.operands, strict=False)
+            copies = [x.copy("C" if c_order or usual.flags.c_contiguous else "K") for x, usual in pairs]
+            copies = self._with_blank(copies, problem, 0.0)
             with self._device.nan_filled():
                 output = self._method.prepare(problem, self._device)(*copies)
             return self._judge(output, problem, self._checker(problem, values))

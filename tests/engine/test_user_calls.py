@@ -6,6 +6,7 @@ import pytest
 import explorer
 from explorer.core.arrays import module_of, to_host
 from explorer.engine.user_calls import copy_with_strides
+from explorer.experiments.expm_product.reference import scipy_loop
 from explorer.report.headline import headline
 from tests.harness import LAYOUTS, bits, checked, laid_out
 
@@ -123,7 +124,7 @@ TINY, HUGE = np.finfo(np.float32).smallest_normal, np.finfo(np.float32).max
         ("scale", lambda a: to_host(a) * 1, {"a": np.full((3, 3), 2.0**-24, np.float16)}),
         ("permute", lambda a, order: a[:, order], {"size": 9, "dtype": "bfloat16"}),
         ("chain", lambda *m: m[0] @ m[1] @ m[2], {"dims": (5, 6, 7, 8), "dtype": "float16"}),
-        ("expm_product", lambda a, b, v: explorer.compute("expm_product", a=a, b=b, v=v), {"n": 4, "steps": 9}),
+        ("expm_product", lambda *operands: scipy_loop(*map(to_host, operands)), {"n": 4, "steps": 9}),
     ],
 )
 def test_new_values_raise_no_false_alarm(device, name, function, job):
@@ -161,6 +162,11 @@ def test_a_function_that_is_right_only_for_c_order(device):
         assert (mine.status, result.best) == (status, None)
         assert "right only for C-ordered arrays, and b is not" in mine.reason
     assert "C-ordered" not in run(lambda a, b: a @ b + 1, device, a=A, b=np.asfortranarray(B))[1].reason
+
+
+def test_an_operand_from_a_file_is_c_ordered(device, tmp_path):
+    np.save(tmp_path / "b.npy", np.asfortranarray(B))
+    assert run(lambda a, b: a @ b * b.flags.c_contiguous, device, a=A, b=tmp_path / "b.npy")[1].status == "ok"
 
 
 def test_a_wider_dtype_is_rounded_inside_the_call(device):

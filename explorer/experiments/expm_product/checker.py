@@ -69,7 +69,7 @@ class ProductChecker:
     def check(self, output: Array, arithmetic: Arithmetic | None = None, rerun: Function | None = None) -> Verdict:
         if output.size == 0:
             return Verdict("ok", "", verdict.error_record(ErrorStats(), 1.0))
-        output = to_host(output)
+        output = to_host(output).copy()  # a user's function may write to the same array again
         with np.errstate(all="ignore"):
             if self._is_whole:
                 finding = whole = self._compare(output, self._whole, _ALL)
@@ -100,9 +100,12 @@ class ProductChecker:
         if rerun is None:
             return whole, whole, 0.0, note
         a, b, v = self._operands
+        products_of_parts = [to_host(rerun(a.copy(), b.copy(), v[part].copy())).copy() for part, _ in self._segments]
+        if all(np.array_equal(product, output) for product in products_of_parts):  # the method does not read v
+            return whole, whole, 0.0, note
         findings = [
-            self._compare(to_host(rerun(a.copy(), b.copy(), v[part].copy())), exact, part).located(part)
-            for part, exact in self._segments
+            self._compare(product, exact, part).located(part)
+            for product, (part, exact) in zip(products_of_parts, self._segments, strict=True)
         ]
         seen = sum(part.stop - part.start for part, _ in self._segments)
         note = f"SciPy checked {seen:,} of {steps:,} steps, in {len(findings)} segments of v. {note}"
