@@ -1,5 +1,7 @@
 """Check your own results and functions against NumPy, with a tolerance that suits the job and its data."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, Never
 
