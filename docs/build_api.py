@@ -25,8 +25,8 @@ experiment](experiments.md), [the fields of a result](result-format.md) and [the
 def public_names() -> list[str]:
     """The functions, and then the classes. A public module stands for those of its names that are not at the top."""
     names = [name for name in explorer.__all__ if not inspect.ismodule(find(name))]
-    for module in set(explorer.__all__) - set(names):
-        names += [f"{module}.{name}" for name in find(module).__all__ if name not in explorer.__all__]
+    modules = set(explorer.__all__) - set(names)
+    names += [f"{module}.{name}" for module in modules for name in find(module).__all__ if name not in names]
     return sorted(names, key=lambda name: (name[0].isupper(), name))
 
 
