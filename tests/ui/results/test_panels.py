@@ -112,7 +112,7 @@ def test_the_users_functions_lead_the_headline_and_the_table_and_skipped_methods
     table, _, folded = ui.page.tabs["Methods"].widget.value.partition("<details")
     names = re.findall("<code[^>]*>(.*?)</code>", table)
     assert names == [m.name for m in result.methods[:-1] if m.status != "skipped"]
-    assert (table.count("rough"), table.index("rough") < table.index("<code")) == (1, True)
+    assert re.findall(r"\brough\b|<code", table) == ["rough", *["<code"] * len(names)]
     assert all(m.name in folded for m in result.methods if m.status == "skipped")
     assert "against NumPy in float64" in table
 
