@@ -186,3 +186,11 @@ def test_random_faults_get_no_cause_and_only_a_true_place(seed):
         if right.size > 100 and hit.mean() > 0.2 and job.params.data == "normal":
             assert not PLACES.search(verdict.reason), (job.params, verdict.reason)
     assert bad > 60
+
+
+def test_the_worst_element_survives_a_results_file(tmp_path):
+    extra = {"nan": lambda a, b: a * np.nan, "negated": lambda a, b: -a @ b}
+    job = {"size": 4, "dtype": ["float32", "complex64"], "extra": extra, "method": list(extra), "device": "cpu"}
+    saved = list(explorer.sweep("gemm", out=tmp_path / "results.jsonl", **job))
+    assert all(method.error.worst for result in saved for method in result.methods)
+    assert explorer.load(tmp_path / "results.jsonl") == saved
