@@ -24,7 +24,7 @@ Examples:
   gpu-explorer sweep gemm --size 64:2048:x2 --out results.jsonl
   gpu-explorer report results.jsonl --out report.html
 
-Exit status: 0 fine, 1 a method was wrong or failed, 2 the input was rejected, 130 cancelled."""
+Exit status: 0 fine, 1 something was wrong, failed or too slow, 2 the input was rejected, 130 cancelled."""
 
 _PORT = click.option(
     "--port", type=click.IntRange(0, 65535), metavar="P", help="The port to use. Only this machine can connect."
