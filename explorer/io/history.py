@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter
 
@@ -45,6 +45,17 @@ class RunOptions(Record):
     method: tuple[str, ...] = ()
     check: Literal["auto", "full", "none"] = "auto"
     memory_limit: str | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """The user's functions are not stored, so a choice of methods that includes one is not stored either."""
+        chosen, check, limit = (arguments.get(name) for name in ("method", "check", "memory_limit"))
+        methods = (chosen,) if isinstance(chosen, str) else tuple(chosen or ())
+        return cls(
+            method=() if any(name in (arguments.get("extra") or ()) for name in methods) else methods,
+            check="none" if check in (False, "none") else "full" if check == "full" else "auto",
+            memory_limit=None if limit is None else str(limit),
+        )
 
 
 _OPTIONS = TypeAdapter(list[RunOptions])

@@ -85,7 +85,8 @@ def _speed(result: Result, method: MethodResult, time: Time) -> str:
         return f"{title} takes {takes}; {name} may take {other_takes}."
     if ranking.outcome == "faster" and comparable(time, other_time) is not time:
         return f"Fastest method: {title}, at {takes}; {name} takes {other_takes} of wall time."
-    return f"Fastest method: {title}, at {takes}, {ranking.versus(name)}."
+    is_told = other.from_user and other.status == "ok"  # the verdict on that function has given the ratio
+    return f"Fastest method: {title}, at {takes}{'' if is_told else f', {ranking.versus(name)}'}."
 
 
 def _against_numpy(result: Result, method: MethodResult) -> str:

@@ -107,6 +107,7 @@ def test_an_error_is_credited_only_to_the_format_that_the_method_used(dtype, ari
 def test_the_headline_starts_with_the_verdict_on_the_users_function(status, samples, words):
     mine = method("mine", *samples, status=status, from_user=True)
     assert headline(result(method("one", 1e-3), mine)).startswith(f"Your function mine {words} ")
+    assert headline(result(method("one", 1e-3), mine)).count("3×") <= 1
 
 
 def test_a_run_records_which_methods_are_the_users_and_reports_the_worst_first():

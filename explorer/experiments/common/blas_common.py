@@ -39,7 +39,7 @@ def require_axes(name: str, shape: Shape, least: int, most: int = 64, hint: str 
     if not least <= len(shape) <= most:
         kind = "a vector" if least == 1 else "a matrix"
         stack = " or a stack of them" if most > least else ""
-        raise ShapeError(f"{name} must be {kind}{stack}, but its shape is {shape}. {hint}".strip())
+        raise ShapeError(f"{name} must be {kind}{stack}, but its shape is {shape}. {hint}".strip(), name)
 
 
 def common_batch(batches: dict[str, Shape]) -> Shape:
@@ -60,7 +60,7 @@ def check_addend(name: str, shape: Shape | None, output: Shape, p: Params) -> No
         raise ParameterError(f"{name} would be ignored, since beta is 0 by default. Give beta=1 to add it.", "beta")
     if len(shape) > len(output) or any(n not in (1, m) for n, m in zip(shape[::-1], output[::-1], strict=False)):
         hint = " Its transpose would fit." if len(shape) > 1 and op_shape(shape, "T") == output else ""
-        raise ShapeError(f"{name} is {units.shape(shape)}, but the product is {units.shape(output)}.{hint}")
+        raise ShapeError(f"{name} is {units.shape(shape)}, but the product is {units.shape(output)}.{hint}", name)
 
 
 def accumulating(problem: Problem[Any], device: Device, multiply: Multiply | None) -> Plan:

@@ -69,7 +69,7 @@ class ParameterControls:
             field.name: control_for(field, partial(self._on_field, field), lambda: self.square.widget.value)
             for field in fields
         }
-        self.options = RunOptions(session, state)
+        self.options = OptionControls(session, state)
         self.square.show("size" in state.arguments and not state.operands)
         advanced = box("gx-stack", *(self.controls[field.name].widget for field in fields if field.advanced))
         self.sections = Accordion([advanced, self.options.widget], titles=_SECTIONS)
@@ -137,7 +137,7 @@ class ParameterControls:
         self._session.change(**changes)
 
 
-class RunOptions:
+class OptionControls:
     """Which methods run, how they are checked, the state of the cache, and the memory limit."""
 
     def __init__(self, session: Session, state: State) -> None:

@@ -45,7 +45,7 @@ class HistoryRecorder:
 
     def add(self, kind: Kind, results: Sequence[Result], name: str = "", runs: Sequence[RunState] = ()) -> HistoryEntry:
         entry = self.history.new(kind)
-        entry.write(results, name, [_options(run) for run in runs])
+        entry.write(results, name, [RunOptions.of(run.arguments) for run in runs])
         self.error, self.version = "", self.version + 1
         return entry
 
@@ -99,17 +99,6 @@ class HistoryRecorder:
         self._last_run, self._finished_at, self._viewed_s = (self.latest, result), time.monotonic(), None
         if earlier and brief and _only_sliders_moved(earlier[1], result, state) and not earlier[0].pinned:
             earlier[0].remove()
-
-
-def _options(run: RunState) -> RunOptions:
-    """The user's functions are not stored, so a choice of methods that includes one is not stored either."""
-    chosen, check, limit = (run.arguments.get(name) for name in ("method", "check", "memory_limit"))
-    methods = (chosen,) if isinstance(chosen, str) else tuple(chosen or ())
-    return RunOptions(
-        method=() if any(name in (run.arguments.get("extra") or ()) for name in methods) else methods,
-        check="none" if check in (False, "none") else "full" if check == "full" else "auto",
-        memory_limit=None if limit is None else str(limit),
-    )
 
 
 def _only_sliders_moved(old: Result, new: Result, state: State) -> bool:

@@ -153,7 +153,8 @@ class SweepController:
             point.pop("row", None)
             self._session.restore(JobSettings(fixed.experiment, {**fixed.arguments, **point}, device))
         else:
-            self._session.view(result)
+            plan = self.stored.entry.plan if self.stored else None
+            self._session.view(result, plans.options_of(plan, result) if plan else None)
 
     def _begin(
         self,

@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from explorer.core.errors import ExplorerError, unknown
+from explorer.core.result import Result
 from explorer.core.rows import Row
 from explorer.engine.request import OPTIONS
 from explorer.experiments import find
-from explorer.io.history import SweepPlan
+from explorer.io.history import RunOptions, SweepPlan
 from explorer.sweeps.grid import parse_value, sweepable
 from explorer.ui.state.model import JobSettings
 
@@ -38,6 +39,12 @@ def from_plan(plan: SweepPlan, device: str) -> JobSettings:
         raise unknown("parameter", name, known)
     params = {name: value for name, value in experiment.params.parse(plan.params) if name in plan.params}
     return JobSettings(experiment.name, params | plan.options, device)
+
+
+def options_of(plan: SweepPlan, result: Result) -> RunOptions:
+    """The options with which a point of the sweep ran."""
+    functions = [method.name for method in result.methods if method.from_user]
+    return RunOptions.of({**plan.options, **(result.sweep.point if result.sweep else {}), "extra": functions})
 
 
 def axes_of(plan: SweepPlan) -> dict[str, list[Any]]:

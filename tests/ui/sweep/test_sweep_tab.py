@@ -279,6 +279,8 @@ def test_an_unfinished_sweep_says_so_after_a_reload_and_resumes(ui, tab, experim
     assert "unfinished1 of 3 points" in text(ui.page.tabs.open("History").listing)
     (group,) = exports.result_sets(ui.session.state, controller, ui.page.recorder)["sweep"].read()
     assert "1 of 3 points" in group.text
+    controller.load(controller.series.results[0])
+    assert ui.session.state.arguments.get("memory_limit") == ("1000000000" if "memory_limit" in arguments else None)
     panel.bar.press("resume")
     ui.session.wait(lambda _: controller.phase != "running", 120)
     assert (controller.phase, controller.unfinished, entry.read()[0]) == ("done", "", whole[0])
