@@ -198,7 +198,7 @@ def _faults(results: Sequence[Result]) -> Iterator[str]:
         yield f"{name} is marked {status} in {', '.join(rows[:_MAX_NAMED])}{more}."
     if beaten := sum(result.limit is not None and result.limit.floor_s == 0 for result in results if _fastest(result)):
         yield (
-            f"The measured peak is no bound for {beaten:,} of the rows, which count as losing no time. If the device "
-            "was busy when its peak was measured, run `gpu-explorer doctor --measure`."
+            f"{beaten:,} of the rows ran faster than the measured peak, so their lost time is given as 0. If the "
+            "device was busy when its peak was measured, run `gpu-explorer doctor --measure`."
         )
     yield from dict.fromkeys(warning for result in results for warning in result.warnings)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from explorer.core.errors import ExplorerError, ParameterError, ReadError
 from explorer.core.rows import MAX_COUNT, Row
@@ -33,7 +33,7 @@ _OTHER_NAMES = {
 }
 _WHOLE = ("size", "count", "integer")
 _FRACTIONAL = ("scalar", "number")
-_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_TOTAL = re.compile(r"(\w+ |sub-?)?totals?( ?[:(].*)?|(sum|summe|gesamt):?", re.IGNORECASE)
 _FORMS = "points must be the path of a CSV file, a list of dicts or a DataFrame"
 
 
@@ -44,21 +44,23 @@ def read_rows(points: object, experiment: Experiment[Any], read: Any = None) -> 
         if variable:
             raise ReadError(f"{path.name} is read as a CSV file, which has no {variable!r}. Give only the path.")
         return read_file(path, path.name, experiment, read)
-    items = points.to_dict("records") if hasattr(points, "to_dict") and hasattr(points, "columns") else points
+    table, items = _Table(experiment, ""), points
+    if hasattr(points, "columns") and hasattr(points, "reset_index"):  # a named index is a column too
+        frame = points.reset_index(drop=not any(points.index.names), allow_duplicates=True)  # type: ignore[attr-defined]
+        table.columns(list(frame.columns))  # rejects a repeated column, which a dict would lose
+        items = frame.to_dict("records")
     if isinstance(items, Mapping | bytes) or not isinstance(items, Iterable):
         raise ParameterError(f"{_FORMS}, not {type(points).__name__}.", "points")
     items = list(items)
     if items and all(isinstance(item, Row) for item in items):  # the dashboard has read the file already
         return items
+    entries = []
     for number, item in enumerate(items, 1):
         if not isinstance(item, Mapping):
             raise ParameterError(f"{_FORMS}, but row {number} is a {type(item).__name__}.", "points")
-    table = _Table(experiment, "")
-    columns = [table.columns(list(item)) for item in items]
-    return table.finish(
-        table.row(number, {name: _unless_blank(list(item.values())[at]) for name, at in found.items()})
-        for number, (item, found) in enumerate(zip(items, columns, strict=True), 1)
-    )
+        values = list(map(_unless_blank, item.values()))
+        entries.append(_Entry(number, {name: values[at] for name, at in table.columns(list(item)).items()}))
+    return table.rows(entries, ReadOptions.parse(read).decimal, ",")
 
 
 def read_file(path: Path, name: str, experiment: Experiment[Any], read: Any = None) -> list[Row]:
@@ -73,22 +75,31 @@ def read_file(path: Path, name: str, experiment: Experiment[Any], read: Any = No
     except OSError as error:
         raise ReadError(f"{name} cannot be read ({error.strerror}). Check the path.") from None
     columns = table.columns(header)
-    numeric = [at for column, at in columns.items() if table.kinds.get(column) in _WHOLE + _FRACTIONAL]
-    numbers = [record[at] for _, record in records for at in numeric if at < len(record)]
-    decimal = options.decimal or _decimal_mark(numbers) or ("." if separator == "," else "")
-    rows = []
+    numeric = [at for column, at in columns.items() if table.kinds[column] in _WHOLE + _FRACTIONAL]
+    headings = {at: _normalized(header[at]) for column, at in columns.items() if column in table.parameters}
+    entries = []
     for number, record in records:
         values = {column: record[at] or None for column, at in columns.items() if at < len(record)}
-        is_total = _TOTAL.fullmatch(next(filter(None, record)))
-        if not any(record[len(header) :]) and all(map(str.__eq__, record, header)):  # the header again
-            continue
-        is_comment = cells.is_comment(lines[number - 1])
-        if is_comment or is_total or not any(map(values.get, table.parameters)):
-            if not is_comment or any(cells.kind(cell) == "number" for cell in record):
-                table.left_out.append(f"{number} ({quoted(next(filter(None, record)))})")
-            continue
-        rows.append(table.row(number, values, decimal, _shifted(record, header, numeric if separator == "," else ())))
-    return table.finish(rows)
+        words, has_number = list(map(_normalized, record)), "number" in cells.kinds(record)
+        if not has_number and set(headings.values()) <= set(words):
+            if any(words[at : at + 1] != [word] for at, word in headings.items()):
+                message = f"Line {number} of {name} is a second header, with another order. Keep one header."
+                raise ParameterError(message, "points")
+            if all(map(str.__eq__, words, map(_normalized, header))):
+                continue
+        first = next(filter(None, record))
+        is_comment = first.startswith("#") and cells.is_comment(lines[number - 1])  # "%add" is a name in a graph
+        if not (is_comment or _TOTAL.fullmatch(first)) and any(map(values.get, table.parameters)):
+            entries.append(_Entry(number, values, _shifted(record, header, numeric if separator == "," else ())))
+        elif has_number or not is_comment:
+            table.left_out.append(f"{number} ({quoted(first)})")
+    return table.rows(entries, options.decimal, separator)
+
+
+class _Entry(NamedTuple):
+    number: int
+    values: Mapping[str, Any]  # None for an empty cell
+    error: str = ""
 
 
 class _Table:
@@ -126,7 +137,8 @@ class _Table:
                 self._ignored[quoted(str(heading)) + "".join(f" (did you mean {name}?)" for name in near)] = None
         return dict(sorted(found.items(), key=lambda item: item[1]))
 
-    def row(self, number: int, values: Mapping[str, Any], decimal: str = ".", error: str = "") -> Row:
+    def _row(self, entry: _Entry, decimal: str) -> Row:
+        number, values, error = entry
         given = {name: value for name, value in values.items() if value is not None}
         title = sanitize(" ".join(str(given.pop("name", "")).split()))[:_MAX_NAME]
         count = 1
@@ -138,8 +150,12 @@ class _Table:
         given.pop("count", None)
         return Row(number=number, name=title, count=count, settings=given, error=error, source=self._source)
 
-    def finish(self, found: Iterable[Row]) -> list[Row]:
-        rows, warnings = list(found), []
+    def rows(self, entries: Sequence[_Entry], decimal: str | None, separator: str) -> list[Row]:
+        texts = [(self.kinds[name], v) for entry in entries for name, v in entry.values.items() if isinstance(v, str)]
+        decimal = decimal or _decimal_mark(texts, separator)
+        rows, warnings = [self._row(entry, decimal) for entry in entries], []
+        if any("\ufffd" in row.name for row in rows):
+            warnings.append(f"Some names in {self._title} are not UTF-8. Save the file as CSV UTF-8 to correct them.")
         if self._ignored:
             warnings.append(
                 f"These columns of {self._title} are not used: {listed(list(self._ignored), 10)}. "
@@ -202,7 +218,8 @@ def _records(lines: Sequence[str], start: int, separator: str) -> Iterator[tuple
         for record in reader:
             if reader.line_num > len(body) > done:
                 raise csv.Error
-            if any(stripped := list(map(str.strip, record))):
+            stripped = list(map(str.strip, record))
+            if "".join(stripped).strip("-:"):  # neither empty, nor the rule below a Markdown header
                 yield start + done + 1, stripped
             done = reader.line_num
     except csv.Error:
@@ -218,10 +235,24 @@ def _shifted(record: Sequence[str], header: Sequence[str], numeric: Sequence[int
     return part and f"{part!r} looks like the end of a larger number. {hint}"
 
 
-def _decimal_mark(numbers: Iterable[str]) -> str:
-    """The mark with which all of the cells that can be read in only one way are read. Empty if there is none."""
-    marks = {fits[0] for cell in numbers if len(fits := [m for m in ".," if cells.number(cell, m) is not None]) == 1}
+def _decimal_mark(texts: Sequence[tuple[str, str]], separator: str) -> str:
+    """The one mark with which the whole table is read, given each cell's kind and text. Empty if they do not tell.
+
+    A cell tells if it is a number with only one of the marks, as 0,5 is. So does a size of 4.096, which must be whole.
+    """
+    marks = set()
+    for kind, text in texts:
+        fits = [mark for mark, number in _readings(text).items() if kind != "size" or number.is_integer()]
+        marks |= set(fits) if len(fits) == 1 and kind in _WHOLE + _FRACTIONAL else set()
+    if not marks and separator == "," and not any(k in _WHOLE and cells.is_grouped(text, ",") for k, text in texts):
+        return "."
     return marks.pop() if len(marks) == 1 else ""
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The number that the text is with each decimal mark."""
+    found = {mark: cells.number(re.sub(r"(?<=\d) (?=\d)", "\xa0", text), mark) for mark in ".,"}
+    return {mark: number for mark, number in found.items() if isinstance(number, float)}
 
 
 def _number(name: str, value: Any, kind: str, decimal: str) -> Any:
@@ -233,19 +264,14 @@ def _number(name: str, value: Any, kind: str, decimal: str) -> Any:
         raise ParameterError(message, name)
     if kind not in _WHOLE + _FRACTIONAL:
         return value
-    readings = {mark: cells.number(re.sub(r"(?<=\d) (?=\d)", "\xa0", value), mark) for mark in ".,"}
-    possible = {
-        mark: number
-        for mark, number in readings.items()
-        if number is not None and (kind in _FRACTIONAL or (isinstance(number, float) and number.is_integer()))
-    }
-    if len(set(possible.values())) > 1 and not decimal:
+    numbers = {number for mark, number in _readings(value).items() if decimal in ("", mark)}
+    if len(numbers) > 1:
         raise ParameterError(
             f"{name} {quoted(value)} can be a fraction or a number of thousands. Write it without a mark between "
             "thousands, or give the read option decimal.",
             name,
         )
-    return possible.get(decimal, next(iter(possible.values()), value))
+    return next(iter(numbers), value)
 
 
 def _count(value: Any) -> int:

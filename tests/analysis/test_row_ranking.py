@@ -51,7 +51,7 @@ def test_rows_are_ranked_by_total_time_and_by_time_lost():
     assert ranking.left_out == ("line 4 (huge): the reason for skipped.",)
     assert ranking.warnings[0] == "mine is marked wrong in head."
     assert [r.of_peak for r in ranking.by_total] == [0.9, None, 0.25]
-    assert "no bound for 1 of the rows" in ranking.warnings[1]
+    assert "1 of the rows ran faster than the measured peak" in ranking.warnings[1]
     assert "1. head loses 3 s, which is 15% of the total time.\n   Try n=8: Pad the rows.\n" in str(ranking)
     assert "   Try n=8, as for head." in str(ranking)
 

@@ -31,12 +31,13 @@ def described(points):
     "content",
     [
         "name,m,n,k,alpha,count\nq é,8,4096,4,0.5,32\nhead,1,16000,4,,\n",
-        "\ufeffName;M;N;K;Alpha;Count\r\nq é;8;4.096;4;0,5;32\r\nhead;1;16.000;4;1;1\r\n;;;;;\r\n",
+        "\ufeffName;M;N;K;Alpha;Count\r\nq é;8;4.096;4;0,5;32\r\nhead;1;16.000;4;1;1\r\n;\xa0;;;;\r\n",
         "NAME\tM\tN\tK\tα\tCOUNT\rq é\t8\t4 096\t4\t.5\t32\rhead\t1\t1.6E+04\t4".encode("utf-16"),
         'Layer,M (tokens),N,K,alpha,Calls\n"q é",8,"4,096",4,0.5,32\nhead,1,"16,000",4,1,1\n',
         "sep=;\nModel with m n and k\n\n;name;m;n;k;alpha;count\n;q é;8;4096;4;0,5;32\n\n;head;1;16000;4;1;1\n",
         ",name,m,n,k,alpha,count\n0,q é,8.0,4096.0,4.0,0.5,32.0\n1,head,1.0,16000.0,4.0,1.0,1.0\n",
         '# name m n k alpha count\n"q é"  8  4096 4 0.5 32\n# the last\n  head 1 16000 4 1 1\n',
+        "|name|m|n|k|alpha|count|\n|:--|--:|---|---|---|---|\n|q é|8|4,096|4|0.5|32|\n|head|1|16,000|4|1|1|",
         'count , k , n , m , alpha , name,\n32,4,4096,8,0.5,"q\né",a note\ncount,k,n,m,alpha,name\n1,4,16000,1,1,head',
     ],
 )
@@ -84,6 +85,39 @@ def test_numbers_that_could_be_misread_are_bad_rows(expand):
     assert expand("m;n;k\n16.000;2;2", read={"decimal": ","})[0].params["m"] == 16000
 
 
+@pytest.mark.parametrize(
+    ("content", "read", "expected"),
+    [
+        ("size,count\n4.096,1\n16.000,1.500", None, [(4096, 1), (16000, 1500)]),
+        ('size,count\n"16,000","1,500"', None, [(16000, 1500)]),
+        ("size,count\n8,1\n16.000,1\n8,2.125", None, [(8, 1), None, None]),
+        ("size;alpha\n8;0.5\n4.096;1\n16.000;1", None, [(8, 1), None, None]),
+        ("size;count\n8;1\n8;0,125\n8;1,125", None, [(8, 1), None, None]),
+        ("size\n4.096\n16.000", {"decimal": "."}, [None, (16, 1)]),
+        ([{"size": "4.096"}, {"size": "16.000"}], None, [(4096, 1), (16000, 1)]),
+    ],
+)
+def test_one_decimal_mark_applies_to_the_whole_table(expand, content, read, expected):
+    points = expand(content, read=read) if isinstance(content, str) else grid.expand("gemm", {"points": content})
+    assert [None if point.rejection else (point.params["m"], point.row.count) for point in points] == expected
+
+
+def test_a_data_frame_loses_no_column():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame([{"name": "q", "dtype": "float16", "size": 8}]).set_index(["name", "dtype"])
+    (point,) = grid.expand("gemm", {"points": frame})
+    assert (point.row.name, point.params["dtype"]) == ("q", "float16")
+    with pytest.raises(ExplorerError, match="several columns for size"):
+        grid.expand("gemm", {"points": pandas.DataFrame([[8, 9]], columns=["size", "size"])})
+
+
+def test_totals_are_not_jobs_but_unusual_names_are(expand):
+    points = expand("name,size\n%mul,8\ntotal_proj,8\ngröße,8\nSum,24\nMLP total,24\nTotal (all),24".encode("cp1252"))
+    assert [point.row.name[:2] for point in points] == ["%m", "to", "gr"]
+    encoding, lines = grid.table_warnings(points)
+    assert ("not UTF-8" in encoding, "5 ('Sum'), 6 ('MLP total'), 7 ('Total (all)')" in lines) == (True, True)
+
+
 def test_what_is_left_out_is_reported(expand):
     points = expand("name,size,cuont,notes\nAttention\nq,8,3,x\n#old,9,1\nTotal,17,4")
     columns, lines = grid.table_warnings(points)
@@ -100,6 +134,7 @@ def test_what_is_left_out_is_reported(expand):
         ("m,n,k\n", {}, "lists no jobs"),
         ("m,n\n8,8", {}, "does not give k"),
         ("m,M,n,k\n1,2,3,4", {}, "several columns for m"),
+        ("name,m,n,k\nq,1,2,3\n\nName,K,N,M\nv,1,2,3", {}, "Line 4 of layers.csv is a second header"),
         ("B,M,N,K\n1,2,3,4", {}, "'B', which names an operand"),
         ('size,name\n8,"q\n9,k', {}, "line 2 opens a quote"),
         (b"PK\x03\x04\0\0", {}, "Save the sheet as CSV"),
