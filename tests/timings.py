@@ -18,7 +18,7 @@ def job(size=64, device=GPU, **methods):
         time = spread(time) if isinstance(time, int | float) else time
         reason = "" if status == "ok" else f"the reason for {status}."
         entries.append(MethodResult(name=name, status=status, reason=reason, time=time, from_user=name == "mine"))
-    times = {entry.name: entry.time.median_s for entry in entries if entry.status == "ok"}
+    times = {entry.name: entry.time.median_s for entry in entries if entry.status == "ok" and entry.time}
     return Result(
         experiment="gemm",
         params={"m": size, "n": size, "k": size, "dtype": "float32"},

@@ -25,6 +25,7 @@ _COUNTED_AS = {
     "noisy": "too noisy to rank",
     "unknown": "not comparable",
 }
+FAULTY = ("wrong", "failed")
 _SEVERITY = {"ok": 0, "unchecked": 1, "imprecise": 2, "overflow": 3, "wrong": 4, "failed": 4}
 _CHANGES: tuple[Verdict, ...] = ("worse", "missing", "slower", "better", "faster")  # the most important first
 _MAX_SUMMARIZED = 4
@@ -103,7 +104,7 @@ class ResultPair:
 @dataclass(frozen=True)
 class Comparison:
     pairs: tuple[ResultPair, ...]
-    unmatched: int  # results whose job the baseline does not have
+    added: tuple[Result, ...] = ()  # the other side's results whose job the baseline does not have
     missing: tuple[Result, ...] = ()  # the baseline's results whose job the other side does not have
     bad_rows: tuple[str, ...] = ()  # the other side's rows that are not valid jobs
     totals: str = ""  # a sentence on the total times, if both sides timed the same rows of a table
@@ -137,7 +138,7 @@ class Comparison:
             how = ", by the best method of each" * bool(changes)
             how += ", with transfers" * all(pair.device_only for pair in self.pairs)
             best = f"Of {len(self.pairs):,} jobs in common{how}: {', '.join(parts)}."
-        added = [f"{self.unmatched:,} more not in the baseline."] * bool(self.unmatched)
+        added = [f"{len(self.added):,} more not in the baseline."] * bool(self.added)
         missing = [f"{len(self.missing):,} more only in the baseline."] * bool(self.missing)
         return " ".join([*changes, best, *added, *missing])
 
@@ -183,13 +184,13 @@ def compare(baseline: Sequence[Result], others: Sequence[Result]) -> Comparison:
     baseline, others = ([result for result in side if not is_bad_row(result)] for side in (baseline, others))
     if len(baseline) == len(others) == 1 and baseline[0].experiment == others[0].experiment:
         pair = replace(_pair(baseline[0], others[0]), is_repeat=_job(baseline[0]) == _job(others[0]))
-        return Comparison((pair,), 0, (), bad_rows)
+        return Comparison((pair,), bad_rows=bad_rows)
     olds, news = _by_job(baseline), _by_job(others)
     pairs = [pair for job, results in news.items() for pair in _pairs(olds.get(job, []), results)]
-    unmatched = sum(len(results) for job, results in news.items() if job not in olds)
+    added = tuple(new for job, results in news.items() if job not in olds for new in results)
     paired = {id(pair.baseline) for pair in pairs}
     missing = tuple(old for results in olds.values() for old in results if id(old) not in paired)
-    return Comparison(tuple(pairs), unmatched, missing, bad_rows, _totals(baseline, others))
+    return Comparison(tuple(pairs), added, missing, bad_rows, _totals(baseline, others))
 
 
 def _totals(baseline: Sequence[Result], others: Sequence[Result]) -> str:
@@ -229,7 +230,7 @@ def judge(before: MethodResult | None, after: MethodResult | None) -> TimeCompar
     old, new = (method.time if method else None for method in (before, after))
     if old and new:
         old, new = comparable(old, new), comparable(new, old)
-    alike = before and after and before.status == after.status and before.status not in ("wrong", "failed")
+    alike = before and after and before.status == after.status and before.status not in FAULTY
     for side, method, time in (("the baseline", before, old), ("this run", after, new)):
         trusted = method is not None and (alike or method.status in ("ok", "unchecked"))
         if not (trusted and time and time.median_s > 0):
@@ -247,12 +248,14 @@ def _judge_method(before: MethodResult | None, after: MethodResult | None) -> Ti
     if not (after and has_run(after)):
         return replace(judged, verdict="missing", words="skipped now" if after else "not run now")
     if not (before and has_run(before)):
-        if after.status in ("wrong", "failed"):
+        if after.status in FAULTY:
             return replace(judged, verdict="worse", words=f"new, and {after.status}")
         return replace(judged, verdict="new", words="new")
     words = f"was {before.status}, now {after.status}"
     if (change := _SEVERITY[after.status] - _SEVERITY[before.status]) > 0:
         return replace(judged, verdict="worse", words=words)
+    if change == 0 and before.time and not after.time and after.status not in FAULTY:
+        return replace(judged, verdict="missing", words="not timed now")
     if change < 0 and judged.verdict == "unknown":
         return replace(judged, verdict="better", words=words)
     return judged
@@ -288,12 +291,17 @@ def _stacked(result: Result) -> int:
 
 
 def _by_job(results: Sequence[Result]) -> dict[str, list[Result]]:
-    """The last result of each job on each device and with each state of the cache."""
+    """The last result of each job on each device and with each state of the cache.
+
+    It also gets the methods that only earlier results ran, because a file can hold a sweep for each method.
+    """
     found: dict[str, dict[object, Result]] = {}
     for result in results:
         variants, key = found.setdefault(_job(result), {}), (device_key(result.device), result.conditions.cache)
-        if not (key in variants and result.row and variants[key].created == result.created != ""):
-            variants[key] = result  # the rows that share one measurement go by the first of their names
+        earlier = variants.setdefault(key, result)
+        if not (result.row and earlier.created == result.created != ""):  # rows that share a measurement count once
+            others = [method for method in earlier.methods if not metrics.named(result, method.name)]
+            variants[key] = result.replace(methods=(*result.methods, *others)) if others else result
     return {job: list(variants.values()) for job, variants in found.items()}
 
 

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Literal
 
 from explorer.analysis import metrics, noise
-from explorer.analysis.comparison import Comparison, ResultPair, TimeComparison, has_run, job_name
+from explorer.analysis.comparison import FAULTY, Comparison, ResultPair, TimeComparison, has_run, job_name
 from explorer.core import units
 from explorer.core.errors import ParameterError
 from explorer.core.records import Record
@@ -38,12 +38,16 @@ def parse_limit(value: object) -> float | None:
 
 
 def regressions(found: Comparison, limit: float) -> list[Regression]:
-    """Each of the baseline's measurements must have a repeat that is no worse."""
+    """Each of the baseline's measurements must have a repeat that is no worse, and nothing new may be wrong."""
     listed = [regression for repeat in _repeats(found) for regression in _of_pair(*repeat, limit)]
     repeated = {id(pair.baseline) for pair in found.pairs if pair.is_repeat}
     others = {id(pair.baseline): pair.baseline for pair in found.pairs if id(pair.baseline) not in repeated}
     for old in filter(was_measured, [*found.missing, *others.values()]):
         listed.append(Regression(kind="missing", job=job_name(old), reason="the job is only in the baseline."))
+    for new in found.added:
+        for method in (method for method in new.methods if method.status in FAULTY):
+            reason = f"new, and {method.status}. {method.reason}".strip()
+            listed.append(Regression(kind="worse", job=job_name(new), method=method.name, reason=reason))
     return listed
 
 
@@ -69,13 +73,14 @@ def _of_pair(job: str, pair: ResultPair, margin: float, limit: float) -> Iterato
     elif was_measured(old) and old.device.kind != new.device.kind:  # as when a CI machine has lost its GPU
         reason = f"the baseline ran on {old.device.name}, and this run on {new.device.name}. {new.device.note}"
         yield Regression(kind="missing", job=job, reason=reason.strip())
+    elif was_measured(old) and old.conditions.cache != new.conditions.cache:  # a warm cache would hide a slowdown
+        reason = f"the cache was {old.conditions.cache} in the baseline, and {new.conditions.cache} in this run."
+        yield Regression(kind="missing", job=job, reason=reason)
     else:
         for judged in pair.methods:
             name, cause = judged.method.name, judged.after.reason if judged.after else ""
-            if judged.verdict == "worse":
-                yield Regression(kind="worse", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
-            elif judged.verdict == "missing":
-                yield Regression(kind="missing", job=job, method=name, reason=f"{judged.words}. {cause}".strip())
+            if judged.verdict in ("worse", "missing"):
+                yield Regression(kind=judged.verdict, job=job, method=name, reason=f"{judged.words}. {cause}".strip())
             elif _is_too_slow(judged, limit, margin) and judged.old and judged.new:
                 times = f"{metrics.duration(judged.new)} against {metrics.duration(judged.old)}"
                 yield Regression(kind="slower", job=job, method=name, reason=f"{judged.words}, {times}.")

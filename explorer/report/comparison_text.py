@@ -11,8 +11,6 @@ from explorer.core.records import MethodResult, Record, Time
 from explorer.core.text import printable, sanitize
 from explorer.report.ranking_text import aligned
 
-WITHOUT_TRANSFERS = "without transfers"
-
 
 class Measurement(Record):
     method: str
@@ -92,15 +90,6 @@ def report(baseline: ResultGroup, other: ResultGroup, limit: float | None) -> Co
     )
 
 
-def lines(pair: ResultPair) -> Iterator[tuple[str, TimeComparison, bool]]:
-    """The rows of one job's table: a label, the comparison, and whether it is that of the best methods."""
-    if pair.methods != (pair.best,) or pair.device_only:
-        yield "Best of each" + ", with transfers" * bool(pair.device_only), pair.best, True
-    if pair.device_only:
-        yield f"Best of each, {WITHOUT_TRANSFERS}", pair.device_only, True
-    yield from ((judged.method.name, judged, False) for judged in pair.methods)
-
-
 def _job(name: str, pair: ResultPair) -> JobComparison:
     return JobComparison(
         name=name,
@@ -135,7 +124,7 @@ def _rows(job: JobComparison) -> Iterator[tuple[str, ...]]:
     yield (job.name,)
     if job.without_transfers:
         yield row("best, with transfers", job.best, named=True)
-        yield row(f"best, {WITHOUT_TRANSFERS}", job.without_transfers, named=True)
+        yield row("best, without transfers", job.without_transfers, named=True)
     elif job.best not in job.methods.values():
         yield row("best of each", job.best, named=True)
     yield from (row(name, difference) for name, difference in job.methods.items())

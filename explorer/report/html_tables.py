@@ -10,8 +10,7 @@ from explorer.analysis.grouping import SweepSeries, faulty_points, skipped_metho
 from explorer.core import units
 from explorer.core.records import Kernel, MethodResult, Time
 from explorer.core.result import Result
-from explorer.report import comparison_text, plain_text
-from explorer.report.charts.style import Palette
+from explorer.report import plain_text
 from explorer.report.charts.sweep import SweepView, palette_of
 from explorer.report.headline import headline
 from explorer.report.html import badge, join, render, swatch, tag
@@ -98,16 +97,13 @@ def comparisons(groups: Sequence[ResultGroup]) -> Markup:
 def _against(group: ResultGroup, found: Comparison) -> Markup:
     single = found.pairs[0] if len(found.pairs) == 1 else None
     name = tag("div", "", tag("b", "", group.title), tag("span", "gx-small", group.devices))
-    is_simple = single and not (found.unmatched or found.missing or single.changes or single.device_only)
+    is_simple = single and not (found.added or found.missing or single.changes or single.device_only)
     outcome = _verdict(single.best) if single and is_simple else found.sentence
     parts = [tag("div", "gx-comparison-head", name, tag("p", "", outcome))]
     if single:
-        palette = palette_of(single.other.experiment)
-        rows = [
-            _row(tag("b", "", label) if is_best else _method(judged, palette), judged, is_best)
-            for label, judged, is_best in comparison_text.lines(single)
-        ]
-        parts.append(table("gx-versus", ("Method", "Baseline", "This", "Verdict"), rows))
+        rows = list(_job_rows(tag("b", "", "Best of each"), single, single.methods))
+        is_repeated = single.methods == (single.best,) and not single.device_only
+        parts.append(table("gx-versus", ("Method", "Baseline", "This", "Verdict"), rows[is_repeated:]))
     elif found.pairs:
         shown = list(zip(found.jobs[:_MAX_ROWS], found.pairs, strict=False))
         cut = f", the first {len(shown)} shown" * (len(shown) < len(found.pairs))
@@ -124,15 +120,13 @@ def _against(group: ResultGroup, found: Comparison) -> Markup:
 
 def _job_rows(job: str, pair: ResultPair, methods: Sequence[TimeComparison]) -> Iterator[list[str]]:
     """The job's best method, and below it the given methods."""
-    yield _row(job, pair.best, True)
+    yield _row(join([job, ", with transfers" * bool(pair.device_only)]), pair.best, True)
     if pair.device_only:
-        yield _row(tag("span", "gx-indented", comparison_text.WITHOUT_TRANSFERS), pair.device_only, True)
+        yield _row(tag("span", "gx-indented", "without transfers"), pair.device_only, True)
     palette = palette_of(pair.other.experiment)
-    yield from (_row(tag("span", "gx-indented", _method(judged, palette)), judged, False) for judged in methods)
-
-
-def _method(judged: TimeComparison, palette: Palette) -> Markup:
-    return join([swatch(palette[judged.method.name]), metrics.title(judged.method)])
+    for judged in methods:
+        name = tag("span", "gx-indented", swatch(palette[judged.method.name]), metrics.title(judged.method))
+        yield _row(name, judged, False)
 
 
 def _row(name: str, judged: TimeComparison, named: bool) -> list[str]:

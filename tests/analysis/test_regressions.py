@@ -43,6 +43,7 @@ def faults(before, after, limit="10%"):
         (("unchecked", 2.0), "worse"),
         ("failed", "worse"),
         ("skipped", "missing"),
+        (("ok", None), "missing"),
     ],
 )
 def test_a_method_that_is_not_the_best_is_guarded(mine, expected):
@@ -89,6 +90,18 @@ def test_what_the_baseline_measured_must_be_measured_again():
     assert faults([*BASELINE, job(9, cublas="skipped")], BASELINE) == []
 
 
+def test_a_file_with_a_sweep_for_each_method_guards_them_all():
+    before = [job(first=1.0), job(second=1.0)]
+    assert faults(before, [job(first=700.0), job(second=1.0)]) == [("slower", "first")]
+    assert faults(before, [job(first=700.0), job(second=1.0), job(first=1.0)]) == []
+    assert faults(before, [job(second=1.0)]) == [("missing", "first")]
+
+
+def test_a_new_job_fails_only_if_it_is_wrong():
+    assert faults(BASELINE, [*BASELINE, job(9, cublas="skipped", mine=("imprecise", 9.0))]) == []
+    assert faults(BASELINE, [*BASELINE, job(9, cublas=1.0, mine=("wrong", 1.0))]) == [("worse", "mine")]
+
+
 def test_a_row_that_became_invalid_is_missing_and_is_named():
     bad = job(128, cublas="skipped").replace(params={"m": "x"}, row=Row(number=3, name="mlp", error="m is x."))
     report = explorer.compare(BASELINE, [BASELINE[0], bad], fail_slower=0.1)
@@ -102,6 +115,7 @@ def test_each_device_and_cache_is_held_to_its_own_baseline():
     both = [job(cublas=1.0), warm, job(device=CPU, numpy=50.0)]
     assert (len(explorer.compare(both, both[::-1]).jobs), faults(both, both[::-1])) == (3, [])
     assert faults(both, both[:2]) == faults(both, both[::2]) == [("missing", None)]
+    assert faults(both[0], warm) == faults(warm, both[0]) == [("missing", None)]
     assert faults(both[1:], both) == faults(both[:2], both) == []
 
 
