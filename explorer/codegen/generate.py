@@ -15,6 +15,7 @@ from explorer.codegen.snippet import LAYOUTS, Code, Snippet
 from explorer.core.arrays import Spec
 from explorer.core.errors import ExplorerError, ParameterError, ReadError, unknown
 from explorer.core.result import Result
+from explorer.engine import peers
 from explorer.experiments import Experiment, Method, Problem, find
 
 _SHARED_HEADERS = Path(devices.__file__).parent / "cuda" / "kernels"
@@ -72,7 +73,8 @@ def _drawn_on_gpu(experiment: Experiment[Any], result: Result) -> bool:
 
 def _choose(experiment: Experiment[Any], result: Result, name: str | None) -> tuple[Method[Any], bool, str]:
     """The method to write code for, whether to name it in the call of `compute`, and any caveat from the run."""
-    methods = {method.name: method for method in experiment.methods}
+    users = {method.name for method in result.methods if method.from_user}  # one of them may be called "torch"
+    methods = {method.name: method for method in peers.with_built_in(experiment) if method.name not in users}
     here = [method for method in experiment.methods if method.needs in ("any", result.device.kind)]
     default = methods.get(result.default or "", here[0])
     name = (result.best or default.name) if name is None else name

@@ -52,6 +52,7 @@ def test_it_is_timed_beside_a_built_in_method(library, device):
     ours, theirs = result.methods
     assert (ours.status, theirs.status, theirs.from_user) == ("ok", "ok", False)
     assert theirs.time.median_s > 0
+    assert f'method="{library}"' in explorer.code(result, library)[0].text
     assert library == "torch" or theirs.time.clock == "wall"  # no event of ours can see JAX's stream
 
 

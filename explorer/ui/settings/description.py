@@ -57,7 +57,7 @@ def changed_options(experiment: Experiment[Any], arguments: Mapping[str, Any], o
     names = [titles.get(name, str(name)) for name in ([chosen] if isinstance(chosen, str) else chosen)]
     check, limit = arguments.get("check"), memory_limit(arguments)
     options = [
-        names and (f"only {listed(names)}" if len(names) <= 2 else f"only {len(names)} methods"),
+        names and (f"only {listed(names)}" if len(names) <= 2 else f"{len(names)} methods chosen"),
         check == "full" and "full check",
         check in ("none", False) and "no check",
         on_gpu and arguments.get("cache") == "warm" and "warm cache",
