@@ -24,6 +24,7 @@ from explorer.core.records import WorstElement
 _NEEDED_BITS, _MOST_BITS_EACH = 13.0, 14.0
 _EXPLAINED = 0.25  # a prediction may leave this share of the error unexplained, if that is within the allowed error
 _CONTRAST = 10  # errors are confined to a region only if they are this much larger than any outside it
+_SOLID = 0.9  # the share of a region that must be wrong, if the region is most of the output
 _FEW = 8  # fewer elements than this may be 0 by coincidence
 _BIAS = 0.01  # rounding can scale sums of one sign by up to this much
 _NEARBY = 4  # positions along each axis, in the few elements on which a mistake is tried first
@@ -143,8 +144,8 @@ def find_pattern(
             text = f"{how[0].upper()}{how[1:]}." if how else _place(block, display)
     if text:
         return Pattern(text, "" if is_whole else f"The pattern is from a sample of {block.got.size:,} elements.")
-    count = f"{wrong:,} of the {output.size:,} elements have more error than is allowed."
-    return Pattern("", count if is_whole and wrong > 1 else "")
+    count = f"All {wrong:,}" if wrong == output.size else f"{wrong:,} of the {output.size:,}"
+    return Pattern("", f"{count} elements are outside the tolerance." if is_whole and wrong > 1 else "")
 
 
 def regions(block: Block, shape: Shape) -> list[Region]:
@@ -185,8 +186,9 @@ def _place(block: Block, display: DisplayAxes) -> str:
     if region is None:
         return ""
     outside = ~region.mask(block.index)
-    if outside.mean() < 0.5 and np.count_nonzero(block.value[outside]) < 2 * _FEW:  # they may be right by chance
-        return ""
+    is_scattered = block.bad[~outside].mean() < _SOLID
+    if outside.mean() < 0.5 and (is_scattered or np.count_nonzero(block.value[outside]) < 2 * _FEW):
+        return ""  # the few elements outside may be right by chance
     for sizes, contrast in ((block.excess, _CONTRAST), (block.error, 1)):
         if np.median(sizes[block.bad]) < contrast * sizes[outside].max(initial=0):
             return ""

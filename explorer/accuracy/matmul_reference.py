@@ -280,13 +280,14 @@ class Product(Reference):
             cause = f"each sum left out the last {f'{dropped:,} ' * (dropped > 1)}of its {terms:,} terms"
             shortened = a[..., : terms - dropped], b[..., : terms - dropped, :]
             yield Mistake(cause, replace(self, factors=shortened), min(terms, _LONGEST_TAIL))
-        for position, (name, x) in enumerate(zip(("first", "second"), self.factors, strict=True)):
+        names = ("first factor", "second factor") if self.vector_axis is None else ("matrix", "vector")
+        for position, (name, x) in enumerate(zip(names, self.factors, strict=True)):
             if x.dtype.kind == "c":
-                cause = f"the {name} factor were {'not ' * (position in self.conjugated)}conjugated"
+                cause = f"the {name} were {'not ' * (position in self.conjugated)}conjugated"
                 yield Mistake(cause, replace(self, conjugated=tuple({position}.symmetric_difference(self.conjugated))))
             if x.shape[-2] == x.shape[-1] > 1:
                 factors = (a, x.swapaxes(-1, -2)) if position else (x.swapaxes(-1, -2), b)
-                yield Mistake(f"the {name} factor were transposed", replace(self, factors=factors))
+                yield Mistake(f"the {name} were transposed", replace(self, factors=factors))
         if a.shape[-2] == terms == b.shape[-1] > 1:
             swapped = replace(self, factors=(b, a), conjugated=tuple(1 - position for position in self.conjugated))
             yield Mistake("the factors were multiplied in the opposite order", swapped)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from explorer.core import progress
 from explorer.core.arrays import Array, Spec, module_of
 from explorer.core.records import ErrorMetrics, Status
 from explorer.devices import Device
-from explorer.engine.user_methods import UserMethod, needs_blank_addend
+from explorer.engine.user_methods import Signature, UserMethod, needs_blank_addend
 from explorer.experiments import Plan, Problem, find
 
 _SMALL_VIEW_BYTES = 1 << 22  # a view that spans no more than this keeps its gaps, however wide they are
@@ -44,8 +45,8 @@ def spec_fault(output: Array, expected: Spec, exact_dtype: bool = False) -> str:
         return f"The output has shape {output.shape}, but the result has shape {expected.shape}.{hint}"
     if output.dtype.kind == "c" and expected.dtype.kind != "c":
         return f"The output is {output.dtype}, but the result is real."
-    if exact_dtype and output.dtype != expected.dtype:
-        return f"The output is {output.dtype}, but the result is {expected.dtype}. Return that dtype, or set dtype."
+    if exact_dtype and (found := output.dtype.name) != (wanted := expected.dtype.name):
+        return f"The output is {found}, but the result is {wanted}. Return {wanted}, or set the job's dtype."
     return ""
 
 
@@ -69,6 +70,7 @@ class UserCalls:
         pairs = zip(problem.inputs, originals, strict=True)
         copies = [copy_with_strides(x) if name in strided else x.copy("C") for name, x in pairs]
         self.operands = self._with_blank(copies, problem, np.nan)
+        self._views = [x[...] for x in copies]  # they stay writable if the function makes its operands read-only
         self._has_addend = self._is_blank or self._experiment.addend in problem.inputs
         self._in_place = self._followed_new_values = False
         self.note = ""
@@ -93,7 +95,7 @@ class UserCalls:
         if not names or self._on_new_arrays(self._problem, self._originals, c_order=True).status not in _RIGHT:
             return ""
         with suppress(Exception):
-            if self._judge(self._call(), self._problem, self._checker(self._problem, self._originals)).status in _RIGHT:
+            if self._against_originals(self._call()).status in _RIGHT:
                 return ""  # the fault was in the first call, and not in the layout
         return (
             f"It is right only for C-ordered arrays, and {' and '.join(names)} {'are' if names[1:] else 'is'} not. "
@@ -101,7 +103,7 @@ class UserCalls:
         )
 
     def explain(self, wrong: Finding) -> Finding:
-        """Adds the cause to a wrong first call, if that is the operands' layout or the NaN in an unused C."""
+        """Adds the cause to a wrong first call, if that lies in what the function was or was not given."""
         if self._is_blank and wrong.error and np.isinf(wrong.error.max_abs):
             zeroed, name = self._on_new_arrays(self._problem, self._originals), self._experiment.addend
             if zeroed.status in _RIGHT:
@@ -113,13 +115,18 @@ class UserCalls:
                 wrong = zeroed
         if fault := self.layout_fault():
             return wrong._replace(reason=fault)
+        for name, default in Signature.of(self._method.function, self._problem).defaults.items():
+            value = getattr(self._problem.params, name)
+            if value != self._experiment.scalar_defaults[name] and isinstance(default, Number) and default != value:
+                hint = f"The function was not given the job's {name}, because that parameter has a default."
+                wrong = wrong._replace(reason=f"{wrong.reason} {hint}")
         return wrong
 
     def check_again(self, first: Status, is_generated: bool) -> Finding | None:
         """Calls the function with new values in the same arrays, and then with the old ones. Returns any fault."""
         with self._halved():
             stale = None if self.note else self._on_new_values()
-        again = self._judge(self._call(), self._problem, self._checker(self._problem, self._originals))
+        again = self._against_originals(self._call())
         if fault := self.changed_operands():
             return Finding("wrong", fault)
         if again.status not in ("ok", first):
@@ -142,18 +149,25 @@ class UserCalls:
             return None
         if self._followed_new_values:
             return found._replace(reason=f"It was right on its first calls, but not on a later one. {found.reason}")
-        is_old = self._judge(output, problem, self._checker(problem, self._originals)).status in _RIGHT
+        is_old = self._against_originals(output).status in _RIGHT
         del output
         if self._on_new_arrays(replace(problem), values).status in _RIGHT:
             return found._replace(reason=_CACHED.format(" by their addresses") if is_old else _STALE)
-        if not is_old:
-            self.note = _RELIES_ON_VALUES
-            return None
-        part = self._experiment.subproblem_operands(problem, values, 0.5)
-        if self._on_new_arrays(self._experiment.resized(problem, part), part).status in _RIGHT:
-            return found._replace(reason=_CACHED.format(" by their shapes"))
-        self.note, self.ignores_operands = _IGNORES_OPERANDS, True
+        if is_old:
+            part = self._experiment.subproblem_operands(problem, values, 0.5)
+            if self._on_new_arrays(self._experiment.resized(problem, part), part).status == "ok":
+                return found._replace(reason=_CACHED.format(" by their shapes"))
+            self.ignores_operands = self._is_old_on_zeros()
+        self.note = _IGNORES_OPERANDS if self.ignores_operands else _RELIES_ON_VALUES
         return None
+
+    def _is_old_on_zeros(self) -> bool:
+        """A function that uses only the operands' signs gives its old output for halved values, but not for zeros."""
+        for position in self._halved_positions:
+            self._fill(self._views[position], 0.0)
+        with suppress(Exception):
+            return self._against_originals(self._call()).status in _RIGHT
+        return False
 
     @cached_property
     def _halved_positions(self) -> list[int]:
@@ -174,11 +188,11 @@ class UserCalls:
         """Halving keeps a matrix symmetric or triangular, and cannot overflow."""
         xp = self._device.xp
         for position in self._halved_positions:
-            x = self.operands[position]
+            x = self._views[position]
             xp.multiply(x, xp.full(1, 0.5, np.float32).astype(x.dtype), out=x)
         yield
         for position in self._halved_positions:
-            self.operands[position][...] = self._originals[position]
+            self._views[position][...] = self._originals[position]
 
     def _on_new_arrays(self, problem: Problem[Any], values: Sequence[Array], c_order: bool = False) -> Finding:
         """The finding for one call on new copies of `values`, in the operands' order of axes. A blank C holds zeros."""
@@ -199,6 +213,9 @@ class UserCalls:
     def _fill(self, array: Array, value: float) -> Array:
         array[...] = self._device.xp.full(1, value, np.float32).astype(array.dtype)
         return array
+
+    def _against_originals(self, output: Array) -> Finding:
+        return self._judge(output, self._problem, self._checker(self._problem, self._originals))
 
     def _judge(self, output: Array, problem: Problem[Any], checker: Checker) -> Finding:
         if fault := spec_fault(output, problem.output, self._method.is_strict):

@@ -1,7 +1,9 @@
 """Wraps a user's function as an ordinary method, and works out from its signature how to call it."""
 
 import inspect
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,19 +39,24 @@ class Signature:
     positional: dict[int, str]  # the scalars that it takes by position
     keywords: tuple[str, ...]  # and by keyword
     takes_addend: bool  # it has a required parameter for C, even when β is 0
+    defaults: dict[str, Any]  # of the scalars that it does not require
 
     @classmethod
     def of(cls, function: Callable[..., Any], problem: Problem[Any]) -> "Signature":
         experiment = find(problem.experiment)
         try:
-            required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+            parameters = list(inspect.signature(function).parameters.values())
         except (TypeError, ValueError):  # a compiled function may have no signature
-            required = []
+            parameters = []
+        required = [p for p in parameters if p.default is p.empty]
         names = [p.name for p in required if p.kind <= p.POSITIONAL_OR_KEYWORD]
         scalars = {position: name for position, name in enumerate(names) if name in experiment.scalar_defaults}
         spare = len(names) - len(scalars) - len(problem.inputs.keys() - {experiment.addend})
         keywords = tuple(p.name for p in required if p.kind == p.KEYWORD_ONLY and p.name in experiment.scalar_defaults)
-        return cls(scalars if spare >= 0 else {}, keywords, bool(experiment.addend) and spare == 1)
+        defaults = {
+            p.name: p.default for p in parameters if p.default is not p.empty and p.name in experiment.scalar_defaults
+        }
+        return cls(scalars if spare >= 0 else {}, keywords, bool(experiment.addend) and spare == 1, defaults)
 
     @property
     def scalars(self) -> tuple[str, ...]:
@@ -71,18 +78,26 @@ def as_method(name: str, given: Callable[..., Any], dtypes: tuple[str, ...]) -> 
         keywords = {key: getattr(problem.params, key) for key in signature.keywords}
         positional = [(position, getattr(problem.params, key)) for position, key in signature.positional.items()]
 
-        def run(*operands: Array) -> Array:
+        def call(*operands: Array) -> Any:
             arguments: list[Any] = list(operands)
             for position, value in positional:
                 arguments.insert(position, value)
             try:
-                returned = function(*arguments, **keywords)
+                return function(*arguments, **keywords)
+            except TypeError:
+                # A decorated function shows the inner one's signature, but the decorator may supply some arguments.
+                if hasattr(function, "__wrapped__") and (signature.scalars or signature.takes_addend):
+                    with suppress(TypeError):
+                        return function(*operands[: len(problem.inputs)])
+                raise
+
+        def run(*operands: Array) -> Array:
+            try:
+                returned = call(*operands)
             except SystemExit as error:
                 raise RuntimeError(f"it called sys.exit({error.code!r})") from None
             except TypeError as error:
-                if error.__traceback__ and error.__traceback__.tb_next:  # raised inside the function, not by the call
-                    raise
-                raise TypeError(f"{error}. It is called with ({', '.join(problem.inputs)})") from None
+                raise _with_hint(error, problem, device) from None
             if returned is None:
                 raise TypeError("it returned None; it must return the output")
             output = device.to_device(as_array("its output", returned))
@@ -98,11 +113,9 @@ def as_method(name: str, given: Callable[..., Any], dtypes: tuple[str, ...]) -> 
 
     def workspace(problem: Problem[Any]) -> int:
         """The copies of the operands that the function gets, their later comparison, and any blank C."""
-        return (
-            0
-            if is_finished
-            else 2 * problem.input_bytes + needs_blank_addend(function, problem) * problem.output.nbytes
-        )
+        if is_finished:
+            return 0
+        return 2 * problem.input_bytes + needs_blank_addend(function, problem) * problem.output.nbytes
 
     return UserMethod(
         name,
@@ -117,6 +130,16 @@ def as_method(name: str, given: Callable[..., Any], dtypes: tuple[str, ...]) -> 
         is_finished=is_finished,
         is_strict=is_strict and not is_finished,
     )
+
+
+def _with_hint(error: TypeError, problem: Problem[Any], device: Device) -> TypeError:
+    """Says what the function is given, if the error may come from that."""
+    text = str(error).rstrip(".")
+    if device.info.kind == "cuda" and ("NumPy array" in text or "np.ndarray" in text):
+        return TypeError(f"{text}. On a GPU, the operands are CuPy arrays. For NumPy arrays, set device to cpu.")
+    if all(frame.f_code.co_filename == __file__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+        return TypeError(f"{text}. It is called with ({', '.join(problem.inputs)})")
+    return error
 
 
 def _is_wider(dtype: np.dtype[Any], wanted: np.dtype[Any]) -> bool:

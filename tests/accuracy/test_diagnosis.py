@@ -81,6 +81,9 @@ OTHER_FAULTS = [
     ("gram", {"a": A}, A.T @ A, "the first factor were not conjugated"),
     ("chain", {"matrices": [A, B, C]}, (A @ B @ C).T, "transposed"),
     ("sums", {"a": A}, A[:-2].sum(0), "the last 2 of its 24 terms"),
+    ("sums", {"a": A}, A.sum(1), "the matrix were transposed"),
+    ("fft", {"x": A}, np.fft.fft(A), "only the last axis were transformed"),
+    ("fft", {"x": B, "kind": "ifft"}, np.fft.ifft(B), "set axes to -1."),
     ("scale", {"a": A, "alpha": 4}, A, "0.25 times the correct result, as if α were not applied"),
     ("permute", {"a": A, "order": ORDER}, A[:, np.argsort(ORDER)], "the inverse permutation"),
     ("fft", {"x": X, "kind": "ifft"}, 100 * np.fft.ifft(X), "a division by N = 100 were missing"),
@@ -98,6 +101,12 @@ OTHER_FAULTS = [
 def test_the_patterns_of_every_experiment(device, name, job, output, words):
     report = check(name, output, device=device, **job)
     assert (report.status, words in report.reason) == ("wrong", True), report.reason
+
+
+def test_scattered_rows_are_not_called_a_region():
+    reason = verdict_on("gemm", with_value(A @ B, np.arange(24) % 3 > 0, 99), a=A, b=B).reason
+    assert not PLACES.search(reason)
+    assert "384 of the 576 elements" in reason
 
 
 def test_a_product_of_exponentials():

@@ -1,5 +1,7 @@
 """Ordinary mistakes in a user's function get an honest verdict and an honest time, and correct habits pass."""
 
+from functools import wraps
+
 import numpy as np
 import pytest
 
@@ -107,6 +109,38 @@ def test_a_function_may_rely_on_its_operands(device):
     for function in (unit_triangular, insists, lambda a, b: to_host(a) @ B):
         result, mine = run(function, device, a=unit, b=B)
         assert (mine.status, result.best, "halved" in mine.note) == ("ok", "mine", function is not insists)
+
+
+def test_a_function_that_uses_only_the_signs_is_timed(device):
+    def binary(a, b):
+        return (a > 0).astype(np.float32) @ (b > 0).astype(np.float32)
+
+    result, mine = run(binary, device, a=(A > 0).astype(np.float32), b=(B > 0).astype(np.float32))
+    assert (mine.status, result.best, "halved" in mine.note) == ("ok", "mine", True)
+
+
+def test_a_function_may_make_its_operands_read_only():
+    def careful(a, b):
+        a.flags.writeable = b.flags.writeable = False
+        return a @ b
+
+    assert run(careful, "cpu")[0].best == "mine"
+
+
+def test_a_decorator_may_supply_arguments_or_pass_them_on():
+    def allocates(a, b):
+        return sgemm(a, b, np.zeros_like(a), alpha=2, beta=0)
+
+    wrappers = allocates, lambda *x: allocates(*x), lambda *x, **scalars: sgemm(*x, **scalars)
+    for wrapper in wrappers:
+        assert run(wraps(sgemm)(wrapper), "cpu", a=A, b=B, alpha=2)[1].status == "ok"
+    assert "has no len()" in run(wraps(sgemm)(lambda a, b, c, alpha, beta: len(alpha)), "cpu")[1].reason
+
+
+@pytest.mark.gpu
+def test_a_numpy_function_on_the_gpu_is_told_what_it_got():
+    mine = run(lambda a, b: np.asarray(a) @ np.asarray(b), "cuda")[1]
+    assert (mine.status, "set device to cpu" in mine.reason) == ("failed", True), mine.reason
 
 
 TINY, HUGE = np.finfo(np.float32).smallest_normal, np.finfo(np.float32).max
@@ -223,6 +257,14 @@ def test_a_parameter_with_a_default_keeps_it(device):
 
     assert run(function, device, a=A, b=B, alpha=2)[1].status == "ok"
     assert run(lambda alpha, beta: alpha @ beta, device)[1].status == "ok"
+
+
+def test_a_wrong_function_is_told_that_it_kept_its_default():
+    def function(a, b, alpha=1.0):
+        return alpha * (a @ b)
+
+    assert "was not given the job's alpha" in run(function, "cpu", a=A, b=B, alpha=2)[1].reason
+    assert "was not given" not in run(lambda a, b, alpha=2: a @ b, "cpu", a=A, b=B, alpha=2)[1].reason
 
 
 def test_a_later_call_cannot_change_the_saved_output():
