@@ -20,7 +20,7 @@ from explorer.engine import timing
 from explorer.engine.baseline import work_of
 from explorer.engine.request import Request
 from explorer.engine.select import Skip
-from explorer.engine.user_calls import Finding, UserCalls, spec_fault
+from explorer.engine.user_calls import CallVerdict, UserCalls, spec_fault
 from explorer.engine.user_methods import UserMethod
 from explorer.experiments.common.method import Method, Plan, Problem, gemm_arithmetic
 
@@ -225,7 +225,7 @@ class MethodRun:
         on_output(self._kept(output))
         del output
         if user and self.result.status == "wrong":
-            self._update(**user.explain(Finding("wrong", self.result.reason, self.result.error))._asdict())
+            self._update(**user.explain(CallVerdict("wrong", self.result.reason, self.result.error))._asdict())
         if (user and not self._holds(user)) or not context.timed:
             return
         yield (stage := f"Timing {method.title}")

@@ -31,7 +31,7 @@ _STALE = (
 )
 
 
-class Finding(NamedTuple):
+class CallVerdict(NamedTuple):
     status: Status
     reason: str
     error: ErrorMetrics | None = None
@@ -102,7 +102,7 @@ class UserCalls:
             "Follow the strides, or call ascontiguousarray first."
         )
 
-    def explain(self, wrong: Finding) -> Finding:
+    def explain(self, wrong: CallVerdict) -> CallVerdict:
         """Adds the cause to a wrong first call, if that lies in what the function was or was not given."""
         if self._is_blank and wrong.error and np.isinf(wrong.error.max_abs):
             zeroed, name = self._on_new_arrays(self._problem, self._originals), self._experiment.addend
@@ -122,21 +122,21 @@ class UserCalls:
                 wrong = wrong._replace(reason=f"{wrong.reason} {hint}")
         return wrong
 
-    def check_again(self, first: Status, is_generated: bool) -> Finding | None:
+    def check_again(self, first: Status, is_generated: bool) -> CallVerdict | None:
         """Calls the function with new values in the same arrays, and then with the old ones. Returns any fault."""
         with self._halved():
             stale = None if self.note else self._on_new_values()
         again = self._against_originals(self._call())
         if fault := self.changed_operands():
-            return Finding("wrong", fault)
+            return CallVerdict("wrong", fault)
         if again.status not in ("ok", first):
             opening = "It was right on its first call, but not on a later call with the same operands."
             return again._replace(reason=f"{opening} {again.reason}")
         if self.ignores_operands and is_generated and self._method.is_strict:  # no finished output fits those
-            return Finding("wrong", _CACHED.format(""))
+            return CallVerdict("wrong", _CACHED.format(""))
         return stale
 
-    def _on_new_values(self) -> Finding | None:
+    def _on_new_values(self) -> CallVerdict | None:
         """A function may rely on its operands' values. So an error here is a fault only if its cause is shown."""
         problem, values = self._problem, self._new_values
         try:
@@ -194,7 +194,7 @@ class UserCalls:
         for position in self._halved_positions:
             self._views[position][...] = self._originals[position]
 
-    def _on_new_arrays(self, problem: Problem[Any], values: Sequence[Array], c_order: bool = False) -> Finding:
+    def _on_new_arrays(self, problem: Problem[Any], values: Sequence[Array], c_order: bool = False) -> CallVerdict:
         """The finding for one call on new copies of `values`, in the operands' order of axes. A blank C holds zeros."""
         with suppress(Exception), progress.listening(None):
             pairs = zip(values, self.operands, strict=False)
@@ -203,7 +203,7 @@ class UserCalls:
             with self._device.nan_filled():
                 output = self._method.prepare(problem, self._device)(*copies)
             return self._judge(output, problem, self._checker(problem, values))
-        return Finding("failed", "")
+        return CallVerdict("failed", "")
 
     def _with_blank(self, operands: list[Array], problem: Problem[Any], value: float) -> list[Array]:
         if not self._is_blank:
@@ -214,14 +214,14 @@ class UserCalls:
         array[...] = self._device.xp.full(1, value, np.float32).astype(array.dtype)
         return array
 
-    def _against_originals(self, output: Array) -> Finding:
+    def _against_originals(self, output: Array) -> CallVerdict:
         return self._judge(output, self._problem, self._checker(self._problem, self._originals))
 
-    def _judge(self, output: Array, problem: Problem[Any], checker: Checker) -> Finding:
+    def _judge(self, output: Array, problem: Problem[Any], checker: Checker) -> CallVerdict:
         if fault := spec_fault(output, problem.output, self._method.is_strict):
-            return Finding("wrong", fault)
+            return CallVerdict("wrong", fault)
         verdict = checker.check(output)
-        return Finding(verdict.status, verdict.reason, verdict.error)
+        return CallVerdict(verdict.status, verdict.reason, verdict.error)
 
     def _call(self) -> Array:
         """New arrays are filled with NaN, because the memory pool may hand out one that holds an earlier output."""
