@@ -10,7 +10,7 @@ from explorer.engine.request import Request
 _TRIP_S = 1e-4  # the fixed cost of the copies and the launch
 _PAGEABLE_BYTES_PER_S, _PINNED_BYTES_PER_S = 5e9, 1.2e10
 _NUMPY_MATRIX_S = 5e-8  # the least that NumPy spends on each matrix of a batch
-_ONE_THREAD_MARGIN = 3  # `numpy_seconds` allows for a slow core, and SciPy's FFT is about this much faster
+_ONE_THREAD_MARGIN = 5  # `numpy_seconds` allows for a slow core, and SciPy's FFT can be this much faster
 
 
 def cpu_is_faster(request: Request, gpu: DeviceProperties) -> bool:
