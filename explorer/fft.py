@@ -257,7 +257,7 @@ def _transform(name: str, x: Any, lengths: Any, axes: Any, norm: _Norm, out: Any
         else:
             for step in numpy_fft.steps_of(name, tuple(x.shape), lengths, axes, norm):
                 x = getattr(xp.fft, f"{step.kind}n")(x, step.lengths, step.axes, norm)
-        return x if out is None else numpy_fft.write_out(out, x)
+        return x if out is None else numpy_fft.cast_into_exact(out, x)
     except (ValueError, TypeError, IndexError) as error:
         raise like_numpy(error) from None
 
@@ -292,7 +292,8 @@ def _scipy_arguments(name: str, arguments: Sequence[Any], keywords: Mapping[str,
     given = dict(zip(names, arguments, strict=False)) | dict(keywords)
     if len(given) < len(arguments) + len(keywords) or not given.keys() <= set(names) or "x" not in given:
         return None
-    if (workers := given.get("workers")) is not None and not (type(workers) is int and 0 != workers >= -host.cores()):
+    workers = given.get("workers")
+    if workers is not None and (type(workers) is not int or workers == 0 or workers < -host.cores()):
         return None
     lengths, axes = given.get(names[1]), given.get(names[2], axes)
     if not is_1d:  # SciPy takes one number for a sequence

@@ -10,7 +10,7 @@ from explorer.analysis.ranking import rank
 from explorer.core import fft_lengths, units
 from explorer.core.arrays import round_up
 from explorer.core.dtypes import PRECISIONS
-from explorer.core.records import Advice, MethodResult, Time
+from explorer.core.records import FAULTY, Advice, MethodResult, Time
 from explorer.core.result import Result
 from explorer.devices import DeviceProperties
 from explorer.experiments import Experiment, find
@@ -42,7 +42,7 @@ def advise(
 ) -> tuple[Advice, ...]:
     """Returns the advice that applies to a finished run. Often there is none."""
     method = metrics.primary_method(result)
-    if method is None or method.time is None or method.status in ("wrong", "failed") or not problem.output.size:
+    if method is None or method.time is None or method.status in FAULTY or not problem.output.size:
         return ()
     case = _Case(experiment, problem, props, result, method, method.time)
     rules: tuple[Callable[[_Case], Advice | None], ...] = (_alignment, _fft_length, _transfers, _cheaper_dtype)
@@ -142,7 +142,7 @@ def changed(arguments: Mapping[str, Any], result: Result, advice: Advice) -> dic
     not apply to the new job.
     """
     experiment = find(result.experiment)
-    sizes = {field.name for field in experiment.fields if field.kind in ("size", "shape")}
+    sizes = set(experiment.dimensions)
     has_operands = any(arguments.get(name) is not None for name in experiment.operand_names)
     if has_operands and not sizes & advice.changes.keys():
         kept = {name: value for name, value in arguments.items() if name != "method"}
@@ -159,7 +159,7 @@ def changed(arguments: Mapping[str, Any], result: Result, advice: Advice) -> dic
 def gain(before: Result, after: Result) -> str:
     """Describes what a change gained and what it cost, from the runs before and after it."""
     old, new = metrics.primary_method(before), metrics.primary_method(after)
-    if new is None or new.time is None or new.status in ("wrong", "failed"):
+    if new is None or new.time is None or new.status in FAULTY:
         return f"The changed job has no time to compare. {new.reason if new else ''}".strip()
     if old is None or old.time is None:
         return f"The job now takes {metrics.duration(new.time)}."

@@ -11,7 +11,7 @@ from explorer.analysis import metrics, row_ranking
 from explorer.analysis.grouping import device_key, device_names, is_bad_row, listed_values, short_settings, split
 from explorer.analysis.ranking import PRECISE, Rank, comparable, rank
 from explorer.core import units
-from explorer.core.records import MethodResult, Time
+from explorer.core.records import FAULTY, MethodResult, Time
 from explorer.core.result import Result
 from explorer.experiments import catalog
 
@@ -25,7 +25,6 @@ _COUNTED_AS = {
     "noisy": "too noisy to rank",
     "unknown": "not comparable",
 }
-FAULTY = ("wrong", "failed")
 _SEVERITY = {"ok": 0, "unchecked": 1, "imprecise": 2, "overflow": 3, "wrong": 4, "failed": 4}
 _CHANGES: tuple[Verdict, ...] = ("worse", "missing", "slower", "better", "faster")  # the most important first
 _MAX_SUMMARIZED = 4
@@ -94,11 +93,11 @@ class ResultPair:
     def changes(self) -> list[TimeComparison]:
         """The methods whose change `best` does not tell already."""
 
-        def is_told(judged: TimeComparison) -> bool:
+        def repeats_best(judged: TimeComparison) -> bool:
             factor = (judged.ratio or 1.0) / (self.best.ratio or 1.0)
             return judged.verdict == self.best.verdict and 1 / PRECISE < factor < PRECISE
 
-        return [judged for judged in self.methods if judged.verdict in _CHANGES and not is_told(judged)]
+        return [judged for judged in self.methods if judged.verdict in _CHANGES and not repeats_best(judged)]
 
 
 @dataclass(frozen=True)
@@ -113,9 +112,9 @@ class Comparison:
     def changes(self) -> list[str]:
         """A sentence for each method that changed in some way, the most important first."""
         found: dict[tuple[str, Verdict], list[TimeComparison]] = {}
-        untold = {(judged.method.name, judged.verdict) for pair in self.pairs for judged in pair.changes}
+        unstated = {(judged.method.name, judged.verdict) for pair in self.pairs for judged in pair.changes}
         for judged in (judged for pair in self.pairs for judged in pair.methods):
-            if (key := (judged.method.name, judged.verdict)) in untold:
+            if (key := (judged.method.name, judged.verdict)) in unstated:
                 found.setdefault(key, []).append(judged)
         groups = sorted(found.values(), key=lambda g: (_CHANGES.index(g[0].verdict), not g[0].method.from_user))
         sentences = [_change(group, len(self.pairs)) for group in groups[:_MAX_SUMMARIZED]]
@@ -197,7 +196,7 @@ def _totals(baseline: Sequence[Result], others: Sequence[Result]) -> str:
     sides = [row_ranking.tables(side) for side in (baseline, others)]
     if any(len(tables) != 1 for tables in sides) or baseline[0].device.kind != others[0].device.kind:
         return ""
-    old, new = (row_ranking.rank_rows(tables[0]) for tables in sides)
+    old, new = (row_ranking.ranking_of(tables[0]) for tables in sides)
     was, now = ((r.settings, sorted((row.settings, row.count) for row in r.by_total)) for r in (old, new))
     totals = f"{units.seconds(new.total_s)} against {units.seconds(old.total_s)}"
     return f"The rows, times their counts, take {totals}." * (was == now and old.total_s > 0)

@@ -17,6 +17,10 @@ def primary_method(result: Result) -> MethodResult | None:
     return named(result, result.best) or next((m for m in result.methods if m.status != "skipped"), None)
 
 
+def was_skipped(result: Result) -> bool:
+    return all(method.status == "skipped" for method in result.methods)
+
+
 def duration(time: Time) -> str:
     return f"{'about ' if time.estimate else ''}{units.seconds(time.median_s)}"
 

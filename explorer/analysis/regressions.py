@@ -3,15 +3,15 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 from numbers import Real
 from typing import Literal
 
 from explorer.analysis import metrics, noise
-from explorer.analysis.comparison import FAULTY, Comparison, ResultPair, TimeComparison, has_run, job_name
+from explorer.analysis.comparison import Comparison, ResultPair, TimeComparison, job_name
 from explorer.core import units
 from explorer.core.errors import ParameterError
-from explorer.core.records import Record
-from explorer.core.result import Result
+from explorer.core.records import FAULTY, Record
 
 
 class Regression(Record):
@@ -42,7 +42,7 @@ def regressions(found: Comparison, limit: float) -> list[Regression]:
     listed = [regression for repeat in _repeats(found) for regression in _of_pair(*repeat, limit)]
     repeated = {id(pair.baseline) for pair in found.pairs if pair.is_repeat}
     others = {id(pair.baseline): pair.baseline for pair in found.pairs if id(pair.baseline) not in repeated}
-    for old in filter(was_measured, [*found.missing, *others.values()]):
+    for old in filterfalse(metrics.was_skipped, [*found.missing, *others.values()]):
         listed.append(Regression(kind="missing", job=job_name(old), reason="the job is only in the baseline."))
     for new in found.added:
         for method in (method for method in new.methods if method.status in FAULTY):
@@ -62,18 +62,15 @@ def undecided(found: Comparison, limit: float) -> int:
     )
 
 
-def was_measured(result: Result) -> bool:
-    return any(map(has_run, result.methods))
-
-
 def _of_pair(job: str, pair: ResultPair, margin: float, limit: float) -> Iterator[Regression]:
     old, new = pair.baseline, pair.other
-    if was_measured(old) and not was_measured(new):
+    has_baseline = not metrics.was_skipped(old)
+    if has_baseline and metrics.was_skipped(new):
         yield Regression(kind="missing", job=job, reason=f"the job did not run. {new.methods[0].reason}")
-    elif was_measured(old) and old.device.kind != new.device.kind:  # as when a CI machine has lost its GPU
+    elif has_baseline and old.device.kind != new.device.kind:  # as when a CI machine has lost its GPU
         reason = f"the baseline ran on {old.device.name}, and this run on {new.device.name}. {new.device.note}"
         yield Regression(kind="missing", job=job, reason=reason.strip())
-    elif was_measured(old) and old.conditions.cache != new.conditions.cache:  # a warm cache would hide a slowdown
+    elif has_baseline and old.conditions.cache != new.conditions.cache:  # a warm cache would hide a slowdown
         reason = f"the cache was {old.conditions.cache} in the baseline, and {new.conditions.cache} in this run."
         yield Regression(kind="missing", job=job, reason=reason)
     else:

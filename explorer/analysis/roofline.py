@@ -4,7 +4,7 @@ import math
 
 from explorer.analysis import launches, metrics
 from explorer.core import units
-from explorer.core.records import Limit, MethodResult, Time, Work
+from explorer.core.records import FAULTY, Limit, MethodResult, Time, Work
 from explorer.core.result import Result
 
 _NEAR = 0.6  # above this fraction of the peak, the remaining gap needs no explanation
@@ -65,7 +65,7 @@ def _cause(limit: Limit, work: Work, call: str) -> str:
 
 def _attained(result: Result, limit: Limit, method: MethodResult) -> str:
     time = method.time
-    if time is None or result.work is None or time.median_s <= 0 or method.status in ("wrong", "failed"):
+    if time is None or result.work is None or time.median_s <= 0 or method.status in FAULTY:
         return ""
     takes = f"{metrics.title(method)} takes {metrics.duration(time)}"
     share = seconds_at_peak(limit, result.work) / time.median_s

@@ -92,7 +92,7 @@ def lost_s(result: Result, method: MethodResult) -> float | None:
 
 
 def rankings(results: Sequence[Result]) -> list[RowRanking]:
-    return [rank_rows(group) for group in tables(results)]
+    return [ranking_of(group) for group in tables(results)]
 
 
 def tables(results: Sequence[Result]) -> list[list[Result]]:
@@ -109,7 +109,7 @@ def tables(results: Sequence[Result]) -> list[list[Result]]:
     return [[rows[number] for number in sorted(rows)] for rows in groups.values()]
 
 
-def rank_rows(results: Sequence[Result]) -> RowRanking:
+def ranking_of(results: Sequence[Result]) -> RowRanking:
     """`results` is one of the `tables`."""
     rows = [result.row for result in results if result.row]
     chosen = [(result, _fastest(result)) for result in results]

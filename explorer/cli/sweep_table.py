@@ -13,7 +13,7 @@ from explorer.core.result import Result
 from explorer.core.rows import Row
 from explorer.experiments import Experiment
 from explorer.report import plain_text
-from explorer.sweeps.grid import Point, was_skipped
+from explorer.sweeps.grid import Point
 
 
 class SweepTable:
@@ -42,7 +42,7 @@ class SweepTable:
         blank = {name: result.params.get(name, "") for name in self._swept}  # a row need not set every column
         cells = _cells(blank | point, result.row)
         method = metrics.primary_method(result)
-        if method is None or was_skipped(result):
+        if method is None or metrics.was_skipped(result):
             first = result.methods[0]
             return terminal.echo("  ".join(filter(None, [self._line(cells), f"{first.status}: {first.reason}"])))
         ran_on = f"{result.device.name} {result.device.uuid[:12]}"

@@ -55,8 +55,8 @@ class ScriptWriter:
         if not call or precision.arithmetic is TF32 or (precision.is_16bit and self._xp == "np"):
             return []
         note = "It takes NumPy, CuPy, PyTorch or JAX arrays. NumPy arrays go to the GPU only if that is worth the trip."
-        if self.method.name != ((default or self.method.name) if self.on_gpu else "numpy"):
-            uses = f"the default method, {default}" if self.on_gpu else "NumPy on the CPU"
+        used, uses = (default, f"the default method, {default}") if self.on_gpu else ("numpy", "NumPy on the CPU")
+        if used and used != self.method.name:
             note += f" It uses {uses}. To use {self.method.name}, call compute."
         text = self._script(f"import explorer\nout = {call}")
         return [Snippet(f"{FUNCTION_TITLE}{call.partition('(')[0]}", "python", text, note)]

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 Status = Literal["ok", "imprecise", "overflow", "wrong", "unchecked", "skipped", "failed"]
+FAULTY = ("wrong", "failed")  # the statuses of a method that has a bug
 SkipCode = Literal[
     "needs_gpu", "needs_cpu", "unsupported_dtype", "unsupported_shape", "out_of_memory", "watchdog", "too_slow",
     "not_needed", "device_lost", "rejected", "not_reached", "not_installed",

@@ -36,10 +36,10 @@ class Cases:
     def __init__(self, experiment: Experiment[Any], given: Mapping[str, Any], scalars: Sequence[str]) -> None:
         self._experiment, self._given = experiment, given
         free = [field for field in experiment.fields if field.name not in given]
-        self._fields = [field for field in free if field.kind in ("size", "shape") and "size" not in given]
+        self._fields = [field for field in free if field.name in experiment.dimensions and "size" not in given]
         self._scalars = [field.name for field in free if field.name in scalars]
         self._data = [kind for f in free if f.name == "data" for kind in f.choices if kind != f.default]
-        self._is_irfft = str(given.get("kind")).lower() == "irfft"
+        self._step = experiment.size_step(given)
         self.labels = [
             f"{field.name}[{axis}]" if axes > 1 else field.name
             for field in self._fields
@@ -76,7 +76,7 @@ class Cases:
             *(self.square(_SMALL).resized(position, size) for size in reversed(_EDGES) for position in positions),
             *map(self.square, (128, 17, 3, 2, 1)),
             *(self.square(3).resized(position, size) for size in _LONG for position in positions),
-            *(self.square(2 * size) for size in _EDGES if self._is_irfft),
+            *(self.square(self._step * size) for size in _EDGES if self._step > 1),
         ]
         return [case for case in dict.fromkeys(cases) if self.is_usable(case)] or [self.square(_ROUND)]
 
@@ -95,7 +95,7 @@ class Cases:
 
     def is_usable(self, case: Case) -> bool:
         """Whether the experiment accepts the case, a function can tell the output's shape, and it is quick to check."""
-        if self._is_irfft and case.sizes[-1] % 2:  # its operand has the same shape as for an even length
+        if case.sizes[-1] % self._step:
             return False
         try:
             return self._seconds(case) <= _MOST_SECONDS or self._seconds(case) <= 4 * self._seconds(self.square(_SMALL))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from explorer.core.errors import OperandError, ParameterError
+from explorer.core.options import check_mode
 from explorer.core.records import MethodResult
 from explorer.core.result import Result
 from explorer.devices import open_device
@@ -41,7 +42,7 @@ def check(
     experiment = find(name)
     given = {key: value for key, value in arguments.items() if value is not None}
     require_known(experiment, given, [option for option in OPTIONS if option not in BENCHMARK_OPTIONS])
-    if given.get("check") is False or (isinstance(given.get("check"), str) and given["check"] == "none"):
+    if isinstance(mode := check_mode(given), str) and mode == "none":
         raise ParameterError("check='none' would leave nothing to do. Use 'auto' or 'full'.", "check")
     if not callable(candidate):
         return _check_array(experiment, candidate, given)

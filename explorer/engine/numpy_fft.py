@@ -88,7 +88,7 @@ def on_gpu(steps: tuple[Step, ...], x: Array, norm: str | None, out: Array | Non
         if out is not None and step is steps[-1] and out.shape == result.shape and out.dtype == result.dtype:
             return job([signal], out)
         x = job([signal])
-    return x if out is None else write_out(out, x)
+    return x if out is None else cast_into_exact(out, x)
 
 
 def _resized(x: Array, step: Step) -> tuple[Array, tuple[slice, ...]]:
@@ -103,8 +103,8 @@ def _resized(x: Array, step: Step) -> tuple[Array, tuple[slice, ...]]:
     return (cut, ()) if cut.shape == tuple(shape) else (module_of(x).zeros(shape, x.dtype), kept)
 
 
-def write_out(out: Array, result: Array) -> Array:
-    """Unlike a product's, the `out` of an FFT must have exactly the result's shape."""
+def cast_into_exact(out: Array, result: Array) -> Array:
+    """`libraries.cast_into`, except that the `out` of an FFT must have exactly the result's shape."""
     if getattr(out, "shape", result.shape) != result.shape:
         raise InvalidValueError(f"out has shape {tuple(out.shape)}, but the result's is {tuple(result.shape)}.")
     libraries.cast_into(out, result)

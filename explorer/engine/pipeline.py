@@ -13,7 +13,7 @@ from explorer.core import progress
 from explorer.core.arrays import Array, HostArray, module_of
 from explorer.core.downsample import thumbnail
 from explorer.core.progress import Observer, Progress
-from explorer.core.records import Conditions, MethodResult, Work
+from explorer.core.records import FAULTY, Conditions, MethodResult, Work
 from explorer.core.result import Result, with_output
 from explorer.devices import Device, open_device
 from explorer.engine import baseline, casting, inputs, peaks
@@ -196,7 +196,7 @@ class _Run:
         if self._keep_output and _best((*earlier, run.result)) == name != self._output_of:
             if (output := run.output()) is not None:
                 self._output, self._output_of = output, name
-        elif name == self._output_of and run.result.status in ("wrong", "failed"):  # found in timing
+        elif name == self._output_of and run.result.status in FAULTY:  # found in timing
             self._output, self._output_of = None, ""
 
     def _note_conditions(self) -> None:

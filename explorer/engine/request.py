@@ -7,6 +7,7 @@ from typing import Any
 from explorer.core import units
 from explorer.core.arrays import Spec
 from explorer.core.errors import ParameterError, unknown
+from explorer.core.options import check_mode
 from explorer.engine import inputs, peers
 from explorer.engine.inputs import OperandSpec, UserArray
 from explorer.experiments import Experiment, Problem, find
@@ -58,7 +59,7 @@ def describe(experiment: Experiment[Any], specs: Sequence[OperandSpec], argument
     options = {key: given.pop(key) for key in OPTIONS if key in given}
     problem = experiment.describe(given, {spec.name: Spec(spec.shape, spec.dtype) for spec in specs})
     extra = _extra(experiment, options.get("extra", {}))
-    check, limit = options.get("check", "auto"), options.get("memory_limit")
+    limit = options.get("memory_limit")
     return Request(
         experiment,
         problem,
@@ -66,7 +67,7 @@ def describe(experiment: Experiment[Any], specs: Sequence[OperandSpec], argument
         _device(options.get("device", "auto"), specs),
         _methods(experiment, options.get("method", ()), extra),
         extra,
-        _choice("check", ("none", "auto")[check] if isinstance(check, bool) else check, CHECKS),
+        _choice("check", check_mode(options), CHECKS),
         _choice("cache", options.get("cache", "cold"), CACHES) == "cold",
         None if limit is None else units.parse_size(limit, "memory_limit"),
     )

@@ -254,6 +254,10 @@ class Fft(SampledExperiment[FftParams]):
         t, batch = transform_of(problem), len(problem.output.shape) - len(problem.params.shape)
         return {axis - batch: n for axis, n in zip(t.axes, t.lengths, strict=True) if axis >= batch}
 
+    def size_step(self, given: Mapping[str, Any]) -> int:
+        """The spectrum of an odd length has the same shape as that of the even length below it."""
+        return 2 if str(given.get("kind")).lower() == "irfft" else 1
+
     def signal_defaults(self, axes: Shape, sample_rate: float | None) -> dict[str, Any]:
         return {"axes": axes, "sample_rate": sample_rate}
 

@@ -15,6 +15,7 @@ from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter
 
+from explorer.core.options import check_mode, chosen_methods
 from explorer.core.records import Record
 from explorer.core.result import Result
 from explorer.io import output_files, store
@@ -49,11 +50,10 @@ class RunOptions(Record):
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """The user's functions are not stored, so a choice of methods that includes one is not stored either."""
-        chosen, check, limit = (arguments.get(name) for name in ("method", "check", "memory_limit"))
-        methods = (chosen,) if isinstance(chosen, str) else tuple(chosen or ())
+        methods, check, limit = chosen_methods(arguments), check_mode(arguments), arguments.get("memory_limit")
         return cls(
             method=() if any(name in (arguments.get("extra") or ()) for name in methods) else methods,
-            check="none" if check in (False, "none") else "full" if check == "full" else "auto",
+            check=check if check in ("none", "full") else "auto",
             memory_limit=None if limit is None else str(limit),
         )
 

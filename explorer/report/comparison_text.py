@@ -70,7 +70,7 @@ class ComparisonReport(Record):
 
 def report(baseline: ResultGroup, other: ResultGroup, limit: float | None) -> ComparisonReport:
     """Without a `limit`, any slowdown beyond the noise is a regression."""
-    if limit is not None and not any(map(regressions.was_measured, baseline.results)):
+    if limit is not None and all(map(metrics.was_skipped, baseline.results)):
         name = baseline.name or "the baseline"
         raise ExplorerError(f"Every job in {name} was skipped, so nothing could fail. Measure the baseline again.")
     found = compare(baseline.results, other.results)

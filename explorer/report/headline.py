@@ -31,8 +31,8 @@ def _outcome(result: Result) -> str:
         return "No method has run yet."
     primary = metrics.primary_method(result) or result.methods[0]
     verdicts = [text for method in user_methods(result) for text in (_verdict(method, primary), method.note)]
-    is_told = primary.from_user and (primary.status != "ok" or (primary.note and not primary.time))
-    summary = primary.reason if is_told else _summary(result, primary)
+    is_in_verdict = primary.from_user and (primary.status != "ok" or (primary.note and not primary.time))
+    summary = primary.reason if is_in_verdict else _summary(result, primary)
     return " ".join(filter(None, [*verdicts, summary]))
 
 
@@ -85,8 +85,9 @@ def _speed(result: Result, method: MethodResult, time: Time) -> str:
         return f"{title} takes {takes}; {name} may take {other_takes}."
     if ranking.outcome == "faster" and comparable(time, other_time) is not time:
         return f"Fastest method: {title}, at {takes}; {name} takes {other_takes} of wall time."
-    is_told = other.from_user and other.status == "ok"  # the verdict on that function has given the ratio
-    return f"Fastest method: {title}, at {takes}{'' if is_told else f', {ranking.versus(name)}'}."
+    if other.from_user and other.status == "ok":  # the verdict on that function has given the ratio
+        return f"Fastest method: {title}, at {takes}."
+    return f"Fastest method: {title}, at {takes}, {ranking.versus(name)}."
 
 
 def _against_numpy(result: Result, method: MethodResult) -> str:

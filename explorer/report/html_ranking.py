@@ -26,7 +26,7 @@ def rankings(results: Sequence[Result], link: Link = lambda result, name: name) 
 
 
 def _ranking(results: Sequence[Result], link: Link, titled: bool) -> Markup:
-    ranking = row_ranking.rank_rows(results)
+    ranking = row_ranking.ranking_of(results)
     by_number = {result.row.number: result for result in results if result.row}
     parts = [tag("h4", "gx-eyebrow", ranking.title)] * titled
     parts.append(tag("p", "", tag("b", "", ranking.summary), " ", tag("span", "gx-muted", ranking.single_methods)))

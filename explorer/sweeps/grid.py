@@ -14,6 +14,7 @@ import numpy as np
 
 from explorer.core import units
 from explorer.core.errors import ExplorerError, InsufficientMemoryError, ParameterError
+from explorer.core.options import chosen_methods
 from explorer.core.progress import Observer
 from explorer.core.records import Conditions, DeviceInfo, MethodResult, SkipCode, SweepPoint
 from explorer.core.result import Result
@@ -62,7 +63,7 @@ class Point:
         """Equal for the rows of a table that list the same job, which is then measured only once."""
         return (self.record.key, self.device) if self.row else id(self)
 
-    def claim(self, result: Result) -> Result:
+    def relabel(self, result: Result) -> Result:
         """A result of the same job, which another point may have measured, as the result of this point."""
         functions = result.sweep.functions if result.sweep else self.record.functions
         return result.replace(sweep=self.record.replace(functions=functions), row=self.row)
@@ -79,13 +80,12 @@ class Point:
             return self.not_run(device, str(error), "out_of_memory")
         except ParameterError as error:
             return self.not_run(device, str(error), "rejected")
-        return self.claim(result)
+        return self.relabel(result)
 
     def not_run(self, device: DeviceInfo, reason: str, skip_code: SkipCode | None = None) -> Result:
         """A result without measurements. Its methods are skipped if there is a `skip_code`, and otherwise failed."""
         titles = {m.name: m.title for m in find(self.experiment).methods if m.needs in ("any", device.kind)}
-        chosen = self.arguments.get("method")
-        names = [*([chosen] if isinstance(chosen, str) else chosen or titles), *self.arguments.get("extra", ())]
+        names = [*(chosen_methods(self.arguments) or titles), *self.arguments.get("extra", ())]
         method = MethodResult(name="", status="skipped" if skip_code else "failed", skip_code=skip_code or "")
         return Result(
             experiment=self.experiment,
@@ -97,10 +97,6 @@ class Point:
             sweep=self.record,
             row=self.row,
         )
-
-
-def was_skipped(result: Result) -> bool:
-    return all(method.status == "skipped" for method in result.methods)
 
 
 def table_warnings(points: Sequence[Point]) -> tuple[str, ...]:
@@ -146,7 +142,7 @@ def expand(name: str, arguments: Mapping[str, Any]) -> list[Point]:
         rejection = "" if valid is request else str(request)
         values = choice | (row.settings if row else {})
         named = {*given, *values}
-        sized = [field for field in _dimensions(experiment) if field not in named]
+        sized = [field for field in experiment.dimensions if field not in named]
         params = valid.problem.params.model_dump(mode="json")
         if rejection:
             params = values if row else _rejected_params(params, choice, sized)
@@ -165,10 +161,6 @@ def _digest(document: object) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def _dimensions(experiment: Experiment[Any]) -> list[str]:
-    return [field.name for field in experiment.fields if field.kind in ("size", "shape")]
-
-
 def _rows(experiment: Experiment[Any], table: object, given: Mapping[str, Any], axes: Collection[str]) -> list[Row]:
     """Reads and validates the rows. An argument applies to the rows that do not set that parameter."""
     from explorer.io.points import read_rows
@@ -184,7 +176,7 @@ def _rows(experiment: Experiment[Any], table: object, given: Mapping[str, Any], 
             raise ParameterError(f"{name} is both an argument and a column of {title}. Remove one of them.", name)
     # A default size would be a job that the user never listed.
     is_sized = "size" in given or any(name in given for name in experiment.operand_names)
-    needed = [name for name in _dimensions(experiment) if name not in given and not is_sized]
+    needed = [name for name in experiment.dimensions if name not in given and not is_sized]
     for name in needed:
         if not any(row.error or row.settings.keys() & {name, "size"} for row in rows):
             message = f"{title} does not give {name}. Add a column for it, or give {name} as an argument."

@@ -76,7 +76,7 @@ class _Sweep:
         measured: dict[object, Result] = {}
         for point in points:
             if point.job in measured:
-                yield from self._save_and_finish(point.claim(measured[point.job]))
+                yield from self._save_and_finish(point.relabel(measured[point.job]))
             elif late := self._find_saved(point):  # another process has run it meanwhile
                 yield self._reuse(late)
             else:
@@ -94,7 +94,7 @@ class _Sweep:
             for result in results:
                 yield from self._save_and_finish(result)
                 for point in repeats[repr(result.sweep and result.sweep.point)]:
-                    yield from self._save_and_finish(point.claim(result))
+                    yield from self._save_and_finish(point.relabel(result))
 
     def _reuse(self, result: Result) -> Result:
         if self._saved and not self._saved.write_error and not self._saved.has_row(result):

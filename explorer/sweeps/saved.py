@@ -5,11 +5,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from explorer.analysis.metrics import was_skipped
 from explorer.core.errors import ReadError, WriteError
 from explorer.core.records import DeviceInfo
 from explorer.core.result import Result
 from explorer.io import output_files, store
-from explorer.sweeps.grid import Point, was_skipped
+from explorer.sweeps.grid import Point
 
 DeviceTest = Callable[[DeviceInfo], bool]
 
@@ -45,7 +46,7 @@ class SavedPoints:
             return None
         if not self.write_error and (was_skipped(saved) or any(m.status == "failed" for m in saved.methods)):
             return None
-        return point.claim(saved)
+        return point.relabel(saved)
 
     def has_row(self, result: Result) -> bool:
         """False for a reused result that the file holds only under another row's name or count."""

@@ -110,6 +110,10 @@ class Experiment(ABC, Generic[P]):
         """The transformed lengths, by their index in the `shape` parameter. They are used for advice."""
         return {}
 
+    def size_step(self, given: Mapping[str, Any]) -> int:
+        """The output's shape follows from the operands' shapes only if the last size is a multiple of this."""
+        return 1
+
     def signal_defaults(self, axes: Shape, sample_rate: float | None) -> dict[str, Any]:
         """Default parameters for an operand whose file says that these axes are time."""
         return {}
@@ -117,6 +121,11 @@ class Experiment(ABC, Generic[P]):
     @cached_property
     def fields(self) -> tuple[Field, ...]:
         return self.params.fields()
+
+    @cached_property
+    def dimensions(self) -> dict[str, Field]:
+        """The fields that `size` sets, by name."""
+        return {field.name: field for field in self.fields if field.kind in ("size", "shape")}
 
     @cached_property
     def scalar_defaults(self) -> dict[str, complex]:
@@ -183,7 +192,7 @@ class Experiment(ABC, Generic[P]):
         if "size" not in given:
             return values
         size = parse_size(given["size"])
-        fields = [field for field in self.fields if field.kind in ("size", "shape")]
+        fields = self.dimensions.values()
         sized = {field.name: size if field.kind == "size" else (size,) * len(field.default) for field in fields}
         if sized.keys() <= values.keys():
             raise ParameterError(
@@ -221,6 +230,11 @@ def _cast_notes(problem: Problem[P], specs: Mapping[str, Spec], explicit: bool) 
                 f"Choose a complex dtype, or pass {name}.real.",
                 "dtype",
             )
-        if spec.dtype != target and spec.dtype.name != target.name:  # the byte order alone needs no note
-            notes.append(f"{name} was {'cast' if explicit else 'promoted'} from {spec.dtype.name} to {target}.")
+        if spec.dtype != target and (note := cast_note(name, spec.dtype.name, target.name, explicit)):
+            notes.append(note)
     return notes
+
+
+def cast_note(name: str, source: str, target: str, explicit: bool) -> str:
+    """Takes the dtypes' names, so that a change of byte order alone gives no note."""
+    return f"{name} was {'cast' if explicit else 'promoted'} from {source} to {target}." if source != target else ""

@@ -1,5 +1,6 @@
 """The History tab: past runs, sweeps and opened files, and a comparison of the pinned entries."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -127,8 +128,8 @@ class HistoryPanel:
         single = group.results[0] if len(group.results) == 1 and not count else None
         opens = self._register(f"open:{entry.key}", partial(self._view, entry, group))
         name = button("gx-entry", opens, group.title, data_scrolls="yes" * bool(single), title="Open")
-        particulars = _particulars(entry, group, single) if single else [user_files(group.results)]
-        about = [group.contents if group.name else "", *particulars]
+        details = _details(single, _options(entry, group)[id(single)]) if single else [user_files(group.results)]
+        about = [group.contents if group.name else "", *details]
         what = join([name, tag("span", "gx-small", " · ".join(filter(None, about)))])
         flag = badge("unfinished", "running" if running else "")
         progress = join([flag, tag("div", "gx-small", count)]) if count else ""
@@ -150,10 +151,12 @@ class HistoryPanel:
             name = button("gx-entry gx-inner", opens, series.title)
             what = join([name, tag("span", "gx-small", series.label)])
             rows.append(["", what, ResultGroup("", series.results).devices, "", "", "", ""])
+        stored = _options(entry, group)
         for index, result in enumerate(singles[:200]):
-            opens = self._register(f"run:{entry.key}:{index}", partial(self._view_run, entry, group, result))
+            options = stored[id(result)]
+            opens = self._register(f"run:{entry.key}:{index}", partial(self._session.view, result, options))
             name = button("gx-entry gx-inner", opens, ResultGroup("", [result]).title, data_scrolls="yes")
-            what = join([name, tag("span", "gx-small", " · ".join(_particulars(entry, group, result)))])
+            what = join([name, tag("span", "gx-small", " · ".join(_details(result, options)))])
             rows.append(["", what, result.device.name, *_best_method(result), "", ""])
         return rows
 
@@ -167,10 +170,7 @@ class HistoryPanel:
         elif sweeps:
             self._view_sweep(entry, sweeps[0])
         else:
-            self._view_run(entry, group, singles[0])
-
-    def _view_run(self, entry: HistoryEntry, group: ResultGroup, result: Result) -> None:
-        self._session.view(result, _options(entry, group, result))
+            self._session.view(singles[0], _options(entry, group)[id(singles[0])])
 
     def _view_sweep(self, entry: HistoryEntry, series: SweepSeries) -> None:
         self._sweep.open(entry, series)
@@ -188,13 +188,14 @@ class HistoryPanel:
             self._removed.pop()
 
 
-def _options(entry: HistoryEntry, group: ResultGroup, result: Result) -> RunOptions:
-    return next((o for r, o in zip(group.results, entry.options, strict=False) if r is result), RunOptions())
+def _options(entry: HistoryEntry, group: ResultGroup) -> dict[int, RunOptions]:
+    """Reads the options of each result, by the result's id. Those that were not stored are at their defaults."""
+    return defaultdict(RunOptions, zip(map(id, group.results), entry.options, strict=False))
 
 
-def _particulars(entry: HistoryEntry, group: ResultGroup, result: Result) -> list[str]:
+def _details(result: Result, options: RunOptions) -> list[str]:
     """What tells a run from others with the same parameters: the user's operands and functions, and the options."""
-    options, experiment = _options(entry, group, result), catalog().get(result.experiment)
+    experiment = catalog().get(result.experiment)
     changed = changed_options(experiment, dict(options), on_gpu=False) if experiment else []
     functions = [sanitize(method.name) for method in result.methods if method.from_user]
     return list(filter(None, [user_files([result]), f"with {listed(functions)}" if functions else "", *changed]))

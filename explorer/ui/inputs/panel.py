@@ -6,6 +6,7 @@ from typing import Any
 import ipywidgets
 
 from explorer.core import units
+from explorer.experiments.common.experiment import cast_note
 from explorer.report.html import tag
 from explorer.ui.inputs.model import OperandInput, UserInputs
 from explorer.ui.inputs.picker import OperandPicker
@@ -103,9 +104,8 @@ def _cast_notes(state: State, name: str, array: Any) -> list[str]:
     """Says whether the job casts the operand to another dtype, and how much that rounded it."""
     if not (state.operands and state.estimate and name in state.inputs) or array is None:
         return []
-    target, how = state.inputs[name].dtype.name, "cast" if "dtype" in state.arguments else "promoted"
-    unchanged = array.dtype.name == target or name in state.experiment.indices
-    notes = [] if unchanged else [f"{name} was {how} from {array.dtype.name} to {target}."]
+    note = cast_note(name, array.dtype.name, state.inputs[name].dtype.name, "dtype" in state.arguments)
+    notes = [note] if note and name not in state.experiment.indices else []
     for operand in state.result.operands if state.result and not state.outdated else ():
         if operand.name == name and operand.rounding:
             notes.append(f"The cast rounded it by {units.error(operand.rounding)}. The error shown excludes this.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from explorer.core import units
 from explorer.core.errors import ExplorerError
+from explorer.core.options import check_mode, chosen_methods
 from explorer.core.result import Result
 from explorer.core.text import sanitize
 from explorer.engine import peers
@@ -52,14 +53,13 @@ def changed_parameters(fields: Iterable[Field], params: Mapping[str, Any]) -> li
 
 def changed_options(experiment: Experiment[Any], arguments: Mapping[str, Any], on_gpu: bool) -> list[str]:
     """The run's options that differ from their defaults. The cache is an option only on a GPU."""
-    chosen = arguments.get("method") or ()
     titles = {method.name: method.title for method in peers.with_built_in(experiment)}
-    names = [titles.get(name, str(name)) for name in ([chosen] if isinstance(chosen, str) else chosen)]
-    check, limit = arguments.get("check"), memory_limit(arguments)
+    names = [titles.get(name, str(name)) for name in chosen_methods(arguments)]
+    check, limit = check_mode(arguments), memory_limit(arguments)
     options = [
         names and (f"only {listed(names)}" if len(names) <= 2 else f"{len(names)} methods chosen"),
         check == "full" and "full check",
-        check in ("none", False) and "no check",
+        check == "none" and "no check",
         on_gpu and arguments.get("cache") == "warm" and "warm cache",
         limit and f"limit {units.size(limit)}",
     ]

@@ -6,6 +6,7 @@ from typing import Any
 from ipywidgets import Accordion, Checkbox, Dropdown, Text
 
 from explorer.core.errors import ExplorerError
+from explorer.core.options import check_mode, chosen_methods
 from explorer.engine import peers
 from explorer.engine.request import CACHES, CHECKS
 from explorer.engine.select import is_installed
@@ -61,7 +62,7 @@ class ParameterControls:
         self._session = session
         self._shown: tuple[object, ...] = (None, None, None)
         fields = state.experiment.fields
-        self._sizes = {field.name: field for field in fields if field.kind in ("size", "shape")}
+        self._sizes = state.experiment.dimensions
         self.square = Input(
             Checkbox, self._on_square, description="Keep sizes equal", indent=False, _dom_classes=["gx-square"]
         )
@@ -176,16 +177,15 @@ class OptionControls:
         self.widget = box("gx-stack", *self._rows.values(), *options)
 
     def show(self, state: State) -> None:
-        check = state.arguments.get("check")
-        choices = {"check": "none" if check is False else check, "cache": state.arguments.get("cache")}
+        choices = {"check": check_mode(state.arguments), "cache": state.arguments.get("cache")}
         if _on_cpu(state):
             choices["cache"] = "warm"
         self.menus["cache"].widget.disabled = _on_cpu(state)
         for name, menu in self.menus.items():
             menu.show(choices[name] if choices[name] in menu.widget.options else menu.widget.options[0])
         self.memory.show(str(state.arguments.get("memory_limit") or ""))
-        chosen, available = state.arguments.get("method"), _available_methods(state)
-        chosen = [chosen] if isinstance(chosen, str) else chosen or available
+        available = _available_methods(state)
+        chosen = chosen_methods(state.arguments) or available
         for name, checkbox in self.methods.items():
             checkbox.widget.disabled = name in (state.arguments.get("extra") or ())  # the user's functions always run
             checkbox.show(name in chosen or checkbox.widget.disabled)

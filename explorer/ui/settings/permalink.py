@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from explorer.core.errors import ExplorerError
+from explorer.core.options import check_mode, chosen_methods
 from explorer.core.result import Result
 from explorer.engine import peers
 from explorer.engine.request import parse
@@ -28,10 +29,9 @@ class LinkSettings:
 def to_query(experiment: Experiment[Any], params: Mapping[str, Any], arguments: Mapping[str, Any]) -> str:
     """The parameters that are not at their defaults, and the run's options."""
     values = {f.name: params[f.name] for f in experiment.fields if params.get(f.name, f.default) != f.default}
-    chosen, known = arguments.get("method") or (), [method.name for method in peers.with_built_in(experiment)]
-    methods = ",".join(name for name in ([chosen] if isinstance(chosen, str) else chosen) if name in known)
-    check = arguments.get("check")
-    options = {"method": methods, "check": "none" if check is False else check, "cache": arguments.get("cache")}
+    known = [method.name for method in peers.with_built_in(experiment)]
+    methods = ",".join(name for name in chosen_methods(arguments) if name in known)
+    options = {"method": methods, "check": check_mode(arguments), "cache": arguments.get("cache")}
     options["memory_limit"] = memory_limit(arguments) and arguments["memory_limit"]
     values |= {name: value for name, value in options.items() if value not in (None, "", True, _DEFAULTS.get(name))}
     return urlencode({"experiment": experiment.name} | {name: _text(value) for name, value in values.items()}, safe=",")

@@ -73,7 +73,7 @@ class Session:
         with self.lock:
             current = dict(self.state.arguments)
             if current.pop("size", None) is not None:  # from here on, each size is set by its own control
-                sizes = [field.name for field in self.state.experiment.fields if field.kind in ("size", "shape")]
+                sizes = list(self.state.experiment.dimensions)
                 current = {name: self.state.params[name] for name in sizes if name in self.state.params} | current
             kept = {name: value for name, value in current.items() if name not in unset}
             self._set(arguments=kept | arguments, mode=SettingsMode())

@@ -92,9 +92,10 @@ class SweepController:
     def start(self, axes: Mapping[str, Sequence[Any]]) -> None:
         """Sweeps the current settings over these values. The first axis is x, unless it is the rows of a table."""
         state = self._session.state
-        fixed = defaults.fixed_arguments(state.experiment, state.arguments, state.params, list(axes))
         if "points" in axes:
             fixed = defaults.beside_rows(state.experiment, state.arguments, state.params, axes["points"])
+        else:
+            fixed = defaults.fixed_arguments(state.experiment, state.arguments, state.params, list(axes))
         self._begin(JobSettings(state.experiment.name, fixed, state.device), axes, self._new_entry())
 
     def repeat(self) -> None:

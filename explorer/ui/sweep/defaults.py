@@ -59,10 +59,10 @@ def fixed_arguments(
     experiment: Experiment[Any], arguments: Mapping[str, Any], params: Mapping[str, Any], swept: Sequence[str]
 ) -> dict[str, Any]:
     """The arguments that are not swept. Parsed values replace typed text, which a sweep might read as a list."""
-    varied = {*swept, *(f.name for f in experiment.fields if "size" in swept and f.kind in ("size", "shape"))}
+    varied = {*swept, *(experiment.dimensions if "size" in swept else ())}
     kept = {name: params.get(name, value) for name, value in arguments.items() if name != "size"}
     if arguments.get("size") is not None:
-        kept |= {f.name: params[f.name] for f in experiment.fields if f.kind in ("size", "shape") and f.name in params}
+        kept |= {name: params[name] for name in experiment.dimensions if name in params}
     return {name: value for name, value in kept.items() if name not in varied}
 
 
@@ -71,7 +71,7 @@ def beside_rows(
 ) -> dict[str, Any]:
     """The arguments for a table of jobs. The controls fill in what a row leaves out, except an empty size."""
     columns = {name for row in rows for name in row.settings}
-    sizes = [field.name for field in experiment.fields if field.kind in ("size", "shape")]
+    sizes = experiment.dimensions
     if not any(arguments.get(name) is not None for name in experiment.operand_names):
         arguments = {name: params[name] for name in sizes if name in params} | dict(arguments)
     replaced = [name for name in columns if name in (*sizes, "size") or all(name in row.settings for row in rows)]
@@ -150,7 +150,7 @@ def _sizes(
         return units.setting([size] * rank if rank else size)
 
     field = _field(experiment, name)
-    fields = [field] if field else [f for f in experiment.fields if f.kind in ("size", "shape")]
+    fields = [field] if field else list(experiment.dimensions.values())
     end, largest = 2, min(f.largest for f in fields)
     while 2 * end <= largest and _is_quick(_estimate(experiment, {**others, name: text(2 * end)}, props)):
         end *= 2
