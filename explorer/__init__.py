@@ -17,23 +17,29 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from explorer import fft, linalg, testing
-    from explorer.analysis.row_ranking import RowRanking
+    from explorer._results import compare, load, rank_rows
     from explorer.codegen.snippet import Snippet
     from explorer.core.result import Result
     from explorer.engine.planner import RunEstimate
     from explorer.engine.prepared import PreparedPlan
     from explorer.linalg import matmul
     from explorer.questions import Answer
-    from explorer.report.comparison_text import ComparisonReport
     from explorer.testing import check
     from explorer.ui import Dashboard
-
-    Results = Result | Iterable[Result] | str | PathLike[str]
 
 __all__ = [
     "ExplorerError", "Result", "ask", "check", "code", "compare", "compute", "dashboard", "fft", "linalg", "load",
     "matmul", "plan", "prepare", "rank_rows", "run", "sweep", "testing",
 ]  # fmt: skip
+
+_DEFINED_IN = {
+    "Result": "explorer.core.result",
+    "check": "explorer.testing",
+    "compare": "explorer._results",
+    "load": "explorer._results",
+    "matmul": "explorer.linalg",
+    "rank_rows": "explorer._results",
+}
 
 
 # A `*refused` only lets a value passed by position get a message that names its keyword.
@@ -340,89 +346,6 @@ def sweep(
     return runner.execute(swept, out=out, executor=executor, fresh=fresh)
 
 
-def rank_rows(results: Results, /) -> list[RowRanking]:
-    """Rank the rows of a sweep over a table by their total time, and by the time lost against the device's peak.
-
-    Parameters
-    ----------
-    results : iterable of Result, str or path-like
-        The results of `sweep` with `points`, or the path of a file that holds them.
-
-    Returns
-    -------
-    list of RowRanking
-        One ranking for each table, device and combination of listed values. It prints as a table, and `to_dict()`
-        returns it as JSON-compatible values. `total_s` and `lost_s` are the sums over the rows. `by_total` and
-        `by_loss` list the rows, each with its `name`, `count`, best `method`, `time_s`, `total_s`, `lost_s` and
-        `advice`. `left_out` names the rows that are in no total.
-
-    Raises
-    ------
-    ExplorerError
-        If the file cannot be read, or no result is from a sweep over a table.
-
-    Examples
-    --------
-    >>> import explorer
-    >>> layers = [{"name": "head", "size": 8}, {"name": "mlp", "size": 256, "count": 1000}]
-    >>> (ranking,) = explorer.rank_rows(explorer.sweep("gemm", points=layers))
-    >>> [row.name for row in ranking.by_total]
-    ['mlp', 'head']
-    """
-    from explorer.analysis import row_ranking
-    from explorer.io import store
-    from explorer.report.ranking_text import PrintedRanking
-
-    if not (found := row_ranking.rankings(store.gather(results, "results")[1])):
-        raise ExplorerError("None of these results is a row of a table. Give the results of sweep(..., points=...).")
-    return [PrintedRanking(**dict(ranking)) for ranking in found]
-
-
-def compare(baseline: Results, results: Results, /, *, fail_slower: str | float | None = None) -> ComparisonReport:
-    """Compare results with a baseline, job by job and method by method.
-
-    No GPU is needed. If a job occurs several times on one side, its last result is used.
-
-    Parameters
-    ----------
-    baseline : Result, iterable of Result, str or path-like
-        The earlier results, or the path of a file that holds them.
-    results : Result, iterable of Result, str or path-like
-        The results to judge.
-    fail_slower : str or float, optional
-        The largest slowdown that is acceptable, such as "10%" or 0.1. By default, any slowdown beyond the noise
-        counts as a regression.
-
-    Returns
-    -------
-    ComparisonReport
-        It prints as a table, and `to_dict()` returns it as JSON-compatible values. `ok` is true if there are no
-        `regressions`: no method is slower than the limit allows or has a worse status, and no job or method of the
-        baseline is missing. `jobs` has every comparison, and `versions` has the libraries whose version changed.
-
-    Raises
-    ------
-    ExplorerError
-        If a file cannot be read, a side has no results, or `fail_slower` is invalid.
-
-    Examples
-    --------
-    >>> import explorer
-    >>> before = explorer.sweep("gemm", size=[16, 32], extra={"mine": lambda a, b: a @ b}, method="mine")
-    >>> after = explorer.sweep("gemm", size=[16, 32], extra={"mine": lambda a, b: b @ a}, method="mine")
-    >>> report = explorer.compare(before, after, fail_slower="10%")
-    >>> report.ok, [regression.kind for regression in report.regressions]
-    (False, ['worse', 'worse'])
-    """
-    from explorer.analysis import comparison, regressions
-    from explorer.io import store
-    from explorer.report import comparison_text
-
-    limit = regressions.parse_limit(fail_slower)
-    first = comparison.ResultGroup(*store.gather(baseline, "baseline"))
-    return comparison_text.report(first, comparison.ResultGroup(*store.gather(results, "results")), limit)
-
-
 @overload
 def ask() -> dict[str, str]: ...
 @overload
@@ -468,46 +391,6 @@ def ask(question: str | None = None, /, *, device: str = "auto", replay: bool = 
     return questions.recording.replay(question) if replay else questions.ask(None, question, device)
 
 
-def load(path: str | PathLike[str], /) -> list[Result]:
-    """Read the results in a file.
-
-    Parameters
-    ----------
-    path : str or path-like
-        A file written by a sweep, by the command's `--json` flag, or by the dashboard.
-
-    Returns
-    -------
-    list of Result
-        The results in the order of the file, without an `output`.
-
-    Raises
-    ------
-    ExplorerError
-        If the file cannot be read, is not a results file, is in a newer format, or does not fit in memory.
-
-    Warns
-    -----
-    UserWarning
-        If a line is damaged. That line is left out.
-
-    Examples
-    --------
-    >>> import explorer
-    >>> _ = list(explorer.sweep("gemm", size=[16, 32], out="results.jsonl"))
-    >>> [result.params["n"] for result in explorer.load("results.jsonl")]
-    [16, 32]
-    """
-    import warnings
-
-    from explorer.io import paths, store
-
-    contents = store.read(paths.as_path(path))
-    if contents.warning:
-        warnings.warn(contents.warning, stacklevel=2)
-    return contents.results
-
-
 def dashboard(experiment: str = "gemm", /, *rejected: Never, **arguments: Any) -> Dashboard:
     """Create the dashboard as a notebook widget. To show it, make it the last expression of a cell.
 
@@ -550,7 +433,7 @@ def dashboard(experiment: str = "gemm", /, *rejected: Never, **arguments: Any) -
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'explorer' has no attribute {name!r}")
-    home = {"Result": "explorer.core.result", "matmul": "explorer.linalg", "check": "explorer.testing"}.get(name)
+    home = _DEFINED_IN.get(name)
     globals()[name] = getattr(import_module(home), name) if home else import_module(f"explorer.{name}")
     return globals()[name]
 

@@ -19,6 +19,7 @@ from typing import get_args
 import click
 
 import explorer
+from explorer.analysis.row_ranking import RowRanking
 from explorer.cli import main
 from explorer.cli.flags import ExperimentGroup
 from explorer.cli.root import root
@@ -31,6 +32,7 @@ from explorer.io import csv_export
 from explorer.io.matrices import ReadOptions
 from explorer.questions import Answer, gallery
 from explorer.report.check_report import CheckReport
+from explorer.report.comparison_text import ComparisonReport
 
 RECORD = Path(__file__).with_name("interface.txt")
 
@@ -98,7 +100,8 @@ def keys(schema, path, definitions):
 
 
 def documents():
-    for name, model in (("result", explorer.Result), ("plan", RunEstimate), ("answer", Answer), ("check", CheckReport)):
+    models = {"result": explorer.Result, "plan": RunEstimate, "answer": Answer}
+    for name, model in (models | {"check": CheckReport, "comparison": ComparisonReport, "ranking": RowRanking}).items():
         schema = model.model_json_schema()
         if model is not explorer.Result:
             schema["$defs"]["Result"] = {"type": "object"}  # its keys are listed once, under result

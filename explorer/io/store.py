@@ -11,8 +11,7 @@ import json
 import os
 import re
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,10 +23,10 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from explorer.core import host
-from explorer.core.errors import InsufficientMemoryError, ParameterError, ReadError, WriteError
+from explorer.core.errors import InsufficientMemoryError, ReadError, WriteError
 from explorer.core.records import Record
 from explorer.core.result import FORMAT, Result
-from explorer.io import output_files, paths
+from explorer.io import output_files
 
 _OPENING = '{"format"'  # how every line starts
 _DOCUMENT = re.compile(r'\s*(\[\s*[{\]]|\{\s*\n\s*")')  # a list or an indented object, as `--json` prints them
@@ -62,22 +61,6 @@ def read(path: Path, *, allow_empty: bool = True, keep: Filter | None = None, of
             return _read(file, str(path), allow_empty, keep)
     except OSError as error:
         raise ReadError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-
-
-def gather(source: object, argument: str) -> tuple[str, list[Result]]:
-    """The results in a library function's argument, which is a path, a Result or several, and the file's name."""
-    if isinstance(source, str | os.PathLike):
-        contents = read(path := paths.as_path(source), allow_empty=False)
-        if contents.warning:
-            warnings.warn(contents.warning, stacklevel=3)
-        return path.name, contents.results
-    results = [source] if isinstance(source, Result) or not isinstance(source, Iterable) else list(source)
-    for other in (result for result in results if not isinstance(result, Result)):
-        raise ParameterError(f"{argument} must be results or a file's path, not {type(other).__name__}.", argument)
-    if not results:
-        hint = "A sweep can be iterated only once, so keep its results with list(...)."
-        raise ParameterError(f"{argument} holds no results. {hint}", argument)
-    return "", [result for result in results if isinstance(result, Result)]
 
 
 def parse(content: bytes, name: str, *, allow_empty: bool = True) -> StoredResults:

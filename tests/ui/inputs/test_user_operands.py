@@ -1,75 +1,15 @@
-"""Uploads, arrays and server files as operands, through the widgets and with real workers."""
-
-import io
-import os
-import time
+"""Which job runs as uploaded operands come and go, through the widgets and with real workers."""
 
 import numpy as np
-import psutil
 import pytest
-import scipy.io
 
 import explorer
-from explorer.cli import main
-from explorer.core import units
 from explorer.devices import open_device
 from explorer.engine.request import parse
 from explorer.experiments import catalog
-from explorer.server import allowed_files, launch
-from explorer.ui.inputs import model
-from explorer.ui.inputs.picker import preview
-from explorer.ui.widgets import file_transfer
-from explorer.ui.widgets.basic import walk
 from tests.ui.browserless import upload
 from tests.ui.helpers import dimmed, text
-
-A, B = np.arange(12.0).reshape(3, 4), np.arange(20.0).reshape(4, 5)
-HOSTILE = "<img src=x onerror=alert(1)>"
-
-
-def npy(array):
-    np.save(buffer := io.BytesIO(), array)
-    return buffer.getvalue()
-
-
-def npz(**arrays):
-    np.savez(buffer := io.BytesIO(), **arrays)
-    return buffer.getvalue()
-
-
-@pytest.fixture
-def inputs(ui):
-    inputs = ui.page.inputs
-    inputs.open()
-    yield inputs
-    for _ in range(4):  # a list's slots move up
-        for name in list(inputs.model.operands)[:1] if ui.session.state.experiment.variadic else inputs.model.operands:
-            picker(ui, name).head.press("clear")
-
-
-def picker(ui, name):
-    return ui.page.inputs.pickers[ui.page.inputs.model.operands[name]]
-
-
-def give(ui, operand, name, content):
-    upload(picker(ui, operand).upload, name, content)
-    return ui.wait()
-
-
-def pick(menu, label):
-    menu.widget.label = label
-
-
-def facts(ui, operand):
-    return picker(ui, operand).facts.value
-
-
-def sources(result):
-    return [operand.source for operand in result.operands]
-
-
-def markup(ui):
-    return " ".join(part.value for part in walk(ui.page.widget) if type(part).__name__ in ("HTML", "ClickableHtml"))
+from tests.ui.inputs.helpers import HOSTILE, A, B, facts, give, markup, npy, npz, pick, picker, sources
 
 
 def test_two_uploads_run_under_their_own_names_and_generated_operands_come_back(ui, inputs, device):
@@ -190,16 +130,6 @@ def test_a_file_that_is_read_while_another_experiment_is_shown_runs_on_return(ui
         ui.session.load("fft", {"size": 8})
     ui.wait()
     ui.session.load("gemm")
-    np.testing.assert_array_equal(ui.wait().output, 2 * A @ B)
-
-
-def test_a_file_is_read_once_and_not_by_the_pages_process(ui, inputs, monkeypatch):
-    monkeypatch.setattr("explorer.io.matrices.reader._identify", None)
-    give(ui, "a", "a.npy", npy(A))
-    give(ui, "b", "b.npy", npy(B))
-    for operand in "ab":
-        inputs.model.operands[operand].choice.source.path.unlink()
-    ui.session.change(alpha=2)
     np.testing.assert_array_equal(ui.wait().output, 2 * A @ B)
 
 
@@ -329,139 +259,3 @@ def test_uploads_are_swept_under_their_own_names(ui, inputs):
         controller.start({"dtype": ["float32", "float64"]})
     ui.session.wait(lambda _: controller.phase != "running", 120)
     assert [sources(result) for result in controller.series.results] == [["a.npy", "b.npy"]] * 2
-
-
-def test_the_limit_is_stated_and_a_larger_file_is_sent_to_the_command(ui, inputs):
-    assert file_transfer.LIMIT >= 200 << 20
-    assert units.size(file_transfer.LIMIT) in markup(ui)
-    upload(picker(ui, "a").upload, "vast.npy", b"", size=file_transfer.LIMIT + 1)
-    assert "gpu-explorer --files" in picker(ui, "a").upload.message
-
-
-def test_a_lost_file_worker_is_reported_beside_the_operand_and_replaced(ui, inputs):
-    give(ui, "a", "a.npy", npy(A))
-    reader = psutil.Process(inputs.model.loader.worker().pid)
-    reader.suspend()
-    upload(picker(ui, "b").upload, "b.npy", npy(B))
-    assert "Reading" in facts(ui, "b")
-    inputs.switch.press("generate")
-    ui.session.change(m=24)
-    ui.session.wait(lambda state: not state.busy, 120)
-    assert ui.result.params["m"] == 24  # the page is alive meanwhile
-    worker = inputs.model.loader.worker()
-    reader.kill()
-    # It never saw the file, so a new reader gets it. Kill that one too, while it is still starting.
-    while (second := worker.pid) in (None, reader.pid):
-        time.sleep(0.005)
-    psutil.Process(second).kill()
-    ui.wait()
-    assert "Cannot read b.npy. The worker was killed" in facts(ui, "b")
-    np.testing.assert_array_equal(give(ui, "b", "b.npy", npy(B)).output, A @ B)
-
-
-def test_cancel_stops_every_reading_and_each_can_be_started_again(ui, inputs):
-    run_bar = ui.page.run_bar
-    with ui.session.lock:  # so that neither can end first
-        upload(picker(ui, "a").upload, f"{HOSTILE}.npy", npy(A))
-        upload(picker(ui, "b").upload, "b.npy", npy(B))
-        assert (run_bar.cancel.disabled, "Reading &lt;img" in run_bar.status.value) == (False, True)
-        run_bar.cancel.click()
-    ui.wait()
-    assert ui.session.state.outdated
-    assert (run_bar.cancel.disabled, "Cancelled." in run_bar.status.value) == (True, True)
-    for operand in "ab":
-        assert "was cancelled" in facts(ui, operand)
-        picker(ui, operand).facts.press("reread")
-    np.testing.assert_array_equal(ui.wait().output, A @ B)
-    assert run_bar.cancel.disabled
-
-
-def test_old_uploads_are_removed(ui, inputs):
-    for number in range(model.SPARE_UPLOADS + 3):
-        upload(picker(ui, "a").upload, f"{number}.npy", npy(A + number))
-    ui.wait()
-    operand = inputs.model.operands["a"]
-    assert operand.array[0, 0] == number
-    assert len(list(operand.choice.source.path.parent.iterdir())) == model.SPARE_UPLOADS + 1
-
-
-def test_arrays_and_files_from_the_notebook_are_in_the_pickers(tmp_path, device):
-    np.savetxt(tmp_path / "b.txt", B)
-    array = np.where(A == 1, np.inf, A)
-    if device == "cuda":
-        import cupy
-
-        array = cupy.asarray(A)
-    ui = explorer.dashboard("gemm", a=array, b=tmp_path / "b.txt", c=None, device=device)
-    try:
-        (tmp_path / "b.txt").unlink()
-        assert sources(ui.wait()) == ["array", "b.txt"]
-        assert ">11</td>" in facts(ui, "a")
-        assert ("1 infinite value" in facts(ui, "a")) == (device == "cpu")
-        ui.page.inputs.switch.press("generate")
-        assert sources(ui.wait()) == ["generated"] * 2
-    finally:
-        ui.close()
-
-
-def test_server_files_are_offered_and_closing_leaves_nothing(tmp_path, monkeypatch):
-    scipy.io.savemat(tmp_path / "both.mat", {"A": A, "B": B})
-    np.save(tmp_path / "b.npy", B)
-    np.save(tmp_path / "private.npy", B)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    allowed_files.offer([str(tmp_path / "b.npy")])
-    ui = explorer.dashboard("gemm", a=tmp_path / "both.mat", b=B, device="cpu")
-    try:
-        with pytest.raises(explorer.ExplorerError, match="once a is ready"):
-            ui.wait()
-        inputs = ui.page.inputs
-        assert [label for label, _ in picker(ui, "b").source.widget.options[1:]] == [
-            "b.npy",
-            "both.mat",
-            "your array b",
-        ]
-        pick(picker(ui, "a").variable, "A")
-        pick(picker(ui, "b").source, "b.npy")
-        assert sources(ui.wait()) == ["both.mat:A", "b.npy"]
-        np.testing.assert_array_equal(ui.result.output, A @ B)
-        give(ui, "b", str(tmp_path / "private.npy"), npy(2 * B))  # a name is only a name
-        np.testing.assert_array_equal(ui.result.output, 2 * A @ B)
-        stored, reader = inputs.model.operands["b"].choice.source.path, inputs.model.loader.worker().pid
-    finally:
-        ui.close()
-    assert not stored.exists()
-    assert not psutil.pid_exists(reader)
-    assert (tmp_path / "b.npy").exists()
-
-
-@pytest.mark.parametrize("command", [[], ["lab"]])
-def test_the_flag_takes_several_files_and_rejects_others(tmp_path, monkeypatch, capsys, command):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    served = []
-    monkeypatch.setattr(
-        launch, f"serve_{'lab' if command else 'dashboard'}", lambda *_: served.append(allowed_files.offered())
-    )
-    for name in ("a.npy", "b c.csv"):
-        (tmp_path / name).touch()
-    assert main([*command, "--files", "a.npy", "b c.csv", "--no-browser"]) == 0
-    assert main(command) == 0
-    assert served == [{name: tmp_path / name for name in ("a.npy", "b c.csv")}, {}]
-    (tmp_path / "empty").mkdir()
-    for name, words in (("absent.npy", "There is no file"), ("", "There is no file"), ("empty", "has no file that")):
-        assert main([*command, "--files", name]) == 2
-        assert words in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("array", "cell"),
-    [
-        (np.array(2.5), "2.5"),
-        (np.array([True, False]), "1"),
-        (np.full((2, 9, 9), -1.23456789e-12), "-1.2e-12"),
-        (np.array([[np.nan + 2j]]), "NaN+2j"),
-        (np.array([2**63], "uint64"), "9.2e18"),
-    ],
-)
-def test_any_array_has_a_preview(array, cell):
-    assert f">{cell}</td>" in preview(array)

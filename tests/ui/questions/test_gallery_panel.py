@@ -104,7 +104,8 @@ def test_every_recorded_run_fills_the_panels_with_no_gpu(ui, question):
         ui.page.answer.widget.press(f"run:{position}")
         assert ui.result is result
         assert not ui.page.notice.widget.value
-        assert ui.page.tabs["Code"].snippet in explorer.code(result)
+        code = explorer.code(result)
+        assert ui.page.tabs["Code"].snippet == next((s for s in code if s.title.startswith("Python, with")), code[0])
         assert all(tip.text in text(ui.page.tabs["Advice"].widget) for tip in result.advice)
         roofline, listing = ui.page.tabs["Roofline"], ui.page.tabs["Kernels"].widget
         for panel in (*ui.page.charts.values(), roofline.roof, roofline.bounds):
