@@ -109,7 +109,15 @@ def _torch(experiment: Experiment[Any], problem: Problem[Any], device: Device) -
         with torch.cuda.stream(stream), _allowing_tf32(torch) if _is_tf32(problem) else nullcontext():
             yield
 
-    return _Library(convert, experiment.expression(torch, problem), on_our_stream if on_gpu else nullcontext)
+    expression = experiment.expression(torch, problem)
+
+    def function(*tensors: Any, **scalars: complex) -> Any:
+        if scalars.get("alpha") != 0:
+            return expression(*tensors, **scalars)
+        with tensors[0].device:  # the product is replaced by zeros, which PyTorch would make on the CPU
+            return expression(*tensors, **scalars)
+
+    return _Library(convert, function, on_our_stream if on_gpu else nullcontext)
 
 
 @contextmanager

@@ -9,7 +9,9 @@ import pytest
 
 import explorer
 from explorer.core.arrays import to_host
+from explorer.devices import open_device
 from explorer.engine import peers, select
+from explorer.engine.request import parse
 from explorer.experiments import catalog
 from tests.harness import LAYOUTS, assert_all, checked, laid_out, statuses
 
@@ -84,3 +86,12 @@ def test_a_users_function_may_still_be_called_torch():
 def test_a_library_is_not_imported_unless_it_is_named():
     script = "import explorer, sys; explorer.run('sums', size=8); print({'torch', 'jax'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_with_an_alpha_of_zero_pytorchs_answer_is_on_the_operands_device():
+    """Tensors on PyTorch's `meta` device hold no data, but they do not mix with CPU tensors, as a GPU's do not."""
+    torch = pytest.importorskip("torch")
+    request = parse("gemm", {"size": 3, "beta": 2})
+    function = peers._torch(request.experiment, request.problem, open_device("cpu")).function
+    assert function(*torch.ones(3, 3, 3, device="meta"), alpha=0, beta=2).device.type == "meta"
+    assert function(*torch.ones(3, 3, 3), alpha=0, beta=2).tolist() == [[2.0] * 3] * 3
