@@ -430,6 +430,13 @@ def dashboard(experiment: str = "gemm", /, *rejected: Never, **arguments: Any) -
     return Dashboard(experiment, **arguments)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext explorer` calls this, to add the cell magic `%%gpu_profile`."""
+    from explorer.cli.magic import gpu_profile
+
+    shell.register_magic_function(gpu_profile, "cell")
+
+
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'explorer' has no attribute {name!r}")

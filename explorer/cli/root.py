@@ -17,6 +17,7 @@ _EXAMPLES = """\b
 Examples:
   gpu-explorer --files a.npy b.mat
   gpu-explorer ask 4095
+  gpu-explorer profile script.py
   gpu-explorer run gemm --size 2048 --dtype float16
   gpu-explorer run fft --x signal.wav --kind rfft --save spectrum.npy
   gpu-explorer check gemm --function mine.py:matmul
@@ -39,7 +40,8 @@ class _Root(click.Group):
     """Imports the other commands only when one is needed, so that the two servers start without loading NumPy."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(repeat_flag("--files", args)))
+        is_profile = args[:1] == ["profile"]  # the arguments of the user's script must stay as they are
+        return super().parse_args(ctx, args if is_profile else list(repeat_flag("--files", args)))
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         self._load()
@@ -58,12 +60,13 @@ class _Root(click.Group):
         return super().get_command(ctx, cmd_name)
 
     def _load(self) -> None:
-        from explorer.cli import ask, check, compare, doctor, plan, report, run, sweep
+        from explorer.cli import ask, check, compare, doctor, plan, profile, report, run, sweep
 
         for command in (
             ask.ask,
             run.run,
             check.check,
+            profile.profile,
             plan.plan,
             sweep.sweep,
             report.report,

@@ -72,14 +72,10 @@ def on_gpu(steps: tuple[Step, ...], x: Array, norm: str | None, out: Array | Non
     if is_host and steps[-1].kind == "irfft" and x.itemsize == 2:  # NumPy and SciPy disagree on the result's dtype
         return None
     for step in steps:
-        settings: dict[str, Any] = {"kind": step.kind, "axes": step.axes}
-        if norm:
-            settings["norm"] = norm
-        if step.kind == "irfft":
-            settings["length"] = step.lengths[-1]
+        settings = settings_of(step, norm)
         if x.itemsize == 2:  # NumPy transforms in single precision, and the experiment would use half
             settings["dtype"] = "float32"
-        signal, kept = _resized(x, step)
+        signal, kept = resized(x, step)
         if (job := libraries.on_gpu(_FFT, "x", [signal], settings)) is None:
             return None
         if kept:
@@ -91,16 +87,31 @@ def on_gpu(steps: tuple[Step, ...], x: Array, norm: str | None, out: Array | Non
     return x if out is None else cast_into_exact(out, x)
 
 
-def _resized(x: Array, step: Step) -> tuple[Array, tuple[slice, ...]]:
-    """x cut to the step's lengths. If it needs padding, zeros of that shape and the part of them that x must fill."""
-    shape = list(x.shape)
+def settings_of(step: Step, norm: str | None) -> dict[str, Any]:
+    """The parameters of the `fft` experiment for a step."""
+    settings: dict[str, Any] = {"kind": step.kind, "axes": step.axes}
+    if norm:
+        settings["norm"] = norm
+    if step.kind == "irfft":
+        settings["length"] = step.lengths[-1]
+    return settings
+
+
+def resized_shape(shape: Shape, step: Step) -> Shape:
+    """The shape after cutting or padding to the step's lengths."""
+    lengths = list(shape)
     for axis, n in zip(step.axes[:-1] if step.kind == "irfft" else step.axes, step.lengths, strict=False):
-        shape[axis] = n  # the experiment itself cuts or pads the last axis of an irfft
-    if tuple(shape) == x.shape:
+        lengths[axis] = n  # the experiment itself cuts or pads the last axis of an irfft
+    return tuple(lengths)
+
+
+def resized(x: Array, step: Step) -> tuple[Array, tuple[slice, ...]]:
+    """x cut to the step's lengths. If it needs padding, zeros of that shape and the part of them that x must fill."""
+    if (shape := resized_shape(x.shape, step)) == x.shape:
         return x, ()
     kept = tuple(slice(min(pair)) for pair in zip(shape, x.shape, strict=True))
     cut = x[kept]
-    return (cut, ()) if cut.shape == tuple(shape) else (module_of(x).zeros(shape, x.dtype), kept)
+    return (cut, ()) if cut.shape == shape else (module_of(x).zeros(shape, x.dtype), kept)
 
 
 def cast_into_exact(out: Array, result: Array) -> Array:

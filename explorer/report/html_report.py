@@ -40,15 +40,16 @@ def report(groups: Sequence[ResultGroup]) -> str:
         machines=dict.fromkeys(_machines(results)),
         **helpers | {"headline": headline, "provenance": metrics.provenance, "rankings": html_ranking.rankings},
     )
-    return _document(names or "Results", body)
-
-
-def _document(title: str, body: Markup) -> str:
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
     scripts = [plotly.replace("</script", r"<\/script"), static("plot.js") + static("report.js")]
+    return document(names or "Results", body, scripts)
+
+
+def document(title: str, body: Markup, scripts: Sequence[str] = (), styles: Sequence[str] = ()) -> str:
+    """The page around a body. Of the scripts, all but the first are modules. `styles` names further style sheets."""
     digests = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
-    styles = "".join(map(static, _STYLES))
-    return str(render("document.html", title=title, body=body, styles=styles, scripts=scripts, digests=digests))
+    css = "".join(map(static, (*_STYLES, *styles)))
+    return str(render("document.html", title=title, body=body, styles=css, scripts=scripts, digests=digests))
 
 
 def _overview(results: Sequence[Result]) -> Markup:

@@ -1,5 +1,6 @@
 """Serves the dashboard and the notebooks: on the loopback address only, and only to holders of a token."""
 
+import asyncio
 import getpass
 import logging
 import os
@@ -113,6 +114,26 @@ def serve_lab(port: int | None, open_browser: bool) -> None:
     guide = "The tour opens first. For the dashboard alone, open dashboard.ipynb and press Shift+Enter."
     IOLoop.current().add_callback(print, f"Your notebooks are in {folder}\n{guide}\n{message}", flush=True)
     server.start()
+    cancel_tasks(server.io_loop.asyncio_loop)
+
+
+def cancel_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    """Ends the requests that a stopped server was still answering.
+
+    A request that has read a file owns a thread until it ends, and that thread would keep the process from exiting.
+    """
+
+    async def cancel() -> None:
+        for task in (tasks := asyncio.all_tasks() - {asyncio.current_task()}):
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=5)
+
+    logging.disable()  # Tornado would log each cancelled request as an error
+    try:
+        loop.run_until_complete(cancel())
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def choose_port(asked: int | None, usual: int) -> int:

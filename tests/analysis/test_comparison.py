@@ -9,7 +9,7 @@ from explorer.core.errors import ExplorerError
 from explorer.core.records import MethodResult, Time
 from explorer.engine.request import parse
 from explorer.experiments import catalog, find
-from explorer.ui.settings import permalink
+from explorer.report import permalink
 from tests.hostile import H100
 
 

@@ -1,11 +1,14 @@
 """The launcher's parts that need no server."""
 
+import asyncio
 import json
 import os
 import socket
 import subprocess
 import sys
+import threading
 
+import anyio.to_thread
 import pytest
 
 from explorer import ExplorerError
@@ -47,3 +50,20 @@ def test_relative_folders_stay_where_the_command_was_started(tmp_path):
     environment = {**os.environ, **dict.fromkeys(names, "mine"), "PYTHONPATH": str(launch.PACKAGE.parent)}
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
     assert printed.strip() == f"{tmp_path / 'mine'} {tmp_path / 'mine'}"
+
+
+def test_a_request_that_is_unfinished_when_the_server_stops_leaves_no_thread():
+    loop, threads = asyncio.new_event_loop(), []
+
+    async def request():
+        threads.append(await anyio.to_thread.run_sync(threading.current_thread))  # as Jupyter reads a file
+        loop.stop()
+        await asyncio.Event().wait()
+
+    task = loop.create_task(request())
+    loop.run_forever()
+    assert threads[0].is_alive()
+    launch.cancel_tasks(loop)
+    threads[0].join(30)
+    assert (task.cancelled(), threads[0].is_alive()) == (True, False)
+    loop.close()

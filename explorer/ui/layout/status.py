@@ -7,8 +7,9 @@ from ipywidgets import Button, Checkbox
 from markupsafe import Markup
 
 from explorer.core import units
+from explorer.core.options import memory_limit
 from explorer.report.html import join, tag
-from explorer.ui.settings.description import listed, memory_limit
+from explorer.ui.settings.description import listed
 from explorer.ui.state.model import QuestionMode, State
 from explorer.ui.state.session import LIVE_LIMIT_S, Session
 from explorer.ui.state.task_runner import TaskRunner

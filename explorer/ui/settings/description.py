@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from explorer.core import units
-from explorer.core.errors import ExplorerError
-from explorer.core.options import check_mode, chosen_methods
+from explorer.core.options import check_mode, chosen_methods, memory_limit
 from explorer.core.result import Result
 from explorer.core.text import sanitize
 from explorer.engine import peers
@@ -64,14 +63,6 @@ def changed_options(experiment: Experiment[Any], arguments: Mapping[str, Any], o
         limit and f"limit {units.size(limit)}",
     ]
     return [option for option in options if isinstance(option, str)]
-
-
-def memory_limit(arguments: Mapping[str, Any]) -> int | None:
-    """In bytes. None if there is no limit, or if it is invalid."""
-    try:
-        return units.parse_size(arguments.get("memory_limit"), "memory_limit")
-    except ExplorerError:
-        return None
 
 
 def listed(words: Iterable[str]) -> str:

@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from explorer.core.errors import ExplorerError
 from explorer.io import output_files
+from explorer.report import permalink
 from explorer.report.html import join, static, tag
-from explorer.ui.settings import permalink
 from explorer.ui.share import exports
 from explorer.ui.state.history_recorder import HistoryRecorder
 from explorer.ui.state.model import JobSettings, State

@@ -14,9 +14,9 @@ from explorer.engine.planner import RunEstimate, plan_on
 from explorer.engine.request import CACHES
 from explorer.experiments import Experiment, find
 from explorer.experiments.common.params import Field
+from explorer.report.permalink import from_result
 from explorer.sweeps.grid import parse_value, sweepable
 from explorer.sweeps.ranges import parse_values
-from explorer.ui.settings.permalink import from_result
 
 Spacing = Literal["geometric", "linear", "list"]
 

@@ -6,12 +6,11 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from explorer.core.errors import ExplorerError
-from explorer.core.options import check_mode, chosen_methods
+from explorer.core.options import check_mode, chosen_methods, memory_limit
 from explorer.core.result import Result
 from explorer.engine import peers
 from explorer.engine.request import parse
 from explorer.experiments import Experiment, find
-from explorer.ui.settings.description import memory_limit
 
 _OPTIONS = ("method", "check", "cache", "memory_limit")
 _DEFAULTS: dict[str, Any] = {"check": "auto", "cache": "cold"}

@@ -1,0 +1,232 @@
+"""Runs the lines of a recording that matter through the engine, within a time budget."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+from explorer.analysis import metrics
+from explorer.core import host, units
+from explorer.core.arrays import HostArray
+from explorer.core.errors import Cancelled, ExplorerError, InsufficientMemoryError
+from explorer.core.progress import Progress
+from explorer.core.records import MethodResult
+from explorer.core.result import Result
+from explorer.devices import DeviceProperties, open_device
+from explorer.engine import pipeline, planner
+from explorer.engine.placement import cpu_is_faster
+from explorer.profiling.calls import CallSite, Variant, call_sites
+from explorer.profiling.forecast import forecast
+from explorer.profiling.jobs import Job
+from explorer.profiling.recorder import Recording
+from explorer.profiling.records import Line, Profile
+from explorer.profiling.script import python_command
+
+BUDGET_S = 30
+_NEGLIGIBLE = 0.01  # benchmarking stops when the covered lines that are left take less than this share of the run
+_CLEARLY_FASTER = 1.5  # a benchmark's calls are warm, and the script's may not have been
+_MAX_VARIANTS, _ENOUGH = 3, 0.9  # of one line, and the share of its time after which no more are benchmarked
+_SIMILAR = 8  # other calls of a line gain as the benchmarked ones do, unless they are this many times shorter
+_GENERATED_BYTES_PER_S = 4e8  # an estimate
+# The first calls of a process that uses the GPU. NumPy's own import is part of the script's time already.
+_STARTUP = (
+    "import time, numpy; x = numpy.ones((64, 64)); start = time.perf_counter(); import explorer; "
+    "[explorer.compute(name, device={device!r}, **given) for name, given in [{calls}]]; "
+    "print(time.perf_counter() - start)"
+)
+
+
+@dataclass(frozen=True)
+class Times:
+    """The totals for a variant's calls."""
+
+    cpu_s: float | None = None  # of the CPU replacement, if it was right
+    gpu_s: float | None = None
+    with_transfers_s: float | None = None
+    method: MethodResult | None = None
+
+
+def profile(
+    recording: Recording,
+    script: str,
+    exit_status: int,
+    device: str = "auto",
+    budget_s: float = BUDGET_S,
+    on_stage: Callable[[str, float], None] | None = None,
+    needs_startup: bool = True,
+) -> tuple[Profile, bool]:
+    """The profile, and whether Ctrl-C cut the benchmarks short."""
+    sites, props = call_sites(recording), open_device(device).properties
+    runner = _Runner(device, props, budget_s, on_stage or (lambda stage, fraction: None))
+    lines, warnings, is_interrupted = [_recorded(site, props) for site in sites], [], False
+    left_s, startup_s = sum(line.cpu_s for line in lines if line.experiment), 0.0
+    try:
+        if runner.has_gpu and needs_startup and left_s:
+            startup_s = measure_startup(device, {line.experiment for line in lines if line.experiment})
+        with threadpoolctl.threadpool_limits(recording.blas_threads, "blas"):
+            for position, (site, line) in enumerate(zip(sites, lines, strict=True)):
+                if line.experiment and left_s > _NEGLIGIBLE * recording.total_s:
+                    lines[position] = runner.benchmarked(site, line)
+                    left_s -= line.cpu_s
+    except (Cancelled, KeyboardInterrupt) as stop:
+        is_interrupted = isinstance(stop, KeyboardInterrupt)
+        cause = "Ctrl-C stopped the benchmarks" if is_interrupted else f"The budget of {budget_s:g} s ran out"
+        hint = "" if is_interrupted else " Raise it with --budget."
+        warnings.append(f"{cause} before lines that take {units.percent(left_s / recording.total_s)} of the run.{hint}")
+    if exit_status:
+        warnings.append(
+            f"The script stopped with exit status {exit_status}. The profile covers what it did until then."
+        )
+    if not recording.is_complete:
+        warnings.append("The script's process ended abruptly, so the end of its run is missing from the profile.")
+    return Profile(
+        script=script,
+        exit_status=exit_status,
+        total_s=recording.total_s,
+        not_covered_s=max(0.0, recording.total_s - sum(line.cpu_s for line in lines if line.experiment)),
+        device=props.info,
+        lines=lines,
+        forecast=forecast(lines, recording.total_s, startup_s if runner.has_gpu else None),
+        warnings=warnings,
+    ), is_interrupted
+
+
+def measure_startup(device: str, experiments: Iterable[str]) -> float:
+    """The seconds that a new process needs to import GPU Explorer and get its first results from the device."""
+    calls = {'("fft", dict(x=x))' if name == "fft" else '("gemm", dict(a=x, b=x))' for name in experiments}
+    command = python_command(_STARTUP.format(device=device, calls=", ".join(sorted(calls))))
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    if finished.returncode:
+        raise ExplorerError(f"A new process cannot use the GPU: {finished.stderr.strip().rpartition(chr(10))[2]}")
+    return float(finished.stdout.split()[-1])
+
+
+def _recorded(site: CallSite, props: DeviceProperties) -> Line:
+    first = site.variants[0]
+    line = Line(
+        file=site.place.file,
+        line=site.place.span[0],
+        source=site.source,
+        function=site.function,
+        calls=site.calls,
+        cpu_s=site.seconds,
+        shapes=[view.shape for view in first.arrays],
+        dtypes=[view.dtype.name for view in first.arrays],
+        notes=first.notes,
+    )
+    if first.job is None:
+        return line
+    request = first.job.request()
+    code = first.job.gpu_code(upload=cpu_is_faster(request, props))
+    varied = "Its shapes vary. The job and the replacement are for those that took the most time."
+    return line.replace(
+        experiment=first.job.experiment,
+        params=request.problem.params.model_dump(mode="json"),
+        batch=first.batch,
+        gpu_replacement=first.line_with(code),
+        notes=[*first.notes, *[varied] * (first.calls < site.calls)],
+    )
+
+
+def with_times(line: Line, site: CallSite, measured: Sequence[tuple[Variant, Times]]) -> Line:
+    """The line with the totals of its benchmarked variants, extended to its other calls."""
+    calls, seconds = (sum(getattr(variant, name) for variant, _ in measured) for name in ("calls", "seconds"))
+    rest_s, rest = site.seconds - seconds, site.calls - calls
+    is_similar = _SIMILAR * rest_s * calls >= seconds * rest
+
+    def total(name: str) -> float | None:
+        parts = [getattr(times, name) for _, times in measured]
+        if None in parts or seconds <= 0:
+            return None
+        return float(sum(parts) + rest_s * (sum(parts) / seconds if is_similar else 1))
+
+    methods = [times.method for _, times in measured if times.method]
+    worst = next((method for method in methods if method.status != "ok"), methods[0] if methods else None)
+    cpu_s, first = total("cpu_s"), site.variants[0]
+    is_faster = cpu_s is not None and _CLEARLY_FASTER * cpu_s < site.seconds
+    views = [view for variant, _ in measured if variant.benchmarked for view in variant.benchmarked.operands.values()]
+    notes = [worst.reason] if worst and worst.status != "ok" else []
+    if worst and rest_s > (1 - _ENOUGH) * site.seconds:
+        how = "are assumed to gain as much" if is_similar else "are counted as unchanged"
+        notes.append(f"Calls with other shapes take {units.percent(rest_s / site.seconds)} of its time, and {how}.")
+    return line.replace(
+        cpu_replacement=first.line_with(first.job.cpu_code()) if is_faster and first.job else "",
+        cpu_replacement_s=cpu_s if is_faster else None,
+        gpu_s=total("gpu_s"),
+        gpu_with_transfers_s=total("with_transfers_s"),
+        status=worst and worst.status,
+        values=worst and ("real" if all(view.sample for view in views) else "generated"),
+        notes=(*line.notes, *notes),
+    )
+
+
+def gpu_times(result: Result, repeats: float, prepare_s: float) -> Times:
+    """`prepare_s` is the host's time for the casts and copies that make the job's operands."""
+    (method,) = result.methods
+    whole_s = metrics.end_to_end(result, method)
+    if method.time is None or whole_s is None:
+        return Times(method=method)
+    return Times(None, repeats * (method.time.call_s or method.time.median_s), repeats * (whole_s + prepare_s), method)
+
+
+class _Runner:
+    def __init__(
+        self, device: str, props: DeviceProperties, budget_s: float, on_stage: Callable[[str, float], None]
+    ) -> None:
+        self.has_gpu = props.info.kind == "cuda"
+        self._device, self._budget_s, self._on_stage, self._stage = device, budget_s, on_stage, ""
+        self._deadline = time.monotonic() + budget_s
+
+    def benchmarked(self, site: CallSite, line: Line) -> Line:
+        self._stage = f"Benchmarking line {line.line}"
+        measured: list[tuple[Variant, Times]] = []
+        try:
+            for variant in site.variants[:_MAX_VARIANTS]:
+                if variant.benchmarked and sum(done.seconds for done, _ in measured) < _ENOUGH * site.seconds:
+                    measured.append((variant, self._times(variant.benchmarked, variant.repeats)))
+        except (ExplorerError, MemoryError) as error:
+            return line.replace(notes=(*line.notes, f"It was not benchmarked. {error}"))
+        return with_times(line, site, measured)
+
+    def _times(self, job: Job, repeats: float) -> Times:
+        if not (job.numpy_code or self.has_gpu):
+            return Times()
+        arrays, prepare_s = self._operands(job)
+        times, cpu_s, arguments = Times(), None, job.arguments(arrays)
+        if job.numpy_code:
+            (method,) = self._run(job, arguments | {"device": "cpu", "method": job.numpy_method}).methods
+            times = Times(method=method)
+            cpu_s = repeats * (method.time.median_s + prepare_s) if method.time and method.status == "ok" else None
+        if self.has_gpu:
+            arguments["device"] = self._device
+            result = self._run(job, arguments | {"method": planner.plan(job.experiment, arguments).default})
+            times = gpu_times(result, repeats, prepare_s)
+        return Times(cpu_s, times.gpu_s, times.with_transfers_s, times.method)
+
+    def _operands(self, job: Job) -> tuple[list[HostArray], float]:
+        self._check_budget()
+        nbytes = sum(view.origin.nbytes for view in job.operands.values())
+        if 2 * nbytes > host.free_memory():
+            raise InsufficientMemoryError(f"Its operands of {units.size(nbytes)} do not fit in the free memory.")
+        if nbytes > _GENERATED_BYTES_PER_S * self._budget_s:
+            raise ExplorerError(f"Generating {units.size(nbytes)} of operands would take too long. Raise --budget.")
+        rng = np.random.default_rng(0)
+        originals = [view.values(rng) for view in job.operands.values()]
+        seconds = []
+        for _ in range(2):
+            start = time.perf_counter()
+            arrays = [view.apply(x) for view, x in zip(job.operands.values(), originals, strict=True)]
+            seconds.append(time.perf_counter() - start)
+        return arrays, min(seconds)
+
+    def _run(self, job: Job, arguments: dict[str, Any]) -> Result:
+        return pipeline.execute(job.experiment, arguments, self._check_budget, keep_output=False, baselines=False)
+
+    def _check_budget(self, _: Progress | None = None) -> None:
+        if (left_s := self._deadline - time.monotonic()) < 0:
+            raise Cancelled
+        self._on_stage(self._stage, 1 - left_s / self._budget_s)

@@ -1,0 +1,153 @@
+"""A script's profile as plain text. The HTML page shows the same cells and sentences."""
+
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from explorer.core import units
+from explorer.core.text import printable, sanitize
+from explorer.profiling.records import Line, Profile
+from explorer.report.ranking_text import aligned
+
+_MAX_LINES, _LEAST_LINES, _LEAST_SHARE = 15, 3, 0.01
+_WORTHWHILE = 1.1  # a smaller gain is within the error of the forecast
+_WIDTH = 110
+
+
+def shown(profile: Profile) -> list[Line]:
+    """The lines that matter."""
+    lines = [line for line in profile.lines if line.status or share(profile, line.cpu_s) >= _LEAST_SHARE]
+    return (lines if len(lines) >= _LEAST_LINES else list(profile.lines[:_LEAST_LINES]))[:_MAX_LINES]
+
+
+def share(profile: Profile, seconds: float) -> float:
+    return seconds / profile.total_s if profile.total_s else 0.0
+
+
+def file_name(profile: Profile, file: str) -> str:
+    """Relative to the script's folder, if it is in that folder."""
+    folder = Path(os.path.abspath(profile.script)).parent  # noqa: PTH100 (as the file names were made)
+    return str(Path(file).relative_to(folder)) if Path(file).is_relative_to(folder) else file
+
+
+def place(profile: Profile, line: Line) -> str:
+    return f"{file_name(profile, line.file)}:{line.line}"
+
+
+def title(profile: Profile) -> str:
+    device = profile.device
+    hardware = f"GPU: {device.name}." if device.kind == "cuda" else "No GPU was used."
+    return f"{Path(profile.script).name} ran for {units.seconds(profile.total_s)}. {hardware}"
+
+
+def columns(profile: Profile) -> list[str]:
+    on_gpu = ["GPU", "with transfers"] * (profile.device.kind == "cuda")
+    return ["line", "job", "calls", "share", "CPU", "rewritten", *on_gpu, "verdict"]
+
+
+def cells(profile: Profile, line: Line) -> list[str]:
+    """In the order of `columns`."""
+    times = [line.cpu_s, line.cpu_replacement_s]
+    times += [line.gpu_s, line.gpu_with_transfers_s] * (profile.device.kind == "cuda")
+    return [
+        place(profile, line),
+        line.experiment or line.function,
+        f"{line.calls:,}",
+        units.percent(share(profile, line.cpu_s)),
+        *("" if seconds is None else units.seconds(seconds) for seconds in times),
+        f"{line.status} ({line.values} values)" if line.status else "" if line.experiment else "not covered",
+    ]
+
+
+def operands(line: Line) -> str:
+    shapes = ", ".join(map(units.shape, line.shapes[:6])) + ", …" * (len(line.shapes) > 6)
+    return f"{line.function} of {shapes} ({', '.join(dict.fromkeys(line.dtypes))})" if line.shapes else line.function
+
+
+def replacements(line: Line) -> Iterator[tuple[str, str]]:
+    """What each replacement gains, and its code. One that was not measured, or gains nothing, is left out."""
+
+    def gain(seconds: float | None) -> str:
+        return f"{units.times(line.cpu_s / seconds)} faster" if seconds and _WORTHWHILE * seconds < line.cpu_s else ""
+
+    if line.cpu_replacement:
+        yield f"On the CPU, {gain(line.cpu_replacement_s)}", line.cpu_replacement
+    if line.gpu_replacement and line.status == "ok":
+        if words := gain(line.gpu_with_transfers_s):
+            yield f"On the GPU, {words} with transfers", line.gpu_replacement
+        elif words := gain(line.gpu_s):
+            yield f"On the GPU, {words}, but only if its arrays stay there", line.gpu_replacement
+
+
+def notes(line: Line) -> list[str]:
+    """Those of a line that was benchmarked or is not covered. The other lines are too short to need any."""
+    return list(line.notes) if line.status or not line.experiment or line.batch == 1 else []
+
+
+def summary(profile: Profile) -> list[str]:
+    """Where the time goes, and then the answer."""
+    forecast, total_s = profile.forecast, profile.total_s
+
+    def outcome(seconds: float) -> str:
+        ratio = total_s / seconds if seconds else 1.0
+        change = f"{units.times(ratio)} faster" if ratio >= 1 else f"{units.times(1 / ratio)} slower"
+        return f"{units.seconds(seconds)} ({change if max(ratio, 1 / ratio) >= 1.05 else 'as now'})"
+
+    sentences = [_shares(profile)]
+    if _WORTHWHILE * forecast.cpu_s < total_s:
+        sentences.append(f"With the CPU replacements alone, the script should take about {outcome(forecast.cpu_s)}.")
+    if _WORTHWHILE * forecast.bound_s >= forecast.cpu_s:
+        further = " any further" * (len(sentences) > 1)
+        sentences.append(f"A GPU will not help this script{further}, unless the code that is not covered moves to it.")
+    elif forecast.gpu_s is None:
+        sentences.append(
+            "No GPU was measured. Even if the covered lines took no time at all, the script would take "
+            f"{outcome(forecast.bound_s)}."
+        )
+    else:
+        startup = f" and {units.seconds(forecast.startup_s)} to start the GPU" if forecast.startup_s else ""
+        helps = _WORTHWHILE * forecast.gpu_s < forecast.cpu_s
+        verdict = (
+            "With the GPU, the script should" if helps else "The GPU does not help, line by line: the script would"
+        )
+        sentences.append(f"{verdict} take about {outcome(forecast.gpu_s)}, including the transfers{startup}.")
+        sentences.append(f"With the data kept on the GPU, it could at best take {outcome(forecast.bound_s)}.")
+    if forecast.unbatched_s > _WORTHWHILE * min(forecast.cpu_s, forecast.gpu_s or forecast.cpu_s):
+        sentences.append(f"If no loop can be batched, expect about {outcome(forecast.unbatched_s)}.")
+    return sentences
+
+
+def _shares(profile: Profile) -> str:
+    by_function: Counter[str] = Counter()
+    for line in (line for line in profile.lines if not line.experiment):
+        by_function[line.function] += line.cpu_s  # type: ignore[assignment]
+    named = {name: seconds for name, seconds in by_function.most_common(5) if share(profile, seconds) >= _LEAST_SHARE}
+    rest_s = max(0.0, profile.not_covered_s - sum(named.values()))
+    parts = [f"{name} {units.percent(share(profile, seconds))}" for name, seconds in named.items()]
+    details = f": {', '.join(parts)}, and everything else {units.percent(share(profile, rest_s))}" if parts else ""
+    covered = units.percent(share(profile, profile.total_s - profile.not_covered_s))
+    return (
+        f"Covered products and FFTs take {covered} of the run. The rest is not covered, and is counted as "
+        f"unchanged{details}."
+    )
+
+
+def as_text(profile: Profile) -> str:
+    def wrapped(text: str, indent: str = "") -> str:
+        return textwrap.fill(sanitize(text), _WIDTH, initial_indent=indent, subsequent_indent=indent)
+
+    lines, text = shown(profile), [title(profile)]
+    if lines:
+        header = columns(profile)
+        text += ["", *aligned([header, *(cells(profile, line) for line in lines)], (0, 1, len(header) - 1))]
+        if hidden := profile.lines[len(lines) :]:
+            rest = units.percent(share(profile, sum(x.cpu_s for x in profile.lines) - sum(x.cpu_s for x in lines)))
+            text.append(f"{len(hidden):,} more {'line takes' if len(hidden) == 1 else 'lines take'} {rest}.")
+    for line in lines:
+        details = [part for gain, code in replacements(line) for part in (f"  {gain}:", f"      {code}")]
+        if details := details + [wrapped(note, "  ") for note in notes(line)]:
+            text += ["", f"{place(profile, line)}: {operands(line)}", f"      {line.source}", *details]
+    text += ["", *map(wrapped, summary(profile)), *(wrapped(f"Warning: {warning}") for warning in profile.warnings)]
+    return printable(sanitize("\n".join(text)))
