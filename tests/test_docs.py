@@ -21,6 +21,7 @@ import explorer.io.matrices  # defines the errors of the file readers
 from explorer.cli import main
 from explorer.core.records import MethodResult, SkipCode
 from explorer.engine.request import OPTIONS
+from explorer.profiling.records import Forecast, Line, Profile
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +32,7 @@ NOT_RUN = {
     r"^gpu-explorer( lab)?( --files .*)?$": "starts a server",
     r"%pip install": "installs the package",
     r"display\(.*\nexplorer\.dashboard\(\)": "follows that installation, in a hosted notebook",
+    r"^gpu-explorer profile .*script\.py": "needs the reader's own script",
     r"tcp://": "needs a cluster",
     r"--all-gpus|--device cuda": "needs a GPU",
 }
@@ -155,6 +157,11 @@ def test_every_skip_code_is_documented():
 )
 def test_every_key_of_a_result_is_documented(heading, record):
     assert documented_names("result-format.md", heading) == set(record.model_fields)
+
+
+def test_every_key_of_a_profile_is_documented():
+    keys = {*Profile.model_fields, *Line.model_fields, *Forecast.model_fields}
+    assert documented_names("profiling.md", "JSON") == keys
 
 
 def test_a_results_attributes_mirror_its_json():

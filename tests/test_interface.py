@@ -30,6 +30,7 @@ from explorer.engine.request import CACHES, CHECKS, OPTIONS
 from explorer.experiments import catalog
 from explorer.io import csv_export
 from explorer.io.matrices import ReadOptions
+from explorer.profiling.records import Profile
 from explorer.questions import Answer, gallery
 from explorer.report.check_report import CheckReport
 from explorer.report.comparison_text import ComparisonReport
@@ -101,7 +102,8 @@ def keys(schema, path, definitions):
 
 def documents():
     models = {"result": explorer.Result, "plan": RunEstimate, "answer": Answer}
-    for name, model in (models | {"check": CheckReport, "comparison": ComparisonReport, "ranking": RowRanking}).items():
+    models |= {"check": CheckReport, "comparison": ComparisonReport, "ranking": RowRanking, "profile": Profile}
+    for name, model in models.items():
         schema = model.model_json_schema()
         if model is not explorer.Result:
             schema["$defs"]["Result"] = {"type": "object"}  # its keys are listed once, under result

@@ -3,6 +3,7 @@
 import atexit
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -42,6 +43,11 @@ def handling_interrupts(until_exit: bool) -> Iterator[None]:
     finally:
         stopping_since = stopping_since or time.monotonic()
         if until_exit:  # Python removes its handlers before it ends, and Ctrl-C would then replace the exit status
-            atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
+            atexit.register(_ignore_interrupts)
         else:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _ignore_interrupts() -> None:
+    sys.unraisablehook = lambda _: None  # Python reports a signal that arrives during the next line as an OSError
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

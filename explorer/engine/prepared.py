@@ -107,7 +107,7 @@ class PreparedPlan:
             if self._device_id is None:
                 return self._computation(arrays, out, scalars)
             for x in arrays:
-                if type(x) is not np.ndarray and x.data.device_id != self._device_id:
+                if not isinstance(x, np.ndarray) and x.data.device_id != self._device_id:
                     raise InvalidValueError(f"This plan is for cuda:{self._device_id}. Prepare another for each GPU.")
             stream: Any = self._current_stream(self._device_id)
             if not (stream.ptr and stream.is_capturing()):

@@ -10,7 +10,7 @@ from explorer.profiling import arguments, products
 from explorer.profiling.arguments import Argument, Call
 from explorer.profiling.instrument import span_of
 from explorer.profiling.jobs import Job, NotCovered, View
-from explorer.profiling.recorder import Group, Key, Place, Recording, Span
+from explorer.profiling.recorder import Group, Key, LoopTotals, Place, Recording, Span
 from explorer.profiling.source import Node, Source, code_of, tidy
 
 _SMALL_S, _LEAST_STEPS = 2e-4, 32  # a loop of at least this many calls, each shorter than this, is batched
@@ -135,7 +135,8 @@ class _File:
 
     def _batched(self, variant: Variant, node: Node, call: Call, can_index: bool) -> Variant:
         loop, nodes = self._source.loop_around(node), [argument.node for argument in call.arrays]
-        starts = self._recording.loops.get(Place(self._file, span_of(loop.header.iter)), 1) if loop.header else 1
+        header = loop.header and self._recording.loops.get(Place(self._file, span_of(loop.header.iter)))
+        starts, own_s = header or LoopTotals()
         steps = variant.calls // starts
         if steps < _LEAST_STEPS or variant.seconds > _SMALL_S * variant.calls:
             return variant
@@ -161,8 +162,11 @@ class _File:
         targets = statement.targets if isinstance(statement, ast.Assign) else [call.out] * bool(call.out)
         target = loop.stacked(targets[0], stored=True) if can_index and len(targets) == 1 and targets[0] else ""
         batch = f"The loop's {steps:,} steps are done as one batch of {units.size(nbytes)}"
+        # If the batch takes the place of the whole loop, the loop's indexing is part of what it saves.
+        is_whole_loop = not notes and (bool(target) or getattr(loop.node, "elt", None) is node)
         return replace(
             variant,
+            seconds=variant.seconds + max(0.0, own_s) * is_whole_loop,
             job=job,
             benchmarked=job_of(count),
             repeats=variant.calls / count,

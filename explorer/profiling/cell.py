@@ -39,7 +39,7 @@ def with_cell_names(recording: Recording, file: str, label: Callable[[str], tupl
     return replace(
         recording,
         sites={place._replace(file=names[place.file]): totals for place, totals in recording.sites.items()},
-        loops={place._replace(file=names.get(place.file, "")): starts for place, starts in recording.loops.items()},
+        loops={place._replace(file=names.get(place.file, "")): totals for place, totals in recording.loops.items()},
         sources={names[other]: source for other, source in recording.sources.items()},
     )
 

@@ -86,6 +86,10 @@ class _Rewriter(ast.NodeTransformer):
             setattr(node, name, annotation)
         if self._count > before and (loop := loop_of(node)) and not getattr(loop, "is_async", False):
             loop.iter = self._site_call("loop", loop.iter, [loop.iter])
+            if isinstance(node, ast.ListComp):
+                return self._site_call("end_loop", loop.iter, [node])
+            if isinstance(node, ast.For) and len(node.body) == 1 and not node.orelse:
+                node.orelse = [ast.copy_location(ast.Expr(self._site_call("end_loop", loop.iter, [])), loop.iter)]
         return rewritten
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
@@ -116,7 +120,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def _site_call(self, method: str, where: ast.expr | ast.stmt, arguments: list[ast.expr]) -> ast.expr:
         self._count += 1
-        index = ast.Constant(self._recorder.site_index(Place(self._file, span_of(where)), method == "loop"))
+        index = ast.Constant(self._recorder.site_index(Place(self._file, span_of(where)), method.endswith("loop")))
         table = ast.Name(SITES, ast.Load())
         item = ast.Subscript(table, index, ast.Load())
         function = ast.Attribute(item, method, ast.Load())

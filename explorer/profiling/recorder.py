@@ -15,8 +15,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from threading import get_ident
 from time import perf_counter
-from types import FunctionType, TracebackType
+from types import BuiltinFunctionType, FunctionType, MethodType, TracebackType
 from typing import Any, NamedTuple
 
 from explorer.profiling.functions import DOT_METHOD, NAMES, NOT_COVERED, identify
@@ -28,7 +29,8 @@ _SAMPLES_PER_SITE = 4
 _MAX_ITEMS = 256  # of a list that is described item by item
 _SAVE_EVERY_S = 1.0
 _RECORDING = "recording.pickle"
-_FUNCTION_TYPES = {"function", "builtin_function_or_method", "method", "ufunc", "_ArrayFunctionDispatcher", "_Function"}
+_PLAIN_FUNCTIONS, _METHODS = {FunctionType, BuiltinFunctionType}, {BuiltinFunctionType, MethodType}
+_FUNCTION_TYPES = {"function", "builtin_function_or_method", "ufunc", "_ArrayFunctionDispatcher", "_Function"}
 
 Span = tuple[int, int, int, int]  # line, column, end line and end column, as in Python's syntax tree
 Key = tuple[str, tuple[Any, ...], tuple[Any, ...]]  # a function's name, and its described arguments and keywords
@@ -53,11 +55,16 @@ class SiteTotals(NamedTuple):
     others: Group
 
 
+class LoopTotals(NamedTuple):
+    starts: int = 1
+    own_s: float = 0.0  # outside any recorded call, such as in indexing. It is measured for loops of one statement
+
+
 @dataclass
 class Recording:
     total_s: float = 0.0  # without the time that the recorder itself took
     sites: dict[Place, SiteTotals] = field(default_factory=dict)
-    loops: dict[Place, int] = field(default_factory=dict)  # how often each loop was started, by its iterable's place
+    loops: dict[Place, LoopTotals] = field(default_factory=dict)  # by the place of the iterable
     sources: dict[str, str] = field(default_factory=dict)
     is_complete: bool = False
     blas_threads: int | None = None
@@ -74,12 +81,17 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         self.sources: dict[str, str] = {}
         self.recorded_s = self.overhead_s = self.save_at = 0.0
+        self.thread = get_ident()
         self._folder, self._pid, self._start = folder, os.getpid(), perf_counter()
         self._indices: dict[tuple[Place, bool], int] = {}
         self._sampled_bytes = self._samples = 0
 
     def reset_clock(self) -> None:
         self._start, self.overhead_s = perf_counter(), 0.0
+
+    def unrecorded_s(self) -> float:
+        """A clock that stands still during recorded calls."""
+        return perf_counter() - self.recorded_s - self.overhead_s
 
     def site_index(self, place: Place, is_loop: bool) -> int:
         """The index in `sites` of the site for this place, which is added if it is new."""
@@ -104,7 +116,7 @@ class Recorder:
         recording = Recording(max(now - self._start - self.overhead_s, self.recorded_s), is_complete=is_complete)
         for site in map(sites.__getitem__, self._indices.copy().values()):
             if site.starts:
-                recording.loops[site.place] = site.starts
+                recording.loops[site.place] = LoopTotals(site.starts, site.own_s)
             elif groups := {key: group for key, group in site.groups.copy().items() if group.calls}:
                 recording.sites[site.place] = SiteTotals(groups, site.others)
         recording.sources = {place.file: self.sources[place.file] for place in recording.sites}
@@ -135,7 +147,7 @@ class Site:
     def __init__(self, recorder: Recorder | None = None, place: Place = Place("", (0, 0, 0, 0))) -> None:  # noqa: B008
         self.recorder, self.place = recorder, place
         self.groups: dict[Key, Group] = {}
-        self.others, self.starts = Group(), 0
+        self.others, self.starts, self.own_s, self._loop_start_s = Group(), 0, 0.0, 0.0
         self.matmul = partial(self._call, "@", operator.matmul)
         self.imatmul = partial(self._call, "@=", operator.imatmul)
         self._latest: tuple[object, Any] = (self, None)  # a recorded function and its wrapper
@@ -144,18 +156,27 @@ class Site:
 
     def loop(self, iterable: Iterable[Any]) -> Iterable[Any]:
         self.starts += 1
+        if self.recorder and get_ident() == self.recorder.thread:  # the times of other threads would overlap
+            self._loop_start_s = self.recorder.unrecorded_s()
         return iterable
+
+    def end_loop(self, result: Any = None) -> Any:
+        if self.recorder and get_ident() == self.recorder.thread:
+            self.own_s += self.recorder.unrecorded_s() - self._loop_start_s
+        return result
 
     def watch(self, function: Any) -> Any:
         """What to call in place of `function`: the function itself, unless it is one that is recorded."""
+        kind = type(function)
+        if kind in _PLAIN_FUNCTIONS and function.__name__ not in NAMES:  # the usual case, so it comes first
+            return function
         latest, wrapper = self._latest
         if function is latest:
             return wrapper
-        kind = type(function)
+        if kind in _METHODS and function.__name__ == "dot" and hasattr(type(function.__self__), "shape"):
+            return partial(self._call, DOT_METHOD, function)
         if kind.__name__ not in _FUNCTION_TYPES or getattr(function, "__name__", "") not in NAMES:
             return function
-        if function.__name__ == "dot" and hasattr(type(getattr(function, "__self__", None)), "shape"):
-            return partial(self._call, DOT_METHOD, function)
         if not (name := identify(function)):
             return function
         self._latest = function, (wrapper := partial(self._call, name, function))
@@ -165,9 +186,14 @@ class Site:
         entered, recorder = perf_counter(), self.recorder
         if recorder is None:
             return function(*args, **keywords)
-        named = tuple([(k, describe(v)) for k, v in keywords.items()]) if keywords else ()
         positional = (function.__self__, *args) if name is DOT_METHOD else args
-        key = (name, tuple(map(describe, positional)), named)
+        described: tuple[Any, ...] = ()
+        named: tuple[Any, ...] = ()
+        for x in positional:  # plain loops, with the usual case inline, are a microsecond faster
+            described += (("array", x.shape, x.dtype) if type(x) in _array_types else describe(x),)
+        for keyword in keywords:
+            named += ((keyword, x if type(x := keywords[keyword]) is int else describe(x)),)
+        key = name, described, named
         if (group := self.groups.get(key)) is None:
             group = self._new_group(recorder, key, [*positional, *keywords.values()])
         counts, before_s, start = True, recorder.recorded_s, perf_counter()

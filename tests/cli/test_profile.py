@@ -33,7 +33,8 @@ def test_the_script_runs_once_as_python_would_run_it(profile):
         """Its docstring."""
         from __future__ import annotations
         import atexit, os, pickle, sys
-        print("numpy" in sys.modules, __name__, __doc__, __file__, __spec__, sys.argv, sys.path, os.environ.get("PYTHONPATH"))
+        print("numpy" in sys.modules, __name__, __doc__, __file__, __spec__)
+        print(sys.argv, sys.path, os.environ.get("PYTHONPATH"))
         class Mine: ...
         print(type(pickle.loads(pickle.dumps(Mine()))))
         atexit.register(print, "at exit")

@@ -1,4 +1,4 @@
-"""Which lines are benchmarked, how their times add up, and what the report then says. The scripts' times are set here."""
+"""Which lines are benchmarked, how their times add up, and what the report then says."""
 
 import numpy as np
 import pytest

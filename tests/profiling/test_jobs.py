@@ -271,3 +271,21 @@ def test_code_that_moves_its_own_arrays_gives_the_same_result(record, code):
 
     recorded = record(f"y = {code}", **ARRAYS, cupy=cupy)
     assert_same(eval(recorded.variant.job.gpu_code(upload=True), recorded.namespace), recorded.namespace["y"])
+
+
+@pytest.mark.parametrize(
+    ("loop", "is_replaced"),
+    [
+        ("for i in range(n):\n Q[i] = P[i] @ W", True),
+        ("y = [p @ W for p in P]", True),
+        ("for i in range(n):\n Q[i] = P[i] @ W\n V[i] = 0", False),
+        ("for i in range(n):\n Q[i] = np.sin(P[i] @ W)", False),
+        ("for i in range(n):\n Q[i] = np.sin(P[i]) @ W", False),
+    ],
+)
+def test_a_loops_own_time_is_saved_only_if_the_whole_loop_goes(record, loop, is_replaced, monkeypatch):
+    monkeypatch.setattr("explorer.profiling.calls._SMALL_S", 10)
+    recorded = record(loop, **{name: np.copy(value) for name, value in STEPS.items()})
+    ((group,),) = (totals.groups.values() for totals in recorded.recording.sites.values())
+    assert (recorded.variant.batch, recorded.variant.seconds > group.seconds) == (40, is_replaced)
+    assert recorded.variant.seconds <= recorded.recording.total_s
