@@ -1,5 +1,6 @@
 """Handles Ctrl-C, however often it is pressed. This module loads before NumPy does."""
 
+import _thread
 import atexit
 import os
 import signal
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 
 from explorer.cli.exit_codes import INTERRUPTED
 
-_GRACE_S = 2.0
+_GRACE_S, _RETRY_S = 2.0, 0.01
 _SHOW_CURSOR = b"\x1b[?25h"  # the progress bar hides it
 
 
@@ -37,10 +38,25 @@ def handling_interrupts(until_exit: bool) -> Iterator[None]:
             os.write(2, _SHOW_CURSOR * os.isatty(2) + b"\nCancelled.\n")
             os._exit(INTERRUPTED)
 
+    def on_unraisable(details: "sys.UnraisableHookArgs") -> None:
+        """Python discards an exception in a finalizer or in a callback from C, so Ctrl-C is sent again."""
+        if isinstance(details.exc_value, KeyboardInterrupt):
+            threading.Timer(_RETRY_S, interrupt_again).start()
+        else:
+            usual_hook(details)
+
+    def interrupt_again() -> None:
+        nonlocal stopping_since
+        if sys.unraisablehook is on_unraisable:
+            stopping_since = None
+            _thread.interrupt_main()
+
+    usual_hook, sys.unraisablehook = sys.unraisablehook, on_unraisable
     signal.signal(signal.SIGINT, on_interrupt)
     try:
         yield
     finally:
+        sys.unraisablehook = usual_hook
         stopping_since = stopping_since or time.monotonic()
         if until_exit:  # Python removes its handlers before it ends, and Ctrl-C would then replace the exit status
             atexit.register(_ignore_interrupts)

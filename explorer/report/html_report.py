@@ -40,9 +40,12 @@ def report(groups: Sequence[ResultGroup]) -> str:
         machines=dict.fromkeys(_machines(results)),
         **helpers | {"headline": headline, "provenance": metrics.provenance, "rankings": html_ranking.rankings},
     )
+    return _with_charts(names or "Results", body)
+
+
+def _with_charts(title: str, body: Markup) -> str:
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
-    scripts = [plotly.replace("</script", r"<\/script"), static("plot.js") + static("report.js")]
-    return document(names or "Results", body, scripts)
+    return document(title, body, [plotly.replace("</script", r"<\/script"), static("plot.js") + static("report.js")])
 
 
 def document(title: str, body: Markup, scripts: Sequence[str] = (), styles: Sequence[str] = ()) -> str:

@@ -159,6 +159,26 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back_after_ctrl_c():
     assert seen.rindex(b"\x1b[?25h") > seen.rindex(b"\x1b[?25l")
 
 
+def test_a_ctrl_c_that_python_discards_is_sent_again():
+    script = """
+import signal, time
+from explorer.cli.interrupts import handling_interrupts
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    with handling_interrupts(until_exit=False):
+        Finalized()
+        for _ in range(3000):
+            time.sleep(0.01)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (finished.stdout, finished.stderr) == ("interrupted\n", "")
+
+
 def test_long_work_is_logged_to_standard_error_when_there_is_no_terminal(capsys):
     with terminal.ProgressBar("Starting") as meter:
         meter.update("Timing [bold]", 0.5)

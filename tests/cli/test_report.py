@@ -150,7 +150,7 @@ def test_no_edit_of_a_file_breaks_the_report(path, value, alone):
         assert alone or path == ("format",)
         return
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(html_report, "_document", lambda title, content: content)  # without 5 MB of plotly.js
+        patch.setattr(html_report, "_with_charts", lambda title, content: content)  # without 5 MB of plotly.js
         require_only_text(html_report.report([ResultGroup("a", H100[1:2]), ResultGroup("b", results)]))
         require_only_text(html_report.report([ResultGroup("b", results)]))
     assert csv_export.to_csv(results).count(b"\n") > len(results)
