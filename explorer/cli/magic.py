@@ -38,7 +38,7 @@ def gpu_profile(line: str, text: str) -> Any:
         try:
             value = cell.run(source, file, shell.user_ns, recorder.Recorder(Path(folder)), shell.compile.flags)
             status = 0
-            return value
+            return None if source.rstrip().endswith(";") else value  # a semicolon hides the value, as in any cell
         finally:
             if (recording := recorder.load(Path(folder))).is_complete:  # and not after a SyntaxError
                 recording = cell.with_cell_names(recording, file, shell.compile.format_code_name)

@@ -22,7 +22,7 @@ from explorer.engine.method_run import MethodRun, RunContext
 from explorer.engine.planner import Schedule, schedule
 from explorer.engine.request import parse
 from explorer.engine.select import Skip
-from explorer.experiments import Method, Problem
+from explorer.experiments import Method
 
 _EXTRA_ROUNDS, _LONGEST_RESAMPLED_S = 2, 0.25
 
@@ -42,8 +42,8 @@ def execute(
     """Runs a job. `observe` is called often, and may raise Cancelled to stop it.
 
     Without `timed`, every method is only checked, so none is the best. With `quick`, less time goes on NumPy
-    and on the transfers, and NumPy's own error is left out. Without `baselines`, neither NumPy nor the device's
-    peak rates are measured. Up to `keep_bytes` of GPU memory stay cached for the next run.
+    and on the transfers, and NumPy's own error is left out. Without `baselines`, only the methods are timed. Up to
+    `keep_bytes` of GPU memory stay cached for the next run.
     """
     request = parse(experiment, arguments)
     device = open_device(request.device)
@@ -105,7 +105,6 @@ class _Run:
                 self._trim()
             if timed and self._device.healthy():
                 self._sample_more(context)
-                self._measure_transfers(context.problem, quick)
                 if baselines:
                     self._measure_baselines(context, quick)
         self._add_warnings()
@@ -225,20 +224,17 @@ class _Run:
         if self._keep_output and is_default and run.result.status != "wrong":
             self._output, self._output_of = self._device.to_host(output), run.result.name
 
-    def _measure_transfers(self, problem: Problem[Any], quick: bool) -> None:
-        if self._device.info.kind == "cuda":
-            free_bytes = min(problem.budget, 64 << 20) if quick else problem.budget
-            self._measure(
-                "transfers", "Timing the transfers", lambda: baseline.transfers(problem, self._device, free_bytes)
-            )
-
     def _measure_baselines(self, context: RunContext, quick: bool) -> None:
-        """Measures the peak rates and NumPy. These come last, so as not to delay a method's result."""
+        """Measures the transfers, the peak rates and NumPy. These come last, so as not to delay a method's result."""
         problem, device, checks = context.problem, self._device, self._request.check != "none" and not quick
+        on_gpu = device.info.kind == "cuda"
+        if on_gpu:
+            free_bytes = min(problem.budget, 64 << 20) if quick else problem.budget
+            self._measure("transfers", "Timing the transfers", lambda: baseline.transfers(problem, device, free_bytes))
         arithmetic = max(context.arithmetics, key=lambda used: used.tensor_cores, default=None)  # the fastest
         measure_peaks = partial(peaks.limit_of, problem, device, problem.budget, arithmetic)
         self._measure("limit", "Measuring the device's peak rates", measure_peaks)
-        if device.info.kind == "cuda":
+        if on_gpu:
             time_numpy = partial(baseline.numpy_baseline, self._request.experiment, problem, context.operands)
             self._measure("baseline", "Timing NumPy", lambda: time_numpy(checks, quick))
             if self._result.baseline is None:

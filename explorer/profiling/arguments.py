@@ -67,6 +67,18 @@ def argument_nodes(node: Node | None, count: int) -> list[ast.expr] | None:
     return node.args if count == len(node.args) else None
 
 
+def fixed_options(positional: list[Argument], keywords: dict[str, Argument]) -> list[str]:
+    """The code of the arguments, other than arrays, that the source computes. A replacement assumes their values."""
+    given = [*positional, *(argument for name, argument in keywords.items() if name not in _NO_EFFECT)]
+    return [
+        ast.unparse(node)
+        for value, node in given
+        if not isinstance(value, View)
+        and (not isinstance(node, ast.List | ast.Tuple) or not any(arrays_in([Argument(value, node)])))
+        if any(isinstance(part, ast.Name) for part in ast.walk(node))
+    ]
+
+
 def arrays_in(arguments: list[Argument]) -> Iterator[View]:
     for value, _ in arguments:
         if isinstance(value, View):

@@ -2,22 +2,22 @@
 
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+from warnings import catch_warnings
 
 import numpy as np
 import threadpoolctl
 
-from explorer.analysis import metrics
 from explorer.core import host, units
 from explorer.core.arrays import HostArray
 from explorer.core.errors import Cancelled, ExplorerError, InsufficientMemoryError
 from explorer.core.progress import Progress
 from explorer.core.records import MethodResult
-from explorer.core.result import Result
 from explorer.devices import DeviceProperties, open_device
-from explorer.engine import pipeline, planner
+from explorer.engine import compute, pipeline, planner, timing
 from explorer.engine.placement import cpu_is_faster
 from explorer.profiling.calls import CallSite, Variant, call_sites
 from explorer.profiling.forecast import forecast
@@ -48,6 +48,7 @@ class Times:
     gpu_s: float | None = None
     with_transfers_s: float | None = None
     method: MethodResult | None = None
+    note: str = ""
 
 
 def profile(
@@ -61,12 +62,16 @@ def profile(
 ) -> tuple[Profile, bool]:
     """The profile, and whether Ctrl-C cut the benchmarks short."""
     sites, props = call_sites(recording), open_device(device).properties
-    runner = _Runner(device, props, budget_s, on_stage or (lambda stage, fraction: None))
-    lines, warnings, is_interrupted = [_recorded(site, props) for site in sites], [], False
-    left_s, startup_s = sum(line.cpu_s for line in lines if line.experiment), 0.0
+    lines, warnings, is_interrupted = [_recorded(site, props) for site in sites], _warnings(recording), False
+    left_s, has_gpu, startup_s = sum(line.cpu_s for line in lines if line.experiment), props.info.kind == "cuda", 0.0
+    gpu = f"cuda:{props.info.index}" if has_gpu else ""  # named, because "auto" would keep a small job on the CPU
     try:
-        if runner.has_gpu and needs_startup and left_s:
-            startup_s = measure_startup(device, {line.experiment for line in lines if line.experiment})
+        if gpu and needs_startup and left_s > _NEGLIGIBLE * recording.total_s:
+            try:
+                startup_s = measure_startup(gpu, {line.experiment for line in lines if line.experiment})
+            except ExplorerError as error:
+                warnings.append(f"The forecast leaves out the GPU's start-up. {error}")
+        runner = _Runner(gpu, budget_s, on_stage or (lambda stage, fraction: None))
         with threadpoolctl.threadpool_limits(recording.blas_threads, "blas"):
             for position, (site, line) in enumerate(zip(sites, lines, strict=True)):
                 if line.experiment and left_s > _NEGLIGIBLE * recording.total_s:
@@ -78,21 +83,26 @@ def profile(
         hint = "" if is_interrupted else " Raise it with --budget."
         warnings.append(f"{cause} before lines that take {units.percent(left_s / recording.total_s)} of the run.{hint}")
     if exit_status:
-        warnings.append(
-            f"The script stopped with exit status {exit_status}. The profile covers what it did until then."
-        )
-    if not recording.is_complete:
-        warnings.append("The script's process ended abruptly, so the end of its run is missing from the profile.")
+        warnings.append("The code did not finish normally. The profile covers what it did until it stopped.")
     return Profile(
         script=script,
         exit_status=exit_status,
         total_s=recording.total_s,
         not_covered_s=max(0.0, recording.total_s - sum(line.cpu_s for line in lines if line.experiment)),
+        children_s=recording.children_s,
         device=props.info,
         lines=lines,
-        forecast=forecast(lines, recording.total_s, startup_s if runner.has_gpu else None),
+        forecast=forecast(lines, recording.total_s, startup_s if has_gpu else None),
         warnings=warnings,
     ), is_interrupted
+
+
+def _warnings(recording: Recording) -> list[str]:
+    ended = "The script's process ended abruptly, so the end of its run is missing from the profile."
+    threads = (
+        "Calls were made on other threads. Their shares may be too high, because they include waiting for the GIL."
+    )
+    return [ended] * (not recording.is_complete) + [threads] * recording.has_threads
 
 
 def measure_startup(device: str, experiments: Iterable[str]) -> float:
@@ -122,13 +132,13 @@ def _recorded(site: CallSite, props: DeviceProperties) -> Line:
         return line
     request = first.job.request()
     code = first.job.gpu_code(upload=cpu_is_faster(request, props))
-    varied = "Its shapes vary. The job and the replacement are for those that took the most time."
+    varied = "The sizes of its arrays vary. Those shown here took the most time."
     return line.replace(
         experiment=first.job.experiment,
         params=request.problem.params.model_dump(mode="json"),
         batch=first.batch,
         gpu_replacement=first.line_with(code),
-        notes=[*first.notes, *[varied] * (first.calls < site.calls)],
+        notes=[*first.notes, *[varied] * (first.calls < site.calls and first.template is not None)],
     )
 
 
@@ -149,7 +159,10 @@ def with_times(line: Line, site: CallSite, measured: Sequence[tuple[Variant, Tim
     cpu_s, first = total("cpu_s"), site.variants[0]
     is_faster = cpu_s is not None and _CLEARLY_FASTER * cpu_s < site.seconds
     views = [view for variant, _ in measured if variant.benchmarked for view in variant.benchmarked.operands.values()]
-    notes = [worst.reason] if worst and worst.status != "ok" else []
+    notes = [times.note for _, times in measured if times.note][:1]
+    notes += [worst.reason] if worst and worst.status != "ok" else []
+    if first.job and (total("with_transfers_s") or 0) > site.seconds:  # the line is then for arrays that are on the GPU
+        line = line.replace(gpu_replacement=first.line_with(first.job.gpu_code()))
     if worst and rest_s > (1 - _ENOUGH) * site.seconds:
         how = "are assumed to gain as much" if is_similar else "are counted as unchanged"
         notes.append(f"Calls with other shapes take {units.percent(rest_s / site.seconds)} of its time, and {how}.")
@@ -164,21 +177,17 @@ def with_times(line: Line, site: CallSite, measured: Sequence[tuple[Variant, Tim
     )
 
 
-def gpu_times(result: Result, repeats: float, prepare_s: float) -> Times:
-    """`prepare_s` is the host's time for the casts and copies that make the job's operands."""
-    (method,) = result.methods
-    whole_s = metrics.end_to_end(result, method)
-    if method.time is None or whole_s is None:
-        return Times(method=method)
-    return Times(None, repeats * (method.time.call_s or method.time.median_s), repeats * (whole_s + prepare_s), method)
+def call_seconds(job: Job, arguments: Mapping[str, Any]) -> float:
+    """The time of a warm call on host arrays, with the casts, copies and transfers that the replacement line makes."""
+    call = partial(compute.compute, job.experiment, arguments)
+    with catch_warnings(action="ignore"):
+        return min(timing.wall(open_device("cpu"), call) for _ in range(3))
 
 
 class _Runner:
-    def __init__(
-        self, device: str, props: DeviceProperties, budget_s: float, on_stage: Callable[[str, float], None]
-    ) -> None:
-        self.has_gpu = props.info.kind == "cuda"
-        self._device, self._budget_s, self._on_stage, self._stage = device, budget_s, on_stage, ""
+    def __init__(self, gpu: str, budget_s: float, on_stage: Callable[[str, float], None]) -> None:
+        """`gpu` is the device's name, or empty if there is no GPU."""
+        self._gpu, self._budget_s, self._on_stage, self._stage = gpu, budget_s, on_stage, ""
         self._deadline = time.monotonic() + budget_s
 
     def benchmarked(self, site: CallSite, line: Line) -> Line:
@@ -193,19 +202,25 @@ class _Runner:
         return with_times(line, site, measured)
 
     def _times(self, job: Job, repeats: float) -> Times:
-        if not (job.numpy_code or self.has_gpu):
+        if not (job.numpy_code or self._gpu):
             return Times()
         arrays, prepare_s = self._operands(job)
-        times, cpu_s, arguments = Times(), None, job.arguments(arrays)
+        times, arguments = Times(), job.arguments(arrays)
         if job.numpy_code:
-            (method,) = self._run(job, arguments | {"device": "cpu", "method": job.numpy_method}).methods
-            times = Times(method=method)
-            cpu_s = repeats * (method.time.median_s + prepare_s) if method.time and method.status == "ok" else None
-        if self.has_gpu:
-            arguments["device"] = self._device
-            result = self._run(job, arguments | {"method": planner.plan(job.experiment, arguments).default})
-            times = gpu_times(result, repeats, prepare_s)
-        return Times(cpu_s, times.gpu_s, times.with_transfers_s, times.method)
+            method = self._run(job, on_cpu := arguments | {"device": "cpu", "method": job.numpy_method})
+            is_ok = method.status == "ok"
+            times = Times(repeats * (call_seconds(job, on_cpu) + prepare_s) if is_ok else None, method=method)
+        if not self._gpu:
+            return times
+        try:
+            arguments["device"] = self._gpu
+            method = self._run(job, arguments | {"method": planner.plan(job.experiment, arguments).default})
+            if method.time is None:
+                return replace(times, method=method)
+            gpu_s, whole_s = method.time.call_s or method.time.median_s, call_seconds(job, arguments) + prepare_s
+            return Times(times.cpu_s, repeats * gpu_s, repeats * whole_s, method)
+        except ExplorerError as error:
+            return replace(times, note=f"It was not benchmarked on the GPU. {error}")
 
     def _operands(self, job: Job) -> tuple[list[HostArray], float]:
         self._check_budget()
@@ -223,8 +238,9 @@ class _Runner:
             seconds.append(time.perf_counter() - start)
         return arrays, min(seconds)
 
-    def _run(self, job: Job, arguments: dict[str, Any]) -> Result:
-        return pipeline.execute(job.experiment, arguments, self._check_budget, keep_output=False, baselines=False)
+    def _run(self, job: Job, arguments: dict[str, Any]) -> MethodResult:
+        result = pipeline.execute(job.experiment, arguments, self._check_budget, keep_output=False, baselines=False)
+        return result.methods[0]
 
     def _check_budget(self, _: Progress | None = None) -> None:
         if (left_s := self._deadline - time.monotonic()) < 0:

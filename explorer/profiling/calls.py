@@ -10,7 +10,8 @@ from explorer.profiling import arguments, products
 from explorer.profiling.arguments import Argument, Call
 from explorer.profiling.instrument import span_of
 from explorer.profiling.jobs import Job, NotCovered, View
-from explorer.profiling.recorder import Group, Key, LoopTotals, Place, Recording, Span
+from explorer.profiling.loops import Loop
+from explorer.profiling.recorder import Group, Key, LoopTotals, Place, Recording, SiteTotals, Span
 from explorer.profiling.source import Node, Source, code_of, tidy
 
 _SMALL_S, _LEAST_STEPS = 2e-4, 32  # a loop of at least this many calls, each shorter than this, is batched
@@ -43,7 +44,7 @@ class Variant:
 @dataclass(frozen=True)
 class CallSite:
     place: Place
-    source: str  # the text of its line
+    source: str  # the text of its lines
     function: str
     calls: int
     seconds: float
@@ -70,8 +71,13 @@ class _File:
                 variants = [self._variant(self._source.find(span), *item, is_uniform) for item in groups]
                 calls = totals.others.calls + sum(variant.calls for variant in variants)
                 seconds = totals.others.seconds + sum(variant.seconds for variant in variants)
-                text = "".join(self._source.lines[span[0] - 1 : span[0]]).strip()
-                yield CallSite(Place(self._file, span), text, groups[0][0][0], calls, seconds, variants)
+                if variants[0].template and not _share_one_line(variants, totals):
+                    note = "No one line can replace all its calls, which differ in their options, dtypes or shapes."
+                    if code := variants[0].job and variants[0].job.cpu_code():
+                        note += f" In NumPy, the slowest of them could be written as {tidy(code)}."
+                    variants[0] = replace(variants[0], template=None, notes=[note])
+                place = Place(self._file, span)
+                yield CallSite(place, self._source.text(span), groups[0][0][0], calls, seconds, variants)
 
     def _variant(self, node: Node | None, key: Key, group: Group, is_uniform: bool) -> Variant:
         positional, keywords = arguments.decode(key, node, group.sample)
@@ -85,12 +91,14 @@ class _File:
             variant = replace(variant, arrays=[view for view, _ in call.arrays])
             job = call.translate(variant.arrays)
             job.request()
-            variant = replace(variant, job=job, benchmarked=job, repeats=group.calls, template=("", ""))
-            if node is None:
-                return variant
-            is_shown = arguments.argument_nodes(node, len(positional)) is not None
-            variant = self._in_its_line(variant, node, call) if is_shown else variant
-            return self._batched(variant, node, call, is_uniform and is_shown)
+            variant = replace(variant, job=job, benchmarked=job, repeats=group.calls)
+            if node is None or arguments.argument_nodes(node, len(positional)) is None:
+                return replace(variant, notes=["No line is suggested, because the source does not show each argument."])
+            variant = self._in_its_line(variant, node, call)
+            variant = self._batched(variant, node, call) if is_uniform else variant
+            if fixed := arguments.fixed_options(positional, keywords):
+                return replace(variant, notes=[*variant.notes, f"A replacement assumes this run's {', '.join(fixed)}."])
+            return variant
         except (NotCovered, ExplorerError) as reason:
             return Variant(variant.calls, variant.seconds, variant.arrays, notes=[str(reason)] * bool(str(reason)))
 
@@ -133,48 +141,73 @@ class _File:
         is_statement = isinstance(node, ast.stmt) or isinstance(self._source.parents[node], ast.Expr)
         return replace(variant, template=(f"{before}{code_of(call.out)}[...] = ", after) if is_statement else None)
 
-    def _batched(self, variant: Variant, node: Node, call: Call, can_index: bool) -> Variant:
-        loop, nodes = self._source.loop_around(node), [argument.node for argument in call.arrays]
-        header = loop.header and self._recording.loops.get(Place(self._file, span_of(loop.header.iter)))
-        starts, own_s = header or LoopTotals()
+    def _batched(self, variant: Variant, node: Node, call: Call) -> Variant:
+        loop, nodes = Loop.around(self._source, node), [argument.node for argument in call.arrays]
+        totals = loop.header and self._recording.loops.get(Place(self._file, span_of(loop.header.iter)))
+        starts, own_s, can_slice = totals or LoopTotals()
         steps = variant.calls // starts
         if steps < _LEAST_STEPS or variant.seconds > _SMALL_S * variant.calls:
             return variant
-        if self._source.is_reduced(node) or loop.is_sequential(nodes):
-            return replace(variant, notes=["Each step needs the result of the one before, so they cannot be batched."])
+        if not (is_independent := loop.may_be_independent(nodes)):
+            cause = "This file shows no loop around them" if is_independent is None else "Each needs an earlier result"
+            return replace(variant, notes=[f"Its calls are small, but were not batched. {cause}."])
         varying = [loop.varies(operand) for operand in nodes]
         varying = varying if any(varying) else [True] * len(nodes)
-        texts, notes = [], []
+        texts, stacks = [], []
         for number, ((view, operand), varies) in enumerate(zip(call.arrays, varying, strict=True), 1):
-            text = loop.stacked(operand, len(view.shape)) if can_index else ""
+            text = loop.stacked(operand, len(view.shape)) if can_slice else ""
             if varies and not text:
-                text = f"{operand.id}_stack" if isinstance(operand, ast.Name) else f"stack{number}"
-                notes.append(f"{text} is every step's {ast.unparse(operand)}, stacked along a new first axis.")
+                text = self._source.unused_name(
+                    f"{operand.id}_stack" if isinstance(operand, ast.Name) else f"stack{number}"
+                )
+                stacks.append(f"Build {text} by stacking {ast.unparse(operand)} from all the steps, as np.stack does.")
             texts.append(text)
 
         def job_of(count: int) -> Job:
-            stacks = zip(variant.arrays, texts, varying, strict=True)
-            return call.translate([View.of(t, (count, *x.shape), x.dtype) if v else x for x, t, v in stacks])
+            operands = zip(variant.arrays, texts, varying, strict=True)
+            return call.translate([View.of(t, (count, *x.shape), x.dtype) if v else x for x, t, v in operands])
 
-        job, statement = job_of(steps), self._source.parents[node]
-        nbytes = job.request().problem.bytes
+        nbytes = (job := job_of(steps)).request().problem.bytes
         count = max(1, min(steps, steps * _BENCHMARKED_BYTES // nbytes))
-        targets = statement.targets if isinstance(statement, ast.Assign) else [call.out] * bool(call.out)
-        target = loop.stacked(targets[0], stored=True) if can_index and len(targets) == 1 and targets[0] else ""
-        batch = f"The loop's {steps:,} steps are done as one batch of {units.size(nbytes)}"
-        # If the batch takes the place of the whole loop, the loop's indexing is part of what it saves.
-        is_whole_loop = not notes and (bool(target) or getattr(loop.node, "elt", None) is node)
+        results = self._source.unused_name("results")
+        batch = f"{steps:,} steps as one batch of {units.size(nbytes)}"
+        notes = [f"This does {batch}, which is right only if they are independent."]
+        if template := None if stacks else self._for_whole_loop(loop, call):
+            notes.append("It replaces the whole loop.")
+        else:
+            fixed = [view.text for view, varies in zip(variant.arrays, varying, strict=True) if not varies]
+            notes.append(f"Run it before the loop, and in step k use {results}[k] in place of the call.")
+            notes += [
+                *dict.fromkeys(stacks),
+                *(f"{text} must not change in the loop." for text in dict.fromkeys(fixed)),
+            ]
         return replace(
             variant,
-            seconds=variant.seconds + max(0.0, own_s) * is_whole_loop,
+            seconds=variant.seconds + max(0.0, own_s) * bool(template),  # the loop's indexing is saved too
             job=job,
             benchmarked=job_of(count),
             repeats=variant.calls / count,
             batch=steps,
-            template=(f"{target or 'results'} = ", ""),
+            template=template or (f"{results} = ", ""),
             needs_brackets=False,
-            notes=[f"{batch}, which is right only if they are independent.", *dict.fromkeys(notes)],
+            notes=[" ".join(notes)],
         )
+
+    def _for_whole_loop(self, loop: Loop, call: Call) -> tuple[str, str] | None:
+        """The template of a line that does all that the loop does, if there is one."""
+        targets = [*getattr(loop.statement, "targets", ()), *filter(None, [call.out])]
+        if not loop.is_only_the_call or len(targets) != isinstance(loop.node, ast.For):
+            return None
+        if isinstance(loop.node, ast.ListComp):
+            before, after = self._source.beside(loop.node)
+            return f"{before}list(", f"){after}"
+        target = loop.stacked(targets[0]) if isinstance(targets[0], ast.Subscript) else ""
+        return (f"{target} = ", "") if target else None
+
+
+def _share_one_line(variants: list[Variant], totals: SiteTotals) -> bool:
+    lines = {variant.line_with(variant.job.gpu_code()) if variant.job else "" for variant in variants}
+    return len(lines) == 1 and not totals.is_mixed and not (totals.others.calls and ".reshape(" in lines.pop())
 
 
 def _shifted(order: products.Order, by: int) -> products.Order:

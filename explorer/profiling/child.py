@@ -19,7 +19,11 @@ def main() -> None:
     sys.path[0] = str(Path(file).resolve().parent)
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(
-        __file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file), __builtins__=builtins
+        __file__=file,
+        __cached__=None,
+        __annotations__={},
+        __loader__=SourceFileLoader("__main__", file),
+        __builtins__=builtins,
     )
     recorder = Recorder(Path(folder))
     atexit.register(_finish, recorder)  # it runs last, after the script's threads and its own exit handlers

@@ -7,7 +7,6 @@ their functions by identity. Line and column numbers stay as they are, and no fi
 import ast
 import builtins
 import copy
-import re
 import site
 import sys
 import sysconfig
@@ -26,7 +25,10 @@ from explorer.profiling.recorder import Place, Recorder, Span
 
 SITES = "__gpu_explorer__"  # the global variable through which instrumented code reaches its sites
 _TAKE_A_FUNCTION = ("reduce", "map")
-_NUMBA = re.compile(r"jit|vectorize|cfunc|stencil|overload")  # it compiles bytecode, and would not know the sites
+# Numba compiles a function's bytecode, and would not know the sites.
+_NUMBA = {"jit", "njit", "jitclass", "register_jitable", "vectorize", "guvectorize", "cfunc", "stencil", "overload"}
+# Found once, because sysconfig imports modules, and so must not be called during an import.
+_NOT_USERS = [Path(x).resolve() for x in (sysconfig.get_path("stdlib"), *site.getsitepackages(), f"{__file__}/../..")]
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -66,6 +68,7 @@ class _Rewriter(ast.NodeTransformer):
         # Any other name may be an alias of a recorded function, so its calls are watched.
         self._known = set(vars(builtins))
         self._compiled: set[str] = set()  # the functions that are passed to Numba, as in fast = njit(slow)
+        self._names = set(NAMES)  # with the attributes that such a function is assigned to, as in self.op = np.dot
         for node in ast.walk(tree):
             if isinstance(node, _DEFINITIONS):
                 self._known.add(node.name)
@@ -73,6 +76,8 @@ class _Rewriter(ast.NodeTransformer):
                 self._known.update(alias.asname or alias.name for alias in node.names)
             elif isinstance(node, ast.Call) and _is_numba(node.func):
                 self._compiled.update(map(last_name, node.args))
+            elif isinstance(node, ast.Assign) and last_name(node.value) in NAMES:
+                self._names.update(filter(None, map(last_name, node.targets)))
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, _DEFINITIONS) and (node.name in self._compiled or any(map(_is_numba, node.decorator_list))):
@@ -85,7 +90,7 @@ class _Rewriter(ast.NodeTransformer):
         for name, annotation in kept.items():
             setattr(node, name, annotation)
         if self._count > before and (loop := loop_of(node)) and not getattr(loop, "is_async", False):
-            loop.iter = self._site_call("loop", loop.iter, [loop.iter])
+            loop.iter = self._site_call("loop", loop.iter, [self._reporting_items(loop.iter, loop.iter)])
             if isinstance(node, ast.ListComp):
                 return self._site_call("end_loop", loop.iter, [node])
             if isinstance(node, ast.For) and len(node.body) == 1 and not node.orelse:
@@ -114,13 +119,23 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if last_name(node.func) in _TAKE_A_FUNCTION and node.args and last_name(node.args[0]) in NAMES:
             node.args[0] = self._site_call("watch", node.args[0], [node.args[0]])
-        elif last_name(node.func) in NAMES or (isinstance(node.func, ast.Name) and node.func.id not in self._known):
+        elif last_name(node.func) in self._names or (
+            isinstance(node.func, ast.Name) and node.func.id not in self._known
+        ):
             node.func = self._site_call("watch", node, [node.func])
         return node
 
+    def _reporting_items(self, iterable: ast.expr, where: ast.expr) -> ast.expr:
+        if isinstance(iterable, ast.Call) and last_name(iterable.func) in ("zip", "enumerate"):
+            iterable.args = [
+                x if isinstance(x, ast.Starred) else self._reporting_items(x, where) for x in iterable.args
+            ]
+            return iterable
+        return self._site_call("loop_over", where, [iterable])
+
     def _site_call(self, method: str, where: ast.expr | ast.stmt, arguments: list[ast.expr]) -> ast.expr:
         self._count += 1
-        index = ast.Constant(self._recorder.site_index(Place(self._file, span_of(where)), method.endswith("loop")))
+        index = ast.Constant(self._recorder.site_index(Place(self._file, span_of(where)), "loop" in method))
         table = ast.Name(SITES, ast.Load())
         item = ast.Subscript(table, index, ast.Load())
         function = ast.Attribute(item, method, ast.Load())
@@ -140,17 +155,14 @@ def loop_of(node: ast.AST) -> ast.For | ast.comprehension | None:
 
 def _is_numba(node: ast.expr) -> bool:
     """Whether this looks like one of Numba's decorators, with or without its options."""
-    return bool(_NUMBA.search(last_name(node.func if isinstance(node, ast.Call) else node)))
+    return last_name(node.func if isinstance(node, ast.Call) else node) in _NUMBA
 
 
 @cache
 def is_users(file: str) -> bool:
     """Whether a source file is the user's own: not Python's, not an installed package's, and not GPU Explorer's."""
     path = Path(file).resolve()
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), str(Path(__file__).parents[1])]
-    return {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not any(
-        path.is_relative_to(Path(folder).resolve()) for folder in installed
-    )
+    return {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not any(map(path.is_relative_to, _NOT_USERS))
 
 
 class UserModules:

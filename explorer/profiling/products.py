@@ -14,7 +14,7 @@ from explorer.profiling.jobs import Job, NotCovered, View
 Labels = tuple[Hashable, ...]  # one for each axis
 Order = Any  # of a chain's multiplications, as nested pairs of the operands' positions: ((0, 1), 2)
 _BATCH = "step"
-_NOT_A_PRODUCT = "This einsum is not a matrix product or a chain of them."
+_NOT_A_PRODUCT = "This is not a matrix product, or a chain of them."
 
 
 @dataclass(frozen=True)

@@ -53,11 +53,13 @@ class Group:
 class SiteTotals(NamedTuple):
     groups: dict[Key, Group]  # those that took the most time
     others: Group
+    is_mixed: bool  # some of the other calls differ from the rest in more than their sizes
 
 
 class LoopTotals(NamedTuple):
     starts: int = 1
     own_s: float = 0.0  # outside any recorded call, such as in indexing. It is measured for loops of one statement
+    can_slice: bool = False  # it always went over a range of positions, or over arrays of one length
 
 
 @dataclass
@@ -68,6 +70,8 @@ class Recording:
     sources: dict[str, str] = field(default_factory=dict)
     is_complete: bool = False
     blas_threads: int | None = None
+    has_threads: bool = False  # calls were made outside the main thread
+    children_s: float = 0.0  # the CPU time of the child processes that have ended
 
 
 def load(folder: Path) -> Recording:
@@ -81,7 +85,7 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         self.sources: dict[str, str] = {}
         self.recorded_s = self.overhead_s = self.save_at = 0.0
-        self.thread = get_ident()
+        self.thread, self.has_threads, self._children_s = get_ident(), False, os.times().children_user
         self._folder, self._pid, self._start = folder, os.getpid(), perf_counter()
         self._indices: dict[tuple[Place, bool], int] = {}
         self._sampled_bytes = self._samples = 0
@@ -114,11 +118,12 @@ class Recorder:
         now = perf_counter()
         self.save_at = now + _SAVE_EVERY_S
         recording = Recording(max(now - self._start - self.overhead_s, self.recorded_s), is_complete=is_complete)
+        recording.has_threads, recording.children_s = self.has_threads, os.times().children_user - self._children_s
         for site in map(sites.__getitem__, self._indices.copy().values()):
             if site.starts:
-                recording.loops[site.place] = LoopTotals(site.starts, site.own_s)
+                recording.loops[site.place] = LoopTotals(site.starts, site.own_s, site.can_slice)
             elif groups := {key: group for key, group in site.groups.copy().items() if group.calls}:
-                recording.sites[site.place] = SiteTotals(groups, site.others)
+                recording.sites[site.place] = SiteTotals(groups, site.others, len(site.outlines) > 1)
         recording.sources = {place.file: self.sources[place.file] for place in recording.sites}
         if is_complete and recording.sites:
             from explorer.core.host import blas_threads
@@ -147,15 +152,27 @@ class Site:
     def __init__(self, recorder: Recorder | None = None, place: Place = Place("", (0, 0, 0, 0))) -> None:  # noqa: B008
         self.recorder, self.place = recorder, place
         self.groups: dict[Key, Group] = {}
-        self.others, self.starts, self.own_s, self._loop_start_s = Group(), 0, 0.0, 0.0
+        self.others = Group()
+        self.outlines: set[Any] = set()  # of the calls in `others`; two are enough
+        self.starts, self.own_s, self.can_slice = 0, 0.0, True
+        self._loop_start_s, self._length = 0.0, -1
         self.matmul = partial(self._call, "@", operator.matmul)
         self.imatmul = partial(self._call, "@=", operator.imatmul)
         self._latest: tuple[object, Any] = (self, None)  # a recorded function and its wrapper
         self._invoke = _invoke
         self._least_s = 0.0  # no more than the time of the smallest group
 
+    def loop_over(self, items: Any) -> Any:
+        """Gets the loop's iterable, or each of those in its `zip` or `enumerate`, before `loop` is called."""
+        is_array = type(items) in _array_types or (type(items).__name__ == "ndarray" and describe(items)[0] == "array")
+        is_sliceable = (is_array and items.ndim) or (type(items) is range and min(items.start, items.stop) >= 0)
+        if is_sliceable and is_array:
+            is_sliceable, self._length = self._length in (-1, len(items)), len(items)
+        self.can_slice = self.can_slice and bool(is_sliceable)
+        return items
+
     def loop(self, iterable: Iterable[Any]) -> Iterable[Any]:
-        self.starts += 1
+        self.starts, self._length = self.starts + 1, -1
         if self.recorder and get_ident() == self.recorder.thread:  # the times of other threads would overlap
             self._loop_start_s = self.recorder.unrecorded_s()
         return iterable
@@ -222,6 +239,7 @@ class Site:
         if self._invoke is _invoke:  # so that a warning from the call names the user's line
             code = _invoke.__code__.replace(co_filename=self.place.file, co_firstlineno=self.place.span[0])
             self._invoke = FunctionType(code, sys._getframe(2).f_globals)
+        recorder.has_threads |= get_ident() != recorder.thread
         is_sampled = len(self.groups) < _SAMPLES_PER_SITE and key[0] not in NOT_COVERED
         group = Group(sample=recorder.keep(list(_arrays(values))) if is_sampled else None)
         return self.groups.setdefault(key, group) if len(self.groups) < MAX_GROUPS else group
@@ -230,9 +248,11 @@ class Site:
         """Keeps the groups that took the most time, and adds the one that is left out to `others`."""
         if group.seconds > self._least_s:
             self.groups[key] = group
-            least = min(self.groups.copy().items(), key=lambda item: item[1].seconds)[0]
-            group = self.groups.pop(least, Group())
+            key = min(self.groups.copy().items(), key=lambda item: item[1].seconds)[0]
+            group = self.groups.pop(key, Group())
             self._least_s = group.seconds
+        if len(self.outlines) < 2:
+            self.outlines.update(map(_outline, [key] if self.outlines else [key, *self.groups.copy()]))
         self.others.calls += group.calls
         self.others.seconds += group.seconds
 
@@ -282,6 +302,13 @@ def describe(value: Any) -> Any:
 
 
 _array_types: set[type] = set()
+
+
+def _outline(described: Any) -> Any:
+    """A description in which each array has only its number of axes and its dtype."""
+    if type(described) is not tuple:
+        return described
+    return (len(described[1]), described[2]) if described[:1] == ("array",) else tuple(map(_outline, described))
 
 
 def _arrays(values: Iterable[Any]) -> Iterator[Any]:

@@ -44,6 +44,7 @@ class Profile(Record):
     exit_status: int
     total_s: float
     not_covered_s: float
+    children_s: float = 0.0  # the CPU time of child processes, whose calls are not recorded
     device: DeviceInfo
     lines: tuple[Line, ...]  # those that took the most time come first
     forecast: Forecast

@@ -13,6 +13,7 @@ from explorer.report.ranking_text import aligned
 
 _MAX_LINES, _LEAST_LINES, _LEAST_SHARE = 15, 3, 0.01
 _WORTHWHILE = 1.1  # a smaller gain is within the error of the forecast
+_SIGNIFICANT = 0.1  # a share of the run that is too large to leave out of the answer
 _WIDTH = 110
 
 
@@ -57,13 +58,18 @@ def cells(profile: Profile, line: Line) -> list[str]:
         f"{line.calls:,}",
         units.percent(share(profile, line.cpu_s)),
         *("" if seconds is None else units.seconds(seconds) for seconds in times),
-        f"{line.status} ({line.values} values)" if line.status else "" if line.experiment else "not covered",
+        f"{line.status} ({line.values} values)"
+        if line.status
+        else "not benchmarked"
+        if line.experiment
+        else "not covered",
     ]
 
 
 def operands(line: Line) -> str:
     shapes = ", ".join(map(units.shape, line.shapes[:6])) + ", …" * (len(line.shapes) > 6)
-    return f"{line.function} of {shapes} ({', '.join(dict.fromkeys(line.dtypes))})" if line.shapes else line.function
+    arrays = f" on {'/'.join(dict.fromkeys(line.dtypes))} array{'s' * (len(line.shapes) > 1)} of shape {shapes}"
+    return line.function + arrays * bool(line.shapes)
 
 
 def replacements(line: Line) -> Iterator[tuple[str, str]]:
@@ -93,26 +99,42 @@ def summary(profile: Profile) -> list[str]:
     def outcome(seconds: float) -> str:
         ratio = total_s / seconds if seconds else 1.0
         change = f"{units.times(ratio)} faster" if ratio >= 1 else f"{units.times(1 / ratio)} slower"
-        return f"{units.seconds(seconds)} ({change if max(ratio, 1 / ratio) >= 1.05 else 'as now'})"
+        return f"{units.seconds(seconds)} ({change if max(ratio, 1 / ratio) >= 1.05 else 'no change'})"
 
     sentences = [_shares(profile)]
     if _WORTHWHILE * forecast.cpu_s < total_s:
-        sentences.append(f"With the CPU replacements alone, the script should take about {outcome(forecast.cpu_s)}.")
-    if _WORTHWHILE * forecast.bound_s >= forecast.cpu_s:
-        further = " any further" * (len(sentences) > 1)
-        sentences.append(f"A GPU will not help this script{further}, unless the code that is not covered moves to it.")
-    elif forecast.gpu_s is None:
+        sentences.append(f"With the lines rewritten in NumPy, the script should take about {outcome(forecast.cpu_s)}.")
+    unmeasured_s = sum(line.cpu_s for line in profile.lines if line.experiment and line.gpu_s is None)
+    startup = f"{units.seconds(forecast.startup_s)} to start the GPU" if forecast.startup_s else ""
+    if profile.children_s > _SIGNIFICANT * total_s:
         sentences.append(
-            "No GPU was measured. Even if the covered lines took no time at all, the script would take "
-            f"{outcome(forecast.bound_s)}."
+            f"Child processes computed for {units.seconds(profile.children_s)}, and their calls are not recorded. "
+            "To get an answer, profile the script with its work in one process."
         )
+    elif not profile.lines:
+        sentences.append("No product or FFT was seen, so there is nothing here for GPU Explorer to speed up.")
+    elif _WORTHWHILE * forecast.bound_s >= forecast.cpu_s:
+        answer = f"A GPU will not help this script{' any further' * (len(sentences) > 1)}"
+        if startup and (forecast.startup_s or 0) > _SIGNIFICANT * forecast.cpu_s:
+            sentences.append(f"{answer} at this size, because it takes {startup}.")
+        else:
+            unless = ", unless the code that is not covered moves to it" * (
+                profile.not_covered_s > _SIGNIFICANT * forecast.cpu_s
+            )
+            sentences.append(f"{answer}{unless}.")
+    elif forecast.gpu_s is None:
+        limit = f", the script would take {outcome(forecast.bound_s)}" if forecast.bound_s else ", so would the script"
+        sentences.append(f"No GPU was measured. If the covered lines took no time at all{limit}.")
     else:
-        startup = f" and {units.seconds(forecast.startup_s)} to start the GPU" if forecast.startup_s else ""
-        helps = _WORTHWHILE * forecast.gpu_s < forecast.cpu_s
-        verdict = (
-            "With the GPU, the script should" if helps else "The GPU does not help, line by line: the script would"
-        )
-        sentences.append(f"{verdict} take about {outcome(forecast.gpu_s)}, including the transfers{startup}.")
+        if unmeasured_s > _SIGNIFICANT * total_s:
+            part = units.percent(share(profile, unmeasured_s))
+            opening = f"Lines that take {part} of the run were not timed on the GPU. With those unchanged, it would"
+        elif _WORTHWHILE * forecast.gpu_s < forecast.cpu_s:
+            opening = "With the GPU, the script should"
+        else:
+            opening = "The GPU does not help, line by line: the script would"
+        included = f"the transfers and {startup}" if startup else "the transfers"
+        sentences.append(f"{opening} take about {outcome(forecast.gpu_s)}, including {included}.")
         sentences.append(f"With the data kept on the GPU, it could at best take {outcome(forecast.bound_s)}.")
     if forecast.unbatched_s > _WORTHWHILE * min(forecast.cpu_s, forecast.gpu_s or forecast.cpu_s):
         sentences.append(f"If no loop can be batched, expect about {outcome(forecast.unbatched_s)}.")
@@ -128,10 +150,8 @@ def _shares(profile: Profile) -> str:
     parts = [f"{name} {units.percent(share(profile, seconds))}" for name, seconds in named.items()]
     details = f": {', '.join(parts)}, and everything else {units.percent(share(profile, rest_s))}" if parts else ""
     covered = units.percent(share(profile, profile.total_s - profile.not_covered_s))
-    return (
-        f"Covered products and FFTs take {covered} of the run. The rest is not covered, and is counted as "
-        f"unchanged{details}."
-    )
+    rest = f" The rest is not covered, and is counted as unchanged{details}." * (covered != "100%")
+    return f"Products and FFTs that GPU Explorer covers take {covered} of the run.{rest}"
 
 
 def as_text(profile: Profile) -> str:
@@ -148,6 +168,6 @@ def as_text(profile: Profile) -> str:
     for line in lines:
         details = [part for gain, code in replacements(line) for part in (f"  {gain}:", f"      {code}")]
         if details := details + [wrapped(note, "  ") for note in notes(line)]:
-            text += ["", f"{place(profile, line)}: {operands(line)}", f"      {line.source}", *details]
+            text += ["", f"{place(profile, line)}: {operands(line)}", textwrap.indent(line.source, " " * 6), *details]
     text += ["", *map(wrapped, summary(profile)), *(wrapped(f"Warning: {warning}") for warning in profile.warnings)]
     return printable(sanitize("\n".join(text)))

@@ -46,8 +46,8 @@ def test_the_script_runs_once_as_python_would_run_it(profile):
     status, out, err = profile(source, arguments=arguments)
     plain = subprocess.run([sys.executable, "script.py", *arguments], capture_output=True, text=True, check=False)
     assert (status, out[: len(plain.stdout)], err) == (7, plain.stdout, plain.stderr)
-    assert "A GPU will not help this script" in out
-    assert "exit status 7" in out
+    assert "No product or FFT was seen" in out
+    assert "did not finish normally" in out
 
 
 @pytest.mark.parametrize("failure", ["helper.square(np.ones((2, 3)))", "import broken", "raise SystemExit('why')"])
@@ -84,7 +84,7 @@ def test_a_crash_leaves_what_was_saved(profile):
     status, out, _ = profile("import os, numpy as np\nnp.eye(2) @ np.eye(2)\nos.kill(os.getpid(), 9)", "--json")
     report = json.loads(out)
     assert (status, report["lines"][0]["calls"]) == (137, 1)
-    assert "ended abruptly" in report["warnings"][-1]
+    assert "ended abruptly" in report["warnings"][0]
 
 
 def test_child_processes_work_and_are_not_recorded(profile):

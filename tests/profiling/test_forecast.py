@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 
-from explorer.analysis import metrics
 from explorer.core.records import DeviceInfo, MethodResult
 from explorer.profiling import benchmark
 from explorer.profiling.benchmark import Times
 from explorer.profiling.forecast import forecast
 from explorer.profiling.records import Line, Profile
-from explorer.questions import recording as gallery
 from explorer.report import profile_text
 
 A = np.random.default_rng(0).standard_normal((6, 6))
@@ -61,15 +59,6 @@ def test_start_up_is_measured_in_a_new_process(device):
     assert benchmark.measure_startup(device, ["fft", "chain"]) > 0
 
 
-def test_a_recorded_gpu_result_gives_a_lines_times():
-    result = gallery.replay("million").results[0]
-    method = metrics.primary_method(result)
-    times = benchmark.gpu_times(result.replace(methods=[method]), 10, 0.5)
-    transfers_s = result.transfers.upload_s + result.transfers.download_s
-    assert times.gpu_s == pytest.approx(10 * method.time.call_s)
-    assert times.with_transfers_s == pytest.approx(times.gpu_s + 10 * (transfers_s + 0.5))
-
-
 @pytest.mark.parametrize(("rest_s", "expected"), [(4, 1 + 0.5), (0.4, 1 + 0.4)])
 def test_other_shapes_gain_only_if_their_calls_are_about_as_long(record, rest_s, expected):
     recorded = record("for x in (A, A[:2, :2]):\n x @ x", A=A)
@@ -90,11 +79,12 @@ def line(cpu_s=1.0, experiment="gemm", function="@", **fields):
     return Line(**place, function=function, calls=1, cpu_s=cpu_s, experiment=experiment, **given)
 
 
-def report(lines, startup_s):
+def report(lines, startup_s, children_s=0):
     found = Profile(
         script="/x/script.py",
         exit_status=0,
         total_s=100,
+        children_s=children_s,
         not_covered_s=100 - sum(x.cpu_s for x in lines if x.experiment),
         device=DeviceInfo(kind="cpu" if startup_s is None else "cuda", name="A GPU"),
         lines=lines,
@@ -122,12 +112,13 @@ NO_HELP = "A GPU will not help this script"
         (
             [line(90, gpu_s=1, gpu_with_transfers_s=200)],
             2,
-            ["The GPU does not help, line by line", "about 102 s (as now)", "only if its arrays stay there"],
+            ["The GPU does not help, line by line", "about 102 s (no change)", "only if its arrays stay there"],
             "With the GPU, the",
         ),
         ([line(90, gpu_s=95, gpu_with_transfers_s=200)], 2, [NO_HELP], "explorer.matmul"),
         ([line(90, gpu_s=1, gpu_with_transfers_s=8, status="imprecise")], 2, ["imprecise"], "explorer.matmul"),
-        ([line(20, gpu_s=1, gpu_with_transfers_s=2)], 15, [NO_HELP], "With the GPU"),
+        ([line(20, gpu_s=1, gpu_with_transfers_s=2)], 15, [f"{NO_HELP} at this size, because it takes 15 s"], "unless"),
+        ([line(90)], 2, ["90% of the run were not timed on the GPU"], "not help"),
         (
             [line(70, None, "numpy.linalg.svd"), line(4)],
             None,
@@ -141,10 +132,15 @@ NO_HELP = "A GPU will not help this script"
             ["about 21 s (4.8× faster)", f"{NO_HELP} any further", "If no loop can be batched, expect about 100 s"],
             "No GPU was measured",
         ),
-        ([], None, [NO_HELP], "faster"),
+        ([], None, ["No product or FFT was seen"], "faster"),
     ],
 )
 def test_the_answer(lines, startup_s, said, not_said):
     text = report(lines, startup_s)
     assert [words for words in said if words not in text] == []
     assert not_said not in text
+
+
+def test_work_in_child_processes_leaves_the_question_open():
+    text = report([line(1)], None, children_s=150)
+    assert ("Child processes computed for 2.5 min" in text, NO_HELP in text) == (True, False)

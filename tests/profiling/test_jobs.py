@@ -24,7 +24,7 @@ def assert_replaces(recorded, name="y"):
     for code in filter(None, [job.gpu_code(), job.cpu_code()]):
         namespace = recorded.namespace | {name: np.zeros_like(expected)}
         exec(variant.line_with(code), namespace)
-        assert_same(namespace.get("results", namespace[name]), expected)
+        assert_same(namespace[name], expected)
     if variant.batch == 1:
         arrays = [view.apply(view.values(RNG)) for view in job.operands.values()]
         assert [(x.shape, x.dtype) for x in arrays] == [(view.shape, view.dtype) for view in job.operands.values()]
@@ -200,10 +200,10 @@ STEPS = {"P": normal(40, 3, 3), "Q": normal(40, 3, 3), "V": normal(40, 3), "W": 
         ((3, 3), "for i in range(n):\n y[i] = P[i] @ Q[i] @ P[i].T", "y[:n] = P[:n] @ Q[:n] @ P[:n].mT"),
         ((3, 3), "for i in range(2, len(P)):\n y[i] = W @ Q[i, :, :]", "y[2:len(P)] = W @ Q[2:len(P)]"),
         ((3,), "for i, v in enumerate(V):\n y[i] = W.dot(v)", "y[:len(V)] = (W @ V.T).T"),
-        ((3,), "y = [p @ v for p, v in zip(P, V)]", "results = (P @ V[:, :, None])[:, :, 0]"),
+        ((3,), "y = [p @ v for p, v in zip(P, V)]", "y = list((P @ V[:, :, None])[:, :, 0])"),
         ((), "for i in range(len(V)):\n y[i] = V[i] @ W @ V[i]", None),
-        ((3,), "y = [np.fft.fft(p, len(p) + 1, 0) for p in P]", "results = np.fft.fft(P, n=4, axis=-2)"),
-        ((3,), "y = [np.fft.fftn(p) for p in P]", "results = np.fft.fftn(P, axes=(-2, -1))"),
+        ((3,), "y = [np.fft.fft(p, len(p) + 1, 0) for p in P]", "y = list(np.fft.fft(P, n=4, axis=-2))"),
+        ((3,), "y = [np.fft.fftn(p) for p in P]", "y = list(np.fft.fftn(P, axes=(-2, -1)))"),
         ((3, 3), "for i in range(n):\n np.matmul(P[i], Q[i], out=y[i])", "y[:n] = P[:n] @ Q[:n]"),
     ],
 )
@@ -225,7 +225,8 @@ def test_a_loop_of_small_calls_becomes_one_batch(record, shape, loop, rewritten,
         "while (n := n - 1):\n u = W @ x\n x = u / abs(u).max()",
         "for i in range(n - 1):\n V[i + 1] = W @ V[i] / 9",
         "xs = [x]\nfor p in P:\n xs.append(p @ xs[-1] / 9)",
-        "import functools\nfunctools.reduce(np.matmul, P / 9)",
+        "def slope(y):\n return W @ y\ndef step(y):\n return y + slope(y) / 99\nfor _ in P:\n x = step(x)",
+        "def callback(y):\n return W @ y\nlist(map(callback, V))",
         "class M:\n def step(self):\n  self.x = W @ self.x / 9\nm = M()\nm.x = x\nfor _ in P:\n m.step()",
     ],
 )
@@ -233,7 +234,7 @@ def test_steps_that_need_each_other_are_not_batched(record, loop, monkeypatch):
     monkeypatch.setattr("explorer.profiling.calls._SMALL_S", 10)
     variant = record(loop, **{name: np.copy(value) for name, value in STEPS.items()}, x=np.ones(3)).variant
     assert (variant.batch, variant.job is None) == (1, False)
-    assert "cannot be batched" in variant.notes[0]
+    assert "were not batched" in variant.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -243,6 +244,14 @@ def test_steps_that_need_each_other_are_not_batched(record, loop, monkeypatch):
         ("for p in P:\n x = p[0]\n x = W @ x", 40, "results = (W @ x_stack.T).T"),
         ("for i in range(n):\n if i:\n  Q[i] = P[i] @ W", 39, "results = stack1 @ W"),
         ("def f(x):\n return x @ W\nfor p in P:\n f(p)", 40, "results = x_stack @ W"),
+        ("for i in range(n):\n Q[i] = W @ Q[i]", 40, "Q[:n] = W @ Q[:n]"),
+        ("for i in range(n):\n Q[i] = W @ P[i]\n Q[i] += 1", 40, "results = W @ P[:n]"),
+        ("for i in range(n):\n Q[i] = abs(W @ P[i])", 40, "results = W @ P[:n]"),
+        ("results = []\nfor p in P:\n results.append(W @ p)", 40, "results_ = W @ P"),
+        ("for i in range(-20, 20):\n Q[i] = W @ P[i]", 40, "results = W @ stack2"),
+        ("for i in range(n):\n W.fill(i)\n Q[i] = W @ P[i]", 40, "results = W_stack @ P[:n]"),
+        ("y = [a @ b for a, b in zip(P, P[1:])]", 39, "results = a_stack @ b_stack"),
+        ("frames = iter(P)\ny = [p @ W for p in frames]", 40, "results = p_stack @ W"),
         ("for p in P:\n for q in Q[:3]:\n  y = p @ q", 1, ""),
     ],
 )
@@ -278,6 +287,7 @@ def test_code_that_moves_its_own_arrays_gives_the_same_result(record, code):
     [
         ("for i in range(n):\n Q[i] = P[i] @ W", True),
         ("y = [p @ W for p in P]", True),
+        ("frames = iter(P)\ny = [p @ W for p in frames]", False),
         ("for i in range(n):\n Q[i] = P[i] @ W\n V[i] = 0", False),
         ("for i in range(n):\n Q[i] = np.sin(P[i] @ W)", False),
         ("for i in range(n):\n Q[i] = np.sin(P[i]) @ W", False),
@@ -289,3 +299,31 @@ def test_a_loops_own_time_is_saved_only_if_the_whole_loop_goes(record, loop, is_
     ((group,),) = (totals.groups.values() for totals in recorded.recording.sites.values())
     assert (recorded.variant.batch, recorded.variant.seconds > group.seconds) == (40, is_replaced)
     assert recorded.variant.seconds <= recorded.recording.total_s
+
+
+@pytest.mark.parametrize(
+    ("call", "values", "has_line"),
+    [
+        ("np.einsum(x, A, A)", ["ij,jk", "ji,jk"], False),
+        ("np.fft.fft(A, axis=x)", [0, 1], False),
+        ("np.fft.fft(A, norm=x)", [None, "ortho"], False),
+        ("np.einsum('...ij,...kj', x, x)", [normal(3, 3), normal(3, 3, 3)], False),
+        ("np.einsum('ni,nj', x, x)", [normal(3, 3), normal(3, 3, dtype=complex)], False),
+        ("x @ A", [normal(5, 5, dtype=int), normal(5, 5, dtype=complex)], False),
+        ("np.linalg.multi_dot(x)", [[normal(2, 2)] * 3, [normal(2, 2)] * 4], False),
+        ("np.tensordot(x, x, 2)", [normal(2, 2), normal(3, 3)], False),
+        ("np.einsum('ni,nj', x, x)", [*(normal(n, 30) for n in range(300, 330)), normal(1, 1, dtype=complex)], False),
+        ("np.einsum('ij,jk', *x)", [[normal(2, 2)] * 2], False),
+        ("np.einsum('ni,nj', x, x)", [normal(n, 3) for n in range(1, 30)], True),
+        ("np.fft.fft(A, n=x)", [4, 8], True),
+    ],
+)
+def test_a_line_is_suggested_only_if_it_is_right_for_every_call(record, call, values, has_line):
+    variant = record(f"for x in values:\n y = {call}", values=values, A=ARRAYS["A"]).variant
+    assert bool(variant.line_with(variant.job.gpu_code())) == has_line
+    assert has_line or "line" in variant.notes[0]
+
+
+def test_a_replacement_says_which_variables_it_has_fixed(record):
+    variant = record("scipy.fft.fftn(A, None, (0, last), 'ortho', workers=last)", **ARRAYS, last=1).variant
+    assert variant.notes == ["A replacement assumes this run's (0, last)."]

@@ -39,12 +39,17 @@ def test_every_way_to_name_a_function_is_seen(record):
         apply(np.fft.ifft, A), apply(np.fft.ifft, A), apply(abs, A), apply(sum, A)
         list(map(np.fft.fft, A))
         scipy.linalg.expm(A), scipy.signal.fftconvolve(A, A), solve(A, A)
+        def add_jitter(x):
+            Model.op = np.matmul
+            return Model.op(x, x)
+        add_jitter(A @ A)
     """
     assert counts(record(source, A=A)) == [
         (6, "numpy.fft.ifft", 2), (8, "numpy.dot", 1),
         (9, "numpy.tensordot", 1), (9, "ndarray.dot", 1), (9, "operator.matmul", 1),
         (10, "scipy.fft.rfft", 1), (10, "numpy.linalg.multi_dot", 1), (12, "numpy.fft.fft", 3),
         (13, "scipy.linalg.expm", 1), (13, "scipy.signal.fftconvolve", 1), (13, "numpy.linalg.solve", 1),
+        (16, "numpy.matmul", 1), (17, "@", 1),
     ]  # fmt: skip
 
 
