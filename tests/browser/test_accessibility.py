@@ -21,6 +21,14 @@ FOCUSED = """() => {
     const name = control.ariaLabel ?? control.labels?.[0]?.textContent ?? control.textContent;
     return [name.trim(), ring.outlineStyle == "solid" && parseFloat(ring.outlineWidth) >= 2];
 }"""
+# A section's widgets appear one by one, in any order, and one that is moved into its place loses the focus.
+SETTLED = """element => new Promise(resolve => {
+    let timer = setTimeout(resolve, 700);
+    new MutationObserver(() => {
+        clearTimeout(timer);
+        timer = setTimeout(resolve, 700);
+    }).observe(element, { childList: true, subtree: true });
+})"""
 # Whether the element is inside the window, with nothing on top of its middle.
 IN_VIEW = """element => {
     const { top, bottom, left, right } = element.getBoundingClientRect();
@@ -118,12 +126,15 @@ def test_the_keyboard_reaches_every_control_and_each_has_a_name_and_a_focus_ring
         page.keyboard.press("Tab")
         name, ringed = page.evaluate(FOCUSED)
         assert name
-        assert ringed, name
+        assert ringed, f"{name[:80]}, after {names}"
         assert len(names) < 80, names
         names.append(name)
         if name.startswith(SECTIONS):
             page.keyboard.press(next(keys))
             page.locator(":focus[aria-expanded=true] + * :is(button, select):visible").first.wait_for()
+            for operand in "ab":
+                page.get_by_label(f"Source of {operand}").wait_for()
+            page.locator(".gx-side").evaluate(SETTLED)
     assert next(keys, None) is None
     assert {"Experiment", "m", "dtype", "op(A)", "BLAS", "memory", "Live", "Run"} <= set(names)
     page.keyboard.press("ArrowRight")

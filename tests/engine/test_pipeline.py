@@ -66,6 +66,7 @@ def test_numpy_is_timed_on_a_part_of_a_long_job(device, monkeypatch):
     gemm = experiments.find("gemm")
     job = gemm.describe({"size": 200, "dtype": "float16"}, {})
     monkeypatch.setattr(baseline, "_BASELINE_S", gemm.numpy_seconds(job, open_device("cpu").query()) / 3.99)
+    monkeypatch.setattr(baseline.timing, "wall", lambda device, work: 1.0)  # a fast warm-up would enlarge the part
     found = baseline.numpy_baseline(gemm, job, gemm.generate(job, open_device(device)), check=True)
     assert (found.dtype, found.time.estimate) == ("float32", True)
     assert found.error.coverage == pytest.approx(0.25, 0.05)
