@@ -21,7 +21,7 @@ FOCUSED = """() => {
     const name = control.ariaLabel ?? control.labels?.[0]?.textContent ?? control.textContent;
     return [name.trim(), ring.outlineStyle == "solid" && parseFloat(ring.outlineWidth) >= 2];
 }"""
-# A section's widgets appear one by one, in any order, and one that is moved into its place loses the focus.
+# A section's widgets appear one by one, and one that is then hidden loses the focus.
 SETTLED = """element => new Promise(resolve => {
     let timer = setTimeout(resolve, 700);
     new MutationObserver(() => {
@@ -132,8 +132,8 @@ def test_the_keyboard_reaches_every_control_and_each_has_a_name_and_a_focus_ring
         if name.startswith(SECTIONS):
             page.keyboard.press(next(keys))
             page.locator(":focus[aria-expanded=true] + * :is(button, select):visible").first.wait_for()
-            for operand in "ab":
-                page.get_by_label(f"Source of {operand}").wait_for()
+            page.locator(".gx-upload button:visible").nth(2).wait_for()
+            page.locator(".gx-chooser select:visible").first.wait_for(state="detached")
             page.locator(".gx-side").evaluate(SETTLED)
     assert next(keys, None) is None
     assert {"Experiment", "m", "dtype", "op(A)", "BLAS", "memory", "Live", "Run"} <= set(names)
