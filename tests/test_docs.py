@@ -6,6 +6,7 @@ The API reference matches the docstrings, whose examples run too, and the tables
 
 import doctest
 import inspect
+import os
 import re
 import runpy
 import shlex
@@ -87,7 +88,7 @@ def documented_names(page, heading):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "history"))
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
@@ -134,7 +135,7 @@ def test_a_public_docstring_describes_every_parameter(name):
 
 @pytest.mark.parametrize("name", API["public_names"]())
 def test_docstring_examples_give_the_output_shown(name, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("GPU_EXPLORER_DATA", str(tmp_path / "history"))
     monkeypatch.chdir(tmp_path)
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(API["find"](name)), {}, name, None, None)

@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ class Outcome:
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
     """Runs a command line in this process, in an empty folder. Further words are passed as they are."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
 
     def run(line, *words):
