@@ -136,6 +136,18 @@ def test_padding_of_either_operand_in_any_layout(sizes, stacks):
         np.testing.assert_array_equal(to_host(output), a @ b + beta * c, f"{layout} {beta}")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+def test_column_sums_are_exact_in_every_shape_of_block_sanitized(dtype):
+    """A thread for each sum, wide blocks, narrow blocks, and sums that are split between blocks."""
+    rng = np.random.default_rng(0)
+    for m, n in [(8, 1001), (9, 1001), (19, 4418), (122, 1858), (300, 301), (700, 24), (769, 130)]:
+        a, x = (integers(rng, shape, dtype).astype(dtype) for shape in ((m, n), (m,)))
+        with open_device("cuda").nan_filled():
+            output = explorer.compute("gemv", a=a, x=x, trans="T", method="skinny", device="cuda")
+        np.testing.assert_array_equal(to_host(output), (x.astype(complex) @ a), f"{m}×{n}")
+
+
 KERNEL_JOBS = [
     ("gemm", "small", {"size": 3, "batch": 1001, "beta": 0.5}),
     ("gemm", "small", {"size": 16, "batch": 70, "dtype": "float16", "trans_a": "T"}),

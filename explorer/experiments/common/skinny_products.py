@@ -15,7 +15,8 @@ from explorer.devices import Device
 from explorer.devices.protocol import BLOCK_COUNTERS, as_gpu, struct
 
 SOURCE = Path(__file__).parent / "kernels" / "skinny.cu"
-_THREADS = 256
+_THREADS, _FULL_GPU = 256, 1 << 16  # threads in a block, and enough to keep any GPU's memory busy
+_UNSPLIT_ROUNDS = 3  # of loads; so many in turn take less time than adding up the sums of several blocks
 _ONES, _ARRAY, _SAME = 0, 1, 2
 _LONGEST_FIXED_STRIDE = 32  # longer strides are kernel arguments, so that changing a size does not recompile
 
@@ -79,11 +80,14 @@ def _sum_tiling(m: MatrixView, vector: int) -> SumTiling:
         tile = 2 if each * vector * m.itemsize > 32 else 4
         return SumTiling(min(tile, m.width), _THREADS // groups, each * vector, vector)
     tile = max(vector, min(4, 16 // m.itemsize))
-    if m.depth <= 32:
+    if m.depth <= 8 or (m.depth <= 32 and m.width >= _FULL_GPU * tile):  # a thread can take a whole sum
         return SumTiling(tile, _THREADS, min(4, m.depth), vector)
-    lanes = _power_of_two(ceil_div(m.width, 4 if vector == 1 else tile), 32)
+    # A small job's time is mostly latency. Narrow blocks take more rows at once, so that no sum has to be split.
+    is_small = 64 < m.depth <= 768 and m.depth * m.width * m.itemsize <= 4 << 20
+    lanes = _power_of_two(ceil_div(m.width, 4 if vector == 1 else tile), 8 if is_small else 32)
     tile = min(4, ceil_div(m.width, lanes)) if vector == 1 else min(tile, round_up(ceil_div(m.width, lanes), vector))
     unroll = min(16, max(2, (128 if vector > 1 else 64) // _power_of_two(tile * max(4 // vector, m.itemsize), 64)))
+    unroll = _power_of_two(ceil_div(m.depth, _THREADS // lanes), unroll)
     return SumTiling(tile, lanes, unroll, vector, 2 if m.itemsize == 16 else 4)
 
 
@@ -153,9 +157,8 @@ def _launcher(
     )  # fmt: skip
     ranges = ceil_div(right.width, tiling.lanes_q * tiling.tile_q)
     rounds = ceil_div(right.depth, tiling.groups * tiling.unroll)
-    wanted = (
-        tiling.blocks * device.properties.sm_count // ranges if ranges <= BLOCK_COUNTERS and tiling.groups > 1 else 1
-    )
+    can_split = ranges <= BLOCK_COUNTERS and tiling.groups > 1 and rounds > _UNSPLIT_ROUNDS
+    wanted = tiling.blocks * device.properties.sm_count // ranges if can_split else 1
     shares = ceil_div(rounds, ceil_div(rounds, max(1, wanted)))
     partials = (ranges * shares * tiling.tile_p * tiling.tile_q * tiling.lanes_p * tiling.lanes_q,)
     wide, grid, block_counters = precision.accumulator, (ranges, shares), as_gpu(device).block_counters

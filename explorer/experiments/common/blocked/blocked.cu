@@ -6,10 +6,11 @@
 // arithmetic reads single elements there. So a word may include bytes beside a row, which are never used.
 //
 // A team computes TM × TN fragments of one entry, for one slice of each chunk. With MMA, a team is a warp and a
-// fragment is 16×8, on tensor cores: 16-bit values are summed in float32, and all others in float64. Without MMA, a
-// team is a thread and a fragment is one element. A team takes several such items in turn if k is a single chunk.
+// fragment is 8×8, on tensor cores: 16-bit values are summed in float32, and all others in float64. Real fragments
+// go in pairs, so their TM is even. Without MMA, a team is a thread and a fragment is one element.
+// A team takes several such items in turn if k is a single chunk.
 // With SPLIT, `out` receives each share's unscaled sums, and `add_shares` finishes the product.
-// compile: T=float16 MMA=1 TM=2 TN=2 THREADS=768 CONJ_A=0 CONJ_B=0 ADD=0 SPLIT=0
+// compile: T=float16 MMA=1 TM=4 TN=2 THREADS=768 CONJ_A=0 CONJ_B=0 ADD=0 SPLIT=0
 // compile: T=float MMA=0 TM=4 TN=2 THREADS=1024 CONJ_A=0 CONJ_B=0 ADD=1 SPLIT=0
 // compile: T=complex64 MMA=1 TM=1 TN=1 THREADS=768 CONJ_A=1 CONJ_B=0 ADD=0 SPLIT=1
 #include "fragments.cuh"
@@ -20,7 +21,7 @@ using Unit = Arithmetic<T, MMA>;
 using Sum = Unit::Sum;
 constexpr int TEAM = MMA ? 32 : 1, STEP = Unit::STEP, OUTSIDE = -(1 << 30);
 // A thread reads ROWS rows of A and TN rows of B, and holds ROWS × COLS sums.
-constexpr int ROWS = MMA ? 2 * TM : TM, COLS = MMA ? 2 * TN : TN;
+constexpr int ROWS = TM, COLS = MMA ? 2 * TN : TN;
 constexpr int UNROLL = MMA || TM * TN > 16 ? 2 : 4;
 
 struct Job {
@@ -103,11 +104,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) blocked(
         const int team = MMA ? pass * (blockDim.x / 32) + warp : pass * blockDim.x + threadIdx.x, slice = team & (slices - 1);
         int item = team >> job.slice_bits;
         if (MMA && SPLIT && job.triangular)
-            for (int row = 1; item >= row * job.across.value && row < job.down.value; ++row) item += row * 2 * TM / TN;
+            for (int row = 1; item >= row * job.across.value && row < job.down.value; ++row) item += row * TM / TN;
         const auto [line, right] = job.across.divide(item);
         const auto [its_entry, lower] = job.down.divide(line);
         // Without MMA, a thread's rows and columns are spread out, so that neighbouring threads read different banks.
-        const int top = MMA ? lower * 16 * TM : lower, left = MMA ? right * 8 * TN : right;
+        const int top = MMA ? lower * 8 * TM : lower, left = MMA ? right * 8 * TN : right;
         const bool active = its_entry < (folded ? 1 : entries) && top < rows && left < width;
         const bool busy = __any_sync(~0u, active);
         const int entry = active ? its_entry : 0;

@@ -16,10 +16,11 @@ from explorer.experiments.common.blocked.geometry import Products
 Table = SimpleNamespace  # of arrays, with an element for each tiling
 
 COSTS = SimpleNamespace(
-    chunk=43, lines=39, item=79, store=1.4, reduce=1.5, mma=0.6, flat=3.9, word=4.9, ragged=7.9,  # instructions
-    bank=0.42, mma_bank=0.6, pipe=0.55, convert=0.35, l2=108, line=1.2, scatter=5.3, block=68, dram=0.74,  # rates
-    start=960, wait=16, serial=7.2, chain=6.2, launch=6150, split=5900, partial=2.8,  # latencies
-    power=1.52, waves=0.9, ramp=0.75,  # how they overlap
+    chunk=35, lines=44, item=84, store=2.9, reduce=1.3, mma=0.57, flat=7.2, word=7.2, ragged=6.8,  # instructions
+    bank=0.55, crowding=0.43, mma_bank=0.41, pipe=0.5, convert=0.57,  # rates within a multiprocessor
+    l2=77, line=1.3, scatter=6.2, block=66, dram=0.3,  # rates of memory
+    start=660, wait=16, serial=7.7, chain=7.2, launch=4770, split=8720, partial=3.0,  # latencies
+    power=1.32, waves=0.58, ramp=0.58,  # how they overlap
 )  # fmt: skip
 
 
@@ -43,7 +44,7 @@ def cycles(c: Table, j: JobFacts, props: DeviceProperties, x: SimpleNamespace = 
     half, warps, chunks = j.size == 2, c.threads / 32, c.share / c.chunk
     busy = np.where(c.mma, c.items * c.slices, np.ceil(c.items * c.slices / 32))  # warps, counting each pass
     steps = np.ceil(c.chunk / (c.slices * c.step)) * chunks
-    loads, products = c.tm * (1 + c.mma) + c.tn, c.tm * c.tn * j.terms  # in one step
+    loads, products = c.tm + c.tn, c.tm * c.tn * j.terms / (1 + c.mma)  # in one step
     fetched, in_lines = (c.a_bytes + c.b_bytes) * chunks, (c.a_runs > 1) * 1.0 + (c.b_runs > 1)
 
     fetch = c.a_bytes * np.where(c.a_runs > 1, x.word, x.flat) + c.b_bytes * np.where(c.b_runs > 1, x.word, x.flat)
@@ -51,7 +52,9 @@ def cycles(c: Table, j: JobFacts, props: DeviceProperties, x: SimpleNamespace = 
     reductions = np.where(c.mma, c.slices > 1, np.log2(c.slices)) * c.sum_bytes / 4
     per_item = x.item + c.sums * (x.store + x.reduce * reductions) + steps * products * c.mma * x.mma
     instructions = warps * c.chunks * (x.chunk + x.lines * in_lines) + copies + busy * per_item
-    banks = busy * (steps * loads * (1 + c.mma * half) + c.sums * (1 + reductions)) * np.maximum(1, j.size / 4)
+    conflicts = x.crowding * (c.tm * (c.a_crowding - 1) + c.tn * (c.b_crowding - 1))
+    reads = loads * (1 + c.mma * half) + conflicts
+    banks = busy * (steps * reads + c.sums * (1 + reductions)) * np.maximum(1, j.size / 4)
     slowdown = np.where(j.double, props.single_flops_per_s / props.double_flops_per_s, 1)
     arithmetic = busy * steps * products * np.where(c.mma, np.where(half, 1, 4), slowdown / 4)
     widening = c.mma * (j.size > 2) * (c.sum_bytes > j.size)

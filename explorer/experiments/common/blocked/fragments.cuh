@@ -76,25 +76,27 @@ template <class S> struct Doubles {
         __trap();
 #endif
     }
+    // A complex 8×8×4 product. The upper 8 rows of a real one give its real parts, and the lower 8 its imaginary parts.
+    static void mma(complex128& s0, complex128& s1, complex128 x, complex128 y) {
+        // An integer operation negates, because a float64 one would hold up the tensor cores.
+        const double minus_im = __hiloint2double(__double2hiint(x.im) ^ 0x80000000, __double2loint(x.im));
+#if __CUDA_ARCH__ >= 900
+        asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%4}, {%7,%8}, {%0,%1,%2,%3};"
+            : "+d"(s0.re), "+d"(s1.re), "+d"(s0.im), "+d"(s1.im)
+            : "d"(x.re), "d"(x.im), "d"(minus_im), "d"(y.re), "d"(y.im));
+#else
+        mma(s0.re, s1.re, s0.im, s1.im, x.re, x.im, y.re);
+        mma(s0.re, s1.re, s0.im, s1.im, minus_im, x.re, y.im);
+#endif
+    }
     template <int M, int N> static void accumulate(Sum (&sums)[M][2 * N], const Value (&x)[M], const Value (&y)[N]) {
-        // Adds left(x)·right(y) to part(sums), for every fragment.
-        const auto add = [&](auto part, auto left, auto right) {
+        if constexpr (sizeof(Sum) == sizeof(double)) {
             each<M / 2, N>([&](int i, int j) {
                 Sum *upper = sums[2 * i] + 2 * j, *lower = sums[2 * i + 1] + 2 * j;
-                mma(part(upper[0]), part(upper[1]), part(lower[0]), part(lower[1]), left(x[2 * i]), left(x[2 * i + 1]),
-                    right(y[j]));
+                mma(upper[0], upper[1], lower[0], lower[1], x[2 * i], x[2 * i + 1], y[j]);
             });
-        };
-        if constexpr (sizeof(Sum) == sizeof(double)) {
-            const auto whole = [](auto& a) -> auto& { return a; };
-            add(whole, whole, whole);
         } else {
-            const auto re = [](auto& a) -> auto& { return a.re; };
-            const auto im = [](auto& a) -> auto& { return a.im; };
-            add(re, re, re);
-            add(im, re, im);
-            add(re, im, [](auto a) { return -a.im; });
-            add(im, im, re);
+            each<M, N>([&](int i, int j) { mma(sums[i][2 * j], sums[i][2 * j + 1], x[i], y[j]); });
         }
     }
     static S rounded(Sum sum) {

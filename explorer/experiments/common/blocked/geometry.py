@@ -65,7 +65,7 @@ class Variant(NamedTuple):
     @property
     def height(self) -> int:
         """The rows of a team's tile."""
-        return self.tm * (16 if self.mma else 1)
+        return self.tm * (8 if self.mma else 1)
 
     @property
     def width(self) -> int:

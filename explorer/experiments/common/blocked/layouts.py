@@ -98,10 +98,10 @@ def _padded(p: Products, t: Tiling, itemsize: int) -> tuple[Layout, Layout, Layo
         line, col = np.divmod(item, t.across)
         entry, row = np.divmod(line, t.down)
         b_places, out_places, warps, reads = (entry, col, k), (entry, row, col), items / 32, 1
-    steps, doubled = warps * reads * t.chunk / step(v.mma, itemsize), 1 + v.mma
-    a = _best(p.a, (t.entries, t.rows, t.chunk), itemsize, (entry, row, k), steps * v.tm * doubled)
+    steps = warps * reads * t.chunk / step(v.mma, itemsize)
+    a = _best(p.a, (t.entries, t.rows, t.chunk), itemsize, (entry, row, k), steps * v.tm)
     b = _best(p.b, (t.entries, t.cols, t.chunk), itemsize, b_places, steps * v.tn)
-    out = _best(p.out, (t.entries, t.rows, t.cols), itemsize, out_places, warps * v.tm * v.tn * doubled**2)
+    out = _best(p.out, (t.entries, t.rows, t.cols), itemsize, out_places, warps * v.tm * v.tn * (1 + v.mma))
     return a, b, out
 
 
@@ -128,7 +128,7 @@ def shared_memory(p: Products, t: Tiling, precision: Precision, most_bytes: int)
     b, b_at = (a, 0) if p.same and t.rows == t.cols == p.m else (b, a.nbytes)
     operands = (b_at + b.nbytes) * min(t.stages, ceil_div(t.share, t.chunk))
     out_at = operands if t.passes > 1 else 0
-    sums = t.threads * v.tm * v.tn * (4 if v.mma else 1) * sum_bytes(precision, v.mma)
+    sums = t.threads * v.tm * v.tn * (1 + v.mma) * sum_bytes(precision, v.mma)
     total = max(operands, (out_at + out.nbytes) * (t.share == p.k), sums * (t.slices > (1 if v.mma else 32)))
     if total > most_bytes and t.padded:
         return shared_memory(p, t._replace(padded=False), precision, most_bytes)

@@ -21,9 +21,9 @@ _SCALAR = {
     16: ((1, 1, 1024), (2, 2, 1024), (4, 2, 640)),
 }
 _MMA = {
-    4: ((1, 1, 1024), (1, 3, 1024), (2, 2, 1024), (2, 4, 768), (3, 3, 640), (3, 5, 512), (4, 4, 512)),
-    8: ((1, 1, 1024), (2, 1, 1024), (1, 2, 1024), (1, 3, 1024), (2, 2, 768), (1, 5, 640), (2, 3, 640), (2, 4, 512)),
-    16: ((1, 1, 1024), (1, 2, 768), (1, 3, 640), (2, 2, 512)),
+    4: ((2, 1, 1024), (4, 2, 1024), (6, 2, 768), (4, 4, 768), (6, 3, 640), (6, 5, 512), (4, 7, 512), (10, 3, 512)),
+    8: ((2, 1, 1024), (4, 1, 1024), (2, 2, 1024), (2, 3, 1024), (2, 5, 640), (2, 7, 512), (4, 4, 512), (6, 3, 512)),
+    16: ((1, 1, 1024), (1, 2, 1024), (2, 1, 1024), (2, 2, 768), (5, 1, 640), (3, 2, 640), (4, 2, 512), (3, 3, 512)),
 }
 # The KB of shared memory and the threads that a block aims for.
 _BLOCKS = np.array([(6, 64), (12, 128), (24, 128), (24, 256), (48, 128), (48, 256), (96, 128), (96, 256)], np.float32)
@@ -45,7 +45,8 @@ def variants(precision: Precision, props: DeviceProperties) -> list[Variant]:
 
 
 def smallest_variant(precision: Precision, props: DeviceProperties) -> Variant:
-    return Variant(_has_mma(precision, props), 1, 1, 1024)
+    mma = _has_mma(precision, props)
+    return Variant(mma, *(_MMA if mma else _SCALAR)[sum_bytes(precision, mma)][0])
 
 
 def _up(x: Any, y: Any) -> Any:
@@ -67,7 +68,8 @@ def _tiles(p: Products, choices: list[Variant]) -> Iterator[tuple[int, ...]]:
     """The variant, whether to transpose and to fold, and the tile's least entries, rows and columns."""
     for (index, v), (transpose, q) in itertools.product(enumerate(choices), enumerate((p, p.transposed))):
         fold = v.mma and q.batch > 1 and not q.a.entry
-        oversized = (v.tm > 1 and v.height >= 2 * q.m) or (v.tn > 1 and v.width >= 2 * q.n and not fold)
+        least = min(other.tm for other in choices if other.mma == v.mma)
+        oversized = (v.tm > least and v.height >= 2 * q.m) or (v.tn > 1 and v.width >= 2 * q.n and not fold)
         if oversized or (transpose and (p.same or v.height == v.width == v.tm)):
             continue
         most = 64 if v.mma else 2048  # items
@@ -90,6 +92,15 @@ def _tile(c: Table, stacks: tuple[Stack, Stack], rows: Any, cols: Any, itemsize:
     entry = np.where(c.transpose, y.entry, x.entry)
     gap = 32 * ((entry != 0) & (entry != lines * length))
     return lines * np.where(whole, length, 16 * (_up(length, 16) + ragged)) + gap, np.where(whole, 1, lines)
+
+
+def _crowding(c: Table, stacks: tuple[Stack, Stack], rows: Any, itemsize: int) -> Any:
+    """How many of the threads that take consecutive values of k read the same bank, if the tile is not padded."""
+    x, y = stacks
+    stride = np.where(c.transpose, y.col, x.col)
+    width = max(4, itemsize)
+    together = np.minimum(c.slices, 128 // width) * np.gcd(np.where(stride == rows * itemsize, stride, 16), 128) / 128
+    return np.where((c.mma > 0) | (stride == itemsize), 1, np.maximum(1, together))
 
 
 def _outlines(p: Products, precision: Precision, props: DeviceProperties) -> Table:
@@ -164,11 +175,13 @@ def candidates(p: Products, precision: Precision, props: DeviceProperties) -> Ta
         for runs, count in ((a_runs, a_count), (b_runs, b_count), (c.out_runs, writes))
     )
     operands = (c.a_bytes + c.b_bytes) * np.minimum(c.stages, c.chunks)
-    c.sums = c.tm * c.tn * (1 + 3 * c.mma)
+    c.sums = c.tm * c.tn * (1 + c.mma)
     staged = np.where(c.passes > 1, operands + c.out_bytes, np.maximum(operands, c.out_bytes))
     c.shared = np.maximum(staged, (c.slices * c.team > 32) * c.threads * c.sums * c.sum_bytes)
+    c.a_crowding, c.b_crowding = _crowding(c, (p.a, p.b), c.rows, size), _crowding(c, (p.b, p.a), c.cols, size)
     fits = _MARGIN * c.shared + 2048 <= props.shared_bytes
-    return _select(c, fits & (c.threads <= _MOST_THREADS) & (c.passes <= _MOST_PASSES) & (c.share < 1 << 30))
+    most_threads = np.minimum(c.most, _MOST_THREADS)
+    return _select(c, fits & (c.threads <= most_threads) & (c.passes <= _MOST_PASSES) & (c.share < 1 << 30))
 
 
 def tiling(c: Table, index: int, choices: list[Variant]) -> Tiling:
