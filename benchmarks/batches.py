@@ -7,16 +7,15 @@ Prints the Markdown table of docs/batches.md. Every output is checked, and the e
 
 import math
 import sys
-from dataclasses import replace
-from typing import Any
+
+from families import measure
 
 from explorer.core import units
 from explorer.core.arrays import Shape, Spec
 from explorer.core.dtypes import PRECISIONS
-from explorer.devices import Device, open_device
-from explorer.engine import inputs, peaks, peers
-from explorer.experiments import Problem, find
-from explorer.tuning.measure import checked_calls, median_times
+from explorer.devices import open_device
+from explorer.engine import peaks
+from explorer.experiments import find
 
 
 def squares(side: int) -> tuple[Shape, Shape]:
@@ -40,18 +39,6 @@ JOBS: list[tuple[str, str, tuple[Shape, ...]]] = [
 ]
 
 
-def measure(problem: Problem[Any], gpu: Device) -> dict[str, float]:
-    """The microseconds of each method whose output is right."""
-    experiment = find(problem.experiment)
-    operands = inputs.prepare_inputs(experiment, problem, {}, gpu)[0]
-    methods = {method.name: method for method in peers.with_built_in(experiment)}
-    chosen = [replace(methods[name], seconds=Problem.predicted_s) for name in ("blocked", "cupy", "torch")]
-    calls = checked_calls(problem, chosen, operands, gpu)[0]
-    if "torch" in calls:  # without its conversions
-        calls["torch"] = chosen[-1].prepare(problem, gpu).timed_call(*operands)
-    return {name: 1e6 * seconds for name, seconds in median_times(calls, gpu, 11).items()}
-
-
 def main() -> int:
     gpu, failed = open_device("cuda"), False
     bandwidth = peaks.bandwidth_of(gpu, gpu.query().free_bytes) or gpu.properties.bytes_per_s
@@ -60,7 +47,7 @@ def main() -> int:
     for name, dtype, shapes in JOBS:
         experiment, specs = find(name), [Spec(shape, PRECISIONS[dtype].storage) for shape in shapes]
         problem = experiment.describe({"dtype": dtype}, dict(zip(experiment.operand_names, specs, strict=False)))
-        times = measure(problem, gpu)
+        times = {name: 1e6 * seconds for name, seconds in measure(problem, gpu, "blocked").seconds.items()}
         failed |= "blocked" not in times
         ours, stock = times.pop("blocked", math.nan), min(times.values(), default=math.nan)
         figures = f"{stock:,.1f} | {ours:,.1f} | {stock / ours:.2f} | {1e6 * problem.bytes / bandwidth:,.1f}"

@@ -1,4 +1,4 @@
-"""Times convolve beside CuPy's and PyTorch's convolutions on one GPU, and checks the default's answer.
+"""Times convolve beside CuPy's and PyTorch's convolutions on one GPU, and checks each of our answers.
 
     python benchmarks/convolution.py
 
@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from cupyx.scipy import signal
+from cupyx.scipy import ndimage, signal
 from speed import GPU, device_times
 
 import explorer
@@ -40,6 +40,7 @@ def stock(problem: Any, x: Any, h: Any) -> Contenders:
     found: Contenders = {f.__name__: partial(f, x, h, "same", g.core) for f in (signal.fftconvolve, signal.oaconvolve)}
     if problem.output.size * g.terms <= MOST_PRODUCTS:
         found["convolve"] = partial(signal.convolve, x, h, "same", "direct")
+        found["ndimage"] = partial(ndimage.convolve, x, h, mode="constant")
         function = torch.nn.functional.conv1d if len(g.core) == 1 else torch.nn.functional.conv2d
         images, taps = (torch.from_dlpack(a).reshape(-1, 1, *g.along_core(a.shape)) for a in (x, h))
         found["PyTorch"] = partial(function, images, taps, padding="same")  # a correlation, which costs the same
@@ -60,8 +61,9 @@ def measure(shape: tuple[int, ...], taps: tuple[int, ...], target: float, misses
     mine, theirs = ours(problem, x, h), stock(problem, x, h)
     for work in (mine | theirs).values():
         work()
-    if (status := CONVOLVE.checker(problem, [x, h], GPU.query(), False).check(mine["default"]()).status) != "ok":
-        misses.append(f"{' with '.join(sizes)}: the output is {status}")
+    checker = CONVOLVE.checker(problem, [x, h], GPU.query(), False)
+    statuses = {name: checker.check(work()).status for name, work in mine.items()}
+    misses += [f"{' with '.join(sizes)}: {name} is {status}" for name, status in statuses.items() if status != "ok"]
     times = device_times(mine | theirs)
     fastest = min(theirs, key=times.__getitem__)
     if (speedup := times[fastest] / times["default"]) < target:

@@ -76,17 +76,18 @@ def public_call(problem: Problem[Any], device: Device, operands: list[Any]) -> P
     return Plan(lambda *_: explorer.compute(problem.experiment, **arguments))
 
 
-def measure(problem: Problem[Any], device: Device) -> Measurement:
+def measure(problem: Problem[Any], device: Device, only: str = "") -> Measurement:
+    """Times CuPy, PyTorch and the named method, or else the public call and every candidate."""
     experiment, props = find(problem.experiment), device.properties
     operands = inputs.prepare_inputs(experiment, problem, {}, device)[0]
-    methods = [method for method in candidates(problem, props) if not method.emulated]
+    methods = [method for method in candidates(problem, props) if not method.emulated and only in ("", method.name)]
     ours = replace(select(problem, props), name="compute", prepare=lambda *_: public_call(problem, device, operands))
     stock = [m for m in peers.with_built_in(experiment) if m.name in ("cupy", "torch") and m not in methods]
     stock = [replace(m, seconds=ours.seconds) for m in stock if not unsupported(m, problem, props)]
-    calls, faults = checked_calls(problem, [*methods, ours, *stock], operands, device)
+    calls, faults = checked_calls(problem, [*methods, *[ours] * (not only), *stock], operands, device)
     if "torch" in calls:  # without its conversions
         calls["torch"] = stock[-1].prepare(problem, device).timed_call(*operands)
-    return Measurement(problem, median_times(calls, device, 11), faults)
+    return Measurement(problem, median_times(calls, device, 15), faults)
 
 
 def table_row(name: str, rows: list[Row]) -> str:
@@ -140,7 +141,7 @@ def main() -> int:
     }
     rows, faults = [], []
     with device.active():
-        for family, found in survey(device, streams, options.seconds, measure, stops_early=False):
+        for family, found in survey(device, streams, options.seconds, measure):
             problem = found.problem
             rows.append(Row(f"{problem.experiment} {family}", problem, select(problem, props).name, found.seconds))
             faults += [found.fault_text(name) for name in found.faults if name not in ("cupy", "torch")]

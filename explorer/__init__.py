@@ -239,7 +239,7 @@ def tune(
     device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
         The device to tune. "auto" is the current GPU.
     seconds : float, default 150
-        How long to measure problems for. More time gives better choices.
+        About how long to measure and learn for. More time gives better choices.
     out : str or path-like, optional
         A JSON file in which to save a copy of the profile.
     reset : bool, default False

@@ -10,7 +10,7 @@ from explorer.engine.profiles import Profile, store
 
 @click.command()
 @click.option("--device", default="auto", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.  [default: auto]")
-@click.option("--seconds", type=float, help=f"How long to measure problems for.  [default: {tuning.SECONDS}]")
+@click.option("--seconds", type=float, help=f"About how long to measure and learn for.  [default: {tuning.SECONDS}]")
 @click.option("--out", metavar="FILE.json", help="Also save a copy of the profile here.")
 @click.option("--reset", is_flag=True, help="Delete this GPU's profile and picks, and use the built-in defaults.")
 def tune(device: str, seconds: float | None, out: str | None, reset: bool) -> int:

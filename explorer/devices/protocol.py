@@ -91,7 +91,8 @@ class Transform(NamedTuple):
     lengths: tuple[int, ...]
     factor: float = 1.0
     half: bool = False
-    strided: bool = True  # the library may follow the strides; otherwise the lines are made contiguous first
+    # Whether the library may follow the strides as it reads, and as it writes. If not, each signal is contiguous there.
+    strided: tuple[bool, bool] = (True, True)
 
     @property
     def inverse(self) -> bool:

@@ -12,6 +12,7 @@ from explorer.engine.profiles.records import pick_key
 from explorer.experiments import Method, Problem, find
 
 _WATCHDOG_S = 1.0
+_HOPELESS, _HOPELESS_S = 20, 5e-3
 _UNTUNED_MARGIN = math.log(1.4)  # on a GPU that the profile is not from, only a large gain can be expected to hold
 
 
@@ -61,13 +62,21 @@ def select(
             return method
     if defaults.profile is None or (model := defaults.profile.models.get(problem.experiment)) is None:
         return first
-    slowdowns, library, margin = model.log_slowdowns(problem), library_method(tunable), 0.0
+    library, margin = library_method(tunable), 0.0
+    slowdowns = model.log_slowdowns(problem, library.name)
     measured = [method for method in tunable if method.name in slowdowns]
     if defaults.source == "extrapolated":  # a gain from tensor cores that this GPU lacks does not carry over
         margin, other = _UNTUNED_MARGIN, defaults.profile.device
         measured = [m for m in measured if m is library or _tensor(m, problem, props) or not _tensor(m, problem, other)]
         measured = [m for m in measured if not m.emulated or props.capability == other.capability]
-    return min(measured, key=lambda m: slowdowns[m.name] + margin * (m is not library), default=first)
+    measured.sort(key=lambda method: slowdowns[method.name] + margin * (method is not library))
+    return next((m for m in measured if m is library or not is_hopeless(m, library, problem, props)), first)
+
+
+def is_hopeless(method: Method[Any], other: Method[Any], problem: Problem[Any], props: DeviceProperties) -> bool:
+    """Whether the method is predicted to take so much longer than the other that tuning does not try it."""
+    seconds = method.seconds(problem, props)
+    return seconds > _HOPELESS_S and seconds > _HOPELESS * other.seconds(problem, props)
 
 
 def _tensor(method: Method[Any], problem: Problem[Any], props: DeviceProperties) -> bool:
@@ -83,7 +92,8 @@ def library_method(methods: Sequence[Method[Any]]) -> Method[Any]:
 def tuning_of(problem: Problem[Any], props: DeviceProperties, default: str | None) -> Tuning | None:
     """Where the default comes from, for a result."""
     defaults = defaults_for(props)
-    if default and any(defaults.picks.get(pick_key(problem, emulate)) == default for emulate in (False, True)):
+    keys = [pick_key(problem, emulate) for emulate in (False, True) if defaults.picks and not problem.is_empty]
+    if default and default in map(defaults.picks.get, keys):
         return Tuning(source="pick", device=props.info.name)
     if (profile := defaults.profile) is None or problem.experiment not in profile.models:
         return None

@@ -273,7 +273,17 @@ class Chain(SampledExperiment[ChainParams]):
     def features(self, problem: ChainProblem) -> dict[str, float]:
         p, width = problem.params, problem.output.dtype.itemsize
         sizes = {"matrices": len(p.dims) - 1, "batch": p.batch, "shortest": min(p.dims), "longest": max(p.dims)}
-        return sizes | {"FLOPs each": problem.flops / p.batch, "alignment": alignment(*(n * width for n in p.dims[1:]))}
+        in_order = p.dims[0] * sum(
+            rows * cols for rows, cols in itertools.pairwise(p.dims[1:])
+        )  # as `fused` multiplies
+        return sizes | {
+            "batched": p.batch > 1,
+            "rows": p.dims[0],
+            "bytes each": problem.bytes / p.batch,
+            "FLOPs each": problem.flops / p.batch,
+            "products in the written order": in_order,
+            "alignment": alignment(*(n * width for n in p.dims[1:])),
+        }
 
     def infer(self, p: ChainParams, user_shapes: Shapes) -> dict[str, Any]:
         for name, shape in user_shapes.items():

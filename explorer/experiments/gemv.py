@@ -14,7 +14,7 @@ from explorer.devices import Device
 from explorer.experiments.common import SampledExperiment, Shapes, blas_common, blocked, params, skinny_products
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
 from explorer.experiments.common.epilogue import adding
-from explorer.experiments.common.families import COMMON_DTYPES, Draw, Sampler, alignment
+from explorer.experiments.common.families import COMMON_DTYPES, Draw, Sampler, row_features
 from explorer.experiments.common.library_methods import array_api_methods, library_methods
 from explorer.experiments.common.method import Function, Method, Plan, Problem, stored_arithmetic
 from explorer.experiments.common.params import Count, Dtype, Params, Scalar, Size, batch_param, dtype_param, param
@@ -125,9 +125,8 @@ class Gemv(SampledExperiment[GemvParams]):
 
     def features(self, problem: GemvProblem) -> dict[str, float]:
         p, a = problem.params, problem.inputs["a"]
-        row = a.shape[-1] * a.dtype.itemsize
-        sizes = {"m": p.m, "n": p.n, "batch": p.batch, "shorter": min(p.m, p.n), "m/n": p.m / p.n}
-        return sizes | {"row bytes": row, "alignment": alignment(row), "transposed": p.trans != "N"}
+        sizes = {"m": p.m, "n": p.n, "batch": p.batch, "batched": p.batch > 1, "shorter": min(p.m, p.n)}
+        return sizes | row_features(a.shape[-1] * a.dtype.itemsize) | {"transposed": p.trans != "N"}
 
     def infer(self, p: GemvParams, user_shapes: Shapes) -> dict[str, Any]:
         a, x = user_shapes["a"], user_shapes["x"]

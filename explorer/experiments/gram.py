@@ -21,7 +21,7 @@ from explorer.experiments.common import (
     skinny_products,
 )
 from explorer.experiments.common.blas_common import leading_part, op
-from explorer.experiments.common.families import Draw, Sampler, alignment
+from explorer.experiments.common.families import Draw, Sampler, alignment, tile_features
 from explorer.experiments.common.method import (
     Function,
     Method,
@@ -145,14 +145,14 @@ def _drawn(draw: Sampler, order: int, depth: int, stack: tuple[int, ...] = ()) -
 
 
 def _tall(draw: Sampler) -> Draw:
-    order = draw.size(1, 128)
+    order = draw.chosen_size(1, 128)
     depth = draw.size(order, 4e7 / order)
-    stack = (draw.size(2, 4e7 / (order * depth) + 2),) if draw.chance(0.2) else ()
+    stack = (draw.size(2, 4e7 / (order * depth) + 2),) if draw.chance(0.3) else ()
     return _drawn(draw, order, depth, stack)
 
 
 def _wide(draw: Sampler) -> Draw:
-    return _drawn(draw, draw.size(128, 5000), draw.size(16, 5000))
+    return _drawn(draw, draw.chosen_size(128, 5000), draw.chosen_size(16, 5000))
 
 
 _FAMILIES = {"tall": _tall, "wide": _wide}
@@ -205,8 +205,12 @@ class Gram(SampledExperiment[GramParams]):
 
     def features(self, problem: GramProblem) -> dict[str, float]:
         p, width = problem.params, problem.output.dtype.itemsize
-        sizes = {"order": p.order, "depth": p.depth, "batch": batch_size(problem), "order bytes": p.order * width}
-        return sizes | {"alignment": alignment(p.cols * width), "inner": p.inner}
+        sizes = {"order": p.order, "depth": p.depth, "order bytes": p.order * width}
+        return (
+            tile_features(p.order, p.order, batch_size(problem))
+            | sizes
+            | {"alignment": alignment(p.cols * width), "inner": p.inner}
+        )
 
     def infer(self, p: GramParams, user_shapes: Shapes) -> dict[str, Any]:
         blas_common.require_axes("a", user_shapes["a"], 2, hint="For a vector, pass a[:, None].")

@@ -14,7 +14,7 @@ from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
 from explorer.core.errors import ShapeError
 from explorer.devices import Device
 from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common, skinny_products
-from explorer.experiments.common.families import Draw, Sampler, alignment
+from explorer.experiments.common.families import Draw, Sampler, row_features
 from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Numbered, Params, Size, StoredDtype, Switch, dtype_param, param
 
@@ -145,8 +145,8 @@ class Sums(SampledExperiment[SumsParams]):
 
     def features(self, problem: SumsProblem) -> dict[str, float]:
         p, row = problem.params, problem.params.n * problem.output.dtype.itemsize
-        sizes = {"terms": (p.m, p.n)[p.axis], "sums": problem.output.size, "shorter": min(p.m, p.n), "row bytes": row}
-        return sizes | {"alignment": alignment(row), "axis": p.axis, "weighted": p.weighted}
+        sizes = {"terms": (p.m, p.n)[p.axis], "sums": problem.output.size, "shorter": min(p.m, p.n)}
+        return sizes | row_features(row) | {"axis": p.axis, "weighted": p.weighted}
 
     def infer(self, p: SumsParams, user_shapes: Shapes) -> dict[str, Any]:
         a = user_shapes["a"]

@@ -18,8 +18,10 @@ from explorer.engine.profiles.records import Picks, pick_key
 from explorer.engine.request import parse
 from explorer.io import output_files
 from explorer.tuning import hardware, learning, measure, survey
+from explorer.tuning.focus import Focus
 
 SECONDS, _MOST_SECONDS = 150, 3600
+_MEASURING = 0.92  # the share of those seconds that is not left for learning
 _PICK_SAMPLES = 21
 _BUSY = "Another process was using the GPU, so the times may be wrong. Tune again when the GPU is idle."
 PROFILE_FILE = output_files.OutputFormat("a tuning profile", (".json",), rb'\{\s*"format":.*"kernels":.*"peaks":')
@@ -41,13 +43,15 @@ def tune(observe: Observer | None, device_name: str, seconds: object = SECONDS, 
         try:
             report("Measuring the peak rates and the transfers", 0.0)
             peaks, transfers = hardware.peaks(device), hardware.transfers(device)
+            seconds *= _MEASURING
             families = survey.every_family(device.query(), seed=0)
-            found, start = [], time.perf_counter()
-            with closing(survey.survey(device, families, seconds)) as measurements:
+            found, focus, start = [], Focus(device.properties, peaks), time.perf_counter()
+            with closing(survey.survey(device, families, seconds, wants=focus.wants)) as measurements:
                 for item in measurements:
                     found.append(item)
                     share = min(1, (time.perf_counter() - start) / seconds)
                     report(f"Checked and timed {len(found):,} problems", 0.04 + 0.86 * share)
+                    focus.advance(found, share)
             is_busy = device.conditions(cold=True).busy and device.info.kind == "cuda"
         finally:
             device.release()
@@ -56,7 +60,7 @@ def tune(observe: Observer | None, device_name: str, seconds: object = SECONDS, 
         **store.stamp(device.properties),
         peaks=peaks,
         transfers=transfers,
-        families=learning.summaries(found),
+        families=learning.summaries(found[: focus.unbiased]),
         faulty={experiment: tuple(methods) for experiment, methods in faults.items()},
         warnings=(*(text for methods in faults.values() for text in methods.values()), *[_BUSY] * is_busy),
         models=learning.models(found, peaks, lambda share: report("Learning from the times", 0.9 + 0.1 * share)),

@@ -4,25 +4,21 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from explorer.core.arrays import HostArray
-from explorer.engine.profiles import trees
-from explorer.engine.profiles.records import FamilySummary, Model, Peaks, features_of
+from explorer.engine.profiles.records import NEGLIGIBLE_S, FamilySummary, Model, Peaks, features_of
 from explorer.engine.select import library_method
-from explorer.experiments import Method, find
+from explorer.experiments import find
+from explorer.tuning import training
 from explorer.tuning.measure import Measurement
 
 Found = Sequence[tuple[str, Measurement]]  # with the name of each problem's family
 
 _LEAST_PROBLEMS = 10
-_MOST_TREES = 240
-_FARTHEST = 0.7  # as a logarithm; how much slower than that a method is makes no difference to the choice
-_COMPILATION_S = 4e-7  # a custom kernel has to be compiled once, so it must save this much of a call to be worth it
-_BEHIND = 0.15  # losing to the library is worse than missing a gain over it
-_NEGLIGIBLE_S = 2e-6  # it is added to both times of a ratio, so that a difference of a microsecond counts for little
+_SLOWEST = 2.5  # times the fastest method; how much slower than that a method is makes no difference to the choice
+_FAR = 0.7  # as a logarithm; a time that is so far from the fastest counts half
+_SET_UP_S = 4e-7  # any method but the library's has to be compiled or planned, so it must save this much of a call
 
 
 def faults(found: Found) -> dict[str, dict[str, str]]:
@@ -35,8 +31,8 @@ def faults(found: Found) -> dict[str, dict[str, str]]:
     return first
 
 
-def models(found: Found, peaks: Peaks, advance: Callable[[float], None]) -> dict[str, Model]:
-    """A model for each experiment of which enough problems were measured."""
+def models(found: Found, peaks: Peaks, advance: Callable[[float], None], effort: float = 1.0) -> dict[str, Model]:
+    """A model for each experiment of which enough problems were measured. Less `effort` gives rough ones quickly."""
     by_experiment = defaultdict(list)
     for _, measured in found:
         by_experiment[measured.problem.experiment].append(measured)
@@ -44,12 +40,12 @@ def models(found: Found, peaks: Peaks, advance: Callable[[float], None]) -> dict
     for name, measurements in by_experiment.items():
         advance(done / len(found))
         done += len(measurements)
-        if model := _model(measurements, peaks):
+        if model := _model(measurements, peaks, effort):
             learnt[name] = model
     return learnt
 
 
-def _model(measurements: list[Measurement], peaks: Peaks) -> Model | None:
+def _model(measurements: list[Measurement], peaks: Peaks, effort: float) -> Model | None:
     faulty = {method for measured in measurements for method in measured.faults}
     methods = [m for m in find(measurements[0].problem.experiment).methods if m.name not in faulty]
     methods = [m for m in methods if any(m.name in measured.seconds for measured in measurements)]
@@ -62,25 +58,18 @@ def _model(measurements: list[Measurement], peaks: Peaks) -> Model | None:
     times, fastest = times[usable], fastest[usable, None]
     values = np.array([list(features_of(problem).values()) for problem in problems], float)
     least = np.array([[peaks.least_seconds(problem)] for problem in problems])
-    count = min(_MOST_TREES, 50 + len(problems) // 2)
+    library = library_method(methods)
+    charged = np.minimum(
+        times + [_SET_UP_S * (method is not library) for method in methods], _SLOWEST * (fastest + NEGLIGIBLE_S)
+    )
+    logs = np.log((np.hstack([charged, fastest]) + NEGLIGIBLE_S) / (least + NEGLIGIBLE_S))
+    importance = 1 / (1 + ((logs - logs[:, -1:]) / _FAR) ** 2)
+    steps = round(effort * (min(8 * len(problems), 1500) + len(problems)))
     return Model(
         methods=tuple(method.name for method in methods),
         features=tuple(features_of(problems[0])),
-        slowdowns=trees.fit(values, _costs(methods, times, fastest), count),
-        time=trees.fit(values, np.log(fastest / least), count // 3),
+        networks=training.fit(values, np.nan_to_num(logs), np.nan_to_num(importance), steps),
     )
-
-
-def _costs(methods: list[Method[Any]], times: HostArray, fastest: HostArray) -> HostArray:
-    """The logarithm of each method's time over the fastest, and a penalty where it is clearly behind the library."""
-    library = times[:, [methods.index(library_method(methods))]]
-    is_behind = times > np.maximum(1.1 * library, library + 2e-6)
-    charged = times + [_COMPILATION_S * bool(method.sources) for method in methods]
-    costs: HostArray = np.minimum(np.log((charged + _NEGLIGIBLE_S) / (fastest + _NEGLIGIBLE_S)), _FARTHEST)
-    # A problem's only candidate is its fastest, however slow it is. That must not count as a win on similar problems.
-    is_candidate = ~np.isnan(times)
-    is_contested = is_candidate & (is_candidate.sum(axis=1, keepdims=True) > 1)
-    return np.where(is_contested | ~is_contested.any(axis=0), costs + _BEHIND * is_behind, np.nan)
 
 
 def summaries(found: Found) -> tuple[FamilySummary, ...]:

@@ -13,10 +13,9 @@ from explorer.core import units
 from explorer.core.arrays import Array
 from explorer.core.records import FAULTY
 from explorer.devices import Device, DeviceProperties, cast
-from explorer.engine.select import unsupported
+from explorer.engine.select import is_hopeless, unsupported
 from explorer.experiments import Method, Problem, find
 
-_HOPELESS, _HOPELESS_S = 20, 5e-3  # a method that is predicted to be so many times slower, and so slow, is not run
 _CALL_S = 4e-3  # few calls take longer
 
 
@@ -26,12 +25,6 @@ class Measurement:
     # The device time of a whole call. It is infinite for a method that was too slow to try, or not accurate enough.
     seconds: dict[str, float]
     faults: dict[str, str]  # the reason, for each method that failed or was wrong
-
-    @property
-    def contenders(self) -> set[str]:
-        """The methods that are within 3% or 1 µs of the fastest."""
-        fastest = min(self.seconds.values())
-        return {name for name, seconds in self.seconds.items() if seconds <= max(1.03 * fastest, fastest + 1e-6)}
 
     def fault_text(self, method: str) -> str:
         problem = self.problem
@@ -58,12 +51,12 @@ def checked_calls(
 ) -> tuple[dict[str, Callable[[], object]], dict[str, str]]:
     """The call of each method whose output is right, and the reason for each that failed or was wrong."""
     experiment, props = find(problem.experiment), device.properties
-    predicted = [method.seconds(problem, props) for method in methods]
+    quickest = min(methods, key=lambda method: method.seconds(problem, props))
     is_arithmetic_bound = problem.flops / props.rate(problem.precision) > problem.bytes / props.bytes_per_s + 5e-6
     calls: dict[str, Callable[[], object]] = {}
     outputs, faults = {}, {}
-    for method, seconds in zip(methods, predicted, strict=True):
-        if seconds > max(_HOPELESS * min(predicted), _HOPELESS_S) or (method.emulated and not is_arithmetic_bound):
+    for method in methods:
+        if is_hopeless(method, quickest, problem, props) or (method.emulated and not is_arithmetic_bound):
             continue
         try:
             call = partial(experiment.prepare(method, problem, device).run, *operands)
@@ -89,7 +82,7 @@ def checked_calls(
 
 
 def _agreeing(problem: Problem[Any], outputs: dict[str, Array], device: Device) -> set[str]:
-    """The first method and those whose every element is within a few roundings of its own, if there are any.
+    """The first method and those whose every element is within rounding error of its own, if there are any.
 
     Two methods make the same mistake only if it is the library's own. So these need no check against NumPy, which takes
     far longer.
@@ -98,13 +91,19 @@ def _agreeing(problem: Problem[Any], outputs: dict[str, Array], device: Device) 
         return set()
     precision, xp = problem.precision, device.xp
     wide = np.dtype(np.float32) if problem.output.dtype.itemsize <= 2 else np.result_type(problem.output.dtype, "f")
-    (first, expected), *others = outputs.items()
-    expected = cast(expected, wide)
-    rounding = max(precision.roundoff, precision.arithmetic.input_roundoff)
-    allowed = (4 * rounding + 32 * float(np.finfo(wide).eps)) * float(xp.abs(expected).max())
+
+    def values(output: Array) -> Array:
+        """A float16 result may rightly overflow. Two such elements agree."""
+        return xp.clip(cast(output, wide), -65504, 65504) if output.dtype == np.float16 else cast(output, wide)
+
+    first, *others = outputs
+    magnitudes = xp.abs(expected := values(outputs[first]))
+    rounding, eps = max(precision.roundoff, precision.arithmetic.input_roundoff), float(np.finfo(wide).eps)
+    allowed = (4 * rounding + 32 * eps) * float(magnitudes.max())
     if not math.isfinite(allowed):
         return set()
-    names = {name for name, output in others if float(xp.abs(cast(output, wide) - expected).max()) <= allowed}
+    magnitudes *= eps * math.sqrt(problem.flops / expected.size / 2)  # for a long sum of one sign, as in a Gram matrix
+    names = {name for name in others if float((xp.abs(values(outputs[name]) - expected) - magnitudes).max()) <= allowed}
     return names and names | {first}
 
 

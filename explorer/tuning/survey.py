@@ -20,8 +20,8 @@ from explorer.experiments.common.families import Sampler
 from explorer.tuning.measure import Measurement, candidates, measure
 
 _LONGEST_S = 0.04  # a problem that is predicted to take longer on this device is left out
-_MOST_PROBLEMS = 600  # of one family
-_SETTLED = 100  # a family is finished if one method was about the fastest on each of this many problems
+_MOST_CHARGED_S = 0.2  # for one problem; a longer one has set up a library, for other families too
+_MOST_PROBLEMS = 5000  # that are drawn from one family
 _MOST_REJECTED = 200  # draws in a row, after which a family has nothing for this device
 
 Stream = Iterator[Problem[Any]]
@@ -62,19 +62,18 @@ def survey(
     streams: Streams,
     seconds: float,
     measure_one: Callable[[Problem[Any], Device], Measurement] = measure_generated,
-    stops_early: bool = True,
+    wants: Callable[[Problem[Any]], bool] = lambda problem: True,
 ) -> Generator[tuple[str, Measurement], None, None]:
-    """Yields each measurement with the name of its family."""
+    """Yields each measurement with the name of its family. A problem is left out unless `wants` is true for it."""
     deadline, threads = time.perf_counter() + seconds, max(1, host.cores() - 2)
     spent, unfinished = dict.fromkeys(streams, 0.0), set(streams)
-    counts: Counter[tuple[str, str]] = Counter()
-    winners: dict[tuple[str, str], set[str]] = {}  # the methods that were about the fastest on every problem so far
+    drawn: Counter[tuple[str, str]] = Counter()
     waiting: list[tuple[Future[float], tuple[str, str], Problem[Any]]] = []  # for a kernel to be compiled
     pool = ThreadPoolExecutor(threads, "explorer-compile")
 
     def progress(family: tuple[str, str]) -> float:
-        """A family whose problems cost four times as much gets twice the time, and so half as many problems."""
-        return spent[family] * (counts[family] + 1)
+        """A family whose problems cost eight times as much gets four times the time, and so half as many problems."""
+        return spent[family] * (drawn[family] + 1) ** 2
 
     def problems() -> Iterator[tuple[tuple[str, str], Problem[Any]]]:
         while (left := deadline - time.perf_counter()) > 0 and (unfinished or waiting):
@@ -86,7 +85,9 @@ def survey(
             elif len(waiting) > 2 * threads or not unfinished:
                 wait([compiled for compiled, *_ in waiting], min(left, 1), FIRST_COMPLETED)
             elif new := next(streams[family := min(sorted(unfinished), key=progress)], None):
-                yield family, new
+                drawn[family] += 1
+                if wants(new):
+                    yield family, new
             else:
                 unfinished.remove(family)
 
@@ -104,11 +105,7 @@ def survey(
                 if found.faults and not device.healthy():
                     raise DeviceError(f"Tuning stopped, and changed nothing. {found.fault_text([*found.faults][-1])}")
                 yield family[1], found
-                counts[family] += 1
-                winners[family] = winners.get(family, found.contenders) & found.contenders
-                if stops_early and counts[family] >= _SETTLED and winners[family]:
-                    unfinished.discard(family)
             device.release(kept_bytes)
-            spent[family] += time.perf_counter() - start
+            spent[family] += min(time.perf_counter() - start, _MOST_CHARGED_S)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -59,6 +59,7 @@ def test_a_call_unlike_the_examples_is_rejected(device, call, kind):
         ("sums", {"a": (200_000, 3)}, {"method": "kernel"}),
         ("fft", {"x": (40, 4099)}, {"axes": -1}),
         ("fft", {"x": (100, 50)}, {"axes": 0, "method": "transposed", "kind": "ifft"}),
+        ("fft", {"x": (100, 50)}, {"axes": 0, "method": "strided_input"}),
     ],
 )
 def test_a_call_can_be_captured_in_a_graph(name, shapes, settings):

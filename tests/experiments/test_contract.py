@@ -70,7 +70,7 @@ def variations(experiment, dtype):
 
 def needed_settings(experiment, method):
     """For a method that takes none of the jobs with default settings."""
-    return {"axes": 0} if (experiment.name, method) == ("fft", "transposed") else {}
+    return {"axes": 0} if (experiment.name, method) in (("fft", "transposed"), ("fft", "strided_input")) else {}
 
 
 def as_arguments(experiment, arrays):
@@ -129,7 +129,7 @@ SUPPORTED = {
         "float32 complex64": "no_split_k",
     },
     "gemv": {f"tf32 {STORED}": "cublas blas cupy numpy skinny blocked"},
-    "fft": {f"float16 {FULL}": "cufft scipy cupy numpy", FULL: "transposed kernel"},
+    "fft": {f"float16 {FULL}": "cufft scipy cupy numpy", FULL: "strided_input transposed kernel"},
     "convolve": {FULL: "overlap_save direct fft cupy scipy overlap_add scipy_direct"},
     "gram": {f"tf32 {STORED}": "gemm kernel blocked cupy numpy", FULL: "syrk"},
     "chain": {f"tf32 {STORED}": "cheapest left_to_right fused cupy numpy"},

@@ -157,6 +157,27 @@ def test_a_complex_view_that_starts_half_a_value_into_its_buffer(method):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("method", ["cufft", "strided_input", "transposed"])
+@pytest.mark.parametrize("kind", ["fft", "ifft", "rfft"])
+def test_each_cufft_plan_along_the_first_axes(method, kind):
+    rng = np.random.default_rng(0)
+    for shape, axes, lengths in [
+        ((1080, 7), (0,), (1080,)),
+        ((101, 3, 5), (0,), (128,)),
+        ((12, 9, 5), (0, 1), (12, 9)),
+        ((12, 9, 5), (1, 0), (8, 15)),
+        ((6, 5, 4, 3), (0, 1, 2), (6, 5, 4)),
+    ]:
+        for real in "fd":
+            x = open_device("cuda").to_device(host := noise(rng, shape, kind, real))
+            assert (
+                error_in_eps(compute(x, kind, lengths, axes, method, norm="ortho"), host, kind, lengths, axes, "ortho")
+                < 4
+            )
+            np.testing.assert_array_equal(to_host(x), host)
+
+
+@pytest.mark.gpu
 def test_old_tables_are_freed_and_made_again(monkeypatch):
     monkeypatch.setattr(kernels, "_MAX_TABLE_BYTES", 1 << 20)
     gpu = open_device("cuda")

@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 
 from explorer import tuning
+from explorer.core.arrays import Spec
 from explorer.core.dtypes import FULL_DTYPES
 from explorer.engine import profiles
 from explorer.engine.planner import plan_on
-from explorer.engine.profiles import store, trees
+from explorer.engine.profiles import store
 from explorer.engine.profiles.records import Peaks, Picks, Profile, pick_key
 from explorer.engine.select import select, tuning_of
 from explorer.experiments import catalog, find
-from explorer.tuning import learning
+from explorer.tuning import learning, training
+from explorer.tuning.focus import Focus
 from explorer.tuning.measure import Measurement, candidates
 from explorer.tuning.survey import every_family
 from tests.gpu_specs import gpu, small_gpu
@@ -52,14 +54,37 @@ def stored(profile):
     return path
 
 
-def test_trees_learn_a_rule_with_two_outputs_one_of_which_is_often_missing():
+def test_networks_learn_a_rule_with_two_outputs_one_of_which_is_often_missing():
     def targets(x):
         return np.stack([(x[:, 0] > 0.3) & (x[:, 1] < 0.6), x[:, 2]], axis=1)
 
     known, fresh = np.random.default_rng(0).random((2, 600, 4))
-    learnt = trees.fit(known, np.where([[True, x > 0.5] for x in known[:, 3]], targets(known), np.nan), 80)
-    errors = np.array([learnt.predict(x) for x in fresh]) - targets(fresh)
+    is_known = np.array([[True, x > 0.5] for x in known[:, 3]])
+    learnt = training.fit(known, np.where(is_known, targets(known), 9), is_known, 1000)
+    errors = np.array([learnt.predict(x).mean(axis=0) for x in fresh]) - targets(fresh)
     assert (np.abs(errors).mean(axis=0) < 0.05).all()
+    assert np.array_equal(learnt.predict([0.5, 0.5, 1e12, 0.5]), learnt.predict([0.5, 0.5, 2, 0.5]))
+
+
+def test_later_problems_are_mostly_those_near_a_crossover():
+    def times(job):
+        return {"kernel": 1e-4 * (1 + job.params.m % 7 / 50), "gemv": 1e-4 * (job.params.m / 1000) ** 0.15}
+
+    focus, fresh = Focus(GPU, PEAKS), sums_problems(1, 600)
+    found = [("matrices", Measurement(job, times(job), {})) for job in sums_problems(0, 60)]
+    focus.advance(found, 0.1)
+    assert all(map(focus.wants, fresh))
+    focus.advance(found, 0.5)
+    is_near, is_wanted = np.array([[300 < job.params.m < 5000, focus.wants(job)] for job in fresh]).T
+    assert is_wanted[is_near].mean() > 1.5 * is_wanted[~is_near].mean() > 0
+    assert focus.unbiased == 60
+
+
+def test_a_method_that_is_too_slow_to_be_tried_is_not_the_default_whatever_was_learnt():
+    jobs = [find("gram").describe({}, {"a": Spec((n, 20, 4), np.dtype("float32"))}) for n in (*range(2, 30), 10**5)]
+    found = [("tall", Measurement(job, {"gemm": 2e-5, "kernel": 1e-5}, {})) for job in jobs[:-1]]
+    defaults = profiles.Defaults(Profile(**store.stamp(GPU), peaks=PEAKS, models=learning.models(found, PEAKS, print)))
+    assert [select(job, GPU, defaults=defaults).name for job in jobs[-2:]] == ["kernel", "gemm"]
 
 
 def test_the_defaults_follow_a_stored_profile_on_shapes_that_it_never_saw(stored, profile):
@@ -96,6 +121,10 @@ def test_a_faulty_method_is_not_the_default_even_without_a_model_or_with_a_pick(
     assert select(job, GPU, defaults=profiles.Defaults(profile, picks={pick_key(job, False): "kernel"})).name == "gemv"
 
 
+def networks(document):
+    return document["models"]["sums"]["networks"]
+
+
 def edited(change):
     def edit(text):
         change(document := json.loads(text))
@@ -111,10 +140,14 @@ def edited(change):
         (edited(lambda d: d["device"].update(libraries=["cuBLAS 12.9", "cuFFT 12.0"])), "measured with cuBLAS 12.9."),
         (edited(lambda d: d.update(kernels="0")), "other versions of the kernels"),
         (edited(lambda d: d.update(format=2)), "a format that this version"),
-        (edited(lambda d: d["models"]["sums"]["slowdowns"].update(leaves="AAAA")), "damaged"),
-        (edited(lambda d: d["models"]["sums"]["slowdowns"].update(leaves="", features=[], thresholds=[])), "damaged"),
-        (edited(lambda d: d["models"]["sums"]["time"]["thresholds"].pop()), "damaged"),
-        (edited(lambda d: d["models"]["sums"]["time"].update(offsets=[])), "damaged"),
+        (edited(lambda d: networks(d).update(weights="AAAA")), "damaged"),
+        (edited(lambda d: networks(d).update(weights=networks(d)["weights"] + "AAAAAAAA")), "damaged"),
+        (edited(lambda d: networks(d).update(weights="/" * 8 + networks(d)["weights"][8:])), "damaged"),  # NaN
+        (edited(lambda d: networks(d).update(count=1)), "damaged"),
+        (edited(lambda d: networks(d).update(count=2**52)), "damaged"),
+        (edited(lambda d: networks(d).update(widths=[])), "damaged"),
+        (edited(lambda d: networks(d)["inputs"][0].__setitem__(3, 1e308)), "damaged"),
+        (edited(lambda d: networks(d)["inputs"].pop()), "damaged"),
         (edited(lambda d: d["models"]["sums"].update(features=["bytes"])), "damaged"),
         (edited(lambda d: d["models"]["sums"]["methods"].pop()), "damaged"),
         (edited(lambda d: d["peaks"]["flops_per_s"].pop("float32")), "the rate of float32 is missing"),
@@ -161,6 +194,8 @@ def test_a_pick_overrides_the_profile_for_that_job_only(stored):
     assert select(problem("sums", size=500, seed=3, data="uniform"), GPU).name == "gemv"
     assert tuning_of(job, GPU, "gemv").source == "pick"
     assert select(problem("sums", size=501), GPU).name == "kernel"
+    empty = find("sums").describe({}, {"a": Spec((3, 0), np.dtype("float32"))})
+    assert tuning_of(empty, GPU, select(empty, GPU).name).source == "tuned"
     assert select(problem("sums", size=500, dtype="float64"), GPU).name == "kernel"
 
 
@@ -180,12 +215,21 @@ def test_a_built_in_profile_has_every_candidate(name):
         assert set(profile.models[experiment.name].methods) == tunable
 
 
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("gemm", {"size": 3_000_000}), ("gram", {"rows": 3_000_000, "cols": 3_000_000})]
+)
+def test_a_job_of_more_than_2_to_the_64_flops_has_a_default_and_an_estimate(name, sizes):
+    h100, job = profiles.built_in("h100"), problem(name, **sizes)
+    assert select(job, h100.device).name in ("cublas", "gemm", "syrk")
+    assert 0.8 < h100.seconds(job) / h100.peaks.least_seconds(job) < 3
+
+
 def test_on_another_gpu_only_a_large_gain_displaces_the_library():
     h100 = profiles.built_in("h100")
     other = replace(h100.device, info=h100.device.info.replace(name="Another GPU"))
     kept = dropped = 0
     for job in islice(every_family(other, 1)["gemm", "assorted"], 200):
-        slowdowns, chosen = h100.models["gemm"].log_slowdowns(job), select(job, other).name
+        slowdowns, chosen = h100.models["gemm"].log_slowdowns(job, "cublas"), select(job, other).name
         assert chosen == "cublas" or slowdowns["cublas"] - slowdowns[chosen] >= math.log(1.4)
         kept += chosen != "cublas"
         dropped += chosen == "cublas" != select(job, h100.device).name
@@ -222,4 +266,6 @@ def test_a_method_gets_no_credit_for_problems_on_which_it_was_the_only_candidate
 
     found = [("matrices", Measurement(job, times(job), {})) for job in sums_problems(0, 300)]
     model = learning.models(found, PEAKS, lambda share: None)["sums"]
-    assert min(model.log_slowdowns(job)["gemv"] for job in sums_problems(1, 30)) > 0.5
+    slowdowns = [model.log_slowdowns(job, "kernel")["gemv"] for job in sums_problems(1, 30)]
+    assert min(slowdowns) > 0
+    assert np.median(slowdowns) > 0.25

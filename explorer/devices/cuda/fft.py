@@ -29,7 +29,7 @@ class _Key(NamedTuple):
     kind: str  # "fft" for both complex directions
     lengths: Shape
     batch: int
-    interleaved: bool  # the batch is the fastest axis
+    interleaved: tuple[bool, bool]  # the batch is the fastest axis of the input, and of the output
     real_bytes: int
 
 
@@ -43,8 +43,9 @@ class _CufftPlan:
         signal = (full, complex_ if key.kind == "fft" else real)
         spectrum = (full if key.kind == "fft" else halved, complex_)
         sides: list[object] = []
-        for dims, kind in (spectrum, signal) if key.kind == "irfft" else (signal, spectrum):
-            sides += [dims, *((key.batch, 1) if key.interleaved else (1, math.prod(dims))), kind]
+        in_and_out = (spectrum, signal) if key.kind == "irfft" else (signal, spectrum)
+        for (dims, kind), is_interleaved in zip(in_and_out, key.interleaved, strict=True):
+            sides += [dims, *((key.batch, 1) if is_interleaved else (1, math.prod(dims))), kind]
         try:
             self.work_bytes = cufft.xt_make_plan_many(self.handle, len(full), full, *sides, key.batch, complex_)
         except cufft.cuFFTError as error:
@@ -67,7 +68,7 @@ class _CufftPlan:
 
 
 class _Route(NamedTuple):
-    """The plan for a C-ordered array. If `order` is set, it is first applied to move the transformed axes last."""
+    """The plan for a C-ordered array. If `order` is set, the output's axes are in that order."""
 
     order: Shape | None
     key: _Key
@@ -112,12 +113,14 @@ def _route(shape: Shape, transform: Transform, dtype: np.dtype[Any]) -> _Route |
         long = [axis for axis in order if axis in axes or shape[axis] > 1]
         return long == sorted(long)
 
-    key = _Key(kind, lengths, batch, False, real_bytes)
+    key = _Key(kind, lengths, batch, (False, False), real_bytes)
     if kind != "irfft" and not transform.half:
         if in_memory_order(others + axes):
             return _Route(None, key, tuple(out), out_dtype)
-        if transform.strided and in_memory_order(axes + others) and (kind == "fft" or len(axes) == 1):
-            return _Route(None, key._replace(interleaved=True), tuple(out), out_dtype)
+        if in_memory_order(axes + others) and (kind == "fft" or len(axes) == 1):
+            key = key._replace(interleaved=transform.strided)
+        if key.interleaved[1]:
+            return _Route(None, key, tuple(out), out_dtype)
     return _Route(others + axes, key, tuple(out[axis] for axis in others + axes), out_dtype)
 
 
@@ -152,7 +155,7 @@ class CudaFft:
             return self.transform(_resized(x, _resized_shape(x.shape, transform)), transform, out)
         order, key, shape, dtype = route
         source, factor = x, transform.factor
-        if order is not None and order != tuple(range(x.ndim)):
+        if order is not None and order != tuple(range(x.ndim)) and not key.interleaved[0]:
             source = copies.transposed(x, order)
         elif not flags.c_contiguous or x.data.ptr % (2 * key.real_bytes):
             source = x.copy("C")

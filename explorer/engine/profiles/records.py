@@ -6,11 +6,15 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from explorer.core.arrays import HostArray
 from explorer.core.dtypes import FULL_DTYPES
 from explorer.core.records import Record
 from explorer.devices import DeviceProperties
-from explorer.engine.profiles.trees import Trees
+from explorer.engine.profiles.networks import Networks
 from explorer.experiments import Problem, find
+
+NEGLIGIBLE_S = 2e-6  # it is added to both times of a ratio, so that a difference of a microsecond counts for little
+_CAUTION = 0.8  # standard deviations between the networks, which count against a method that would displace another
 
 
 def features_of(problem: Problem[Any]) -> dict[str, float]:
@@ -56,22 +60,27 @@ class Model(Record):
 
     methods: tuple[str, ...]
     features: tuple[str, ...]
-    slowdowns: Trees  # for each method, the logarithm of its time divided by the fastest method's
-    time: Trees  # the logarithm of the fastest method's time divided by `Peaks.least_seconds`
+    networks: Networks  # with an output for each method, and one for the fastest that does not emulate
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        used = max((*self.slowdowns.features, *self.time.features), default=0)
-        if len(self.slowdowns.offsets) != len(self.methods) or used >= len(self.features):
-            raise ValueError("the trees do not match the methods and the features")
+        if (self.networks.widths[0], self.networks.widths[-1]) != (len(self.features), len(self.methods) + 1):
+            raise ValueError("the networks do not match the methods and the features")
         return self
 
-    def values(self, problem: Problem[Any]) -> list[float]:
+    def log_times(self, problem: Problem[Any]) -> HostArray:
+        """For each network and each output, the logarithm of a time divided by `Peaks.least_seconds`."""
         features = features_of(problem)
-        return [features.get(name, 0) for name in self.features]
+        return self.networks.predict([features.get(name, 0) for name in self.features])
 
-    def log_slowdowns(self, problem: Problem[Any]) -> dict[str, float]:
-        return dict(zip(self.methods, self.slowdowns.predict(self.values(problem)), strict=True))
+    def log_slowdowns(self, problem: Problem[Any], baseline: str) -> dict[str, float]:
+        """A cautious estimate of the logarithm of each method's time divided by the baseline method's."""
+        times = self.log_times(problem)
+        if baseline in self.methods:
+            times = times - times[:, self.methods.index(baseline), None]
+        mean = times.sum(axis=0) / len(times)
+        spread = np.sqrt(np.square(times - mean).sum(axis=0) / len(times))
+        return dict(zip(self.methods, (mean + _CAUTION * spread).tolist(), strict=False))
 
 
 class FamilySummary(Record):
@@ -105,7 +114,8 @@ class Profile(Stored):
         """An estimate of the device time of the fastest method. None if the experiment was not measured."""
         if (model := self.models.get(problem.experiment)) is None or problem.is_empty:
             return None
-        return self.peaks.least_seconds(problem) * math.exp(model.time.predict(model.values(problem))[0])
+        least, ratio = self.peaks.least_seconds(problem), math.exp(model.log_times(problem)[:, -1].mean().clip(-5, 12))
+        return max((least + NEGLIGIBLE_S) * ratio - NEGLIGIBLE_S, least * ratio / 2)
 
     def transfer_seconds(self, nbytes: int, upload: bool) -> float:
         """Interpolates between the measured sizes, and is proportional to the size beyond them."""

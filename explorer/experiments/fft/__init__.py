@@ -1,5 +1,6 @@
 """fft: NumPy's fftn, ifftn, rfftn and irfftn."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pydantic import BeforeValidator
 
 from explorer.accuracy.fft_reference import Spectrum
 from explorer.core import fft_lengths, units
-from explorer.core.arrays import Array, Module, Shape, Spec, module_of, round_to_half
+from explorer.core.arrays import Array, Module, Shape, Spec, module_of, next_power_of_two, round_to_half
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import FULL_DTYPES, PRECISIONS, Arithmetic
 from explorer.core.errors import DtypeError, ParameterError, ShapeError
@@ -124,7 +125,7 @@ def _expression(xp: Module, problem: FftProblem) -> Function:
     return _apply(xp.fft, problem)
 
 
-def _library(problem: FftProblem, device: Device, strided: bool = True) -> Plan:
+def _library(problem: FftProblem, device: Device, strided: tuple[bool, bool] = (True, True)) -> Plan:
     t, transform = transform_of(problem)._replace(strided=strided), device.fft.transform
     note = "This device has no half FFT, so this one ran in single precision and was rounded to half."
     note = note if t.half and not device.properties.half_fft else ""
@@ -169,12 +170,19 @@ _TRANSPOSED = Method(
     "transposed",
     "Transposed cuFFT plan",
     "A transposed copy makes each signal contiguous, and the result is returned as a transposed view.",
-    partial(_library, strided=False),
+    partial(_library, strided=(False, False)),
     "cuda",
     dtypes=FULL_DTYPES,
     skip=_needs_no_transpose,
     tunable=True,
     workspace=_workspace,
+)
+_STRIDED_INPUT = replace(
+    _TRANSPOSED,
+    name="strided_input",
+    title="cuFFT plan with a strided input",
+    about="One plan reads with the array's strides, and writes each signal contiguously, as a transposed view.",
+    prepare=partial(_library, strided=(True, False)),
 )
 _KERNEL: Method[FftParams] = Method(
     "kernel",
@@ -208,7 +216,23 @@ def _assorted(draw: Sampler) -> Draw:
     return Draw({"shape": shape, "axes": tuple(range(first, first + rank))} | options)
 
 
-_FAMILIES = {"lines": _lines, "assorted": _assorted}
+def _columns(draw: Sampler) -> Draw:
+    """Round lengths down the first axis. cuFFT's strided plan is very quick for some, and very slow for others."""
+    size = draw.size(64, 10_000)
+    length = draw.choice(fft_lengths.next_fast(size), size // 40 * 40, 1 << (size.bit_length() - 1))
+    options = {"kind": draw.choice("fft", "fft", "ifft", "rfft"), "dtype": draw.choice("float32", "float64")}
+    return Draw({"shape": (length, draw.chosen_size(300_000 // length, 1.6e7 / length)), "axes": (0,)} | options)
+
+
+def _rows(draw: Sampler) -> Draw:
+    """Lengths with no large prime factor, along the last axis. cuFFT takes one pass over memory for only some."""
+    lengths = itertools.count(draw.size(64, 20_000))
+    length = next(n for n in lengths if routes.has_radices(fft_lengths.prime_factors(n)))
+    options = {"kind": draw.choice("fft", "fft", "ifft", "rfft"), "dtype": draw.choice("float32", "float64")}
+    return Draw({"shape": (draw.size(1e6, 1.6e7) // length, length), "axes": (1,)} | options)
+
+
+_FAMILIES = {"lines": _lines, "rows": _rows, "columns": _columns, "assorted": _assorted}
 
 
 class Fft(SampledExperiment[FftParams]):
@@ -221,6 +245,7 @@ class Fft(SampledExperiment[FftParams]):
         replace(
             _SCIPY, name="cufft", title="Strided cuFFT plan", needs="cuda", arithmetic=_cufft_arithmetic, tunable=True
         ),
+        _STRIDED_INPUT,
         _TRANSPOSED,
         _KERNEL,
         _SCIPY,
@@ -234,12 +259,22 @@ class Fft(SampledExperiment[FftParams]):
         t, shape = transform_of(problem), problem.output.shape
         by_axis = list(map(fft_lengths.prime_factors, t.lengths))
         factors = [factor for primes in by_axis for factor in primes]
+        length, largest, stride = max(t.lengths), max(factors, default=1), math.prod(shape[max(t.axes) + 1 :])
+        width, twos = problem.output.dtype.itemsize * (1 + (t.kind == "irfft")), length & -length
         return {
-            "length": max(t.lengths),
+            "length": length,
+            "odd part": length // twos,
+            "fill of a power of two": length / next_power_of_two(length),
+            "line bytes": length * width,
+            "signal bytes": math.prod(t.lengths) * width,
             "dimensions": len(t.axes),
             "transforms": math.prod(length for axis, length in enumerate(shape) if axis not in t.axes),
-            "stride": math.prod(shape[max(t.axes) + 1 :]),
-            "largest prime": max(factors, default=1),
+            "stride": stride,
+            "strided": stride > 1,
+            "alignment of the stride": math.gcd(stride * width, 128),
+            "largest prime": largest,
+            **{f"a prime above {limit}": largest > limit for limit in (7, 31, 127)},  # cuFFT changes its method there
+            "primes": len(factors),
             "distinct primes": len(set(factors)),
             "sum of primes": sum(factors),
             "axes without radices": sum(not routes.has_radices(primes) for primes in by_axis),

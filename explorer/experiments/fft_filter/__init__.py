@@ -95,10 +95,13 @@ class FftFilter(SampledExperiment[FilterParams]):
     expression = staticmethod(_expression)
 
     def features(self, problem: FilterProblem) -> dict[str, float]:
-        rows, cols = problem.output.shape[-2:]
-        fast_rows, fast_cols = map(fft_lengths.is_fast, (rows, cols))
-        padded = sum(needs_padding(n, problem.output.dtype.itemsize) for n in (rows, cols))
-        return {"rows": rows, "columns": cols, "fast rows": fast_rows, "fast columns": fast_cols, "padded axes": padded}
+        width, features = problem.output.dtype.itemsize, dict[str, float]()
+        for name, n in zip(("rows", "columns"), problem.output.shape[-2:], strict=True):
+            padded = needs_padding(n, width)
+            features |= {name: n, f"largest prime of {name}": max(fft_lengths.prime_factors(n), default=1)}
+            features |= {f"fast {name}": fft_lengths.is_fast(n), f"padded {name}": padded}
+            features[f"bytes for the {name}"] = n * width * (1 + padded)  # of shared memory
+        return features
 
     def infer(self, p: FilterParams, user_shapes: Shapes) -> dict[str, Any]:
         x = user_shapes["x"]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from explorer.core.dtypes import GEMM_DTYPES
-from explorer.experiments.common.families import COMMON_DTYPES, Draw, Sampler, alignment
+from explorer.experiments.common.families import COMMON_DTYPES, Draw, Sampler, alignment, tile_features
 from explorer.experiments.gemm.params import GemmProblem
 
 
@@ -82,7 +82,8 @@ def features(problem: GemmProblem) -> dict[str, float]:
         "m": m,
         "n": n,
         "k": k,
-        "batch": p.batch,
+        **tile_features(m, n, p.batch),
+        "by a vector": min(m, n) == 1,
         "shortest": min(m, n, k),
         "longest": max(m, n, k),
         "shorter of m and n": min(m, n),
@@ -90,6 +91,8 @@ def features(problem: GemmProblem) -> dict[str, float]:
         "m·n·k": m * n * k,
         "operand alignment": alignment(a.shape[-1] * width, b.shape[-1] * width),
         "alignment": alignment(a.shape[-1] * width, b.shape[-1] * width, n * width),
+        "alignment of k": alignment(k * width),
+        "alignment of n": alignment(n * width),
         "a is shared": a.size < p.batch * m * k,
         "b is shared": b.size < p.batch * k * n,
         "a is transposed": p.trans_a != "N",
