@@ -12,7 +12,7 @@ from explorer.engine.profiles.records import pick_key
 from explorer.experiments import Method, Problem, find
 
 _WATCHDOG_S = 1.0
-_HOPELESS, _HOPELESS_S = 20, 5e-3
+_HOPELESS, _HOPELESS_S = 20, 5e-3  # a method that is predicted to be so many times slower, and so slow, is not run
 _UNTUNED_MARGIN = math.log(1.4)  # on a GPU that the profile is not from, only a large gain can be expected to hold
 
 

@@ -273,9 +273,8 @@ class Chain(SampledExperiment[ChainParams]):
     def features(self, problem: ChainProblem) -> dict[str, float]:
         p, width = problem.params, problem.output.dtype.itemsize
         sizes = {"matrices": len(p.dims) - 1, "batch": p.batch, "shortest": min(p.dims), "longest": max(p.dims)}
-        in_order = p.dims[0] * sum(
-            rows * cols for rows, cols in itertools.pairwise(p.dims[1:])
-        )  # as `fused` multiplies
+        # `fused` multiplies from left to right, which may not be the cheapest order.
+        in_order = p.dims[0] * sum(rows * cols for rows, cols in itertools.pairwise(p.dims[1:]))
         return sizes | {
             "batched": p.batch > 1,
             "rows": p.dims[0],

@@ -262,10 +262,9 @@ def test_a_built_in_profile_emulates_only_when_asked_and_where_that_pays(gpu_nam
 
 def test_a_method_gets_no_credit_for_problems_on_which_it_was_the_only_candidate():
     def times(job):
-        return {"kernel": 1e-5, "gemv": 2e-5} if job.params.m % 10 == 0 else {"gemv": 2e-5}
+        seconds = min(made_up_times(job).values())
+        return {"kernel": seconds, "gemv": 2 * seconds} if job.params.m % 10 == 0 else {"gemv": 2 * seconds}
 
     found = [("matrices", Measurement(job, times(job), {})) for job in sums_problems(0, 300)]
     model = learning.models(found, PEAKS, lambda share: None)["sums"]
-    slowdowns = [model.log_slowdowns(job, "kernel")["gemv"] for job in sums_problems(1, 30)]
-    assert min(slowdowns) > 0
-    assert np.median(slowdowns) > 0.25
+    assert min(model.log_slowdowns(job, "kernel")["gemv"] for job in sums_problems(1, 30)) > 0.4

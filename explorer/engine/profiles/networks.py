@@ -18,7 +18,7 @@ from explorer.core.arrays import HostArray
 from explorer.core.records import Record
 
 STORED = np.dtype("<f2")
-_Moderate = Annotated[float, Field(ge=0, le=200)]
+_Bounded = Annotated[float, Field(ge=0, le=200)]  # so that a damaged file cannot make a prediction overflow
 
 
 def shapes_of(count: int, widths: Sequence[int]) -> list[tuple[int, int, int]]:
@@ -39,7 +39,7 @@ class Networks(Record):
     count: PositiveInt
     widths: tuple[PositiveInt, ...] = Field(min_length=2)  # of the inputs, the hidden layers and the outputs
     # Of log(1 + feature), for each feature: the least and the most that were measured, the mean, and a scale.
-    inputs: tuple[tuple[_Moderate, _Moderate, _Moderate, _Moderate], ...]
+    inputs: tuple[tuple[_Bounded, _Bounded, _Bounded, _Bounded], ...]
     weights: str  # base64 of float16 values, in the order of `shapes_of`
 
     @model_validator(mode="after")

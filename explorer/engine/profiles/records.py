@@ -115,6 +115,7 @@ class Profile(Stored):
         if (model := self.models.get(problem.experiment)) is None or problem.is_empty:
             return None
         least, ratio = self.peaks.least_seconds(problem), math.exp(model.log_times(problem)[:, -1].mean().clip(-5, 12))
+        # The ratio was learnt with NEGLIGIBLE_S added to both times. Taking it off must leave a short time positive.
         return max((least + NEGLIGIBLE_S) * ratio - NEGLIGIBLE_S, least * ratio / 2)
 
     def transfer_seconds(self, nbytes: int, upload: bool) -> float:

@@ -1,6 +1,5 @@
 """fft: NumPy's fftn, ifftn, rfftn and irfftn."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from pydantic import BeforeValidator
 
 from explorer.accuracy.fft_reference import Spectrum
 from explorer.core import fft_lengths, units
-from explorer.core.arrays import Array, Module, Shape, Spec, module_of, next_power_of_two, round_to_half
+from explorer.core.arrays import Array, Module, Shape, Spec, module_of, round_to_half
 from explorer.core.downsample import DisplayAxes
 from explorer.core.dtypes import FULL_DTYPES, PRECISIONS, Arithmetic
 from explorer.core.errors import DtypeError, ParameterError, ShapeError
@@ -20,7 +19,6 @@ from explorer.core.fft_lengths import with_length, with_lengths
 from explorer.devices import Device, DeviceProperties, Transform
 from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, generate, params
 from explorer.experiments.common.blas_common import batch_axes, leading_part
-from explorer.experiments.common.families import Draw, Sampler
 from explorer.experiments.common.method import Function, Method, Plan, Problem, full_arithmetic
 from explorer.experiments.common.params import (
     AnyDtype,
@@ -33,7 +31,7 @@ from explorer.experiments.common.params import (
     Params,
     param,
 )
-from explorer.experiments.fft import kernels, passes, routes
+from explorer.experiments.fft import families, kernels, passes
 
 Kind = Annotated[Literal["fft", "ifft", "rfft", "irfft"], Caseless]
 Norm = Annotated[Literal["backward", "ortho", "forward"], Caseless, BeforeValidator(lambda v: v or "backward")]
@@ -199,42 +197,6 @@ _KERNEL: Method[FftParams] = Method(
 _CUPY, _NUMPY = array_api_methods(_expression, _DTYPES, _workspace)
 
 
-def _lines(draw: Sampler) -> Draw:
-    length, axis = draw.size(8, 20_000), draw.choice(0, 1)
-    shape = with_length((8_000_000 // length,) * 2, axis, length)
-    return Draw({"shape": shape, "axes": (axis,), "dtype": draw.choice("complex64", "complex128")})
-
-
-def _assorted(draw: Sampler) -> Draw:
-    """Every kind, in up to three dimensions, with round lengths and with few points too."""
-    rank, points = draw.choice(1, 1, 1, 2, 2, 3), draw.size(1e3, 1.6e7)
-    rounding, sizes = draw.choice(0, 1, 2), [draw.size(8, points ** (1 / rank)) for _ in range(rank)]
-    lengths = tuple((n, fft_lengths.next_fast(n), 1 << (n.bit_length() - 1))[rounding] for n in sizes)
-    batch = max(1, points // math.prod(lengths))
-    shape, first = ((*lengths, batch), 0) if draw.chance(0.3) else ((batch, *lengths), 1)
-    options = {"kind": draw.choice("fft", "ifft", "rfft", "irfft"), "dtype": draw.choice("float32", "float64")}
-    return Draw({"shape": shape, "axes": tuple(range(first, first + rank))} | options)
-
-
-def _columns(draw: Sampler) -> Draw:
-    """Round lengths down the first axis. cuFFT's strided plan is very quick for some, and very slow for others."""
-    size = draw.size(64, 10_000)
-    length = draw.choice(fft_lengths.next_fast(size), size // 40 * 40, 1 << (size.bit_length() - 1))
-    options = {"kind": draw.choice("fft", "fft", "ifft", "rfft"), "dtype": draw.choice("float32", "float64")}
-    return Draw({"shape": (length, draw.chosen_size(300_000 // length, 1.6e7 / length)), "axes": (0,)} | options)
-
-
-def _rows(draw: Sampler) -> Draw:
-    """Lengths with no large prime factor, along the last axis. cuFFT takes one pass over memory for only some."""
-    lengths = itertools.count(draw.size(64, 20_000))
-    length = next(n for n in lengths if routes.has_radices(fft_lengths.prime_factors(n)))
-    options = {"kind": draw.choice("fft", "fft", "ifft", "rfft"), "dtype": draw.choice("float32", "float64")}
-    return Draw({"shape": (draw.size(1e6, 1.6e7) // length, length), "axes": (1,)} | options)
-
-
-_FAMILIES = {"lines": _lines, "rows": _rows, "columns": _columns, "assorted": _assorted}
-
-
 class Fft(SampledExperiment[FftParams]):
     name, title, formula, menu_order = "fft", "Fourier transform", "fftn, ifftn, rfftn or irfftn", 3
     operand_names = vectors = ("x",)
@@ -252,35 +214,11 @@ class Fft(SampledExperiment[FftParams]):
         replace(_CUPY, prepare=_plain_cupy, arithmetic=full_arithmetic),
         _NUMPY,
     )
-    families = _FAMILIES
+    families = families.FAMILIES
     expression = staticmethod(_expression)
 
     def features(self, problem: FftProblem) -> dict[str, float]:
-        t, shape = transform_of(problem), problem.output.shape
-        by_axis = list(map(fft_lengths.prime_factors, t.lengths))
-        factors = [factor for primes in by_axis for factor in primes]
-        length, largest, stride = max(t.lengths), max(factors, default=1), math.prod(shape[max(t.axes) + 1 :])
-        width, twos = problem.output.dtype.itemsize * (1 + (t.kind == "irfft")), length & -length
-        return {
-            "length": length,
-            "odd part": length // twos,
-            "fill of a power of two": length / next_power_of_two(length),
-            "line bytes": length * width,
-            "signal bytes": math.prod(t.lengths) * width,
-            "dimensions": len(t.axes),
-            "transforms": math.prod(length for axis, length in enumerate(shape) if axis not in t.axes),
-            "stride": stride,
-            "strided": stride > 1,
-            "alignment of the stride": math.gcd(stride * width, 128),
-            "largest prime": largest,
-            **{f"a prime above {limit}": largest > limit for limit in (7, 31, 127)},  # cuFFT changes its method there
-            "primes": len(factors),
-            "distinct primes": len(set(factors)),
-            "sum of primes": sum(factors),
-            "axes without radices": sum(not routes.has_radices(primes) for primes in by_axis),
-            "real": "r" in t.kind,
-            "inverse": t.inverse,
-        }
+        return families.features(transform_of(problem), problem.output)
 
     def infer(self, p: FftParams, user_shapes: Shapes) -> dict[str, Any]:
         shape = user_shapes["x"]

@@ -17,7 +17,7 @@ Table = SimpleNamespace  # of arrays, with an element for each tiling
 
 COSTS = SimpleNamespace(
     chunk=35, lines=44, item=84, store=2.9, reduce=1.3, mma=0.57, flat=7.2, word=7.2, ragged=6.8,  # instructions
-    bank=0.55, crowding=0.43, mma_bank=0.41, pipe=0.5, convert=0.57,  # rates within a multiprocessor
+    bank=0.55, conflict=0.43, mma_bank=0.41, pipe=0.5, convert=0.57,  # rates within a multiprocessor
     l2=77, line=1.3, scatter=6.2, block=66, dram=0.3,  # rates of memory
     start=660, wait=16, serial=7.7, chain=7.2, launch=4770, split=8720, partial=3.0,  # latencies
     power=1.32, waves=0.58, ramp=0.58,  # how they overlap
@@ -52,7 +52,7 @@ def cycles(c: Table, j: JobFacts, props: DeviceProperties, x: SimpleNamespace = 
     reductions = np.where(c.mma, c.slices > 1, np.log2(c.slices)) * c.sum_bytes / 4
     per_item = x.item + c.sums * (x.store + x.reduce * reductions) + steps * products * c.mma * x.mma
     instructions = warps * c.chunks * (x.chunk + x.lines * in_lines) + copies + busy * per_item
-    conflicts = x.crowding * (c.tm * (c.a_crowding - 1) + c.tn * (c.b_crowding - 1))
+    conflicts = x.conflict * (c.tm * (c.a_conflicts - 1) + c.tn * (c.b_conflicts - 1))
     reads = loads * (1 + c.mma * half) + conflicts
     banks = busy * (steps * reads + c.sums * (1 + reductions)) * np.maximum(1, j.size / 4)
     slowdown = np.where(j.double, props.single_flops_per_s / props.double_flops_per_s, 1)

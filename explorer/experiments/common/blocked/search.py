@@ -66,10 +66,10 @@ def _sides(length: int, unit: int, most: int) -> set[int]:
 
 def _tiles(p: Products, choices: list[Variant]) -> Iterator[tuple[int, ...]]:
     """The variant, whether to transpose and to fold, and the tile's least entries, rows and columns."""
+    least_tm = {v.mma: min(other.tm for other in choices if other.mma == v.mma) for v in choices}
     for (index, v), (transpose, q) in itertools.product(enumerate(choices), enumerate((p, p.transposed))):
         fold = v.mma and q.batch > 1 and not q.a.entry
-        least = min(other.tm for other in choices if other.mma == v.mma)
-        oversized = (v.tm > least and v.height >= 2 * q.m) or (v.tn > 1 and v.width >= 2 * q.n and not fold)
+        oversized = (v.tm > least_tm[v.mma] and v.height >= 2 * q.m) or (v.tn > 1 and v.width >= 2 * q.n and not fold)
         if oversized or (transpose and (p.same or v.height == v.width == v.tm)):
             continue
         most = 64 if v.mma else 2048  # items
@@ -94,7 +94,7 @@ def _tile(c: Table, stacks: tuple[Stack, Stack], rows: Any, cols: Any, itemsize:
     return lines * np.where(whole, length, 16 * (_up(length, 16) + ragged)) + gap, np.where(whole, 1, lines)
 
 
-def _crowding(c: Table, stacks: tuple[Stack, Stack], rows: Any, itemsize: int) -> Any:
+def _conflicts(c: Table, stacks: tuple[Stack, Stack], rows: Any, itemsize: int) -> Any:
     """How many of the threads that take consecutive values of k read the same bank, if the tile is not padded."""
     x, y = stacks
     stride = np.where(c.transpose, y.col, x.col)
@@ -178,10 +178,9 @@ def candidates(p: Products, precision: Precision, props: DeviceProperties) -> Ta
     c.sums = c.tm * c.tn * (1 + c.mma)
     staged = np.where(c.passes > 1, operands + c.out_bytes, np.maximum(operands, c.out_bytes))
     c.shared = np.maximum(staged, (c.slices * c.team > 32) * c.threads * c.sums * c.sum_bytes)
-    c.a_crowding, c.b_crowding = _crowding(c, (p.a, p.b), c.rows, size), _crowding(c, (p.b, p.a), c.cols, size)
+    c.a_conflicts, c.b_conflicts = _conflicts(c, (p.a, p.b), c.rows, size), _conflicts(c, (p.b, p.a), c.cols, size)
     fits = _MARGIN * c.shared + 2048 <= props.shared_bytes
-    most_threads = np.minimum(c.most, _MOST_THREADS)
-    return _select(c, fits & (c.threads <= most_threads) & (c.passes <= _MOST_PASSES) & (c.share < 1 << 30))
+    return _select(c, fits & (c.threads <= _MOST_THREADS) & (c.passes <= _MOST_PASSES) & (c.share < 1 << 30))
 
 
 def tiling(c: Table, index: int, choices: list[Variant]) -> Tiling:
