@@ -205,7 +205,7 @@ def test_a_short_product_falls_back(device):
 
 
 def test_a_series_that_fails_its_test_is_not_used(monkeypatch):
-    monkeypatch.setattr(chebyshev, "node_counts", lambda pencil, radius: [3])
+    monkeypatch.setattr(chebyshev, "_bounds", lambda pencil, radius: [np.ones(3)])
     got, note = noted("cpu", given := operands(12, 0) | {"v": repeating(np.linspace(-1, 1, 200), 5000)})
     assert "no series matched" in note
     assert error(got, given) < 1e-12

@@ -155,10 +155,10 @@ def fit(pencil: Pencil, box: Box, chunk: int) -> Series | None:
     norms = to_host(ops.norms(values))
     if not np.isfinite(norms).all():
         return None
-    if _has_small_modes(pencil, box):
-        kept = reduce(np.multiply.outer, _bounds(pencil, box.radius)) > pencil.roundoff / 4
-    else:
-        kept = norms[:count].reshape(counts) > max(pencil.roundoff / 4 * norms[count:].min(), 1.5 * norms[count - 1])
+    # The bounds rule out terms that are only rounding error, which the last term's norm alone may underestimate.
+    kept = reduce(np.multiply.outer, _bounds(pencil, box.radius)) > pencil.roundoff / 4
+    if not _has_small_modes(pencil, box):
+        kept &= norms[:count].reshape(counts) > max(pencil.roundoff / 4 * norms[count:].min(), 1.5 * norms[count - 1])
         kept.flat[0] = True
         for axis in range(len(counts)):  # a term is kept with all those of lower degrees
             kept = np.flip(np.logical_or.accumulate(np.flip(kept, axis), axis), axis)
