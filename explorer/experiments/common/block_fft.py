@@ -14,15 +14,15 @@ def cells(radices: Shape) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _splits(n: int, largest: int) -> tuple[Shape, ...]:
+def splits(n: int, largest: int) -> tuple[Shape, ...]:
     """Every way to write n as a product of factors in descending order, none above `largest`."""
     radices = (radix for radix in range(min(n, largest), 1, -1) if n % radix == 0)
-    return tuple((radix, *rest) for radix in radices for rest in _splits(n // radix, radix)) if n > 1 else ((),)
+    return tuple((radix, *rest) for radix in radices for rest in splits(n // radix, radix)) if n > 1 else ((),)
 
 
 def even_split(n: int, largest: int) -> Shape:
     """The fewest radices, as nearly equal as possible. Empty if n has a prime factor above `largest`."""
-    return min(_splits(n, largest), key=lambda r: (len(r), max(r[0], 16), -r[-1], -r[0]), default=()) if n > 1 else ()
+    return min(splits(n, largest), key=lambda r: (len(r), max(r[0], 16), -r[-1], -r[0]), default=()) if n > 1 else ()
 
 
 def roots(steps: HostArray, n: int, real: type[np.floating] = np.float64) -> HostArray:

@@ -148,6 +148,7 @@ class Method(Generic[P]):
     arithmetic: Callable[[Problem[P], DeviceProperties], Arithmetic | None] = full_arithmetic  # None if unknown
     skip: Callable[[Problem[P], DeviceProperties], str] = lambda problem, props: ""  # why it cannot take these shapes
     tunable: bool = False  # tuning measures it, so it can become the default
+    least_gain_s: float = 4e-7  # to displace the library's method; it pays for being compiled or planned
     emulated: bool = False  # it emulates the dtype in another format, so it is the default only with emulate=True
     any_output: bool = False  # it writes the problem's `out_dtype`; otherwise it is skipped if there is one
     workspace: Callable[[Problem[P]], int] = lambda problem: 0  # bytes, beyond the operands and the output

@@ -70,7 +70,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) spectra(const T* h, const 
     out += int64(blockIdx.x) * Fft::N;
     Fft::forward(
         one_line(twiddles), [&](Values& v, int, unsigned j) { clear(v), read(v, 0, taps, j); },
-        [&](int, int frequency, Value value) { out[frequency] = Real(1.0 / Fft::N) * value; });
+        [&](Value (&v)[Fft::LAST], int, int j) {
+#pragma unroll
+            for (int k = 0; k < Fft::LAST; ++k) out[j + k * (Fft::N / Fft::LAST)] = Real(1.0 / Fft::N) * v[k];
+        });
 }
 
 // Each tile gives ROWS − (h_rows − 1) rows of `width` outputs. `width` is at most COLS − (h_cols − 1).

@@ -191,6 +191,7 @@ _KERNEL: Method[FftParams] = Method(
     dtypes=FULL_DTYPES,
     skip=lambda problem, props: kernels.skip(_job(problem), props),
     tunable=True,
+    least_gain_s=1.2e-6,  # it is compiled for each length, and takes longer than cuFFT to launch
     workspace=lambda problem: kernels.workspace(_job(problem)),
     sources=(passes.MIXED_RADIX, passes.BLUESTEIN),
 )

@@ -92,7 +92,8 @@ def steps(job: Job, props: DeviceProperties) -> list[Step]:
     pairs.sort(reverse=True)
     for axis, n in pairs + real if t.inverse else real + pairs:
         kind, sizes = t.kind if (axis, n) in real else t.kind.replace("r", ""), (n, job.used[axis], shape[axis])
-        across = Across.LOADS if found or math.prod(shape[axis + 1 :]) > 1 else Across.NONE
+        is_transposed = any(step.length * job.dtype.itemsize > _SHORT_BYTES for step in found)
+        across = Across.LOADS if is_transposed or math.prod(shape[axis + 1 :]) > 1 else Across.NONE
         route = routes.route(*sizes, "r" in kind, across, job.hardware(props)) if n <= MAX_LENGTH else None
         found.append(Step(kind, axis, *sizes, route))
     return found
@@ -337,7 +338,7 @@ def _note(step: Step) -> str:
     ways = " and then ".join(
         f"Bluestein's method for {kernel.length:,} points, padded to {kernel.padded:,}"
         if kernel.is_bluestein
-        else f"the radices {'·'.join(map(str, kernel.radices or (1,)))}"
+        else f"the radices {'·'.join(map(str, kernel.radices))}"
         for kernel in kernels
     )
     passes = "two passes" if len(kernels) > 1 else "one pass on pairs of points" if step.route.paired else "one pass"

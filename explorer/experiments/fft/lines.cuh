@@ -19,7 +19,6 @@ enum Form {
 struct Side {
     int64 strides[3];             // in bytes
     alignas(8) int point_stride;  // in bytes
-    alignas(8) unsigned form;
     alignas(8) unsigned points, longer_rows;  // memory has `points` of a line, and one more in the first `longer_rows`
     const T* factors;                         // by which the points are multiplied; may be null
     alignas(8) unsigned factors_step;         // between rows

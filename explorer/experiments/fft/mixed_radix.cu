@@ -1,91 +1,53 @@
-// The transform of lines whose length has no prime factor above 13, except for PRIME once, in one pass over memory.
-// The length and its radices are arguments, so one compiled kernel serves all those lengths. PRIME may be 0.
+// The transform of lines whose length is the product of RADICES, in one pass over memory. It is compiled for each length.
 //
-// A block copies its lines into shared memory, transforms them there in place, by decimation in frequency with a stage
-// for each radix, and copies them out. A table says where each frequency ends up; for an inverse transform it is read
-// backwards. The copies follow whichever of lines and points are neighbours in memory. In a stage, a thread does a
-// butterfly in registers. Another table lists the butterflies, in an order that avoids bank conflicts.
+// A block takes a few lines through block_fft.cuh's passes. Each thread of the first pass loads a butterfly's points
+// from global memory, and each thread of the last pass stores its terms there. Two cases go through shared memory
+// first or last: with a single radix, a thread has a whole line, and its accesses along that line would not coalesce;
+// and each term of a FOLDED spectrum needs two threads' results.
 //
-// compile: T=complex64 PRIME=0 THREADS=1024
-// compile: T=complex128 PRIME=19 THREADS=512
-#include "butterflies.cuh"
+// FROM and TO are forms of lines.cuh, and LOADS and STORES are values of Access. PADDED says that memory lacks some of
+// a line's points, and CUT that it has no room for some of the terms. The factors of either side are used only if
+// FROM_FACTORS or TO_FACTORS is set.
+//
+// compile: T=complex64 RADICES=25,23,9 FROM=COMPLEX TO=COMPLEX LOADS=DENSE STORES=DENSE PADDED=0 CUT=0 FROM_FACTORS=0 TO_FACTORS=0 THREADS=768
+// compile: T=complex128 RADICES=19 FROM=PAIRS TO=FOLDED LOADS=STRIDED STORES=ACROSS PADDED=1 CUT=0 FROM_FACTORS=0 TO_FACTORS=1 THREADS=384
+// compile: T=complex64 RADICES=6,8 FROM=FOLDED TO=PAIRS LOADS=ACROSS STORES=DENSE PADDED=1 CUT=0 FROM_FACTORS=1 TO_FACTORS=0 THREADS=1024
+// compile: T=complex128 RADICES=7 FROM=HERMITIAN TO=REAL LOADS=DENSE STORES=DENSE PADDED=1 CUT=1 FROM_FACTORS=1 TO_FACTORS=1 THREADS=768
+#include "block_fft.cuh"
 #include "lines.cuh"
 
-constexpr int MAX_STAGES = 6;
-
-struct Stage {
-    alignas(8) unsigned radix, step;  // a butterfly's points are `step` cells apart
-    alignas(8) unsigned rest;         // the length of the transforms that remain after this stage
-    alignas(8) unsigned count;
-    const unsigned* butterflies;  // the first cell in the low half, and the column of `twiddles` in the high half
-    const T* twiddles;
+enum Access {
+    DENSE,    // a line's points are next to each other
+    STRIDED,  // there are gaps between them
+    ACROSS,   // neighbouring lines are closer than neighbouring points, so neighbouring threads take those lines
 };
 
-// In a copy, the threads form a grid of `lines` × `points` that moves over the block's lines.
-struct Copy {
-    alignas(8) unsigned lines, points;
-    alignas(8) unsigned multiplier;  // 2³¹ divided by the grid's faster side
-};
+using Fft = BlockFft<T, RADICES>;
+constexpr int N = Fft::N, LAST_STRIDE = N / Fft::LAST;
+constexpr bool COPIES_IN = Fft::STRIDE == 1 && LOADS != ACROSS;
+constexpr bool COPIES_OUT = (Fft::STRIDE == 1 && STORES != ACROSS) || TO == FOLDED;
 
 struct Transform {
     Lines lines;
-    Copy in, out;
-    // The first stage splits a line into parts, which are padded to an odd length. So point p starts in cell
-    // p + p·part_multiplier / 2³² of its line.
-    alignas(8) unsigned length, line_step, part_multiplier;
-    const unsigned short* places;  // the cell of each frequency in a line, and then that of frequency 0 again
-    double scale;
-    alignas(8) unsigned stage_count;
-    Stage stages[MAX_STAGES];
-
-    unsigned cell(unsigned point) const { return point + __umulhi(point, part_multiplier); }
+    const T* twiddles;
+    alignas(8) unsigned line_step, log2_lines;
+    double scale, sign;  // a sign of −1 conjugates the points and the terms, which makes the transform the inverse
 };
 
-// This thread's points of a line: every `step`-th from `first`.
-struct Points {
-    unsigned first, step;
-
-    template <int UNROLL = 1, class Work> __forceinline__ void below(unsigned end, Work work) {
-        if constexpr (UNROLL > 1) {
-#pragma unroll 1
-            for (; first + (UNROLL - 1) * step < end; first += UNROLL * step) {
-#pragma unroll
-                for (int k = 0; k < UNROLL; ++k) work(first + k * step);
-            }
-        }
-#pragma unroll 1
-        for (; first < end; first += step) work(first);
-    }
-};
-
-// Calls work(line, its cells, this thread's points of it) for this thread's lines.
-template <class Work>
-__forceinline__ void for_each_line(const Transform& job, bool is_input, char* array, T* shared, Work work) {
-    const Side& side = is_input ? job.lines.from : job.lines.to;
-    const Copy& copy = is_input ? job.in : job.out;
-    const unsigned first = blockIdx.x * job.lines.per_block, lines = min(job.lines.per_block, job.lines.count - first);
-    const unsigned slow = __umulhi(2 * threadIdx.x, copy.multiplier);
-    const unsigned fast = threadIdx.x - slow * (side.across ? copy.lines : copy.points);
-    const unsigned line = side.across ? fast : slow, point = side.across ? slow : fast;
-    if (line >= copy.lines || point >= copy.points) return;
-#pragma unroll 1
-    for (unsigned i = line; i < lines; i += copy.lines)
-        work(job.lines.find(side, array, first + i), shared + i * job.line_step, Points{point, copy.points});
+// A point is given as a thread's `first` plus a constant `offset`, which then costs no instruction in a dense line.
+template <class S, Access ACCESS> S* address(const Line& line, int first, int offset) {
+    if constexpr (ACCESS != DENSE) return line.at<S>(first + offset);
+    S* start = reinterpret_cast<S*>(line.start) + first;
+    __builtin_assume(__isGlobal(start));
+    return start + offset;
 }
 
-// Copies a point to shared memory. From sm_80 on, the thread does not wait for it.
-template <bool PAST_L1 = false, class S>
-__forceinline__ void fetch(S* cell, const Line& line, unsigned point) {
-    const S* from = line.at<S>(point);
-#if __CUDA_ARCH__ >= 800
-    const unsigned to = __cvta_generic_to_shared(cell);
-    if constexpr (PAST_L1 && sizeof(S) == 16)
-        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from));
-    else
-        asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(sizeof(S)));
-#else
-    *cell = *from;
-#endif
+template <class S> S read(const Line& line, int first, int offset) {
+    return PADDED && offset >= int(line.points) - first ? S{} : *address<S, LOADS>(line, first, offset);
+}
+
+template <class S> void write(const Line& line, int first, int offset, S value) {
+    if (!CUT || offset < int(line.points) - first) *address<S, STORES>(line, first, offset) = value;
 }
 
 // Turns terms k and n/2 − k of the transform of a real signal's pairs into twice term k of the signal's own transform,
@@ -94,126 +56,94 @@ inline T fold(T term, T mirror, T factor) {
     return multiply_add(term - conjugate(mirror), factor, term + conjugate(mirror));
 }
 
-__forceinline__ void copy_in(const Transform& job, char* x, T* shared) {
-    const unsigned form = job.lines.from.form, n = job.length;
-    auto for_lines = [&](auto work) { for_each_line(job, true, x, shared, work); };
-    if (form == PAIRS) {
-        for_lines([&](const Line& line, T* cells, Points points) {
-            auto part = [&](unsigned p) { return &cells[job.cell(p / 2)].re + p % 2; };
-            points.below<4>(line.points, [&](unsigned p) { fetch(part(p), line, p); });
-            points.below(2 * n, [&](unsigned p) { *part(p) = 0; });
-        });
-    } else if (form == REAL) {
-        for_lines([&](const Line& line, T* cells, Points points) {
-            points.below(line.points, [&](unsigned p) {
-                fetch(&cells[job.cell(p)].re, line, p), cells[job.cell(p)].im = 0;
-            });
-            points.below(n, [&](unsigned p) { cells[job.cell(p)] = {}; });
-        });
-    } else {
-        // Only 16-byte copies can go past the L1 cache. That is slower if a warp scatters them over many lines.
-        const bool past_l1 = sizeof(T) == 16 && !(job.lines.from.across && job.lines.per_block >= 4);
-        for_lines([&](const Line& line, T* cells, Points points) {
-            if (past_l1) points.below<4>(line.points, [&](unsigned p) { fetch<true>(cells + job.cell(p), line, p); });
-            else points.below<4>(line.points, [&](unsigned p) { fetch(cells + job.cell(p), line, p); });
-            points.below(n + (form == FOLDED), [&](unsigned p) { cells[job.cell(p)] = {}; });
-        });
+// Real numbers are only ever transformed forwards.
+__forceinline__ T input(const Transform& job, const Line& line, int first, int offset) {
+    if (FROM == PAIRS) return {read<Real>(line, 2 * first, 2 * offset), read<Real>(line, 2 * first, 2 * offset + 1)};
+    const T factor = FROM_FACTORS ? line.factor(first + offset) : T{};
+    if (FROM == REAL) {
+        const Real value = read<Real>(line, first, offset);
+        return FROM_FACTORS ? value * factor : T{value, 0};
     }
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-    if (form == FOLDED) {
-        __syncthreads();
-        for_lines([&](const Line& line, T* cells, Points points) {
-            points.below(n / 2 + 1, [&](unsigned p) {
-                T low = cells[job.cell(p)], high = cells[job.cell(n - p)];
-                if (p == 0) low.im = high.im = 0;
-                cells[job.cell(p)] = fold(low, high, line.factor(p));
-                cells[job.cell(n - p)] = fold(high, low, line.factor(n - p));
-            });
-        });
-    } else if (form == HERMITIAN || job.lines.from.factors) {  // each thread changes the points that it has copied
-        for_lines([&](const Line& line, T* cells, Points points) {
-            points.below(line.points, [&](unsigned p) {
-                T z = cells[job.cell(p)];
-                if (form == HERMITIAN && job.lines.is_real(line.row, p)) z = {z.re / 2, 0};
-                cells[job.cell(p)] = line.factors ? z * line.factor(p) : z;
-            });
-        });
+    T z = read<T>(line, first, offset);
+    if (FROM == HERMITIAN && job.lines.is_real(line.row, first + offset)) z = {z.re / 2, 0};
+    if constexpr (FROM == FOLDED) {
+        T mirror = read<T>(line, N - first, -offset);
+        if (offset == 0 && first == 0) z.im = mirror.im = 0;
+        z = fold(z, mirror, factor);
+    } else if constexpr (FROM_FACTORS) {
+        z = z * factor;
     }
+    return {z.re, Real(job.sign) * z.im};
 }
 
-// Writes value(line, its cells, point) for each point.
-template <int UNROLL, class Value>
-__forceinline__ void write_lines(const Transform& job, char* out, T* shared, Value value) {
-    for_each_line(job, false, out, shared, [&](const Line& line, T* cells, Points points) {
-        using S = decltype(value(line, cells, 0));
-        const Real scale = job.scale;
-        points.below<UNROLL>(line.points, [&](unsigned p) { *line.at<S>(p) = scale * value(line, cells, p); });
-    });
+__forceinline__ void output(const Transform& job, const Line& line, int first, int offset, T z) {
+    z = {Real(job.scale) * z.re, Real(job.scale) * Real(job.sign) * z.im};
+    if constexpr (TO_FACTORS && TO != FOLDED) z = z * line.factor(first + offset);
+    if constexpr (TO == REAL) write(line, first, offset, z.re);
+    else if constexpr (TO != PAIRS || STORES == DENSE) write(line, first, offset, z);
+    else write(line, 2 * first, 2 * offset, z.re), write(line, 2 * first, 2 * offset + 1, z.im);
 }
 
-__forceinline__ void copy_out(const Transform& job, char* out, T* shared) {
-    const unsigned form = job.lines.to.form;
-    auto place = [&](unsigned frequency) { return __ldg(job.places + frequency); };
-    if (form == PAIRS) {
-        write_lines<4>(job, out, shared, [&](const Line&, T* cells, unsigned p) {
-            return (&cells[place(p / 2)].re)[p % 2];
-        });
-    } else if (form == FOLDED) {
-        write_lines<4>(job, out, shared, [&](const Line& line, T* cells, unsigned p) {
-            return fold(cells[place(p)], cells[place(job.length - p)], line.factor(p));
-        });
-    } else if (form == REAL) {
-        write_lines<1>(job, out, shared, [&](const Line& line, T* cells, unsigned p) {
-            return (line.factors ? cells[place(p)] * line.factor(p) : cells[place(p)]).re;
-        });
-    } else if (job.lines.to.factors) {
-        write_lines<4>(job, out, shared, [&](const Line& line, T* cells, unsigned p) {
-            return cells[place(p)] * line.factor(p);
-        });
-    } else {
-        write_lines<4>(job, out, shared, [&](const Line&, T* cells, unsigned p) { return cells[place(p)]; });
-    }
-}
-
-// PRIME is always the last radix, so its points are neighbours and have no twiddle factors.
-template <int RADIX> __forceinline__ void run_stage(const Stage& stage, T* shared) {
-    const unsigned step = RADIX == PRIME ? 1 : stage.step, rest = RADIX == PRIME ? 1 : stage.rest;
-    unsigned next = __ldg(stage.butterflies + min(threadIdx.x, stage.count - 1));
+// Each thread has several loads in flight.
+__forceinline__ void copy_in(const Transform& job, const Tile<T>& tile, char* x, unsigned first_line) {
+    constexpr int IN_FLIGHT = N < 8 ? N : 8;
+    const unsigned count = tile.lines * N;
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < stage.count; i += blockDim.x) {
-        const unsigned entry = next;
-        next = __ldg(stage.butterflies + min(i + blockDim.x, stage.count - 1));
-        T *cells = shared + (entry & 0xffff), v[RADIX];
+    for (unsigned start = threadIdx.x; start < count; start += IN_FLIGHT * tile.threads) {
+        T v[IN_FLIGHT];
 #pragma unroll
-        for (int k = 0; k < RADIX; ++k) v[k] = cells[k * step];
-        dft<false>(v);
-        if (rest > 1) twiddle<false>(v, stage.twiddles + (entry >> 16), rest);
+        for (int k = 0; k < IN_FLIGHT; ++k) {
+            const unsigned i = min(start + k * tile.threads, count - 1);
+            v[k] = input(job, job.lines.find(job.lines.from, x, first_line + i / N), i % N, 0);
+        }
 #pragma unroll
-        for (int k = 0; k < RADIX; ++k) cells[k * step] = v[k];
+        for (int k = 0; k < IN_FLIGHT; ++k)
+            if (const unsigned i = start + k * tile.threads; i < count) *Fft::cell(tile, i / N, i % N, 0) = v[k];
     }
 }
 
-template <int RADIX = 16> __forceinline__ void choose_stage(const Stage& stage, T* shared) {
-    if constexpr (RADIX > 1) {
-        if (stage.radix == RADIX) run_stage<RADIX>(stage, shared);
-        else choose_stage<RADIX - 1>(stage, shared);
+__forceinline__ void copy_out(const Transform& job, const Tile<T>& tile, char* out, unsigned first_line) {
+    constexpr unsigned EACH = TO == FOLDED ? N / 2 + 1 : N;  // a thread folds a term and its mirror image
+#pragma unroll 4
+    for (unsigned i = threadIdx.x; i < tile.capacity * EACH; i += tile.threads) {
+        const unsigned number = STORES == ACROSS ? i % tile.capacity : i / EACH;
+        const unsigned f = STORES == ACROSS ? i / tile.capacity : i % EACH;
+        if (number >= tile.lines) continue;
+        const Line line = job.lines.find(job.lines.to, out, first_line + number);
+        auto term = [&](unsigned k) { return Fft::last_cells(tile, number, k % LAST_STRIDE)[k / LAST_STRIDE]; };
+        if constexpr (TO == FOLDED) {
+            const T low = term(f), high = term(f ? N - f : 0);
+            output(job, line, f, 0, fold(low, high, line.factor(f)));
+            if (2 * f != N) output(job, line, N - f, 0, fold(high, low, line.factor(N - f)));
+        } else {
+            output(job, line, f, 0, term(f));
+        }
     }
 }
 
-template <int RADIX> __forceinline__ void last_stage(const Transform& job, T* shared) {
-    if constexpr (RADIX > 0) run_stage<RADIX>(job.stages[job.stage_count - 1], shared), __syncthreads();
-}
-
-// Needs per_block·line_step values of shared memory.
-extern "C" __global__ void __launch_bounds__(THREADS)
-    transform_lines(char* x, char* out, const __grid_constant__ Transform job) {
+// Needs per_block·line_step values of shared memory. If either side is ACROSS, per_block is a power of two.
+extern "C" __global__ void __launch_bounds__(THREADS) transform_lines(char* x, char* out, const Transform job) {
     extern __shared__ T shared[];
-    copy_in(job, x, shared);
-    __syncthreads();
-#pragma unroll 1
-    for (int s = 0; s < int(job.stage_count) - (PRIME > 0); ++s) choose_stage(job.stages[s], shared), __syncthreads();
-    last_stage<PRIME>(job, shared);
-    copy_out(job, out, shared);
+    const Lines& lines = job.lines;
+    const unsigned capacity = LOADS == ACROSS || STORES == ACROSS ? 1u << unsigned(job.log2_lines) : lines.per_block;
+    const unsigned first = blockIdx.x * capacity;
+    const Tile<T> tile = {shared, job.twiddles, blockDim.x, capacity, min(capacity, lines.count - first),
+                          job.line_step, 1, LOADS == ACROSS, false, STORES == ACROSS && !COPIES_OUT};
+    auto load = [&](T (&v)[Fft::PARTS], unsigned number, int j) {
+        const Line line = lines.find(lines.from, x, first + number);
+#pragma unroll
+        for (int k = 0; k < Fft::PARTS; ++k)
+            v[k] = COPIES_IN ? *Fft::cell(tile, number, k, j) : input(job, line, j, k * Fft::STRIDE);
+    };
+    auto store = [&](T (&v)[Fft::LAST], unsigned number, int j) {
+        const Line line = lines.find(lines.to, out, first + number);
+#pragma unroll
+        for (int k = 0; k < Fft::LAST; ++k) {
+            if constexpr (COPIES_OUT) Fft::last_cells(tile, number, j)[k] = v[k];
+            else output(job, line, j, k * LAST_STRIDE, v[k]);
+        }
+    };
+    if constexpr (COPIES_IN) copy_in(job, tile, x, first), __syncthreads();
+    Fft::forward(tile, load, store);
+    if constexpr (COPIES_OUT) __syncthreads(), copy_out(job, tile, out, first);
 }

@@ -128,31 +128,30 @@ class Passes:
         used = [ceil_div(parts, 2) if 2 * side.width <= kernel.padded else parts for side in sides]
         tiles, fields = self._lines(kernel, job, [count * kernel.padded // parts for count in used])
         fields += [twiddle_tables(kernel.radices), filters, kernel.padded * (len(filters) > 1)]
-        fields += [kernel.line_step(tiles.lines, any(job.across), self.gpu.itemsize), tiles.lines.bit_length() - 1]
-        forms = {"FROM": job.source.form.name, "TO": job.target.form.name, "INPUTS": used[0], "OUTPUTS": used[1]}
-        return self._launch(BLUESTEIN, "convolve_lines", kernel, job, tiles, fields, RADICES=kernel.radices, **forms)
+        fields += self._layout(kernel, job, tiles)
+        return self._launch(BLUESTEIN, "convolve_lines", kernel, job, tiles, fields, INPUTS=used[0], OUTPUTS=used[1])
 
     def _mixed_radix(self, kernel: Kernel, job: Pass, inverse: bool, scale: float) -> Launch:
-        (tiles, fields), n, itemsize = self._lines(kernel, job, (0, 0)), kernel.length, self.gpu.itemsize
-        for points, across in zip((job.source.width, job.target.width), job.across, strict=True):
-            grid = routes.copy_grid(tiles, points, across)
-            fields += [*grid, ceil_div(1 << 31, grid[not across])]
-        line_step, part = kernel.line_step(tiles.lines, any(job.across), itemsize), math.prod(kernel.radices[1:])
-        cell = np.arange(n) + np.arange(n) // part * (kernel.pitch - part)
-        places = cell.reshape(kernel.radices).T.ravel()[np.arange(n + 1) * (-1 if inverse else 1) % n]
-        fields += [n, line_step, ceil_div(1 << 32, part) * (kernel.pitch > part), places.astype(np.uint16)]
-        fields += [int(np.float64(scale).view(np.int64)), len(kernel.radices)]
-        twiddles, span = twiddle_tables(kernel.radices), n
-        for radix in kernel.radices:
-            rest = span // radix
-            # Neighbouring butterflies share their twiddle factors, as far as the banks allow.
-            firsts = cell.reshape(-1, span)[:, :rest].T[:, :, None] + line_step * np.arange(tiles.lines)
-            entries = (firsts + (np.arange(rest) << 16)[:, None, None]).ravel().astype(np.uint32)
-            fields += [radix, kernel.pitch if span == n else rest, rest, entries.size]
-            fields += [_by_turns(entries, 128 // itemsize), twiddles[n - span : n - rest]]
-            span = rest
-        fields += [0] * 6 * (routes.MAX_STAGES - len(kernel.radices))
-        return self._launch(MIXED_RADIX, "transform_lines", kernel, job, tiles, fields, PRIME=kernel.large_radix)
+        n, source, target = kernel.length, job.source, job.target
+        if source.form == Form.FOLDED:  # folding the points as they are loaded takes registers
+            kernel = kernel._replace(radices=kernel.radices[::-1])
+        tiles, fields = self._lines(kernel, job, (n, n))
+        fields += [twiddle_tables(kernel.radices), *self._layout(kernel, job, tiles)]
+        fields += np.array([scale, -1 if inverse else 1], np.float64).view(np.int64).tolist()
+        loads, stores = map(self._access, (source, target), job.across)
+        return self._launch(
+            MIXED_RADIX, "transform_lines", kernel, job, tiles, fields, LOADS=loads, STORES=stores,
+            PADDED=source.points < {Form.PAIRS: 2 * n, Form.FOLDED: n + 1}.get(source.form, n), CUT=target.points < n,
+            FROM_FACTORS=source.factors is not None, TO_FACTORS=target.factors is not None,
+        )  # fmt: skip
+
+    def _access(self, side: Side, across: bool) -> str:
+        itemsize = self.gpu.itemsize // 2 if side.form in (Form.REAL, Form.PAIRS) else self.gpu.itemsize
+        return "ACROSS" if across else "DENSE" if side.stride == itemsize else "STRIDED"
+
+    def _layout(self, kernel: Kernel, job: Pass, tiles: Tiling) -> Fields:
+        """The fields `line_step` and `log2_lines`."""
+        return [kernel.line_step(tiles.lines, any(job.across), self.gpu.itemsize), tiles.lines.bit_length() - 1]
 
     def _lines(self, kernel: Kernel, job: Pass, table_widths: Sequence[int]) -> tuple[Tiling, Fields]:
         """The tiling, and the fields of lines.cuh's `Lines`. The tables of factors are padded to `table_widths`."""
@@ -167,7 +166,7 @@ class Passes:
         tiles = routes.tiling(kernel, job.count, Across.STORES if job.across[1] else Across(job.across[0]), self.gpu)
         fields: Fields = []
         for i, side in enumerate((job.source, job.target)):
-            fields += [*(index.strides[i] for index in indices), side.stride, side.form, side.points, side.longer_rows]
+            fields += [*(index.strides[i] for index in indices), side.stride, side.points, side.longer_rows]
             if side.factors is None:
                 fields += [0, 0, job.across[i]]
             else:
@@ -181,6 +180,7 @@ class Passes:
         self, source: Path, name: str, kernel: Kernel, job: Pass, tiles: Tiling, fields: Fields, **defines: object
     ) -> Launch:
         itemsize = self.gpu.itemsize
+        defines |= {"RADICES": kernel.radices, "FROM": job.source.form.name, "TO": job.target.form.name}
         launch = self.device.kernel(source, name, T=self.dtype, THREADS=kernel.max_threads(itemsize), **defines)
         grid, block = (ceil_div(job.count, tiles.lines),), (tiles.threads,)
         shared = kernel.shared_bytes(tiles.lines, any(job.across), itemsize)
@@ -197,18 +197,9 @@ class Passes:
         for i, table in enumerate(fields):
             if isinstance(table, np.ndarray):
                 offsets[i] = len(packed)
-                packed += table.astype(self.dtype if table.dtype.kind == "c" else table.dtype, copy=False).tobytes()
-                packed += bytes(-len(packed) % 128)
+                packed += table.astype(self.dtype, copy=False).tobytes()
+                packed += bytes(128 - len(packed) % 128)  # so that the upload is never empty
         tables = self.device.to_device(np.frombuffer(packed, np.uint8))
         self.table_bytes += len(packed)
         numbers = (tables.data.ptr + offsets[i] if i in offsets else int(field) for i, field in enumerate(fields))
         return struct(*numbers), tables
-
-
-def _by_turns(entries: HostArray, banks: int) -> HostArray:
-    """Reorders the butterflies so that the banks of their first cells take turns. Each bank keeps its own order."""
-    bank = (entries % banks).astype(np.uint8)
-    order, counts = np.argsort(bank, kind="stable"), np.bincount(bank)
-    turn = np.arange(entries.size) - np.repeat(np.cumsum(counts) - counts, counts)
-    result: HostArray = entries[order[np.argsort(turn, kind="stable")]]
-    return result

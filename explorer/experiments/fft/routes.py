@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from explorer.core.arrays import Shape, ceil_div, round_up
 from explorer.core.fft_lengths import next_fast, prime_factors
-from explorer.experiments.common.block_fft import even_split
+from explorer.experiments.common import block_fft
 
-MAX_STAGES = 6  # as in mixed_radix.cu
-_RADIX = 16  # the largest that mixed_radix.cu always has
-_LARGEST_PRIME = 43  # a larger butterfly is slower than Bluestein's method, and may not fit in the registers
+_RADIX = 25  # the largest for mixed_radix.cu, unless it is a prime
+_LARGEST_PRIME = {8: 61, 16: 47}  # by itemsize; a larger butterfly does not fit in the registers
+_CHIRP_RADIX = 16  # a thread of bluestein.cu usually takes so many points
 _LAUNCH_COST = 10  # of a second pass, in the units of `cost`
 _REGISTERS = 1 << 16  # of a multiprocessor
 _SECTOR, _CACHE_LINE = 32, 128  # bytes
@@ -58,29 +58,29 @@ class Kernel(NamedTuple):
     def is_bluestein(self) -> bool:
         return self.padded > self.length
 
-    @property
-    def pitch(self) -> int:
-        """The cells of shared memory for each of the parts into which the first stage splits a line."""
-        return math.prod(self.radices[1:]) | 1
-
-    @property
-    def large_radix(self) -> int:
-        """The largest radix if it is above 16, or else 0."""
-        return max((radix for radix in self.radices if radix > _RADIX), default=0)
-
     def line_step(self, lines: int, across: bool, itemsize: int) -> int:
         """The cells between lines in shared memory. It spreads what neighbouring threads touch over the banks."""
-        cells, banks = (self.radices or (1,))[0] * self.pitch + (not self.is_bluestein), 128 // itemsize
+        cells, banks = block_fft.cells(self.radices) or self.length, 128 // itemsize
         if across and banks % lines == 0:
             return cells + (banks // lines - cells) % banks
-        return cells if self.is_bluestein and not across else cells | 1
+        return cells | across
 
     def shared_bytes(self, lines: int, across: bool, itemsize: int) -> int:
         return lines * self.line_step(lines, across, itemsize) * itemsize
 
+    @property
+    def thread_points(self) -> int:
+        """The points of a line for each of its threads."""
+        largest = max(self.radices)
+        return _CHIRP_RADIX if self.is_bluestein and largest < 2 * _CHIRP_RADIX else largest
+
     def max_threads(self, itemsize: int) -> int:
         """The threads for which a multiprocessor has registers. Each holds a butterfly, and needs some to work in."""
-        registers = max(_RADIX, (0.84 if itemsize == 16 else 0.7) * self.large_radix) * itemsize / 2
+        largest = max(self.radices)
+        if self.is_bluestein:
+            registers = max(_CHIRP_RADIX, (0.84 if itemsize == 16 else 0.7) * largest) * itemsize / 2
+        else:
+            registers = max(64, 5.44 * largest + 36 if itemsize == 16 else 2.5 * largest + 22)
         return max(int(_REGISTERS / registers) // 128 * 128, 256)
 
 
@@ -104,17 +104,20 @@ class Tiling(NamedTuple):
     threads: int
 
 
-def has_radices(primes: list[int]) -> bool:
-    """Whether mixed_radix.cu takes the length with these prime factors."""
-    large = [p for p in primes if p > _RADIX]
-    return len(large) <= 1 and sum(large) <= _LARGEST_PRIME
+def has_radices(n: int, itemsize: int) -> bool:
+    """Whether mixed_radix.cu takes this length."""
+    return max(prime_factors(n), default=1) <= _LARGEST_PRIME[itemsize]
 
 
-def mixed_radix(n: int) -> Kernel | None:
-    if not has_radices(primes := prime_factors(n)):
+@lru_cache(maxsize=4096)
+def mixed_radix(n: int, across: Across, itemsize: int) -> Kernel | None:
+    """The fewest radices, the largest first. With only one, a thread would load a whole line, which suits columns."""
+    if not has_radices(n, itemsize):
         return None
-    large = [p for p in primes if p > _RADIX]
-    return Kernel(n, (*even_split(n // math.prod(large), _RADIX), *large))
+    large = [prime for prime in reversed(prime_factors(n)) if prime > _RADIX]
+    options = block_fft.splits(n // math.prod(large), _RADIX)
+    radices = min(options, key=lambda r: (max(len(r) + len(large), 1 if across else 2), sum(x * x for x in r)))
+    return Kernel(n, (*large, *radices) or (1,))
 
 
 def bluestein(n: int, inputs: int, outputs: int, itemsize: int) -> Kernel | None:
@@ -127,15 +130,14 @@ def bluestein(n: int, inputs: int, outputs: int, itemsize: int) -> Kernel | None
 
 def tiling(kernel: Kernel, count: int, across: Across, gpu: Hardware) -> Tiling:
     """For `count` lines. Blocks are small, so that some compute while others wait for memory."""
-    itemsize, most = gpu.itemsize, kernel.max_threads(gpu.itemsize)
-    is_wide = kernel.large_radix >= (2 * _RADIX if kernel.is_bluestein else _RADIX)
-    each = kernel.large_radix if is_wide else _RADIX  # points for each thread
+    itemsize, most, each = gpu.itemsize, kernel.max_threads(gpu.itemsize), kernel.thread_points
 
     def resident(lines: int) -> int:
         return gpu.shared_bytes // kernel.shared_bytes(lines, bool(across), itemsize)
 
-    threads = 64 if itemsize == 16 or each > 32 else 128
-    threads += 32 * kernel.is_bluestein  # its lines are rounded down to a power of two
+    threads = 256 if across else 64
+    if kernel.is_bluestein:
+        threads = 96 if itemsize == 16 else 160
     lines = max(1, min(threads * each // kernel.padded, 512, ceil_div(count, 2 * gpu.sm_count)))
     if across or kernel.is_bluestein:
         lines = 1 << (lines.bit_length() - 1)
@@ -147,23 +149,10 @@ def tiling(kernel: Kernel, count: int, across: Across, gpu: Hardware) -> Tiling:
         if lines * itemsize >= least and (resident(2 * lines) < 2 or 4 * lines * kernel.padded > most * each):
             break
         lines *= 2
-    if kernel.is_bluestein and resident(lines) > 1:
+    if (kernel.is_bluestein or not across) and resident(lines) > 1:
         most //= 2
     work = ceil_div(lines * kernel.padded, each)
     return Tiling(lines, round_up(ceil_div(work, ceil_div(work, most)), 32))
-
-
-def copy_grid(tiles: Tiling, points: int, across: bool) -> tuple[int, int]:
-    """The lines and the points of each that a block's threads copy at once, in mixed_radix.cu."""
-    if across:
-        lines = min(tiles.lines, tiles.threads)
-        return lines, tiles.threads // lines
-
-    def work(width: int) -> int:  # finding a line takes about as long as copying three points
-        return ceil_div(tiles.lines, tiles.threads // width) * (3 + ceil_div(points, width))
-
-    width = min(range(tiles.threads, min(points, 4) - 1, -1), key=work)
-    return tiles.threads // width, width
 
 
 def cost(kernel: Kernel | None, across: Across, gpu: Hardware) -> float:
@@ -174,12 +163,13 @@ def cost(kernel: Kernel | None, across: Across, gpu: Hardware) -> float:
     if kernel.is_bluestein:
         work = (14 + 20 * len(kernel.radices) + 60 * crowding) * kernel.padded / (2 * kernel.length)
     else:
-        work = 25 + 40 * crowding + sum(4 + 45 / r if r <= _RADIX else r * r / 50 for r in kernel.radices)
-    return max(work + across * 300 / (tiling(kernel, 1 << 30, across, gpu).lines * gpu.itemsize), 44)
+        work = 24 + 60 * crowding + sum(4.5 + r * r / 130 * (r > _RADIX) for r in kernel.radices)
+    work += across * 300 / (tiling(kernel, 1 << 30, across, gpu).lines * gpu.itemsize)
+    return max(work, 40 + work / 10)
 
 
 def _one_pass(n: int, inputs: int, outputs: int, across: Across, gpu: Hardware) -> Iterator[tuple[float, Kernel]]:
-    for kernel in (mixed_radix(n), bluestein(n, inputs, outputs, gpu.itemsize)):
+    for kernel in (mixed_radix(n, across, gpu.itemsize), bluestein(n, inputs, outputs, gpu.itemsize)):
         if kernel and (estimate := cost(kernel, across, gpu)) < math.inf:
             yield estimate, kernel
 
@@ -189,7 +179,7 @@ def candidates(
 ) -> list[tuple[float, Route]]:
     """The routes that fit the GPU, with their estimated costs."""
     found = [(estimate, Route((kernel,))) for estimate, kernel in _one_pass(n, inputs, outputs, across, gpu)]
-    half = mixed_radix(n // 2) if is_real and n % 2 == 0 else None
+    half = mixed_radix(n // 2, across, gpu.itemsize) if is_real and n % 2 == 0 else None
     if half and (estimate := cost(half, across, gpu)) < math.inf:
         found.append((0.65 * estimate, Route((half,), paired=True)))
     for small in (divisor for divisor in range(2, math.isqrt(n) + 1) if n % divisor == 0):
@@ -200,7 +190,8 @@ def candidates(
             found.append((first[0] + second[0] + _LAUNCH_COST, Route((first[1], second[1]))))
     if not found:
         rows = Kernel(2048, (16, 16, 8))
-        if columns := mixed_radix(next_fast(ceil_div(max(inputs + outputs - 1, n + 1), rows.length))):
+        least = ceil_div(max(inputs + outputs - 1, n + 1), rows.length)
+        if columns := mixed_radix(next_fast(least), Across.STORES, gpu.itemsize):
             found.append((0, Route((columns, rows))))
     return found
 

@@ -37,7 +37,7 @@ template <class T, int... FACTORS> struct BlockFft {
     // The first pass splits a line into PARTS parts of STRIDE points. Later, neighbouring threads work on neighbouring
     // parts, which an odd pitch puts in different banks. A single pass needs no shared memory.
     static constexpr int N = P::span(0), PARTS = P::radix(0), STRIDE = N / PARTS;
-    static constexpr int PITCH = STRIDE | 1, CELLS = PARTS * PITCH;
+    static constexpr int PITCH = STRIDE | 1, CELLS = PARTS * PITCH, LAST = P::radix(sizeof...(FACTORS) - 1);
 
     // Every thread of the block must call this. Put a barrier between two calls that use the same shared memory.
     //   load(v, line, j)         sets v[k] to point j + k·STRIDE of the line, for each k < PARTS.
@@ -68,38 +68,47 @@ template <class T, int... FACTORS> struct BlockFft {
         }
     }
 
-    // The forward transform alone, for two or more radices. take(line, frequency, value) receives each term.
-    template <class Load, class Take> static __forceinline__ void forward(const Tile<T>& tile, Load load, Take take) {
+    // The forward transform alone. store(v, line, j) takes the terms whose frequencies are j + k·N / LAST, for k < LAST.
+    template <class Load, class Store>
+    static __forceinline__ void forward(const Tile<T>& tile, Load load, Store store) {
         for_each_butterfly<0>(tile, tile.load_across, [&](unsigned line, unsigned j) {
             T v[PARTS];
-            load(v, line, j), dft<false>(v), twiddle<false>(v, tile.twiddles + j, STRIDE);
+            load(v, line, j), dft<false>(v);
+            if constexpr (STRIDE == 1) {
+                store(v, line, j);
+            } else {
+                twiddle<false>(v, tile.twiddles + j, STRIDE);
 #pragma unroll
-            for (int k = 0; k < PARTS; ++k) *cell(tile, line, k, j) = v[k];
+                for (int k = 0; k < PARTS; ++k) *cell(tile, line, k, j) = v[k];
+            }
         });
-        there<1>(tile, take);
+        if constexpr (STRIDE > 1) there<1>(tile, store);
     }
 
-  private:
-    template <int PASS, class Take> static __forceinline__ void there(const Tile<T>& tile, Take take) {
-        if constexpr (P::span(PASS + 1) > 1) {
-            shared_pass<PASS, false>(tile, take), there<PASS + 1>(tile, take);
-        } else {
-            constexpr int RADIX = P::radix(PASS);
-            __syncthreads();
-            for_each_butterfly<PASS>(tile, tile.work_across, [&](unsigned line, unsigned number) {
-                const T* cells = cell(tile, line, number % PARTS, reversed<1>(number / PARTS));
-                T v[RADIX];
-#pragma unroll
-                for (int k = 0; k < RADIX; ++k) v[k] = cells[k * tile.point_step];
-                dft<false>(v);
-#pragma unroll
-                for (int k = 0; k < RADIX; ++k) take(line, int(number) + k * (N / RADIX), v[k]);
-            });
-        }
+    // The LAST cells from which `forward` makes the terms for one call of `store`. That call may overwrite them.
+    static __forceinline__ T* last_cells(const Tile<T>& tile, unsigned line, unsigned j) {
+        if constexpr (STRIDE == 1) return cell(tile, line, 0, 0);
+        else return cell(tile, line, j % PARTS, reversed<1>(j / PARTS));
     }
 
     static __forceinline__ T* cell(const Tile<T>& tile, unsigned line, unsigned part, unsigned point) {
         return tile.shared + (line * tile.line_step + point * tile.point_step) + part * PITCH * tile.point_step;
+    }
+
+  private:
+    template <int PASS, class Store> static __forceinline__ void there(const Tile<T>& tile, Store store) {
+        if constexpr (P::span(PASS + 1) > 1) {
+            shared_pass<PASS, false>(tile, store), there<PASS + 1>(tile, store);
+        } else {
+            __syncthreads();
+            for_each_butterfly<PASS>(tile, tile.store_across, [&](unsigned line, unsigned j) {
+                const T* cells = last_cells(tile, line, j);
+                T v[LAST];
+#pragma unroll
+                for (int k = 0; k < LAST; ++k) v[k] = cells[k * tile.point_step];
+                dft<false>(v), store(v, line, j);
+            });
+        }
     }
 
     template <int PASS, class F>
