@@ -19,6 +19,7 @@ from explorer.experiments.common import (
     blocked,
     emulation,
     skinny_products,
+    skinny_tiling,
 )
 from explorer.experiments.common.blas_common import leading_part, op
 from explorer.experiments.common.families import Draw, Sampler, alignment, tile_features
@@ -134,7 +135,7 @@ def _emulated(problem: GramProblem, device: Device, multiplier: emulation.Multip
 
 
 def _too_wide(problem: GramProblem, props: DeviceProperties) -> str:
-    most = skinny_products.most_gram_columns(problem.output.dtype.itemsize)
+    most = skinny_tiling.most_gram_columns(problem.output.dtype.itemsize)
     return f"it is for results of up to {most}×{most}." if problem.params.order > most else ""
 
 

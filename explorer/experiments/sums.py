@@ -1,6 +1,7 @@
 """sums: A.sum(axis), or the same with a weight for each row or column that is summed."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -13,7 +14,14 @@ from explorer.core.arrays import Array, Module, Spec, module_of
 from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
 from explorer.core.errors import ShapeError
 from explorer.devices import Device
-from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common, skinny_products
+from explorer.experiments.common import (
+    SampledExperiment,
+    Shapes,
+    array_api_methods,
+    blas_common,
+    blocked,
+    skinny_products,
+)
 from explorer.experiments.common.families import Draw, Sampler, row_features
 from explorer.experiments.common.method import Function, Method, Plan, Problem, gemm_arithmetic, writing
 from explorer.experiments.common.params import Numbered, Params, Size, StoredDtype, Switch, dtype_param, param
@@ -54,9 +62,13 @@ def _with_weights(problem: SumsProblem, device: Device, multiply: _Multiply) -> 
     return writing(problem, device, lambda a, weights, out: multiply(weights, problem.params.lines(a), out))
 
 
+def _real_dtype(problem: SumsProblem) -> np.dtype[Any]:
+    return np.empty(0, problem.output.dtype).real.dtype
+
+
 def _by_blas(problem: SumsProblem, device: Device, multiply: _Multiply) -> Plan:
     """Without weights, this multiplies by real ones. A complex one would turn an infinite term into NaN."""
-    p, real = problem.params, np.empty(0, problem.output.dtype).real.dtype
+    p, real = problem.params, _real_dtype(problem)
     if p.weighted:
         return _with_weights(problem, device, multiply)
     ones = device.xp.ones((p.m, p.n)[p.axis], real)
@@ -82,6 +94,15 @@ def _gemv(problem: SumsProblem, device: Device) -> Plan:
 def _gemm(problem: SumsProblem, device: Device) -> Plan:
     return _by_blas(
         problem, device, lambda weights, lines, out: device.blas.gemm(weights[None], lines, out[..., None, :])
+    )
+
+
+def _blocked(problem: SumsProblem, device: Device) -> Plan:
+    is_by_parts = problem.precision.is_complex and not problem.params.weighted
+    precision = PRECISIONS[_real_dtype(problem).name] if is_by_parts else problem.precision
+    gemm = blocked.multiplier(device, precision, (False, False))
+    return _by_blas(
+        problem, device, lambda weights, lines, out: gemm(lines.T, weights[:, None], None, out[:, None], 1, 0)
     )
 
 
@@ -136,6 +157,11 @@ class Sums(SampledExperiment[SumsParams]):
             "gemv with a vector of ones, or of the weights.",
             _gemv,
             tunable=True,
+        ),
+        replace(
+            blocked.method(_blocked, lambda p: 1),
+            dtypes=STORED_DTYPES,
+            workspace=lambda problem: _blas_workspace(problem) + blocked.workspace(problem),
         ),
         _blas_method("gemm", "gemm", "gemm with a row of ones, or of the weights.", _gemm),
         *array_api_methods(_expression, STORED_DTYPES, lambda problem: problem.input_bytes * problem.params.weighted),

@@ -133,7 +133,7 @@ SUPPORTED = {
     "convolve": {FULL: "overlap_save direct fft cupy scipy overlap_add scipy_direct"},
     "gram": {f"tf32 {STORED}": "gemm kernel blocked cupy numpy", FULL: "syrk"},
     "chain": {f"tf32 {STORED}": "cheapest left_to_right fused cupy numpy"},
-    "sums": {STORED: "kernel gemv gemm cupy numpy"},
+    "sums": {STORED: "kernel gemv blocked gemm cupy numpy"},
     "permute": {STORED: "kernel cupy numpy gemm"},
     "scale": {STORED: "kernel cupy numpy cublas blas"},
     "fft_filter": {FULL: "fused strided transposed cupy numpy"},

@@ -49,12 +49,12 @@ def test_kernel_from_short_rows_to_rows_beyond_shared_memory(shape, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("n", "dtype"), [(57_000, "float32"), (60_001, "float32"), (41_000, "complex64")])
 def test_kernel_on_rows_about_as_long_as_shared_memory(n, dtype):
-    assert_kernel_exact((40, n), dtype, ("c", "padded", "strided"))
+    assert_kernel_exact((48, n), dtype, ("c", "padded", "strided"))
 
 
 @pytest.mark.gpu
 def test_kernel_sanitized():
-    for shape in ((37, 29), (64, 64), (2, 9), (16, 120_001)):
+    for shape in ((37, 29), (64, 64), (2, 9), (48, 120_001)):
         assert_kernel_exact(shape, "float16", ("c", "fortran", "unaligned", "reversed"))
 
 

@@ -17,7 +17,7 @@ _THREADS = 256
 _BAND_BYTES = 16 << 10
 _BYTES_PER_THREAD = 64
 _MAX_HELD = {2: 48, 4: 48, 8: 20}  # by word size: the words that fit a thread's 64 registers, in a block of 1024
-_MAX_PIECES = 6  # each piece of an output row reads the whole row of a
+_MAX_PIECES = 4  # each piece of an output row reads the whole row of a
 
 
 def index_type(problem: Problem[Any]) -> str:
@@ -34,7 +34,7 @@ def prepare(problem: Problem[Any], device: Device) -> Plan:
         down, across = (stride // size for stride in strides)
         if m > 1 and n > 1 and abs(down) < abs(across):
             return _by_columns(problem, device, down, across, aligned)
-        if 32 * m < size * props.sm_count:  # a block for each row would leave most of the GPU idle
+        if 32 * m < max(size, 8) * props.sm_count:  # a block for each row would leave most of the GPU idle
             return _by_rows(problem, device, down, across)
         if n * size + _PACK > props.shared_bytes:
             pieces = ceil_div(n, 1024 * _MAX_HELD[size]) if across == 1 and size in _MAX_HELD else 0
