@@ -13,8 +13,10 @@ import re
 import secrets
 import statistics
 import sys
+import time
+from concurrent.futures import wait
 from dataclasses import replace
-from itertools import islice
+from itertools import cycle, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +27,9 @@ from explorer.devices import Device, open_device
 from explorer.engine import inputs, peers, profiles
 from explorer.engine.select import select, unsupported
 from explorer.experiments import Plan, Problem, find
+from explorer.tuning import processes
 from explorer.tuning.measure import Measurement, candidates, checked_calls, median_times
-from explorer.tuning.survey import every_family, survey
+from explorer.tuning.problems import every_family
 
 # The least geometric mean of the speed-up over the faster of CuPy and PyTorch.
 TARGETS = {
@@ -90,6 +93,17 @@ def measure(problem: Problem[Any], device: Device, only: str = "") -> Measuremen
     return Measurement(problem, median_times(calls, device, 15), faults)
 
 
+def compile_for(problem: Problem[Any], device_name: str) -> None:
+    """Fills the caches of compiled kernels. Other processes do this for all the problems before any is timed."""
+    device, experiment = open_device(device_name), find(problem.experiment)
+    methods = [m for m in experiment.methods if (m.tunable or m.name == "cupy") and not m.emulated]
+    with device.active():
+        operands = inputs.prepare_inputs(experiment, problem, {}, device)[0]
+        checked_calls(problem, [m for m in methods if not unsupported(m, problem, device.properties)], operands, device)
+        del operands
+        device.release(1 << 30)
+
+
 def table_row(name: str, rows: list[Row]) -> str:
     speedups = [row.stock / row.ours for row in rows if row.stock < math.inf and row.ours < math.inf] or [math.nan]
     close = sum(not row.is_behind(row.fastest, 0.05, 2e-6) for row in rows)
@@ -126,7 +140,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=100, help="problems from each family")
     parser.add_argument("--total", type=int, help="instead, this many problems in all, spread evenly over the families")
     parser.add_argument("--seed", type=int, default=1 + secrets.randbelow(10**6), help="tuning draws with seed 0")
-    parser.add_argument("--seconds", type=float, default=3600, help="stop after this long")
+    parser.add_argument("--seconds", type=float, default=3600, help="stop timing after this long")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--out", type=Path, help="save every time as JSON")
     options = parser.parse_args()
@@ -136,15 +150,16 @@ def main() -> int:
         key: drawn for key, drawn in every_family(props, options.seed).items() if re.search(options.only, " ".join(key))
     }
     total = options.total or options.count * len(streams)
-    streams = {
-        key: islice(drawn, len(range(at, total, len(streams)))) for at, (key, drawn) in enumerate(streams.items())
-    }
-    rows, faults = [], []
+    jobs = list(islice(((key, next(drawn)) for key, drawn in cycle(streams.items())), total))
+    with processes.started(processes.count_for(props), props) as pool:
+        wait([pool.submit(compile_for, problem, options.device) for _, problem in jobs if pool.size > 1])
+    rows, faults, deadline = [], [], time.perf_counter() + options.seconds
     with device.active():
-        for family, found in survey(device, streams, options.seconds, measure):
-            problem = found.problem
-            rows.append(Row(f"{problem.experiment} {family}", problem, select(problem, props).name, found.seconds))
+        for family, problem in takewhile(lambda _: time.perf_counter() < deadline, jobs):
+            found = measure(problem, device)
+            rows.append(Row(" ".join(family), problem, select(problem, props).name, found.seconds))
             faults += [found.fault_text(name) for name in found.faults if name not in ("cupy", "torch")]
+            device.release(props.free_bytes // 4)
     if options.out:
         options.out.write_text(json.dumps({"device": props.info.name, "problems": [as_json(row) for row in rows]}))
     defaults = profiles.defaults_for(props)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from explorer.core.arrays import Array, HostArray, Module, RandomGenerator, Shape, View
+from explorer.core.arrays import Array, HostArray, Module, RandomGenerator, Shape, Spec, View
 from explorer.core.dtypes import Arithmetic, Precision
 from explorer.core.records import Conditions, DeviceInfo, Kernel
 
@@ -224,6 +224,12 @@ class Gpu(Device, Protocol):
 
     def compile(self, source: Path, defines: Mapping[str, object]) -> None:
         """Compiles into the cache folder, so that `kernel` only has to load. Any thread may call it."""
+
+    def is_compiled(self, source: Path, defines: Mapping[str, object]) -> bool:
+        """Whether the cache folder has the kernel."""
+
+    def expect_download(self, spec: Spec) -> Callable[[Array], HostArray]:
+        """A `to_host` for one array of this spec. Its host memory is made ready in the meantime, by other threads."""
 
     def block_counters(self) -> Array:
         """BLOCK_COUNTERS atomic counters for the current stream, all zero. A kernel must reset those that it uses."""

@@ -1,8 +1,6 @@
-"""Compiles kernels on other cores, so that the GPU can do something else meanwhile."""
+"""Lets a caller do something else, rather than wait for a kernel to be compiled."""
 
-import time
 from collections.abc import Mapping
-from concurrent.futures import Executor, Future, wait
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +10,30 @@ from explorer.devices import Device, Launcher, as_gpu
 class NotCompiled(BaseException):
     """Ends an attempt to run a method. It is not an Exception, because the method has not failed."""
 
-    def __init__(self, compiled: Future[float]) -> None:
-        self.compiled = compiled  # its result is the seconds that the compilation took
+    def __init__(self, device: Device, source: Path, defines: Mapping[str, object]) -> None:
+        self._device, self._source, self._defines = device, source, defines
+
+    def compile(self) -> None:
+        """Compiles the kernel into the cache folder. Any thread may call it."""
+        as_gpu(self._device).compile(self._source, self._defines)
 
 
-class CompilingDevice:
-    """A device whose `kernel` compiles in a pool, and raises NotCompiled if that takes over `timeout_s`.
+class CachedOnlyDevice:
+    """A device whose `kernel` raises NotCompiled if the cache folder lacks the kernel, unless `may_compile` is set.
 
-    The timeout should be long enough to find a kernel in the cache folder. With None, the device always waits.
+    It does so only once for each kernel, so that trying again ends even if the cache folder cannot be written.
     """
 
-    def __init__(self, device: Device, pool: Executor, timeout_s: float | None) -> None:
-        self._device, self._pool, self.timeout_s = device, pool, timeout_s
-        self._compiled: dict[object, Future[float]] = {}
+    def __init__(self, device: Device) -> None:
+        self._device, self.may_compile = device, False
+        self._seen: set[object] = set()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._device, name)
 
     def kernel(self, source: Path, name: str, /, **defines: object) -> Launcher:
-        if self.timeout_s is not None:
-            if (key := (source, tuple(defines.items()))) not in self._compiled:
-                self._compiled[key] = self._pool.submit(self._compile, source, defines)
-            if not wait([self._compiled[key]], self.timeout_s).done:
-                raise NotCompiled(self._compiled[key])
+        if not self.may_compile and (key := (source, tuple(defines.items()))) not in self._seen:
+            self._seen.add(key)
+            if not as_gpu(self._device).is_compiled(source, defines):
+                raise NotCompiled(self._device, source, defines)
         return self._device.kernel(source, name, **defines)
-
-    def _compile(self, source: Path, defines: Mapping[str, object]) -> float:
-        start = time.perf_counter()
-        as_gpu(self._device).compile(source, defines)
-        return time.perf_counter() - start

@@ -11,7 +11,7 @@ import numpy as np
 
 from explorer.core.arrays import Array, Spec
 from explorer.core.errors import OperandError, ParameterError
-from explorer.devices import Device, open_device
+from explorer.devices import Device, as_gpu, open_device
 from explorer.engine import casting, inputs, profiles
 from explorer.engine.conversion import cuda_interop
 from explorer.engine.inputs import OperandSpec, operand_key
@@ -152,6 +152,10 @@ class Computation:
             with self.device.active():
                 if self.is_direct and out is None:
                     return self.plan.run(*arrays, **numbers)
+                downloads = self._from_host and not self._is_in_place
+                deliver = (
+                    as_gpu(self.device).expect_download(self.problem.output) if downloads else self.device.to_device
+                )
                 for position, name, spec in self._to_convert:
                     converted, lost = casting.cast(name, arrays[position], spec)
                     if lost:
@@ -160,8 +164,7 @@ class Computation:
                 self.experiment.validate_inputs(self.problem, arrays, self._input_device)
                 if self._is_in_place:
                     return self.plan.run(*arrays, **numbers) if out is None else self.plan(*arrays, out=out, **numbers)
-                result = self.plan.run(*arrays, **numbers)
-                result = self.device.to_host(result) if self._from_host else self.device.to_device(result)
+                result = deliver(self.plan.run(*arrays, **numbers))
                 return result if out is None else write_out(out, result)
         except MemoryError as error:
             raise out_of_memory(error) from None

@@ -18,7 +18,7 @@ from explorer.core.records import FAULTY, Conditions, MethodResult, Work
 from explorer.core.result import Result, with_output
 from explorer.devices import Device, open_device
 from explorer.engine import baseline, casting, inputs, peaks, profiles
-from explorer.engine.compiling import CompilingDevice, NotCompiled
+from explorer.engine.compiling import CachedOnlyDevice, NotCompiled
 from explorer.engine.memory import out_of_memory
 from explorer.engine.method_run import MethodRun, RunContext
 from explorer.engine.planner import Schedule, schedule
@@ -29,7 +29,7 @@ from explorer.experiments import Method
 
 _EXTRA_ROUNDS, _LONGEST_RESAMPLED_S = 2, 0.25
 _COMPILERS = ThreadPoolExecutor(2, "explorer-compile")
-_CACHED_S = 0.03  # a kernel that takes longer than this to get is being compiled
+_POLL_S = 0.03
 
 
 def execute(
@@ -153,22 +153,22 @@ class _Run:
         if not self._observe or default_skip or library is default or not default.sources:
             return []
         try:
-            self._run_method(context, default, None, CompilingDevice(self._device, _COMPILERS, _CACHED_S))
+            self._run_method(context, default, None, CachedOnlyDevice(self._device))
         except NotCompiled as pending:
-            compiled = pending.compiled
+            compiled = _COMPILERS.submit(pending.compile)
         else:
             return [default]
         try:
             self._run_method(context, library, None)
             self._publish(f"Compiling {default.title}")
-            while not wait([compiled], _CACHED_S).done:
+            while not wait([compiled], _POLL_S).done:
                 self._send(0)  # a chance to cancel
         finally:
             compiled.cancel()
         return [library]
 
     def _run_method(
-        self, context: RunContext, method: Method[Any], skip: Skip | None, compiling: CompilingDevice | None = None
+        self, context: RunContext, method: Method[Any], skip: Skip | None, cached_only: CachedOnlyDevice | None = None
     ) -> None:
         default, earlier = self._entries[0][0], self._result.methods
 
@@ -180,10 +180,10 @@ class _Run:
             skip = Skip("device_lost", "an earlier method left the GPU unusable.")
         if skip:
             return self._update(methods=with_earlier(skip.record(method)))
-        run, self._running = MethodRun(context, method, default, cast(Device | None, compiling)), method.name
+        run, self._running = MethodRun(context, method, default, cast(Device | None, cached_only)), method.name
         for number, stage in enumerate(run.steps(lambda out: self._on_output(context, run, out, method is default))):
-            if compiling and number:  # its first call has returned, so it is too late to start again
-                compiling.timeout_s = None
+            if cached_only and number:  # its first call has returned, so it is too late to start again
+                cached_only.may_compile = True
             if run.result.error or run.result.time:
                 self._update(methods=with_earlier(run.result))
             self._publish(stage)

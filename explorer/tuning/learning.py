@@ -12,13 +12,13 @@ from explorer.engine.select import library_method
 from explorer.experiments import find
 from explorer.tuning import training
 from explorer.tuning.measure import Measurement
+from explorer.tuning.processes import Pool
 
 Found = Sequence[tuple[str, Measurement]]  # with the name of each problem's family
 
 _LEAST_PROBLEMS = 10
 _SLOWEST = 2.5  # times the fastest method; how much slower than that a method is makes no difference to the choice
 _FAR = 0.7  # as a logarithm; a time that is so far from the fastest counts half
-_SET_UP_S = 4e-7  # any method but the library's has to be compiled or planned, so it must save this much of a call
 
 
 def faults(found: Found) -> dict[str, dict[str, str]]:
@@ -31,21 +31,27 @@ def faults(found: Found) -> dict[str, dict[str, str]]:
     return first
 
 
-def models(found: Found, peaks: Peaks, advance: Callable[[float], None], effort: float = 1.0) -> dict[str, Model]:
+def models(
+    found: Found, peaks: Peaks, advance: Callable[[float], None], pool: Pool | None = None, effort: float = 1.0
+) -> dict[str, Model]:
     """A model for each experiment of which enough problems were measured. Less `effort` gives rough ones quickly."""
     by_experiment = defaultdict(list)
     for _, measured in found:
         by_experiment[measured.problem.experiment].append(measured)
-    learnt, done = {}, 0
-    for name, measurements in by_experiment.items():
+    pool, learnt, done = pool or Pool(), {}, 0
+    largest_first = sorted(by_experiment.items(), key=lambda item: -len(item[1]))
+    started = ((name, _start_learning(measurements, peaks, pool, effort)) for name, measurements in largest_first)
+    for name, finish in list(started) if pool.size > 1 else started:
         advance(done / len(found))
-        done += len(measurements)
-        if model := _model(measurements, peaks, effort):
-            learnt[name] = model
+        done += len(by_experiment[name])
+        if finish:
+            learnt[name] = finish()
     return learnt
 
 
-def _model(measurements: list[Measurement], peaks: Peaks, effort: float) -> Model | None:
+def _start_learning(
+    measurements: list[Measurement], peaks: Peaks, pool: Pool, effort: float
+) -> Callable[[], Model] | None:
     faulty = {method for measured in measurements for method in measured.faults}
     methods = [m for m in find(measurements[0].problem.experiment).methods if m.name not in faulty]
     methods = [m for m in methods if any(m.name in measured.seconds for measured in measurements)]
@@ -60,16 +66,15 @@ def _model(measurements: list[Measurement], peaks: Peaks, effort: float) -> Mode
     least = np.array([[peaks.least_seconds(problem)] for problem in problems])
     library = library_method(methods)
     charged = np.minimum(
-        times + [_SET_UP_S * (method is not library) for method in methods], _SLOWEST * (fastest + NEGLIGIBLE_S)
+        times + [method.least_gain_s * (method is not library) for method in methods],
+        _SLOWEST * (fastest + NEGLIGIBLE_S),
     )
     logs = np.log((np.hstack([charged, fastest]) + NEGLIGIBLE_S) / (least + NEGLIGIBLE_S))
     importance = 1 / (1 + ((logs - logs[:, -1:]) / _FAR) ** 2)
     steps = round(effort * (min(8 * len(problems), 1500) + len(problems)))
-    return Model(
-        methods=tuple(method.name for method in methods),
-        features=tuple(features_of(problems[0])),
-        networks=training.fit(values, np.nan_to_num(logs), np.nan_to_num(importance), steps),
-    )
+    networks = training.start(values, np.nan_to_num(logs), np.nan_to_num(importance), steps, pool)
+    names, features = tuple(method.name for method in methods), tuple(features_of(problems[0]))
+    return lambda: Model(methods=names, features=features, networks=networks())
 
 
 def summaries(found: Found) -> tuple[FamilySummary, ...]:

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from explorer.engine.select import is_hopeless, unsupported
 from explorer.experiments import Method, Problem, find
 
 _CALL_S = 4e-3  # few calls take longer
+_OUT_OF_MEMORY = ("ALLOC_FAILED", "OUT_OF_MEMORY", "cudaErrorMemoryAllocation")  # of cuBLAS, the driver and the runtime
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,17 @@ def candidates(problem: Problem[Any], props: DeviceProperties) -> list[Method[An
 
 
 def measure(
-    problem: Problem[Any], methods: Sequence[Method[Any]], operands: Sequence[Array], device: Device, samples: int = 4
+    problem: Problem[Any],
+    methods: Sequence[Method[Any]],
+    operands: Sequence[Array],
+    device: Device,
+    samples: int = 4,
+    turn: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> Measurement:
-    """Call it with the device active. Only a method whose output is right is timed."""
+    """Call it with the device active. Only a method whose output is right is timed, inside `with turn()`."""
     calls, faults = checked_calls(problem, methods, operands, device)
-    seconds = median_times(calls, device, samples) if calls else {}
+    with turn():
+        seconds = median_times(calls, device, samples) if calls else {}
     return Measurement(problem, {method.name: seconds.get(method.name, math.inf) for method in methods}, faults)
 
 
@@ -55,7 +63,7 @@ def checked_calls(
     is_arithmetic_bound = problem.flops / props.rate(problem.precision) > problem.bytes / props.bytes_per_s + 5e-6
     calls: dict[str, Callable[[], object]] = {}
     outputs, faults = {}, {}
-    for method in methods:
+    for method in sorted(methods, key=lambda method: not method.sources):  # so a missing kernel is noticed early
         if is_hopeless(method, quickest, problem, props) or (method.emulated and not is_arithmetic_bound):
             continue
         try:
@@ -67,9 +75,12 @@ def checked_calls(
         except MemoryError:
             continue
         except Exception as error:
+            if any(status in str(error) for status in _OUT_OF_MEMORY):
+                continue
             faults[method.name] = f"{type(error).__name__}: {error}"
             if not device.healthy():
                 return {}, faults
+    outputs = {method.name: outputs[method.name] for method in methods if method.name in outputs}
     confirmed, checker = _agreeing(problem, outputs, device), None
     for method in (method for method in methods if method.name in outputs.keys() - confirmed):
         checker = checker or experiment.checker(problem, operands, props, False)
@@ -110,12 +121,13 @@ def _agreeing(problem: Problem[Any], outputs: dict[str, Array], device: Device) 
 def median_times(calls: dict[str, Callable[[], object]], device: Device, samples: int) -> dict[str, float]:
     """Device times with a cold cache. The calls take turns, so that all of them meet the same clocks.
 
-    Only a call that is close to the fastest gets all its samples, since the others' times decide nothing.
+    Only a call that is close to the fastest gets all its samples, since the others' times decide nothing. Nearly
+    all get two, because another process may have interrupted the first.
     """
     timer = device.timer(True, _CALL_S)
     taken: dict[str, list[float]] = {name: [timer.sample(call)] for name, call in calls.items()}
     for turn in range(1, samples):
-        fastest, margin = min(map(min, taken.values())), 1 + 0.2 * samples / turn
+        fastest, margin = min(map(min, taken.values())), 4 if turn == 1 else 1 + 0.2 * samples / turn
         close = [name for name, times in taken.items() if min(times) <= margin * fastest]
         if turn > samples // 4 and (len(close) < 2 or turn * fastest > samples * _CALL_S / 4):
             break

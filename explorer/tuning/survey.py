@@ -1,111 +1,142 @@
 """Measures problems that are drawn from every family, for as long as there is time."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import replace
-from itertools import islice
-from typing import Any, cast
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
-from explorer.core import host
-from explorer.core.arrays import Spec
-from explorer.core.dtypes import BFLOAT16, PRECISIONS
+import numpy as np
+
 from explorer.core.errors import DeviceError
-from explorer.devices import Device, DeviceProperties
+from explorer.devices import Device, DeviceProperties, open_device
 from explorer.engine import inputs
-from explorer.engine.compiling import CompilingDevice, NotCompiled
-from explorer.experiments import Experiment, Problem, catalog, find
-from explorer.experiments.common.families import Sampler
+from explorer.engine.compiling import CachedOnlyDevice, NotCompiled
+from explorer.engine.profiles.records import Model
+from explorer.experiments import Problem, find
+from explorer.tuning import focus, problems, processes
 from explorer.tuning.measure import Measurement, candidates, measure
+from explorer.tuning.problems import Family
+from explorer.tuning.sharing import Share
 
-_LONGEST_S = 0.04  # a problem that is predicted to take longer on this device is left out
-_MOST_CHARGED_S = 0.2  # for one problem; a longer one has set up a library, for other families too
-_MOST_PROBLEMS = 5000  # that are drawn from one family
-_MOST_REJECTED = 200  # draws in a row, after which a family has nothing for this device
-
-Stream = Iterator[Problem[Any]]
-Streams = Mapping[tuple[str, str], Stream]  # by the names of the experiment and the family
-
-
-def _suitable(experiment: Experiment[Any], family: str, props: DeviceProperties, sampler: Sampler) -> Stream:
-    """The family's problems that have a candidate method, fit in memory with room to spare, and do not take long."""
-    rejected = 0
-    while (rejected := rejected + 1) < _MOST_REJECTED:
-        params, shapes = experiment.families[family](sampler)
-        dtype = PRECISIONS[params["dtype"]].storage
-        problem = experiment.describe(params, {name: Spec(shape, dtype) for name, shape in (shapes or {}).items()})
-        methods = candidates(problem, props) if props.bfloat16 or dtype != BFLOAT16 else []
-        needed = problem.bytes + (len(methods) + 4) * problem.output.nbytes
-        needed += max((method.workspace(problem) for method in methods), default=0)
-        if methods and 2 * needed <= props.free_bytes and problem.predicted_s(props) <= _LONGEST_S:
-            rejected = 0
-            yield replace(problem, budget=props.free_bytes // 2)
+_BATCH_S = 0.3  # about how long a process stays with one family
+_MOST_CHARGED_S = 1.0  # for one problem; a longer one has set up a library, for other families too
+_MOST_PROBLEMS = 10_000  # that are drawn from one family
+_HEAD_START = 0.25  # the share of the time that the sources which compile have to themselves
 
 
-def measure_generated(problem: Problem[Any], device: Device) -> Measurement:
+class _Batch(NamedTuple):
+    found: list[Measurement]
+    drawn: int
+    cost_s: float  # time on the host, and time on the GPU for every process that it keeps waiting
+
+
+@dataclass
+class _Progress:
+    """Of one source."""
+
+    delay_s: float
+    ordered: int = 0  # problems, including those of batches that are still being measured
+    drawn: int = 0
+    cost_s: float = 0.0
+
+    @property
+    def each_s(self) -> float:
+        return (self.cost_s + _BATCH_S) / (self.drawn + 1)
+
+    @property
+    def ordered_s(self) -> float:
+        """Every source gets the same time, so the one with the least goes next."""
+        return self.delay_s + self.cost_s + (self.ordered - self.drawn) * self.each_s
+
+
+class _Source(NamedTuple):
+    """Where a batch's problems come from. Each family is two sources, which get the same time.
+
+    Compiling a kernel takes as long as measuring dozens of problems, so one of the two compiles nothing: it skips any
+    problem whose kernels are not in the cache folder yet.
+    """
+
+    family: Family
+    compiles: bool
+
+
+def _measure_generated(problem: Problem[Any], device: Device, share: Share) -> Measurement:
     operands = inputs.prepare_inputs(find(problem.experiment), problem, {}, device)[0]
-    return measure(problem, candidates(problem, device.properties), operands, device)
+    found = measure(problem, candidates(problem, device.properties), operands, device, turn=share.timing)
+    if found.faults and not device.healthy():
+        raise DeviceError(found.fault_text([*found.faults][-1]))
+    return found
 
 
-def every_family(props: DeviceProperties, seed: int) -> Streams:
-    """The suitable problems of each family of each experiment."""
-    families = [(experiment, name) for experiment in catalog().values() for name in experiment.families]
-    return {
-        (experiment.name, name): islice(_suitable(experiment, name, props, Sampler((seed, number))), _MOST_PROBLEMS)
-        for number, (experiment, name) in enumerate(families)
-    }
+def _try_to_measure(problem: Problem[Any], device: Device, share: Share, compiles: bool) -> list[Measurement]:
+    """Kernels are compiled between the attempts, so that no lock is held meanwhile."""
+    cached_only = cast(Device, CachedOnlyDevice(device))
+    while True:
+        compile_missing = None
+        with suppress(TimeoutError), share.room_for(problem):
+            try:
+                return [_measure_generated(problem, cached_only, share)]
+            except NotCompiled as missing:
+                compile_missing = missing.with_traceback(None).compile  # the traceback holds the operands
+            except MemoryError:  # another program may have taken the memory
+                pass
+            finally:
+                device.release(share.kept_bytes)
+        if not (compiles and compile_missing):
+            return []
+        with suppress(Exception):  # the next attempt meets the same error, and records it as the method's fault
+            compile_missing()
+
+
+def _measure_batch(source: _Source, number: int, size: int, model: Model | None, share: Share) -> _Batch:
+    device, rng = open_device(processes.device_name(share.props)), np.random.default_rng(number)
+    found, drawn, cost_s, before = [], 0, 0.0, time.perf_counter()
+    with device.active():
+        for problem in islice(problems.drawn(source.family, share.props, (0, number)), size):
+            if focus.wants(problem, model, share.props, rng):
+                found += _try_to_measure(problem, device, share, source.compiles)
+            now = time.perf_counter() - share.waited_s
+            drawn, cost_s, before = drawn + 1, cost_s + min(now - before, _MOST_CHARGED_S), now
+            if cost_s > 3 * _BATCH_S:
+                break
+    return _Batch(found, drawn, cost_s + (share.processes - 1) * share.timed_s)
 
 
 def survey(
-    device: Device,
-    streams: Streams,
-    seconds: float,
-    measure_one: Callable[[Problem[Any], Device], Measurement] = measure_generated,
-    wants: Callable[[Problem[Any]], bool] = lambda problem: True,
+    props: DeviceProperties, pool: processes.Pool, locks: Path, seconds: float, models: Mapping[str, Model]
 ) -> Generator[tuple[str, Measurement], None, None]:
-    """Yields each measurement with the name of its family. A problem is left out unless `wants` is true for it."""
-    deadline, threads = time.perf_counter() + seconds, max(1, host.cores() - 2)
-    spent, unfinished = dict.fromkeys(streams, 0.0), set(streams)
-    drawn: Counter[tuple[str, str]] = Counter()
-    waiting: list[tuple[Future[float], tuple[str, str], Problem[Any]]] = []  # for a kernel to be compiled
-    pool = ThreadPoolExecutor(threads, "explorer-compile")
+    """Yields each measurement with the name of its family.
 
-    def progress(family: tuple[str, str]) -> float:
-        """A family whose problems cost eight times as much gets four times the time, and so half as many problems."""
-        return spent[family] * (drawn[family] + 1) ** 2
-
-    def problems() -> Iterator[tuple[tuple[str, str], Problem[Any]]]:
-        while (left := deadline - time.perf_counter()) > 0 and (unfinished or waiting):
-            if entry := next((entry for entry in waiting if entry[0].done()), None):
-                waiting.remove(entry)
-                compiled, family, problem = entry
-                spent[family] += 0 if compiled.exception() else compiled.result() / threads
-                yield family, problem
-            elif len(waiting) > 2 * threads or not unfinished:
-                wait([compiled for compiled, *_ in waiting], min(left, 1), FIRST_COMPLETED)
-            elif new := next(streams[family := min(sorted(unfinished), key=progress)], None):
-                drawn[family] += 1
-                if wants(new):
-                    yield family, new
-            else:
-                unfinished.remove(family)
-
-    compiling, kept_bytes = cast(Device, CompilingDevice(device, pool, 0.002)), device.query().free_bytes // 4
-    try:
-        for family, problem in problems():
-            start = time.perf_counter()
-            try:
-                found = measure_one(problem, compiling)
-            except NotCompiled as pending:
-                waiting.append((pending.compiled, family, problem))
-            except MemoryError:  # another program may have taken the memory
-                pass
-            else:
-                if found.faults and not device.healthy():
-                    raise DeviceError(f"Tuning stopped, and changed nothing. {found.fault_text([*found.faults][-1])}")
-                yield family[1], found
-            device.release(kept_bytes)
-            spent[family] += min(time.perf_counter() - start, _MOST_CHARGED_S)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    Once `models` has an experiment's model, most of the problems whose fastest method it knows are left out. `locks`
+    is an empty folder.
+    """
+    deadline, numbers = time.perf_counter() + seconds, count()
+    if pool.size > 1:
+        props = replace(props, free_bytes=(props.free_bytes - processes.CONTEXT_BYTES * pool.size) * 9 // 10)
+    modes = (True, False) if props.info.kind == "cuda" else (True,)
+    delays = {True: 0.0, False: _HEAD_START * seconds * pool.size / len(families := problems.families())}
+    progress = {_Source(family, compiles): _Progress(delays[compiles]) for compiles in modes for family in families}
+    running: dict[Future[_Batch], tuple[_Source, int]] = {}
+    most = _MOST_PROBLEMS // len(modes)
+    while (left := deadline - time.perf_counter()) > 0:
+        unfinished = [source for source, state in progress.items() if state.ordered < most]
+        if unfinished and len(running) < pool.size:
+            state = progress[source := min(unfinished, key=lambda source: progress[source].ordered_s)]
+            size, model = min(1 + int(_BATCH_S / state.each_s), most - state.ordered), models.get(source.family[0])
+            state.ordered += size
+            share = Share(locks, pool.size, props)
+            running[pool.submit(_measure_batch, source, next(numbers), size, model, share)] = source, size
+            if len(running) < pool.size:
+                continue
+        elif not running:
+            return
+        for future in pool.first_done(running, left):
+            (source, size), batch = running.pop(future), future.result()
+            state = progress[source]
+            state.ordered += batch.drawn - size if batch.drawn else most
+            state.drawn, state.cost_s = state.drawn + batch.drawn, state.cost_s + batch.cost_s
+            yield from ((source.family[1], measurement) for measurement in batch.found)

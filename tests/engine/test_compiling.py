@@ -25,6 +25,7 @@ def compiler(monkeypatch):
 
     monkeypatch.setattr(fft, "methods", (replace(library, name="slow", prepare=prepare, sources=(Path(),)), library))
     monkeypatch.setattr(CpuDevice, "compile", lambda *arguments: finish.wait(20), raising=False)
+    monkeypatch.setattr(CpuDevice, "is_compiled", lambda *arguments: finish.is_set(), raising=False)
     monkeypatch.setattr(CpuDevice, "kernel", lambda *arguments: finish.wait(20))
     yield finish
     finish.set()
@@ -52,8 +53,7 @@ def test_the_library_runs_while_the_default_compiles(compiler):
     assert watch(["slow", "scipy"], "cpu", compiler.set) == ["scipy"]
 
 
-def test_a_default_that_is_compiled_already_runs_first(compiler, monkeypatch):
-    monkeypatch.setattr(pipeline, "_CACHED_S", 20)
+def test_a_default_that_is_compiled_already_runs_first(compiler):
     compiler.set()
     assert watch(["slow", "scipy"], "cpu") == ["slow"]
 

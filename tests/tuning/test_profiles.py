@@ -17,10 +17,10 @@ from explorer.engine.profiles import store
 from explorer.engine.profiles.records import Peaks, Picks, Profile, pick_key
 from explorer.engine.select import select, tuning_of
 from explorer.experiments import catalog, find
-from explorer.tuning import learning, training
-from explorer.tuning.focus import Focus
+from explorer.tuning import focus, learning, training
 from explorer.tuning.measure import Measurement, candidates
-from explorer.tuning.survey import every_family
+from explorer.tuning.problems import every_family
+from explorer.tuning.processes import Pool
 from tests.gpu_specs import gpu, small_gpu
 
 GPU = gpu(libraries=("cuBLAS 13.1", "cuFFT 12.0"))
@@ -60,7 +60,7 @@ def test_networks_learn_a_rule_with_two_outputs_one_of_which_is_often_missing():
 
     known, fresh = np.random.default_rng(0).random((2, 600, 4))
     is_known = np.array([[True, x > 0.5] for x in known[:, 3]])
-    learnt = training.fit(known, np.where(is_known, targets(known), 9), is_known, 1000)
+    learnt = training.start(known, np.where(is_known, targets(known), 9), is_known, 1000, Pool())()
     errors = np.array([learnt.predict(x).mean(axis=0) for x in fresh]) - targets(fresh)
     assert (np.abs(errors).mean(axis=0) < 0.05).all()
     assert np.array_equal(learnt.predict([0.5, 0.5, 1e12, 0.5]), learnt.predict([0.5, 0.5, 2, 0.5]))
@@ -70,14 +70,12 @@ def test_later_problems_are_mostly_those_near_a_crossover():
     def times(job):
         return {"kernel": 1e-4 * (1 + job.params.m % 7 / 50), "gemv": 1e-4 * (job.params.m / 1000) ** 0.15}
 
-    focus, fresh = Focus(GPU, PEAKS), sums_problems(1, 600)
+    rng, fresh = np.random.default_rng(0), sums_problems(1, 600)
     found = [("matrices", Measurement(job, times(job), {})) for job in sums_problems(0, 60)]
-    focus.advance(found, 0.1)
-    assert all(map(focus.wants, fresh))
-    focus.advance(found, 0.5)
-    is_near, is_wanted = np.array([[300 < job.params.m < 5000, focus.wants(job)] for job in fresh]).T
+    rough = learning.models(found, PEAKS, lambda share: None, effort=0.25)["sums"]
+    assert all(focus.wants(job, None, GPU, rng) for job in fresh)
+    is_near, is_wanted = np.array([[300 < job.params.m < 5000, focus.wants(job, rough, GPU, rng)] for job in fresh]).T
     assert is_wanted[is_near].mean() > 1.5 * is_wanted[~is_near].mean() > 0
-    assert focus.unbiased == 60
 
 
 def test_a_method_that_is_too_slow_to_be_tried_is_not_the_default_whatever_was_learnt():

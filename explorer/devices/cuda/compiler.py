@@ -48,6 +48,20 @@ def compile_kernels(source: Path, defines: Mapping[str, object], capability: int
     In `defines`, a dtype becomes its C type, and a tuple becomes a comma-separated list. A file with the line
     `// architecture: 90a` may use the instructions that only that architecture has.
     """
+    cached, text, headers, target = _job(source, defines, capability)
+    with suppress(OSError):
+        return cached.read_bytes()
+    image = _compile(text, source.name, headers, target)
+    host.write_cache(cached, image)
+    return image
+
+
+def is_cached(source: Path, defines: Mapping[str, object], capability: int) -> bool:
+    return _job(source, defines, capability)[0].exists()
+
+
+def _job(source: Path, defines: Mapping[str, object], capability: int) -> tuple[Path, bytes, dict[bytes, bytes], str]:
+    """The result's file in the cache, the text to compile, its headers, and the architecture."""
     known = architectures()
     native = capability in known
     target = f"sm_{capability}" if native else f"compute_{max(a for a in known if a <= capability)}"
@@ -58,12 +72,7 @@ def compile_kernels(source: Path, defines: Mapping[str, object], capability: int
     text = f"{macros}#line 1\n{code}".encode()
     headers = {path.name.encode(): path.read_bytes() for f in (KERNELS, source.parent) for path in f.glob("*.cuh")}
     identity = repr((text, sorted(headers.items()), target, nvrtc.nvrtcVersion()[1:]))
-    cached = host.cache_folder() / "kernels" / hashlib.sha256(identity.encode()).hexdigest()
-    with suppress(OSError):
-        return cached.read_bytes()
-    image = _compile(text, source.name, headers, target)
-    host.write_cache(cached, image)
-    return image
+    return host.cache_folder() / "kernels" / hashlib.sha256(identity.encode()).hexdigest(), text, headers, target
 
 
 def _compile(text: bytes, name: str, headers: dict[bytes, bytes], target: str) -> bytes:

@@ -4,6 +4,7 @@ import os
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -15,7 +16,7 @@ import numpy as np
 from cuda.bindings import driver
 from nvmath.bindings import cublas, cufft
 
-from explorer.core.arrays import Array, HostArray, Module, host_sync_hook, raw, to_host
+from explorer.core.arrays import Array, HostArray, Module, Spec, host_sync_hook, raw, to_host
 from explorer.core.dtypes import FLOAT8, PRECISIONS
 from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
@@ -167,13 +168,27 @@ class CudaDevice:
         return cast(Array, copy)
 
     def to_host(self, array: Array) -> HostArray:
-        if isinstance(array, np.ndarray) or array.nbytes < PINNED_BYTES or array.dtype in FLOAT8:
+        if isinstance(array, np.ndarray) or array.nbytes < PINNED_BYTES:
             return to_host(array)
-        array = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy("C")
-        on_host = np.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
-        with host_sync_hook.get()():
-            self._transfers.download(array, on_host)
-        return on_host
+        return self.expect_download(Spec(array.shape, array.dtype))(array)
+
+    def expect_download(self, spec: Spec) -> Callable[[Array], HostArray]:
+        if spec.nbytes < PINNED_BYTES or spec.dtype in FLOAT8:
+            return to_host
+        on_host = np.empty(spec.shape, spec.dtype)
+        touches = self._transfers.touch(on_host)
+
+        def download(array: Array) -> HostArray:
+            if isinstance(array, np.ndarray) or Spec(array.shape, array.dtype, spec.half) != spec:  # a user's method
+                return self.to_host(array)
+            array = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy("C")
+            target = on_host if array.flags.c_contiguous else on_host.reshape(spec.shape[::-1]).T
+            with host_sync_hook.get()():
+                wait(touches)
+                self._transfers.download(array, target)
+            return target
+
+        return download
 
     @cached_property
     def _transfers(self) -> TransferPool:
@@ -193,6 +208,9 @@ class CudaDevice:
 
     def compile(self, source: Path, defines: Mapping[str, object]) -> None:
         compiler.compile_kernels(source, defines, self._capability)
+
+    def is_compiled(self, source: Path, defines: Mapping[str, object]) -> bool:
+        return compiler.is_cached(source, defines, self._capability)
 
     def block_counters(self) -> Array:
         stream = cupy.cuda.get_current_stream()
