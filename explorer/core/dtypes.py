@@ -148,3 +148,8 @@ def promote(dtypes: frozenset[np.dtype[Any]]) -> str:
 def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The double-precision dtype that holds every value of `dtype`."""
     return np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
+
+
+def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype of a complex number's parts. Any other dtype is returned as it is."""
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype

@@ -21,6 +21,7 @@ __all__ = [
     "Transform",
     "as_gpu",
     "cast",
+    "device_name",
     "list_gpus",
     "open_device",
     "struct",
@@ -41,6 +42,11 @@ def open_device(name: object = "auto") -> Device:
     from explorer.devices.cuda.device import open_gpu
 
     return open_gpu(None if match[1] is None else int(match[1]))
+
+
+def device_name(info: DeviceInfo) -> str:
+    """The name for which `open_device` returns this device, in this process or another."""
+    return "cpu" if info.kind == "cpu" else f"cuda:{info.index or 0}"
 
 
 def list_gpus() -> list[DeviceInfo]:

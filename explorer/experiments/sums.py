@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from explorer.accuracy.matmul_reference import Product
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Spec, module_of
-from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
+from explorer.core.dtypes import PRECISIONS, STORED_DTYPES, real_dtype
 from explorer.core.errors import ShapeError
 from explorer.devices import Device
 from explorer.experiments.common import (
@@ -62,13 +62,9 @@ def _with_weights(problem: SumsProblem, device: Device, multiply: _Multiply) -> 
     return writing(problem, device, lambda a, weights, out: multiply(weights, problem.params.lines(a), out))
 
 
-def _real_dtype(problem: SumsProblem) -> np.dtype[Any]:
-    return np.empty(0, problem.output.dtype).real.dtype
-
-
 def _by_blas(problem: SumsProblem, device: Device, multiply: _Multiply) -> Plan:
     """Without weights, this multiplies by real ones. A complex one would turn an infinite term into NaN."""
-    p, real = problem.params, _real_dtype(problem)
+    p, real = problem.params, real_dtype(problem.output.dtype)
     if p.weighted:
         return _with_weights(problem, device, multiply)
     ones = device.xp.ones((p.m, p.n)[p.axis], real)
@@ -99,7 +95,7 @@ def _gemm(problem: SumsProblem, device: Device) -> Plan:
 
 def _blocked(problem: SumsProblem, device: Device) -> Plan:
     is_by_parts = problem.precision.is_complex and not problem.params.weighted
-    precision = PRECISIONS[_real_dtype(problem).name] if is_by_parts else problem.precision
+    precision = PRECISIONS[real_dtype(problem.output.dtype).name] if is_by_parts else problem.precision
     gemm = blocked.multiplier(device, precision, (False, False))
     return _by_blas(
         problem, device, lambda weights, lines, out: gemm(lines.T, weights[:, None], None, out[:, None], 1, 0)

@@ -18,7 +18,7 @@ import threadpoolctl
 
 from explorer.core import host
 from explorer.core.errors import DeviceError
-from explorer.devices import DeviceProperties, open_device
+from explorer.devices import DeviceProperties, device_name, open_device
 from explorer.worker import Done, Event, Failure, Task, Worker
 
 T = TypeVar("T")
@@ -97,11 +97,6 @@ def _without_observer(observe: object, function: Callable[..., T], *arguments: o
     return function(*arguments)
 
 
-def device_name(props: DeviceProperties) -> str:
-    """The name by which another process opens the same device."""
-    return f"cuda:{props.info.index}" if props.info.kind == "cuda" else "cpu"
-
-
 def _set_up(name: str) -> None:
     open_device(name).query()
     threadpoolctl.threadpool_limits(1)
@@ -118,7 +113,7 @@ def started(size: int, props: DeviceProperties, on_wait: Callable[[], None] = la
     """So many processes that have opened the device, or else only this one, as on a GPU in exclusive-process mode."""
     if size > 1:
         with closing(Workers(size, on_wait)) as workers:
-            opening = [workers.submit(_set_up, device_name(props)) for _ in range(size)]
+            opening = [workers.submit(_set_up, device_name(props.info)) for _ in range(size)]
             if all(workers.first_done([future], _START_S) and not future.exception() for future in opening):
                 yield workers
                 return

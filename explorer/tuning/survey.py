@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from explorer.core.errors import DeviceError
-from explorer.devices import Device, DeviceProperties, open_device
+from explorer.devices import Device, DeviceProperties, device_name, open_device
 from explorer.engine import inputs
 from explorer.engine.compiling import CachedOnlyDevice, NotCompiled
 from explorer.engine.profiles.records import Model
@@ -93,7 +93,7 @@ def _try_to_measure(problem: Problem[Any], device: Device, share: Share, compile
 
 
 def _measure_batch(source: _Source, number: int, size: int, model: Model | None, share: Share) -> _Batch:
-    device, rng = open_device(processes.device_name(share.props)), np.random.default_rng(number)
+    device, rng = open_device(device_name(share.props.info)), np.random.default_rng(number)
     found, drawn, cost_s, before = [], 0, 0.0, time.perf_counter()
     with device.active():
         for problem in islice(problems.drawn(source.family, share.props, (0, number)), size):

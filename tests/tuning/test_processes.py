@@ -32,7 +32,8 @@ def test_the_workers_measure_and_learn_and_then_end(device, two_processes):
     before, during = children(), set()
     profile = tuning.tune(lambda event: during.update(children()), device, 200)
     (family,) = profile.families
-    assert 12 <= family.problems <= 24  # on a GPU, half are skipped unless their kernel is compiled already
+    # On a GPU, half are skipped unless their kernel is compiled already.
+    assert (24 if device == "cpu" else 12) <= family.problems <= 24
     assert profile.models["scale"].networks.count == 6
     assert len(during - before) == 2
     assert children() <= before
@@ -58,7 +59,7 @@ def test_a_worker_that_is_killed_stops_the_tuning_with_the_cause(two_processes, 
 
 
 def test_if_other_processes_cannot_open_the_device_this_one_does_the_work(monkeypatch):
-    monkeypatch.setattr(processes, "device_name", lambda props: "cuda:9999")
+    monkeypatch.setattr(processes, "device_name", lambda info: "cuda:9999")
     with processes.started(2, open_device("cpu").properties) as pool:
         assert pool.submit(os.getpid).result() == os.getpid()
 

@@ -93,7 +93,7 @@ def test_tuning_moves_the_default_away_from_a_slow_method(device, small_families
     before = explorer.prepare("gram", a=a, device=device).method
     monkeypatch.setattr(GRAM, "methods", changed(before, slowed))
     profile = explorer.tune(device=device)
-    assert 15 <= profile.families[0].problems <= 30
+    assert (30 if device == "cpu" else 15) <= profile.families[0].problems <= 30  # a GPU may skip half
     assert explorer.prepare("gram", a=a, device=device).method != before
     result = checked("gram", device, a=a)
     assert (result.tuning.source, result.tuning.created) == ("tuned", profile.created)

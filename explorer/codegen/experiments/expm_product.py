@@ -6,9 +6,8 @@ from typing import Any
 from explorer.codegen import python
 from explorer.codegen.snippet import Code
 from explorer.core.arrays import Spec
-from explorer.core.dtypes import widest
+from explorer.core.dtypes import real_dtype, widest
 from explorer.experiments import Problem
-from explorer.experiments.expm_product.batched_ops import real_dtype
 from explorer.experiments.expm_product.problem import ExpmProblem
 
 _EXPONENTIALS = """\

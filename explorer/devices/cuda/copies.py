@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from explorer.core.arrays import Array, Shape, ceil_div, raw
-from explorer.core.dtypes import BFLOAT16, FLOAT8
+from explorer.core.dtypes import BFLOAT16, FLOAT8, real_dtype
 from explorer.devices.cuda.compiler import KERNELS, load
 
 _SOURCE = KERNELS / "copies.cu"
@@ -15,15 +15,11 @@ _WORDS = {2: "short", 4: "int", 8: "uint2", 16: "uint4"}
 _FLUSHED = (BFLOAT16, np.dtype("float32"), np.dtype("float64"))  # CuPy's casts between these lose subnormals
 
 
-def _real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
-
-
 def cast(x: Array, dtype: np.dtype[Any]) -> Array:
     """Like `x.astype(dtype, copy=False)`, which in CuPy flushes float32's subnormal numbers to zero, and lacks fp8."""
     if x.dtype in FLOAT8 or dtype in FLOAT8:
         return x if x.dtype == dtype else _cast_float8(x, dtype)
-    source, target = _real_dtype(x.dtype), _real_dtype(dtype)
+    source, target = real_dtype(x.dtype), real_dtype(dtype)
     if source == target or source not in _FLUSHED or target not in _FLUSHED or not x.size:
         return x.astype(dtype, copy=False)
     if x.flags.f_contiguous and not x.flags.c_contiguous:

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array, all_finite, ceil_div
-from explorer.core.dtypes import FULL_DTYPES
+from explorer.core.dtypes import FULL_DTYPES, real_dtype
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.method import Method, Plan, Problem, writing
 from explorer.experiments.common.params import Count, FullDtype, Params, Size, Switch, dtype_param, param
-from explorer.experiments.expm_product.batched_ops import SOURCES, ops_for, real_dtype
+from explorer.experiments.expm_product.batched_ops import SOURCES, ops_for
 from explorer.experiments.expm_product.exponentials import STACKS_HELD, stack_exponentials
 from explorer.experiments.expm_product.problem import (
     LAUNCH_S,

@@ -8,14 +8,14 @@ from typing import Any
 from explorer.accuracy.sampling import Checker
 from explorer.core import units
 from explorer.core.arrays import Array, Module, Shape, Spec
-from explorer.core.dtypes import PRECISIONS
+from explorer.core.dtypes import PRECISIONS, real_dtype
 from explorer.core.errors import ShapeError
 from explorer.devices import Device, DeviceProperties
 from explorer.experiments.common.data import generate
 from explorer.experiments.common.experiment import Experiment, Shapes
 from explorer.experiments.common.method import Function, Plan, Problem
 from explorer.experiments.expm_product.batch_checker import BatchChecker
-from explorer.experiments.expm_product.batched_ops import ops_for, real_dtype
+from explorer.experiments.expm_product.batched_ops import ops_for
 from explorer.experiments.expm_product.checker import ProductChecker
 from explorer.experiments.expm_product.cross_check import recomputed
 from explorer.experiments.expm_product.fused import FUSED

@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from explorer.core.arrays import Array, HostArray, ceil_div, round_up
+from explorer.core.dtypes import real_dtype
 from explorer.devices import Device
 
 MAX_COMBINED, MAX_INVERTED, MAX_DEGREES, MAX_TERMS, MAX_VARIABLES = 4, 32, 48, 512, 6
 MAX_IN_RUNS, RUN = 16, 8
 SOURCES = {source.stem: source for source in Path(__file__).parent.glob("*.cu")}
-
-
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(dtype.char.lower())
 
 
 def as_rows(stack: Array) -> Array:

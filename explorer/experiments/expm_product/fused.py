@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from explorer.core.arrays import Array, ceil_div, next_power_of_two
-from explorer.core.dtypes import FULL_DTYPES
+from explorer.core.dtypes import FULL_DTYPES, real_dtype
 from explorer.devices import Device, DeviceProperties
 from explorer.devices.protocol import struct
 from explorer.experiments.common.method import Method, Plan
-from explorer.experiments.expm_product.batched_ops import real_dtype
 from explorer.experiments.expm_product.problem import ExpmProblem
 from explorer.experiments.expm_product.tree_reduce import chunks_with_progress
 

@@ -39,7 +39,7 @@ def _columns(draw: Sampler) -> Draw:
 def _rows(draw: Sampler) -> Draw:
     """Lengths with no large prime factor, along the last axis. cuFFT takes one pass over memory for only some."""
     lengths = itertools.count(draw.size(64, 20_000))
-    length = next(n for n in lengths if routes.has_radices(n, 16))
+    length = next(n for n in lengths if routes.has_radices(fft_lengths.prime_factors(n), 16))
     options = {"kind": draw.choice("fft", "fft", "ifft", "rfft"), "dtype": draw.choice("float32", "float64")}
     return Draw({"shape": (draw.size(1e6, 1.6e7) // length, length), "axes": (1,)} | options)
 
@@ -49,7 +49,8 @@ FAMILIES = {"lines": _lines, "rows": _rows, "columns": _columns, "assorted": _as
 
 def features(t: Transform, output: Spec) -> dict[str, float]:
     shape = output.shape
-    factors = [factor for n in t.lengths for factor in fft_lengths.prime_factors(n)]
+    by_axis = list(map(fft_lengths.prime_factors, t.lengths))
+    factors = [factor for primes in by_axis for factor in primes]
     length, largest, stride = max(t.lengths), max(factors, default=1), math.prod(shape[max(t.axes) + 1 :])
     width, twos = output.dtype.itemsize * (1 + (t.kind == "irfft")), length & -length
     return {
@@ -68,8 +69,8 @@ def features(t: Transform, output: Spec) -> dict[str, float]:
         "primes": len(factors),
         "distinct primes": len(set(factors)),
         "sum of primes": sum(factors),
-        "axes without radices": sum(not routes.has_radices(n, width) for n in t.lengths),
-        "prime last axis": fft_lengths.prime_factors(t.lengths[-1]) == [t.lengths[-1]],
+        "axes without radices": sum(not routes.has_radices(primes, width) for primes in by_axis),
+        "prime last axis": len(by_axis[-1]) == 1,
         "real": "r" in t.kind,
         "inverse": t.inverse,
         "scaled": t.factor != 1,

@@ -12,7 +12,7 @@ from explorer.experiments.common import block_fft
 
 _RADIX = 25  # the largest for mixed_radix.cu, unless it is a prime
 _LARGEST_PRIME = {8: 61, 16: 47}  # by itemsize; a larger butterfly does not fit in the registers
-_CHIRP_RADIX = 16  # a thread of bluestein.cu usually takes so many points
+_BLUESTEIN_POINTS = 16  # a thread of bluestein.cu usually takes so many points
 _LAUNCH_COST = 10  # of a second pass, in the units of `cost`
 _REGISTERS = 1 << 16  # of a multiprocessor
 _SECTOR, _CACHE_LINE = 32, 128  # bytes
@@ -72,13 +72,13 @@ class Kernel(NamedTuple):
     def thread_points(self) -> int:
         """The points of a line for each of its threads."""
         largest = max(self.radices)
-        return _CHIRP_RADIX if self.is_bluestein and largest < 2 * _CHIRP_RADIX else largest
+        return _BLUESTEIN_POINTS if self.is_bluestein and largest < 2 * _BLUESTEIN_POINTS else largest
 
     def max_threads(self, itemsize: int) -> int:
         """The threads for which a multiprocessor has registers. Each holds a butterfly, and needs some to work in."""
         largest = max(self.radices)
         if self.is_bluestein:
-            registers = max(_CHIRP_RADIX, (0.84 if itemsize == 16 else 0.7) * largest) * itemsize / 2
+            registers = max(_BLUESTEIN_POINTS, (0.84 if itemsize == 16 else 0.7) * largest) * itemsize / 2
         else:
             registers = max(64, 5.44 * largest + 36 if itemsize == 16 else 2.5 * largest + 22)
         return max(int(_REGISTERS / registers) // 128 * 128, 256)
@@ -104,17 +104,17 @@ class Tiling(NamedTuple):
     threads: int
 
 
-def has_radices(n: int, itemsize: int) -> bool:
-    """Whether mixed_radix.cu takes this length."""
-    return max(prime_factors(n), default=1) <= _LARGEST_PRIME[itemsize]
+def has_radices(primes: list[int], itemsize: int) -> bool:
+    """Whether mixed_radix.cu takes the length with these prime factors."""
+    return max(primes, default=1) <= _LARGEST_PRIME[itemsize]
 
 
 @lru_cache(maxsize=4096)
 def mixed_radix(n: int, across: Across, itemsize: int) -> Kernel | None:
     """The fewest radices, the largest first. With only one, a thread would load a whole line, which suits columns."""
-    if not has_radices(n, itemsize):
+    if not has_radices(primes := prime_factors(n), itemsize):
         return None
-    large = [prime for prime in reversed(prime_factors(n)) if prime > _RADIX]
+    large = [prime for prime in reversed(primes) if prime > _RADIX]
     options = block_fft.splits(n // math.prod(large), _RADIX)
     radices = min(options, key=lambda r: (max(len(r) + len(large), 1 if across else 2), sum(x * x for x in r)))
     return Kernel(n, (*large, *radices) or (1,))

@@ -6,6 +6,7 @@ from markupsafe import Markup
 from explorer.analysis import metrics
 from explorer.core import units
 from explorer.core.records import DeviceInfo
+from explorer.devices import device_name
 from explorer.report.html import join, tag
 from explorer.ui.state.model import State
 from explorer.ui.state.session import Session
@@ -37,7 +38,7 @@ class Header:
             self.device.value, self.note.value = tag("span", "gx-chip", text), _provenance(state)
             return
         info = state.props.info
-        current = _device_name(info)
+        current = device_name(info)
         self.picker.show(current if current in dict(choices).values() else None, choices)
         self.note.value = _provenance(state) or join([info.note])
         self.device.value = tag(
@@ -62,8 +63,4 @@ def _provenance(state: State) -> Markup:
 def device_choices(gpus: tuple[DeviceInfo, ...]) -> list[tuple[str, str]]:
     """Labels and device names. GPUs are numbered when there are several, since they are often alike."""
     labels = [f"{gpu.index}: {gpu.name}" if len(gpus) > 1 else gpu.name for gpu in gpus]
-    return [*zip(labels, map(_device_name, gpus), strict=True), ("CPU", "cpu")]
-
-
-def _device_name(info: DeviceInfo) -> str:
-    return "cpu" if info.kind == "cpu" else f"cuda:{info.index or 0}"
+    return [*zip(labels, map(device_name, gpus), strict=True), ("CPU", "cpu")]

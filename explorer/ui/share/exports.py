@@ -10,6 +10,7 @@ from explorer.analysis.comparison import ResultGroup
 from explorer.core import units
 from explorer.core.errors import ExplorerError
 from explorer.core.result import Result
+from explorer.devices import device_name
 from explorer.engine.request import parse
 from explorer.engine.saving import writer_for
 from explorer.io import array_files, csv_export
@@ -90,7 +91,7 @@ def output_job(state: State) -> OutputJob:
         raise ExplorerError("A saved result holds no output. Press Run first.")
     if method is None or method.status in ("wrong", "failed", "skipped"):
         raise ExplorerError("No method produced an output that can be trusted.")
-    device = "cpu" if result.device.kind == "cpu" else f"cuda:{result.device.index or 0}"
+    device = device_name(result.device)
     extra = {name: f for name, f in (run.arguments.get("extra") or {}).items() if name == method.name}
     arguments = {**run.arguments, "method": method.name, "extra": extra, "device": device}
     request = parse(result.experiment, arguments, header_only=True)
