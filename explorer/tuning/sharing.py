@@ -17,7 +17,7 @@ from explorer.devices import DeviceProperties
 from explorer.experiments import Problem
 from explorer.tuning.problems import needed_bytes
 
-_POLL_S, _MOST_WAITED_S = 5e-4, 0.15
+_POLL_S = 5e-4
 _TIME_SLICE_S = 1e-3  # a job that takes longer would interrupt the samples of another such job
 
 
@@ -28,6 +28,7 @@ class Share:
     folder: Path  # for the locks
     processes: int
     props: DeviceProperties
+    room_timeout_s: float = 0.15  # measuring other problems is a better use of the time than a longer wait
     waited_s: float = 0.0
     timed_s: float = 0.0
 
@@ -40,7 +41,7 @@ class Share:
         """Raises TimeoutError if another process keeps the room for large problems."""
         is_long = problem.predicted_s(self.props) > _TIME_SLICE_S
         return (
-            self._locked("large", _MOST_WAITED_S)
+            self._locked("large", self.room_timeout_s)
             if is_long or needed_bytes(problem, self.props) > 2 * self.kept_bytes
             else nullcontext()
         )

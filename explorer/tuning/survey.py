@@ -73,7 +73,10 @@ def _measure_generated(problem: Problem[Any], device: Device, share: Share) -> M
 
 
 def _try_to_measure(problem: Problem[Any], device: Device, share: Share, compiles: bool) -> list[Measurement]:
-    """Kernels are compiled between the attempts, so that no lock is held meanwhile."""
+    """Returns nothing if the problem has to be skipped, for lack of room or of a compiled kernel.
+
+    Kernels are compiled between the attempts, so that no lock is held meanwhile.
+    """
     cached_only = cast(Device, CachedOnlyDevice(device))
     while True:
         compile_missing = None

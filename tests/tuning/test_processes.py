@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -28,9 +29,11 @@ def children():
     return {child.pid for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE}
 
 
-def test_the_workers_measure_and_learn_and_then_end(device, two_processes):
+def test_the_workers_measure_and_learn_and_then_end(device, two_processes, monkeypatch):
+    # So that no problem is skipped because the machine is slow, a worker waits for its turn and has ample time.
+    monkeypatch.setattr(survey, "Share", partial(survey.Share, room_timeout_s=3600))
     before, during = children(), set()
-    profile = tuning.tune(lambda event: during.update(children()), device, 200)
+    profile = tuning.tune(lambda event: during.update(children()), device, 3600)
     (family,) = profile.families
     # On a GPU, half are skipped unless their kernel is compiled already.
     assert (24 if device == "cpu" else 12) <= family.problems <= 24
@@ -80,6 +83,21 @@ def test_only_one_process_at_a_time_takes_samples(tmp_path):
         times = [time for turn in sorted(futures[0].result() + futures[1].result()) for time in turn]
     assert pool.size == 2
     assert times == sorted(times)
+
+
+def test_a_large_problem_is_skipped_only_while_another_has_the_room(tmp_path):
+    cpu = open_device("cpu")
+    props = replace(cpu.query(), free_bytes=1 << 20)
+    mine, other = (survey.Share(tmp_path, 2, props, room_timeout_s=0) for _ in range(2))
+    small, large = (find("gram").describe({"rows": rows, "cols": 3}, {}) for rows in (50, 50_000))
+
+    def measured(problem):
+        return [found.problem for found in survey._try_to_measure(problem, cpu, mine, compiles=True)]
+
+    with other.room_for(large):
+        assert measured(large) == []
+        assert measured(small) == [small]
+    assert measured(large) == [large]
 
 
 @pytest.mark.parametrize(("free_gib", "expected"), [(1, 1), (7, 2), (15, 6), (78, 16)])

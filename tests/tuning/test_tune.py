@@ -92,7 +92,7 @@ def test_tuning_moves_the_default_away_from_a_slow_method(device, small_families
     a = open_device(device).to_device(np.ones((200, 3), np.float32))
     before = explorer.prepare("gram", a=a, device=device).method
     monkeypatch.setattr(GRAM, "methods", changed(before, slowed))
-    profile = explorer.tune(device=device)
+    profile = explorer.tune(device=device, seconds=3600)  # ample, so that the thirty problems end the run
     assert (30 if device == "cpu" else 15) <= profile.families[0].problems <= 30  # a GPU may skip half
     assert explorer.prepare("gram", a=a, device=device).method != before
     result = checked("gram", device, a=a)
@@ -100,6 +100,15 @@ def test_tuning_moves_the_default_away_from_a_slow_method(device, small_families
     assert f"The default is {result.default}, by your profile of" in str(result)
     explorer.tune(device=device, reset=True)
     assert explorer.prepare("gram", a=a, device=device).method == before
+
+
+def test_the_summary_counts_only_the_problems_from_before_the_first_rough_fit(small_families, monkeypatch):
+    """The later ones are chosen for being close calls, so they would understate the speed-ups."""
+    stages = []
+    monkeypatch.setattr(tuning, "_ROUGH_FITS_AT", (0, 0))
+    profile = tuning.tune(lambda event: stages.append(event.stage), "cpu", 3600)
+    assert "Checked and timed 30 problems" in stages
+    assert profile.families[0].problems == 1
 
 
 @pytest.mark.parametrize("fault", [one_wrong_element, unwritten, overflowing, failing])
