@@ -39,7 +39,7 @@ class _Progress:
     """Of one source."""
 
     delay_s: float
-    ordered: int = 0  # problems, including those of batches that are still being measured
+    requested: int = 0  # problems, including those of batches that are still being measured
     drawn: int = 0
     cost_s: float = 0.0
 
@@ -48,9 +48,9 @@ class _Progress:
         return (self.cost_s + _BATCH_S) / (self.drawn + 1)
 
     @property
-    def ordered_s(self) -> float:
+    def requested_s(self) -> float:
         """Every source gets the same time, so the one with the least goes next."""
-        return self.delay_s + self.cost_s + (self.ordered - self.drawn) * self.each_s
+        return self.delay_s + self.cost_s + (self.requested - self.drawn) * self.each_s
 
 
 class _Source(NamedTuple):
@@ -126,12 +126,12 @@ def survey(
     running: dict[Future[_Batch], tuple[_Source, int]] = {}
     most = _MOST_PROBLEMS // len(modes)
     while (left := deadline - time.perf_counter()) > 0:
-        unfinished = [source for source, state in progress.items() if state.ordered < most]
+        unfinished = [source for source, state in progress.items() if state.requested < most]
         if unfinished and len(running) < pool.size:
-            state = progress[source := min(unfinished, key=lambda source: progress[source].ordered_s)]
-            size, model = min(1 + int(_BATCH_S / state.each_s), most - state.ordered), models.get(source.family[0])
-            state.ordered += size
-            share = Share(locks, pool.size, props)
+            state = progress[source := min(unfinished, key=lambda source: progress[source].requested_s)]
+            size = min(1 + int(_BATCH_S / state.each_s), most - state.requested)
+            state.requested += size
+            model, share = models.get(source.family[0]), Share(locks, pool.size, props)
             running[pool.submit(_measure_batch, source, next(numbers), size, model, share)] = source, size
             if len(running) < pool.size:
                 continue
@@ -140,6 +140,7 @@ def survey(
         for future in pool.first_done(running, left):
             (source, size), batch = running.pop(future), future.result()
             state = progress[source]
-            state.ordered += batch.drawn - size if batch.drawn else most
+            # A batch may stop early. If it drew nothing, the family has no problem for this device, and is finished.
+            state.requested += batch.drawn - size if batch.drawn else most
             state.drawn, state.cost_s = state.drawn + batch.drawn, state.cost_s + batch.cost_s
             yield from ((source.family[1], measurement) for measurement in batch.found)
