@@ -271,7 +271,8 @@ def __ua_function__(function: Callable[..., Any], arguments: Sequence[Any], keyw
     import scipy.fft
 
     name = function.__name__
-    if name in __all__ and (call := _scipy_arguments(name, arguments, keywords)):
+    is_tiny = arguments and libraries.is_tiny(arguments[0])
+    if not is_tiny and name in __all__ and (call := _scipy_arguments(name, arguments, keywords)):
         x, lengths, axes, norm = call
         if is_instance(x, "cupy"):
             return _transform(name, x, lengths, axes, norm, None)

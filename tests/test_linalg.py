@@ -119,6 +119,18 @@ def test_a_tensor_may_be_its_own_out_and_may_meet_other_dtypes(device, dtype):
         explorer.matmul(x, x, out=x[:1])
 
 
+@pytest.mark.parametrize("first", ["bool", "int8", "float16", "float64", "complex64"])
+def test_a_result_may_have_another_dtype_than_the_first_tensor(device, first):
+    torch = pytest.importorskip("torch")
+    a = torch.ones(3, 5, device=device, dtype=getattr(torch, first))
+    for second in (torch.float32, torch.complex128):
+        result = explorer.matmul(a, torch.ones(5, 3, device=device, dtype=second))
+        assert (result.dtype, result.tolist()) == (torch.promote_types(a.dtype, second), [[5] * 3] * 3)
+    signal = explorer.fft.irfft(a.to(torch.complex64), n=3)
+    assert signal.dtype == torch.float32
+    np.testing.assert_allclose(signal.cpu(), [[1, 0, 0]] * 3, atol=1e-6)
+
+
 def test_numpy_takes_more_axes_than_the_engine():
     assert explorer.matmul(np.ones((1,) * 40 + (70, 70)), np.ones((70, 70))).max() == 70
 

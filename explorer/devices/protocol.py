@@ -19,7 +19,7 @@ Launcher = Callable[..., None]  # (grid, block, arguments, shared_mem=0), as for
 Addend = Literal["none", "row", "bias", "whole"]
 
 
-PINNED_BYTES = 32 << 20  # from this size on, a transfer is faster through pinned buffers
+PINNED_BYTES = 4 << 20  # from this size on, a transfer is faster through pinned buffers
 
 
 def struct(*fields: int) -> Array:

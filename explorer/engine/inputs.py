@@ -75,15 +75,20 @@ def load(
         ReadOptions.parse(read)  # a mistake in the options is rejected even if no file is read
     loaded: dict[str, UserArray] = {}
     label_orders: dict[frozenset[Any], tuple[str, Any]] = {}
+    ordered_gpu = None  # one on which PyTorch's current stream is known to be ours
     for name, value in flatten(experiment, arguments).items():
         library = library_of(type(value))
         if library in ("numpy", "cupy") and value.dtype in STORAGE_DTYPES:  # the usual case comes first
             loaded[name] = UserArray(value)
         elif library == "torch":
-            array = cuda_interop().borrow(value) if borrow and value.is_cuda else None
-            owner = value if array is None and value.is_cuda else None
-            array = as_array(name, value) if array is None else array
-            loaded[name] = UserArray(array, owner=owner, needs_gradient=needs_gradient(value))
+            array = owner = None
+            if value.is_cuda:
+                interop, device_id = cuda_interop(), value.get_device()
+                if borrow and (device_id == ordered_gpu or interop.shares_stream(device_id)):
+                    array, ordered_gpu = interop.borrow(value, device_id), device_id
+                owner = value if array is None else None
+            loaded[name] = operand = UserArray(as_array(name, value) if array is None else array)
+            operand.owner, operand.needs_gradient = owner, needs_gradient(value)
         elif name in experiment.stacks and isinstance(value, list | tuple) and any(map(_is_matrix, value)):
             loaded[name] = _stacked(name, value, read)
         elif isinstance(value, UserArray):

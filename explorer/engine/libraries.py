@@ -125,39 +125,39 @@ def promoted(operands: Sequence[Any], least: str = "") -> tuple[Any, Sequence[An
 
 def _call_with_torch(work: Work, operands: Sequence[Any], out: Any) -> Any:
     torch = sys.modules["torch"]
-    tensors = [x for x in (*operands, out) if isinstance(x, torch.Tensor)]
-    device = tensors[0].device
+    tensors = [x for x in (*operands, out) if library_of(type(x)) == "torch"]
+    first = tensors[0]
+    device_id, is_cuda = first.get_device(), first.is_cuda
     for x in tensors:
-        if not _is_plain_tensor(torch, x) or x.device != device:
+        if not (_is_plain_tensor(torch, x) and (x.is_cuda if is_cuda else x.is_cpu) and x.get_device() == device_id):
             return None
-    kind = device.type
-    if kind not in ("cuda", "cpu") or torch.is_autocast_enabled(kind) or torch.autograd.forward_ad._current_level >= 0:
+    if torch.is_autocast_enabled("cuda" if is_cuda else "cpu") or torch.autograd.forward_ad._current_level >= 0:
         return None
     if out is not None and (out.is_conj() or out.is_neg() or out.requires_grad):
         return None
+    borrow = cuda_interop().borrow if is_cuda else None
 
     def view(x: Any) -> Array:
-        array: Array | None = cuda_interop().borrow(x) if kind == "cuda" and isinstance(x, torch.Tensor) else None
+        array: Array | None = borrow(x, device_id) if borrow and library_of(type(x)) == "torch" else None
         return as_array("an operand", x) if array is None else array
 
     def on_views() -> Array | None:
-        return work(list(map(view, operands)), None if out is None else view(out))
+        return work([view(x) for x in operands], None if out is None else view(out))
 
-    if kind == "cuda":
-        result, to_tensor = cuda_interop().like_torch(device.index, on_views), cuda_interop().to_torch
-    else:
-        result, to_tensor = on_views(), _host_tensor
-    if result is None or out is None:
-        return None if result is None else to_tensor(result)
+    result = cuda_interop().like_torch(device_id, first.dtype, on_views) if is_cuda else on_views()
+    if result is None:
+        return None
+    if out is None:
+        return cuda_interop().to_torch(result) if is_cuda else _host_tensor(result)
     torch.autograd.graph.increment_version(out)  # so that autograd sees if a saved tensor was overwritten
     return out
 
 
 def _is_plain_tensor(torch: Any, x: Any) -> bool:
     """Whether its memory holds its values, and PyTorch would only compute with them."""
-    if type(x) not in (torch.Tensor, torch.nn.Parameter) or x.layout is not torch.strided or needs_gradient(x):
+    if (type(x) is not torch.Tensor and type(x) is not torch.nn.Parameter) or x.layout is not torch.strided:
         return False
-    return x.dtype in _torch_dtypes() and not torch._C._functorch.is_functorch_wrapped_tensor(x)
+    return x.dtype in _torch_dtypes() and not (needs_gradient(x) or torch._C._functorch.is_functorch_wrapped_tensor(x))
 
 
 @cache

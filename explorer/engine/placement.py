@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from explorer.devices import DeviceProperties, open_device
-from explorer.devices.protocol import PINNED_BYTES
 from explorer.engine.profiles import defaults_for
 from explorer.engine.request import Request
 
@@ -11,6 +10,7 @@ from explorer.engine.request import Request
 # measured on this machine replaces them.
 _TRIP_S = 1e-4  # the fixed cost of the copies and the launch
 _PAGEABLE_BYTES_PER_S, _PINNED_BYTES_PER_S = 5e9, 1.2e10
+_THREADS_S = 5e-4  # the fixed cost of a copy through pinned buffers
 _NUMPY_MATRIX_S = 5e-8  # the least that NumPy spends on each matrix of a batch
 _ONE_THREAD_MARGIN = 5  # `numpy_seconds` allows for a slow core, and SciPy's FFT can be this much faster
 
@@ -29,7 +29,7 @@ def cpu_is_faster(request: Request, gpu: DeviceProperties) -> bool:
     if defaults.source == "tuned" and (profile := defaults.profile) and profile.transfers:
         copies_s = sum(profile.transfer_seconds(n, upload=at < len(problem.inputs)) for at, n in enumerate(sizes))
     else:
-        copies_s = sum(n / (_PINNED_BYTES_PER_S if n >= PINNED_BYTES else _PAGEABLE_BYTES_PER_S) for n in sizes)
+        copies_s = sum(min(n / _PAGEABLE_BYTES_PER_S, _THREADS_S + n / _PINNED_BYTES_PER_S) for n in sizes)
     # BLAS's threads read the host's memory at least as fast as a transfer does.
     cpu = replace(open_device("cpu").properties, bytes_per_s=2 * _PINNED_BYTES_PER_S)
     cpu_s = experiment.numpy_seconds(problem, cpu) / (_ONE_THREAD_MARGIN if experiment.numpy_threads == 1 else 1)

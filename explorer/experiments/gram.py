@@ -152,11 +152,17 @@ def _tall(draw: Sampler) -> Draw:
     return _drawn(draw, order, depth, stack)
 
 
+def _few_columns(draw: Sampler) -> Draw:
+    """One large matrix, as in the normal equations of a fit. `_tall` draws too few to tell the two kernels apart."""
+    order = draw.size(2, 16)
+    return _drawn(draw, order, draw.size(1e6, 1e8) // order)
+
+
 def _wide(draw: Sampler) -> Draw:
     return _drawn(draw, draw.chosen_size(128, 5000), draw.chosen_size(16, 5000))
 
 
-_FAMILIES = {"tall": _tall, "wide": _wide}
+_FAMILIES = {"tall": _tall, "few columns": _few_columns, "wide": _wide}
 
 
 class Gram(SampledExperiment[GramParams]):

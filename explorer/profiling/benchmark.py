@@ -15,7 +15,7 @@ from explorer.core.arrays import HostArray
 from explorer.core.errors import Cancelled, ExplorerError, InsufficientMemoryError
 from explorer.core.progress import Progress
 from explorer.core.records import MethodResult
-from explorer.devices import DeviceProperties, open_device
+from explorer.devices import DeviceProperties, device_name, open_device
 from explorer.engine import compute, pipeline, planner, timing
 from explorer.engine.placement import cpu_is_faster
 from explorer.estimates import Gpu
@@ -59,7 +59,7 @@ def profile(
     sites, props = call_sites(recording), open_device(device).properties
     lines, warnings, is_interrupted = [_recorded(site, props) for site in sites], _warnings(recording), False
     left_s, has_gpu, startup_s = sum(line.cpu_s for line in lines if line.experiment), props.info.kind == "cuda", 0.0
-    gpu = f"cuda:{props.info.index}" if has_gpu else ""  # named, because "auto" would keep a small job on the CPU
+    gpu = device_name(props.info) if has_gpu else ""  # named, because "auto" would keep a small job on the CPU
     runner = _Runner(gpu, budget_s, on_stage or (lambda stage, fraction: None))
     try:
         with threadpoolctl.threadpool_limits(recording.blas_threads, "blas"):

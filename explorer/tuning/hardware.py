@@ -8,8 +8,8 @@ from explorer.engine import baseline
 from explorer.engine import peaks as measured
 from explorer.engine.profiles.records import Peaks, TransferTime
 
-# The size below PINNED_BYTES is not just below it: glibc never reuses 32 MiB, so that size alone pays for page faults.
-_SIZES = (1 << 10, 1 << 16, 1 << 20, 1 << 23, PINNED_BYTES * 7 // 8, PINNED_BYTES, 1 << 27)
+# The time jumps at PINNED_BYTES, and at 32 MiB: glibc reuses no memory of that size, so a download has page faults.
+_SIZES = (1 << 10, 1 << 16, 1 << 20, PINNED_BYTES * 7 // 8, PINNED_BYTES, 28 << 20, 32 << 20, 1 << 27)
 
 
 def peaks(device: Device) -> Peaks:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from explorer.core.errors import ExplorerError
+from explorer.devices import device_name
 from explorer.engine import kernel_checking
 from explorer.engine.checking import Outcome
 from explorer.engine.user_kernels.file import KernelFile
@@ -59,7 +60,7 @@ def _task(observe: Observer, experiment: str, file: KernelFile, arguments: Mappi
     """The outcome is sent as an update, because the worker returns no value once the GPU is unusable."""
 
     def before_run(if_lost: Outcome) -> None:
-        tasks.watch(f"cuda:{if_lost.result.device.index}")
+        tasks.watch(device_name(if_lost.result.device))
         observe(("if lost", if_lost))
 
     def on_case(stage: str, fraction: float) -> None:

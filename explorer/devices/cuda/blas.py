@@ -14,7 +14,7 @@ import numpy as np
 from nvmath.bindings import cublas
 
 from explorer.core.arrays import Array, View, ceil_div
-from explorer.core.dtypes import BFLOAT16, FIXED_POINT, FLOAT8, TF32, Arithmetic, Precision
+from explorer.core.dtypes import BFLOAT16, FIXED_POINT, FLOAT8, TF32, Arithmetic, Precision, real_dtype
 from explorer.devices.cuda import blaslt
 from explorer.devices.cuda.compiler import KERNELS, load
 from explorer.devices.cuda.layout import C, GemmLayout, N, T, gemm_layout, gemv_layout, split_product, transposing
@@ -246,7 +246,7 @@ class CudaBlas:
         kind, _, scalar, _ = _TYPES[x.dtype]
         count = x.size
         if x.dtype.kind == "c" and not isinstance(alpha, complex):
-            count, (kind, _, scalar, _) = 2 * count, _TYPES[np.dtype(x.dtype.char.lower())]
+            count, (kind, _, scalar, _) = 2 * count, _TYPES[real_dtype(x.dtype)]
         p_alpha, _holder = _scalars(scalar, alpha)
         scalar_kind = _TYPES[np.dtype(scalar)][0]
         cublas.scal_ex_64(self.handle(), count, p_alpha, scalar_kind, x.data.ptr, kind, 1, scalar_kind)

@@ -4,7 +4,6 @@ import os
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -176,7 +175,7 @@ class CudaDevice:
         if spec.nbytes < PINNED_BYTES or spec.dtype in FLOAT8:
             return to_host
         on_host = np.empty(spec.shape, spec.dtype)
-        touches = self._transfers.touch(on_host)
+        wait_for_pages = self._transfers.touch(on_host)
 
         def download(array: Array) -> HostArray:
             if isinstance(array, np.ndarray) or Spec(array.shape, array.dtype, spec.half) != spec:  # a user's method
@@ -184,7 +183,7 @@ class CudaDevice:
             array = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy("C")
             target = on_host if array.flags.c_contiguous else on_host.reshape(spec.shape[::-1]).T
             with host_sync_hook.get()():
-                wait(touches)
+                wait_for_pages()
                 self._transfers.download(array, target)
             return target
 

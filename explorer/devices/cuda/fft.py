@@ -13,6 +13,7 @@ from nvmath.bindings import cufft
 
 from explorer.core import units
 from explorer.core.arrays import Array, Shape, ceil_div
+from explorer.core.dtypes import real_dtype
 from explorer.core.errors import UnsupportedMethodError
 from explorer.core.fft_lengths import with_lengths
 from explorer.devices.cuda import copies
@@ -96,7 +97,7 @@ def _route(shape: Shape, transform: Transform, dtype: np.dtype[Any]) -> _Route |
     """None if the array must first be cut or padded."""
     if _resized_shape(shape, transform) != shape:
         return None
-    real = np.dtype("f" if transform.half else dtype.char.lower())
+    real = np.dtype("f") if transform.half else real_dtype(dtype)
     out_dtype, real_bytes = (
         real if transform.kind == "irfft" else np.dtype(real.char.upper()),
         2 if transform.half else real.itemsize,

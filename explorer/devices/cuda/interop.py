@@ -38,18 +38,24 @@ def share(value: Any) -> Array:
     return array
 
 
-def borrow(tensor: Any) -> Array | None:
-    """A view of a packed tensor that is ordered on the current stream, and so needs no `release`. Otherwise None.
+def shares_stream(device_id: int) -> bool:
+    """Whether PyTorch's current stream on this GPU is also CuPy's."""
+    pointer: int = cupy.cuda.get_current_stream(device_id).ptr
+    return pointer == _torch_stream(device_id)
+
+
+def borrow(tensor: Any, device_id: int) -> Array | None:
+    """A view of a packed tensor on that GPU, or else None. Call it only if `shares_stream`; it needs no `release`.
 
     It is many times quicker than `share`, but the view does not keep the tensor alive: use it only within one call.
     """
-    if not (tensor.is_cuda and tensor.layout is sys.modules["torch"].strided and tensor.is_contiguous()):
-        return None
-    device_id = tensor.get_device()
-    if tensor.is_conj() or tensor.is_neg() or _torch_stream(device_id) != cupy.cuda.get_current_stream(device_id).ptr:
-        return None
     try:
-        return _view(tensor.data_ptr(), tensor.shape, tensor.dtype, device_id)
+        if tensor.layout is not sys.modules["torch"].strided or not tensor.is_contiguous() or tensor.is_neg():
+            return None
+        dtype = tensor.dtype
+        if dtype.is_complex and tensor.is_conj():
+            return None
+        return _view(tensor.data_ptr(), tensor.shape, dtype, device_id)
     except RuntimeError:  # it has no memory of its own, or no shape
         return None
 
@@ -111,48 +117,58 @@ def _releaser() -> "queue.SimpleQueue[tuple[int, Callable[[], bool], object]]":
 
 
 class _TensorMemory(cupy.cuda.UnownedMemory):  # type: ignore[misc]
-    """Memory from PyTorch's allocator, which `tensor` holds as bytes."""
+    """Memory from PyTorch's allocator, which `tensor` holds as a vector."""
 
     tensor: Any
 
 
-def like_torch(device_id: int, work: Callable[[], Array | None]) -> Array | None:
-    """Calls `work` on PyTorch's current stream, with memory from PyTorch's allocator."""
+def like_torch(device_id: int, dtype: object, work: Callable[[], Array | None]) -> Array | None:
+    """Calls `work` on PyTorch's current stream, with memory from PyTorch's allocator. The result likely has `dtype`."""
     if cupy.cuda.runtime.getDevice() != device_id:
         with cupy.cuda.Device(device_id):
-            return like_torch(device_id, work)
-    if (pointer := _torch_stream(device_id)) != cupy.cuda.get_current_stream(device_id).ptr:
-        with _wrapped_stream(device_id, pointer), cupy.cuda.using_allocator(_torch_allocator(device_id)):
+            return like_torch(device_id, dtype, work)
+    if not shares_stream(device_id):
+        with (
+            _wrapped_stream(device_id, _torch_stream(device_id)),
+            cupy.cuda.using_allocator(_torch_allocator(device_id, dtype)),
+        ):
             return work()
-    with cupy.cuda.using_allocator(_torch_allocator(device_id)):
+    with cupy.cuda.using_allocator(_torch_allocator(device_id, dtype)):
         return work()
 
 
 @cache
-def _torch_allocator(device_id: int) -> Callable[[int], Any]:
-    torch = sys.modules["torch"]
-    empty = torch.empty(0, dtype=torch.uint8, device=device_id).new_empty  # quicker than naming the dtype and device
+def _torch_allocator(device_id: int, dtype: Any) -> Callable[[int], Any]:
+    """Memory that has the result's dtype from the start saves `to_torch` a view."""
+    torch, pointer = sys.modules["torch"], cupy.cuda.MemoryPointer
+    example = torch.empty(0, dtype=dtype, device=device_id)  # its new_empty is quicker than naming the dtype and device
+    empty, itemsize = example.new_empty, example.itemsize
 
     def allocate(nbytes: int) -> Any:
         try:
-            tensor = empty(nbytes)
+            tensor = empty(-(-nbytes // itemsize))
         except torch.cuda.OutOfMemoryError as error:
             raise MemoryError(str(error).partition(". GPU")[0]) from None
         memory = _TensorMemory(tensor.data_ptr(), nbytes, tensor, device_id)
         memory.tensor = tensor
-        return cupy.cuda.MemoryPointer(memory, 0)
+        return pointer(memory, 0)
 
     return allocate
 
 
 def to_torch(array: Array) -> Any:
     """A result that was computed by `like_torch`, as a tensor of the same memory."""
-    torch, memory, size = sys.modules["torch"], array.data.mem, array.itemsize
-    dtype = getattr(torch, _dtype_name(array.dtype))
+    pointer, dtype, size = array.data, _torch_dtype(array.dtype), array.itemsize
     if not array.size:
-        return torch.empty(array.shape, dtype=dtype, device=array.data.device_id)
-    offset, strides = (array.data.ptr - memory.ptr) // size, [stride // size for stride in array.strides]
-    return memory.tensor.view(dtype).as_strided(array.shape, strides, offset)
+        return sys.modules["torch"].empty(array.shape, dtype=dtype, device=pointer.device_id)
+    memory = pointer.mem
+    vector = memory.tensor if memory.tensor.dtype is dtype else memory.tensor.view(dtype)
+    return vector.as_strided(array.shape, _in_elements(array.strides, size), (pointer.ptr - memory.ptr) // size)
+
+
+@lru_cache(maxsize=1024)
+def _in_elements(strides: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(stride // itemsize for stride in strides)
 
 
 def to_jax(array: Array) -> Any:
@@ -166,8 +182,8 @@ def to_jax(array: Array) -> Any:
 
 
 @cache
-def _dtype_name(dtype: np.dtype[Any]) -> str:
-    return dtype.name
+def _torch_dtype(dtype: np.dtype[Any]) -> object:
+    return getattr(sys.modules["torch"], dtype.name)
 
 
 @lru_cache(maxsize=64)

@@ -1,12 +1,13 @@
 """Moves large arrays between the host and a GPU, through a bounded pool of pinned buffers.
 
-CUDA copies ordinary (pageable) memory at a fraction of the bus's speed, because one thread stages it. Here each of
-a few threads has two pinned buffers and a stream, and fills or empties one buffer while the other is on the bus.
+CUDA copies ordinary (pageable) memory at a fraction of the bus's speed, because one thread stages it. Here an array is
+cut into pieces, and a few threads each take the next piece through a pinned buffer, so that one piece is on the bus
+while others are being staged.
 """
 
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
 from typing import Any
 
 import cupy
@@ -15,106 +16,126 @@ import numpy as np
 from explorer.core import host
 from explorer.core.arrays import Array, HostArray, ceil_div, round_up
 
-_BUFFER_BYTES = 4 << 20
-_MOST_THREADS = 8  # so the pool pins at most 64 MiB
+_BUFFER_BYTES = 4 << 20  # smaller pieces are slower, because every call hands the GIL to another thread
+_MOST_BUFFERS = 8
+_FEWEST_PIECES = 4
 _PAGE = 4096
+_UNMAPPED_BYTES = 32 << 20  # glibc returns this much to the system when it is freed, so such an array has no pages yet
 
 
-class _Lane:
-    """One thread's stream and its two buffers, each with an event that marks the end of its last copy."""
+class _Buffer:
+    """Pinned memory, and a stream for the copies through it. The stream is idle whenever a method has returned."""
 
     def __init__(self) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._stream = cupy.cuda.Stream(non_blocking=True)
         # Not from CuPy's pinned pool, whose size other code reads and limits.
-        memories = [cupy.cuda.PinnedMemory(_BUFFER_BYTES) for _ in range(2)]
-        self.buffers = [np.frombuffer(cupy.cuda.PinnedMemoryPointer(m, 0), np.uint8, _BUFFER_BYTES) for m in memories]
-        self.events = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
+        pointer = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_BUFFER_BYTES), 0)
+        self._bytes, self._address = np.frombuffer(pointer, np.uint8, _BUFFER_BYTES), pointer.ptr
 
-    # A lane is idle between transfers, so only a piece after the second has to wait for its buffer. Every call that can
-    # be left out matters, because each hands the GIL to another thread.
     def upload(self, source: HostArray, target: Any) -> None:
-        pieces = _pieces(len(source))
-        for number, piece in enumerate(pieces):
-            buffer, event = self.buffers[number % 2][: piece.stop - piece.start], self.events[number % 2]
-            if number >= 2:
-                event.synchronize()
-            np.copyto(buffer, source[piece])
-            (target + piece.start).copy_from_host_async(buffer.ctypes.data, len(buffer), self.stream)
-            if number + 2 < len(pieces):
-                event.record(self.stream)
+        self._bytes[: len(source)] = source
+        try:
+            target.copy_from_host_async(self._address, len(source), self._stream)
+        finally:
+            self._stream.synchronize()
 
     def download(self, target: HostArray, source: Any) -> None:
-        pieces = _pieces(len(target))
-
-        def request(number: int) -> None:
-            if number < len(pieces):
-                piece, address = pieces[number], self.buffers[number % 2].ctypes.data
-                (source + piece.start).copy_to_host_async(address, piece.stop - piece.start, self.stream)
-                self.events[number % 2].record(self.stream)
-
-        request(0)
-        request(1)
-        for number, piece in enumerate(pieces):
-            self.events[number % 2].synchronize()
-            np.copyto(target[piece], self.buffers[number % 2][: piece.stop - piece.start])
-            request(number + 2)
+        try:
+            source.copy_to_host_async(self._address, len(target), self._stream)
+        finally:
+            self._stream.synchronize()
+        target[:] = self._bytes[: len(target)]
 
 
-def _equal_parts(nbytes: int, count: int) -> list[slice]:
-    step = round_up(ceil_div(nbytes, count), _PAGE)
-    return [slice(start, min(start + step, nbytes)) for start in range(0, nbytes, step)]
+class _Threads:
+    """Threads that wait for work. A ThreadPoolExecutor's locks and futures would add a fifth to a transfer's time."""
+
+    def __init__(self, count: int) -> None:
+        self._tasks: SimpleQueue[tuple[Callable[[], None], SimpleQueue[Exception | None]]] = SimpleQueue()
+        for _ in range(count):
+            arguments = (cupy.cuda.runtime.getDevice(),)
+            threading.Thread(target=self._serve, args=arguments, name="explorer-transfer", daemon=True).start()
+
+    def start(self, work: Callable[[], None], count: int) -> Callable[[], None]:
+        """Calls `work` on so many threads. Returns a function that waits for them all, and raises the first error."""
+        outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+        for _ in range(count):
+            self._tasks.put((work, outcomes))
+
+        def wait() -> None:
+            for error in [outcomes.get() for _ in range(count)]:
+                if error is not None:
+                    raise error
+
+        return wait
+
+    def _serve(self, device_id: int) -> None:
+        cupy.cuda.runtime.setDevice(device_id)
+        while True:
+            work, outcomes = self._tasks.get()
+            outcome = _error_of(work)
+            del work  # an idle thread must not keep the arrays alive
+            outcomes.put(outcome)
+            del outcome, outcomes
 
 
-def _pieces(nbytes: int) -> list[slice]:
-    return _equal_parts(nbytes, ceil_div(nbytes, _BUFFER_BYTES))
-
-
-def _touch(memory: HostArray) -> None:
-    memory[::_PAGE] = 0
+def _error_of(work: Callable[[], None]) -> Exception | None:
+    try:
+        work()
+    except Exception as error:
+        return error
+    return None
 
 
 class TransferPool:
-    """For one GPU. It moves one array at a time, in order with the work on the current stream."""
+    """For one GPU. A transfer starts when the current stream's work has finished, and is complete when it returns."""
 
     def __init__(self) -> None:
-        runtime, self._lock = cupy.cuda.runtime, threading.Lock()
-        self._lanes = [_Lane() for _ in range(min(_MOST_THREADS, host.cores()))]
-        self._threads = ThreadPoolExecutor(
-            len(self._lanes), "explorer-transfer", runtime.setDevice, (runtime.getDevice(),)
-        )
-        self._touching = ThreadPoolExecutor(len(self._lanes), "explorer-pages")
+        self._count = min(_MOST_BUFFERS, host.cores())
+        self._idle: SimpleQueue[_Buffer] = SimpleQueue()
+        for _ in range(self._count):
+            self._idle.put(_Buffer())
+        self._threads = _Threads(2 * self._count)  # half of them touch a result's pages during an upload
 
     def upload(self, source: HostArray, target: Array) -> None:
-        """Both arrays are contiguous, in the same order. The source may be changed as soon as this returns."""
-        self._share_out(_Lane.upload, source, target)
+        """Both arrays are contiguous, in the same order."""
+        self._move(_Buffer.upload, source, target)
 
     def download(self, source: Array, target: HostArray) -> None:
-        self._share_out(_Lane.download, target, source)
+        self._move(_Buffer.download, target, source)
 
-    def touch(self, new: HostArray) -> list[Future[None]]:
-        """Starts to touch each page of a new array. Those first touches take longer than a download into it."""
+    def touch(self, new: HostArray) -> Callable[[], None]:
+        """Starts to touch a new array's pages, which takes longer than a download. Returns a function that waits."""
         flat = new.ravel("K").view(np.uint8)
-        return [self._touching.submit(_touch, flat[part]) for part in self._shares(len(flat))]
+        pieces, threads = self._pieces(len(flat))
 
-    def _shares(self, nbytes: int) -> list[slice]:
-        return _equal_parts(nbytes, min(len(self._lanes), ceil_div(nbytes, 2 * _BUFFER_BYTES)))
+        def work() -> None:
+            for piece in pieces:
+                flat[piece][::_PAGE] = 0
 
-    def _share_out(self, move: Callable[[_Lane, HostArray, Any], None], on_host: HostArray, on_gpu: Array) -> None:
-        flat, ready = on_host.ravel("K").view(np.uint8), cupy.cuda.get_current_stream().record()
+        return self._threads.start(work, threads if len(flat) >= _UNMAPPED_BYTES else 0)
 
-        def work(lane: _Lane, part: slice) -> None:
-            lane.stream.wait_event(ready)
+    def _pieces(self, nbytes: int) -> tuple[Iterator[slice], int]:
+        """Equal pieces, in an iterator that the threads share, and the number of threads that they keep busy."""
+        count = max(ceil_div(nbytes, _BUFFER_BYTES), _FEWEST_PIECES)
+        step = round_up(ceil_div(nbytes, count), _PAGE)
+        return iter([slice(start, start + step) for start in range(0, nbytes, step)]), min(count, self._count)
+
+    def _move(self, move: Callable[[_Buffer, HostArray, Any], None], on_host: HostArray, on_gpu: Array) -> None:
+        flat = on_host.ravel("K").view(np.uint8)
+        pieces, threads = self._pieces(len(flat))
+
+        def work() -> None:
+            buffer = self._idle.get()
             try:
-                move(lane, flat[part], on_gpu.data + part.start)
+                for piece in pieces:
+                    move(buffer, flat[piece], on_gpu.data + piece.start)
             finally:
-                lane.stream.synchronize()  # so `on_gpu` outlives every copy, even if the caller was interrupted
+                self._idle.put(buffer)
 
-        with self._lock:
-            futures = [
-                self._threads.submit(work, self._lanes[i], part) for i, part in enumerate(self._shares(len(flat)))
-            ]
-            try:
-                for future in futures:
-                    future.result()
-            finally:
-                wait(futures)  # no lane may be used by two transfers at once
+        cupy.cuda.get_current_stream().synchronize()
+        wait = self._threads.start(work, threads - 1)
+        try:
+            work()
+        finally:
+            wait()

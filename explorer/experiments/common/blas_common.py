@@ -122,7 +122,7 @@ def addend_kind(c: Any, out: Array, beta: complex) -> Addend | None:
     """How cuBLASLt can read a C on the GPU, or None if it cannot."""
     if not beta:
         return "none"
-    if not c.flags.c_contiguous or c.data.ptr % 16:
+    if not c._c_contiguous or c.data.ptr % 16:  # quicker than `flags`
         return None
     if c.size == out.size:
         return "whole"

@@ -12,7 +12,7 @@ import numpy as np
 
 from explorer.core.arrays import Array, Spec
 from explorer.core.dtypes import widest
-from explorer.devices import DeviceProperties, open_device
+from explorer.devices import DeviceProperties, device_name, open_device
 from explorer.experiments.expm_product import factors, reference
 from explorer.experiments.expm_product.batched_ops import ops_for
 from explorer.experiments.expm_product.exponentials import PADE
@@ -66,7 +66,7 @@ def _pencil(problem: ExpmProblem, operands: list[Array], props: DeviceProperties
         params, output = problem.params.replace(dtype=dtype.name), Spec(problem.output.shape, dtype)
         problem = replace(problem, params=params, output=output)
     costs, (a, b, v) = Costs(replace(problem, budget=min(problem.budget, budget_bytes(problem)) // 2), props), operands
-    device = open_device("cpu" if isinstance(a, np.ndarray) else f"cuda:{props.info.index}")
+    device = open_device("cpu" if isinstance(a, np.ndarray) else device_name(props.info))
     return make_pencil(ops_for(device), a, b, problem.params.ordered(v), costs.corners), costs
 
 

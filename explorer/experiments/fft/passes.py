@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,14 +24,14 @@ Fields = list[int | HostArray]  # of a kernel's argument; an array stands for it
 Launch = Callable[[Array, Array], None]  # from the first array to the second, which may be the same
 
 
-class Form(IntEnum):
-    """See lines.cuh."""
+class Form(Enum):
+    """The kernels get these by name. See lines.cuh."""
 
-    COMPLEX = 0
-    REAL = 1
-    HERMITIAN = 2
-    PAIRS = 3
-    FOLDED = 4
+    COMPLEX = auto()
+    REAL = auto()
+    HERMITIAN = auto()
+    PAIRS = auto()
+    FOLDED = auto()
 
 
 class Index(NamedTuple):

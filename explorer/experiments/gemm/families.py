@@ -25,6 +25,12 @@ def _batches(draw: Sampler) -> Draw:
     return Draw(_filling(_sides(draw, 2, 200), draw.size(1e6, 4e7)) | {"dtype": draw.choice(*COMMON_DTYPES)})
 
 
+def _small_square_batches(draw: Sampler) -> Draw:
+    """Most small matrices that people multiply are square, and `_batches` seldom draws three equal sides."""
+    sides = dict.fromkeys("mnk", draw.chosen_size(2, 47))
+    return Draw(_filling(sides, draw.size(1e6, 1e8)) | {"dtype": draw.choice(*GEMM_DTYPES)})
+
+
 def _square_batches(draw: Sampler) -> Draw:
     side = draw.size(33, 100)
     return Draw({"size": side, "batch": 20_000_000 // side**2, "dtype": draw.choice(*COMMON_DTYPES)})
@@ -68,6 +74,7 @@ def _large(draw: Sampler) -> Draw:
 FAMILIES = {
     "products": _products,
     "batches": _batches,
+    "small square batches": _small_square_batches,
     "square batches": _square_batches,
     "broadcast and thin": _broadcast_or_thin,
     "assorted": _assorted,

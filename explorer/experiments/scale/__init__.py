@@ -9,7 +9,7 @@ import numpy as np
 
 from explorer.accuracy.matmul_reference import Product
 from explorer.core.arrays import Array, Module, Shape, Spec, ceil_div
-from explorer.core.dtypes import PRECISIONS, STORED_DTYPES
+from explorer.core.dtypes import PRECISIONS, STORED_DTYPES, real_dtype
 from explorer.devices import Device
 from explorer.devices.cuda.layout import batch_levels
 from explorer.experiments.common import SampledExperiment, Shapes, blas_common
@@ -57,7 +57,7 @@ def _launcher(problem: ScaleProblem, device: Device, strides: Shape, aligned: bo
     (_, between), (length, along) = [(1, 0), (1, 1), *levels][-2:]
     packed = aligned and length == count and along == 1
     wide = problem.precision.accumulator
-    scalar = wide if complex_alpha else np.dtype(wide.char.lower())  # a real α saves two thirds of the operations
+    scalar = wide if complex_alpha else real_dtype(wide)  # a real α saves two thirds of the operations
     launch = device.kernel(_SOURCE, "scale", T=dtype, ALPHA=scalar, PACKED=packed)
     numbers = tuple(map(np.int64, (count,) if packed else (count, length, between, along)))
     grid = (ceil_div(problem.output.nbytes, _PACK * _THREADS),)

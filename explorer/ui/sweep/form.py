@@ -9,6 +9,7 @@ import ipywidgets
 
 from explorer.core.errors import ExplorerError, ParameterError
 from explorer.core.rows import Row
+from explorer.devices import device_name
 from explorer.engine.request import CACHES
 from explorer.experiments import Experiment
 from explorer.io import points
@@ -134,7 +135,7 @@ class SweepForm:
             raise ParameterError("Choose two different parameters, or None for the second.")
         state = self._session.state
         axes = {axis.name: self._values(axis, state.experiment) for axis in (first, second) if axis.name}
-        devices = ("auto", "cpu", "cuda", *(f"cuda:{gpu.index}" for gpu in state.gpus))
+        devices = ("auto", "cpu", "cuda", *map(device_name, state.gpus))
         for name, choices in (("cache", CACHES), ("device", devices)):
             if wrong := [value for value in axes.get(name, ()) if value not in choices]:
                 raise ParameterError(f"{name} must be one of {', '.join(choices)}; got {wrong[0]!r}.", name)
