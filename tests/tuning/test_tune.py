@@ -33,6 +33,7 @@ def small_families(monkeypatch, quick_peaks):
     for experiment in catalog().values():
         monkeypatch.setattr(experiment, "families", {"small": small} if experiment is GRAM else {})
     monkeypatch.setattr("explorer.tuning.survey._MOST_PROBLEMS", 30)
+    monkeypatch.setattr("explorer.tuning.processes.count_for", lambda props: 1)  # others would not see these changes
 
 
 def changed(name, change):
@@ -80,7 +81,7 @@ def test_the_command_tunes_every_experiment_and_resets(device, tmp_path, capsys)
     assert [warning for warning in profile.warnings if "Another process" not in warning] == []
     assert profile == profiles.defaults_for(open_device(device).properties).profile
     assert profile.peaks.flops_per_s["float32"] > 1e8
-    assert len(profile.transfers) == 7 * (device == "cuda")
+    assert len(profile.transfers) == 8 * (device == "cuda")
     assert json.loads((tmp_path / "mine.json").read_text("utf-8"))["format"] == 1
     assert "Peaks: memory" in capsys.readouterr().out
     assert main(["tune", "--device", device, "--reset"]) == 0

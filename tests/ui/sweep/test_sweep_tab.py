@@ -84,7 +84,8 @@ def test_curves_grow_skip_what_does_not_fit_and_load_a_clicked_point(ui, tab, de
 
     plot = tab.charts[0].plot
     number, trace = next((n, t) for n, t in enumerate(plot.figure["data"]) if "customdata" in t)
-    assert trace["y"][:2] == [result.methods[0].time.median_s for result in controller.series.results[:2]]
+    methods = [method for result in controller.series.results[:2] for method in result.methods]
+    assert trace["y"][:2] == [method.time.median_s for method in methods if method.title == trace["name"]]
     tell(plot, {"trace": number, "point": 1})
     assert [ui.wait().params[name] for name in ("m", "n", "k", "alpha")] == [32, 32, 32, 2]
     assert ui.page.form.fields.controls["k"].box.widget.value == "32"
