@@ -52,6 +52,7 @@ def test_a_transfer_waits_for_the_work_on_the_current_stream():
     gpu, ones = open_device("cuda"), np.ones(PINNED_BYTES, np.uint8)
     with cupy.cuda.Stream(non_blocking=True):
         on_gpu = gpu.to_device(ones)
+        on_gpu.fill(1)  # compiling this kernel could outlast the hold
         hold_stream(0.1)
         on_gpu.fill(2)
         assert (gpu.to_host(on_gpu) == 2).all()

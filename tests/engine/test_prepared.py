@@ -97,6 +97,18 @@ def test_a_call_can_be_captured_by_pytorch():
 
 
 @pytest.mark.gpu
+def test_pytorchs_capture_survives_the_upload_of_a_large_table():
+    """The first call with `out` builds its own tables, and these are large enough for the transfer threads."""
+    torch = pytest.importorskip("torch")
+    x, graph = torch.randn(1 << 20, dtype=torch.complex64, device="cuda"), torch.cuda.CUDAGraph()
+    plan, out = explorer.prepare("fft", x=x, method="kernel"), torch.zeros_like(x)
+    with torch.cuda.graph(graph):
+        plan(x, out=out)
+    graph.replay()
+    assert (out - torch.fft.fft(x)).abs().max() < 0.01
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(512, 512), (1001, 777), (3, 5_000_001), (4100, 4099)])
 def test_large_arrays_make_the_round_trip_from_several_threads(shape):
     gpu, values = open_device("cuda"), np.random.default_rng(0).random(shape)
