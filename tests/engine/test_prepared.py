@@ -98,7 +98,7 @@ def test_a_call_can_be_captured_by_pytorch():
 
 @pytest.mark.gpu
 def test_pytorchs_capture_survives_the_upload_of_a_large_table():
-    """The first call with `out` builds its own tables, and these are large enough for the transfer threads."""
+    """The first call with `out` builds its own tables, of a size that the transfer threads usually move."""
     torch = pytest.importorskip("torch")
     x, graph = torch.randn(1 << 20, dtype=torch.complex64, device="cuda"), torch.cuda.CUDAGraph()
     plan, out = explorer.prepare("fft", x=x, method="kernel"), torch.zeros_like(x)

@@ -160,7 +160,8 @@ class CudaDevice:
             array = np.ascontiguousarray(array)
         copy = cupy.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
         with host_sync_hook.get()():
-            if array.nbytes < PINNED_BYTES:
+            # The pool's threads wait for their streams, which would end this thread's graph capture.
+            if array.nbytes < PINNED_BYTES or getattr(self._local, "is_capturing", False):
                 copy.set(array)
             else:
                 self._transfers.upload(np.asarray(array), copy)
@@ -231,10 +232,12 @@ class CudaDevice:
         # PyTorch captures in a mode that forbids allocating, unless this thread is exempt.
         _, mode = driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         self._forget_stream()
+        self._local.is_capturing = True
         try:
             with cupy.cuda.using_allocator(allocate_and_keep):
                 yield
         finally:
+            self._local.is_capturing = False
             keep.extend(self.fft.plans().values())
             self._forget_stream()
             driver.cuThreadExchangeStreamCaptureMode(mode)

@@ -6,15 +6,12 @@ while others are being staged.
 """
 
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any
 
 import cupy
 import numpy as np
-from cuda.bindings import driver
 
 from explorer.core import host
 from explorer.core.arrays import Array, HostArray, ceil_div, round_up
@@ -50,107 +47,97 @@ class _Buffer:
         target[:] = self._bytes[: len(target)]
 
 
-_Move = Callable[[_Buffer, HostArray, Any], None]
+class _Threads:
+    """Threads that wait for work. A ThreadPoolExecutor's locks and futures would add a fifth to a transfer's time."""
 
+    def __init__(self, count: int) -> None:
+        self._tasks: SimpleQueue[tuple[Callable[[], None], SimpleQueue[Exception | None]]] = SimpleQueue()
+        for _ in range(count):
+            arguments = (cupy.cuda.runtime.getDevice(),)
+            threading.Thread(target=self._serve, args=arguments, name="explorer-transfer", daemon=True).start()
 
-class _Tasks:
-    """Calls that any number of threads may take in turn.
+    def start(self, work: Callable[[], None], count: int) -> Callable[[], None]:
+        """Calls `work` on so many threads. Call the returned function once: it waits, and raises the first error."""
+        outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+        for _ in range(count):
+            self._tasks.put((work, outcomes))
 
-    Nobody waits for a thread that has taken none. That matters when the cores are busy, as they are for a while after
-    NumPy has called BLAS.
-    """
+        def wait() -> None:
+            for error in [outcomes.get() for _ in range(count)]:
+                if error is not None:
+                    raise error
 
-    def __init__(self, calls: Sequence[Callable[[], None]]) -> None:
-        self._left, self._count = deque(calls), len(calls)
-        self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+        return wait
 
-    def work(self) -> None:
+    def _serve(self, device_id: int) -> None:
+        cupy.cuda.runtime.setDevice(device_id)
         while True:
-            try:
-                call = self._left.popleft()
-            except IndexError:
-                return
-            try:
-                call()
-                del call  # so that no array is still held here when `finish` returns
-                self._outcomes.put(None)
-            except Exception as error:
-                self._outcomes.put(error)
-
-    def finish(self) -> None:
-        """Makes the calls that are left, waits for the others, and raises the first error."""
-        try:
-            self.work()
-        finally:
-            self._left.clear()  # after Ctrl-C
-        count, self._count = self._count, 0
-        for error in [self._outcomes.get() for _ in range(count)]:
-            if error is not None:
-                raise error
+            work, outcomes = self._tasks.get()
+            outcome = _error_of(work)
+            del work  # an idle thread must not keep the arrays alive
+            outcomes.put(outcome)
+            del outcome, outcomes
 
 
-def _serve(requests: SimpleQueue[_Tasks], device_id: int) -> None:
-    cupy.cuda.runtime.setDevice(device_id)
-    # Otherwise this thread's waits would end a graph capture in another thread.
-    driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-    while True:
-        requests.get().work()
-
-
-def _pieces(array: HostArray) -> list[tuple[int, HostArray]]:
-    """A contiguous array's bytes in equal pieces, each with its offset."""
-    flat = array.ravel("K").view(np.uint8)
-    count = max(ceil_div(len(flat), _BUFFER_BYTES), _FEWEST_PIECES)
-    step = round_up(ceil_div(len(flat), count), _PAGE)
-    return [(start, flat[start : start + step]) for start in range(0, len(flat), step)]
-
-
-def _touch(memory: HostArray) -> None:
-    memory[::_PAGE] = 0
+def _error_of(work: Callable[[], None]) -> Exception | None:
+    try:
+        work()
+    except Exception as error:
+        return error
+    return None
 
 
 class TransferPool:
     """For one GPU. A transfer starts when the current stream's work has finished, and is complete when it returns."""
 
     def __init__(self) -> None:
-        self._width = min(_MOST_BUFFERS, host.cores())
+        self._count = min(_MOST_BUFFERS, host.cores())
         self._idle: SimpleQueue[_Buffer] = SimpleQueue()
-        for _ in range(self._width):
+        for _ in range(self._count):
             self._idle.put(_Buffer())
-        # A ThreadPoolExecutor's locks and futures would add a fifth to a transfer's time.
-        self._requests: SimpleQueue[_Tasks] = SimpleQueue()
-        arguments = self._requests, cupy.cuda.runtime.getDevice()
-        for _ in range(2 * self._width):  # half of them touch a result's pages during an upload
-            threading.Thread(target=_serve, args=arguments, name="explorer-transfer", daemon=True).start()
+        self._threads = _Threads(2 * self._count)  # half of them touch a result's pages during an upload
 
     def upload(self, source: HostArray, target: Array) -> None:
         """Both arrays are contiguous, in the same order."""
-        self._transfer(_Buffer.upload, source, target)
+        self._move(_Buffer.upload, source, target)
 
     def download(self, source: Array, target: HostArray) -> None:
-        self._transfer(_Buffer.download, target, source)
+        self._move(_Buffer.download, target, source)
 
     def touch(self, new: HostArray) -> Callable[[], None]:
         """Starts to touch a new array's pages, which takes longer than a download. Returns a function that waits."""
-        pieces = _pieces(new) if new.nbytes >= _UNMAPPED_BYTES else []
-        return self._start([partial(_touch, piece) for _, piece in pieces]).finish
+        flat = new.ravel("K").view(np.uint8)
+        pieces, threads = self._pieces(len(flat))
 
-    def _transfer(self, move: _Move, on_host: HostArray, on_gpu: Array) -> None:
-        calls = [partial(self._through_buffer, move, piece, on_gpu.data + start) for start, piece in _pieces(on_host)]
+        def work() -> None:
+            for piece in pieces:
+                flat[piece][::_PAGE] = 0
+
+        return self._threads.start(work, threads if len(flat) >= _UNMAPPED_BYTES else 0)
+
+    def _pieces(self, nbytes: int) -> tuple[Iterator[slice], int]:
+        """Equal pieces, in an iterator that the threads share, and the number of threads that they keep busy."""
+        count = max(ceil_div(nbytes, _BUFFER_BYTES), _FEWEST_PIECES)
+        step = round_up(ceil_div(nbytes, count), _PAGE)
+        return iter([slice(start, start + step) for start in range(0, nbytes, step)]), min(count, self._count)
+
+    def _move(self, move: Callable[[_Buffer, HostArray, Any], None], on_host: HostArray, on_gpu: Array) -> None:
+        flat = on_host.ravel("K").view(np.uint8)
+        pieces, threads = self._pieces(len(flat))
+
+        def work() -> None:
+            taken: list[_Buffer] = []
+            try:
+                taken.extend(map(SimpleQueue.get, [self._idle]))  # in one step, so that Ctrl-C cannot lose the buffer
+                for piece in pieces:
+                    move(taken[0], flat[piece], on_gpu.data + piece.start)
+            finally:
+                if taken:
+                    self._idle.put(taken[0])
+
         cupy.cuda.get_current_stream().synchronize()
-        self._start(calls).finish()
-
-    def _through_buffer(self, move: _Move, on_host: HostArray, on_gpu: Any) -> None:
-        taken: list[_Buffer] = []
+        wait = self._threads.start(work, threads - 1)
         try:
-            taken.extend(map(SimpleQueue.get, [self._idle]))  # in one step, so that Ctrl-C cannot lose the buffer
-            move(taken[0], on_host, on_gpu)
+            work()
         finally:
-            if taken:
-                self._idle.put(taken[0])
-
-    def _start(self, calls: Sequence[Callable[[], None]]) -> _Tasks:
-        tasks = _Tasks(calls)
-        for _ in range(min(len(calls), self._width) - 1):  # the caller works too
-            self._requests.put(tasks)
-        return tasks
+            wait()
