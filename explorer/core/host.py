@@ -12,6 +12,8 @@ from typing import IO, Any
 import platformdirs
 import psutil
 
+UNMAPPED_BYTES = 32 << 20  # glibc returns this much to the system when it is freed, so such a new array has no pages
+
 # Limit, usage, and the key in memory.stat of page cache that can be dropped: cgroup v2, then v1.
 _CGROUPS = (
     ("", "memory.max", "memory.current", "inactive_file"),

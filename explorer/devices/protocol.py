@@ -1,6 +1,6 @@
 """The interface of a device, as the experiments use it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -228,8 +228,26 @@ class Gpu(Device, Protocol):
     def is_compiled(self, source: Path, defines: Mapping[str, object]) -> bool:
         """Whether the cache folder has the kernel."""
 
-    def expect_download(self, spec: Spec) -> Callable[[Array], HostArray]:
-        """A `to_host` for one array of this spec. Its host memory is made ready in the meantime, by other threads."""
+    def expect_download(self, spec: Spec, out: HostArray | None = None) -> Callable[[Array], HostArray]:
+        """A `to_host` for one array of this spec. Its host memory is made ready in the meantime, by other threads.
+
+        It may download into `out`, a C-contiguous array of this spec, and then returns that.
+        """
+
+    def run_in_parts(
+        self,
+        work: Callable[..., Array],
+        arrays: Sequence[HostArray],
+        divided: Collection[int],
+        parts: Sequence[slice],
+        spec: Spec,
+        out: HostArray | None = None,
+    ) -> HostArray:
+        """Fills `result[part]` with `work` of the uploaded arrays, and transfers other parts while the GPU computes.
+
+        The arrays at the positions in `divided` are C-contiguous, and `work` gets only `array[part]` of them. The
+        result has this spec, and is `out` if that is given.
+        """
 
     def block_counters(self) -> Array:
         """BLOCK_COUNTERS atomic counters for the current stream, all zero. A kernel must reset those that it uses."""

@@ -12,7 +12,7 @@ import numpy as np
 from explorer.core.arrays import Array, Spec
 from explorer.core.errors import OperandError, ParameterError
 from explorer.devices import Device, as_gpu, open_device
-from explorer.engine import casting, inputs, profiles
+from explorer.engine import casting, inputs, overlap, profiles
 from explorer.engine.conversion import cuda_interop
 from explorer.engine.inputs import OperandSpec, operand_key
 from explorer.engine.memory import SURELY_FREE, out_of_memory
@@ -20,7 +20,7 @@ from explorer.engine.placement import cpu_is_faster
 from explorer.engine.planner import schedule
 from explorer.engine.request import OPTIONS, Request, describe, require_known
 from explorer.experiments import Experiment, find
-from explorer.experiments.common.method import write_out
+from explorer.experiments.common.method import is_separate_buffer, write_out
 
 CACHED_PLANS = 1024
 _LARGE_UPLOAD = 1 << 28  # bytes; above this, the free memory decides the method, so every call is planned afresh
@@ -140,6 +140,10 @@ class Computation:
         validates = type(self.experiment).validate_inputs is not Experiment.validate_inputs
         self.is_direct = self._is_in_place and not self._to_convert and not validates
         self._is_bare = self.is_direct and device.is_always_active
+        self._downloads, self._in_parts = self._from_host and not self._is_in_place, None
+        if self._downloads and (parts := overlap.divide(self.experiment, self.method, self.problem, device.properties)):
+            with device.active():
+                self._in_parts = overlap.PlanInParts(self.experiment, self.method, parts, self.problem.output, device)
 
     def __call__(
         self, arrays: list[Array], out: Array | None = None, scalars: Mapping[str, Any] | None = None
@@ -152,22 +156,32 @@ class Computation:
             with self.device.active():
                 if self.is_direct and out is None:
                     return self.plan.run(*arrays, **numbers)
-                downloads = self._from_host and not self._is_in_place
-                deliver = (
-                    as_gpu(self.device).expect_download(self.problem.output) if downloads else self.device.to_device
-                )
-                for position, name, spec in self._to_convert:
-                    converted, lost = casting.cast(name, arrays[position], spec)
-                    if lost:
-                        warn(lost)
-                    arrays[position] = self._input_device.to_device(converted)
-                self.experiment.validate_inputs(self.problem, arrays, self._input_device)
-                if self._is_in_place:
-                    return self.plan.run(*arrays, **numbers) if out is None else self.plan(*arrays, out=out, **numbers)
-                result = deliver(self.plan.run(*arrays, **numbers))
-                return result if out is None else write_out(out, result)
+                if self._downloads:
+                    result = self._round_trip(arrays, out, numbers)
+                else:
+                    self._convert(arrays)
+                    if self._is_in_place:
+                        return self.plan(*arrays, out=out, **numbers)
+                    result = self.device.to_device(self.plan.run(*arrays, **numbers))
+                return result if out is None or result is out else write_out(out, result)
         except MemoryError as error:
             raise out_of_memory(error) from None
+
+    def _round_trip(self, arrays: list[Any], out: Any, numbers: dict[str, complex]) -> Array:
+        """Takes NumPy arrays to the GPU, and the result back: straight into `out`, where that is safe."""
+        target = out if out is not None and is_separate_buffer(out, self.problem.output, arrays) else None
+        if self._in_parts and self._in_parts.takes(arrays):
+            for position, name, spec in self._to_convert:
+                arrays[position] = _cast(name, arrays[position], spec)
+            return self._in_parts(arrays, target, numbers)
+        download = as_gpu(self.device).expect_download(self.problem.output, target)
+        self._convert(arrays)
+        return download(self.plan.run(*arrays, **numbers))
+
+    def _convert(self, arrays: list[Array]) -> None:
+        for position, name, spec in self._to_convert:
+            arrays[position] = self._input_device.to_device(_cast(name, arrays[position], spec))
+        self.experiment.validate_inputs(self.problem, arrays, self._input_device)
 
     def _parse(self, scalars: Mapping[str, Any]) -> dict[str, complex]:
         """A loop usually repeats its α and β, so the last plain numbers that gave no warning are remembered."""
@@ -180,6 +194,13 @@ class Computation:
         if is_plain and not texts:
             self._last_scalars = dict(scalars), numbers
         return numbers
+
+
+def _cast(name: str, array: Array, spec: Spec) -> Array:
+    converted, lost = casting.cast(name, array, spec)
+    if lost:
+        warn(lost)
+    return converted
 
 
 def _is_ready(given: inputs.OperandSpec, wanted: Spec, input_device: Device) -> bool:

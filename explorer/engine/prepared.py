@@ -116,6 +116,10 @@ class PreparedPlan:
             stream: Any = self._current_stream(self._device_id)
             if not (stream.ptr and stream.is_capturing()):
                 return self._computation(arrays, out, scalars)
+            if np.ndarray in map(type, arrays):
+                raise InvalidValueError(
+                    "A CUDA graph cannot capture the upload of an operand. Prepare the plan with all on the GPU."
+                )
             with as_gpu(self._computation.device).capturing(self._captured):
                 return self._computation(arrays, out, scalars)
         except ShapeError as error:  # of `out`

@@ -2,14 +2,15 @@
 
 from explorer.core.dtypes import PRECISIONS
 from explorer.core.errors import InsufficientMemoryError
+from explorer.core.host import UNMAPPED_BYTES
 from explorer.devices import Device
 from explorer.devices.protocol import PINNED_BYTES
 from explorer.engine import baseline
 from explorer.engine import peaks as measured
 from explorer.engine.profiles.records import Peaks, TransferTime
 
-# The time jumps at PINNED_BYTES, and at 32 MiB: glibc reuses no memory of that size, so a download has page faults.
-_SIZES = (1 << 10, 1 << 16, 1 << 20, PINNED_BYTES * 7 // 8, PINNED_BYTES, 28 << 20, 32 << 20, 1 << 27)
+_JUMPS = (PINNED_BYTES, UNMAPPED_BYTES)  # the time jumps at these sizes, so it is measured on both sides of each
+_SIZES = (1 << 10, 1 << 16, 1 << 20, *(size * eighths // 8 for size in _JUMPS for eighths in (7, 8)), 1 << 27)
 
 
 def peaks(device: Device) -> Peaks:

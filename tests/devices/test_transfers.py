@@ -33,6 +33,14 @@ def test_a_large_result_comes_back_in_new_memory_whichever_order_it_has(axis):
     assert np.array_equal(second, 2 * first)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_result_is_written_to_out_whichever_order_it_has(axis):
+    x = np.random.default_rng(0).standard_normal((1024, 2 * 2100), np.float32).view(np.complex64)
+    plan, out = explorer.prepare("fft", x=x, axes=axis, method="kernel", device="cuda"), np.zeros_like(x)
+    assert plan(x, out=out) is out
+    assert np.array_equal(out, plan(x))
+
+
 def test_several_threads_may_transfer_at_once():
     gpu = open_device("cuda")
 

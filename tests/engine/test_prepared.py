@@ -97,15 +97,33 @@ def test_a_call_can_be_captured_by_pytorch():
 
 
 @pytest.mark.gpu
-def test_pytorchs_capture_survives_the_upload_of_a_large_table():
-    """The first call with `out` builds its own tables, of a size that the transfer threads usually move."""
+def test_pytorchs_capture_survives_the_upload_of_a_large_table(monkeypatch):
+    """The first call with `out` builds its own tables, which the transfer threads move."""
     torch = pytest.importorskip("torch")
-    x, graph = torch.randn(1 << 20, dtype=torch.complex64, device="cuda"), torch.cuda.CUDAGraph()
+    from explorer.devices.cuda.transfers import TransferPool
+
+    x, graph = torch.randn(262_139, dtype=torch.complex128, device="cuda"), torch.cuda.CUDAGraph()
     plan, out = explorer.prepare("fft", x=x, method="kernel"), torch.zeros_like(x)
+    uploads, upload = [], TransferPool.upload
+    monkeypatch.setattr(TransferPool, "upload", lambda *arguments: uploads.append(1) or upload(*arguments))
     with torch.cuda.graph(graph):
         plan(x, out=out)
     graph.replay()
-    assert (out - torch.fft.fft(x)).abs().max() < 0.01
+    assert uploads
+    assert (out - torch.fft.fft(x)).abs().max() < 1e-9
+
+
+@pytest.mark.gpu
+def test_an_operand_in_host_memory_is_rejected_during_a_capture():
+    import cupy
+
+    a, b = cupy.ones((8, 8)), np.ones((8, 8))
+    plan = explorer.prepare("gemm", a=a, b=b)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(ValueError, match="cannot capture the upload"):
+            plan(a, b)
+        stream.end_capture()
 
 
 @pytest.mark.gpu

@@ -230,7 +230,7 @@ class CudaBlas:
             return self.gram(a.copy("C"), out, conjugate_left)
         (n, k), (row_major, lda) = a.shape, (found[0] == N, found[1])
         is_complex = a.dtype.kind == "c"
-        p_one, p_zero, _holder = _scalars(a.dtype.char.lower(), 1.0, 0.0)
+        p_one, p_zero, _holder = _scalars(real_dtype(a.dtype).name, 1.0, 0.0)
         operation = (C if is_complex else T) if row_major else N
         getattr(cublas, f"{_TYPES[a.dtype][3]}{'herk' if is_complex else 'syrk'}_64")(
             self.handle(), _UPPER, operation, n, k, p_one, a.data.ptr, lda, p_zero, out.data.ptr, n

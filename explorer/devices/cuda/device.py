@@ -3,8 +3,8 @@
 import os
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from explorer.core.arrays import Array, HostArray, Module, Spec, host_sync_hook,
 from explorer.core.dtypes import FLOAT8, PRECISIONS
 from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
+from explorer.core.tasks import Tasks
 from explorer.devices.cpu import CpuDevice, WallTimer
 from explorer.devices.cuda import architectures, compiler, copies, nvml, staging, timer
 from explorer.devices.cuda.blas import CudaBlas
@@ -60,6 +61,10 @@ def _describe(index: int) -> DeviceInfo:
 
 def _version(library: Any, parts: int = 3) -> str:
     return ".".join(str(library.get_property(part)) for part in range(parts))
+
+
+def _empty_like(x: HostArray) -> Array:
+    return cast(Array, cupy.empty(x.shape, raw(x).dtype).view(x.dtype))
 
 
 def open_gpu(index: int | None) -> Device:
@@ -160,11 +165,11 @@ class CudaDevice:
             array = np.ascontiguousarray(array)
         copy = cupy.empty(array.shape, array.dtype, "C" if array.flags.c_contiguous else "F")
         with host_sync_hook.get()():
-            # The pool's threads wait for their streams, which would end this thread's graph capture.
-            if array.nbytes < PINNED_BYTES or getattr(self._local, "is_capturing", False):
+            if array.nbytes < PINNED_BYTES:
                 copy.set(array)
             else:
-                self._transfers.upload(np.asarray(array), copy)
+                cupy.cuda.get_current_stream().synchronize()  # queued work may still use the copy's memory
+                self._transfers.upload(np.asarray(array), copy).finish()
         return cast(Array, copy)
 
     def to_host(self, array: Array) -> HostArray:
@@ -172,23 +177,64 @@ class CudaDevice:
             return to_host(array)
         return self.expect_download(Spec(array.shape, array.dtype))(array)
 
-    def expect_download(self, spec: Spec) -> Callable[[Array], HostArray]:
+    def expect_download(self, spec: Spec, out: HostArray | None = None) -> Callable[[Array], HostArray]:
         if spec.nbytes < PINNED_BYTES or spec.dtype in FLOAT8:
             return to_host
-        on_host = np.empty(spec.shape, spec.dtype)
-        wait_for_pages = self._transfers.touch(on_host)
+        on_host, pages = self._host_memory(spec, out)
 
         def download(array: Array) -> HostArray:
             if isinstance(array, np.ndarray) or Spec(array.shape, array.dtype, spec.half) != spec:  # a user's method
                 return self.to_host(array)
             array = array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy("C")
+            if on_host is out and not array.flags.c_contiguous:
+                return self.to_host(array)
             target = on_host if array.flags.c_contiguous else on_host.reshape(spec.shape[::-1]).T
             with host_sync_hook.get()():
-                wait_for_pages()
-                self._transfers.download(array, target)
+                pages.finish()
+                cupy.cuda.get_current_stream().synchronize()
+                self._transfers.download(array, target).finish()
             return target
 
         return download
+
+    def run_in_parts(
+        self,
+        work: Callable[..., Array],
+        arrays: Sequence[HostArray],
+        divided: Collection[int],
+        parts: Sequence[slice],
+        spec: Spec,
+        out: HostArray | None = None,
+    ) -> HostArray:
+        (on_host, pages), stream = self._host_memory(spec, out), cupy.cuda.get_current_stream()
+        whole = {at: self.to_device(x) for at, x in enumerate(arrays) if at not in divided}
+        copies = [{at: _empty_like(arrays[at][part]) for at in divided} for part in parts]
+        stream.synchronize()  # queued work may still use the copies' memory
+        with ExitStack() as started:
+            uploads = [
+                [started.enter_context(self._transfers.upload(arrays[at][part], copy[at])) for at in divided]
+                for part, copy in zip(parts, copies, strict=True)
+            ]
+            results, downloads = [], []
+            for copy, arriving in zip(copies, uploads, strict=True):
+                for upload in arriving:
+                    upload.finish()
+                operands = [x for _, x in sorted((whole | copy).items())]
+                results.append((cupy.ascontiguousarray(work(*operands)), stream.record()))
+            pages.finish()
+            for part, (result, computed) in zip(parts, results, strict=True):
+                computed.synchronize()
+                downloads.append(started.enter_context(self._transfers.download(result, on_host[part])))
+            for download in downloads:
+                download.finish()
+        return on_host
+
+    def _host_memory(self, spec: Spec, out: HostArray | None) -> tuple[HostArray, Tasks]:
+        """`out` or else a new array, and the tasks to finish before it is written to."""
+        if out is not None:
+            return out, Tasks([])
+        new = np.empty(spec.shape, spec.dtype)
+        return new, self._transfers.touch(new)
 
     @cached_property
     def _transfers(self) -> TransferPool:
@@ -221,8 +267,6 @@ class CudaDevice:
     @contextmanager
     def capturing(self, keep: list[object]) -> Iterator[None]:
         """A graph replays the same addresses, so it gets a workspace and temporaries that nothing else will use."""
-        from cuda.bindings import driver
-
         allocate = cupy.cuda.get_allocator()
 
         def allocate_and_keep(nbytes: int) -> Any:
@@ -232,12 +276,10 @@ class CudaDevice:
         # PyTorch captures in a mode that forbids allocating, unless this thread is exempt.
         _, mode = driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         self._forget_stream()
-        self._local.is_capturing = True
         try:
             with cupy.cuda.using_allocator(allocate_and_keep):
                 yield
         finally:
-            self._local.is_capturing = False
             keep.extend(self.fft.plans().values())
             self._forget_stream()
             driver.cuThreadExchangeStreamCaptureMode(mode)

@@ -20,7 +20,7 @@ import cupy
 import numpy as np
 from cuda.bindings import driver
 
-from explorer.core.arrays import Array
+from explorer.core.arrays import Array, ceil_div
 from explorer.core.dtypes import FLOAT8_DTYPES, STORED_DTYPES
 
 _POLL_S = 0.002
@@ -146,7 +146,7 @@ def _torch_allocator(device_id: int, dtype: Any) -> Callable[[int], Any]:
 
     def allocate(nbytes: int) -> Any:
         try:
-            tensor = empty(-(-nbytes // itemsize))
+            tensor = empty(ceil_div(nbytes, itemsize))
         except torch.cuda.OutOfMemoryError as error:
             raise MemoryError(str(error).partition(". GPU")[0]) from None
         memory = _TensorMemory(tensor.data_ptr(), nbytes, tensor, device_id)

@@ -5,22 +5,23 @@ cut into pieces, and a few threads each take the next piece through a pinned buf
 while others are being staged.
 """
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 import cupy
 import numpy as np
+from cuda.bindings import driver
 
 from explorer.core import host
 from explorer.core.arrays import Array, HostArray, ceil_div, round_up
+from explorer.core.tasks import Helpers, Tasks
 
 _BUFFER_BYTES = 4 << 20  # smaller pieces are slower, because every call hands the GIL to another thread
 _MOST_BUFFERS = 8
 _FEWEST_PIECES = 4
 _PAGE = 4096
-_UNMAPPED_BYTES = 32 << 20  # glibc returns this much to the system when it is freed, so such an array has no pages yet
 
 
 class _Buffer:
@@ -47,97 +48,61 @@ class _Buffer:
         target[:] = self._bytes[: len(target)]
 
 
-class _Threads:
-    """Threads that wait for work. A ThreadPoolExecutor's locks and futures would add a fifth to a transfer's time."""
-
-    def __init__(self, count: int) -> None:
-        self._tasks: SimpleQueue[tuple[Callable[[], None], SimpleQueue[Exception | None]]] = SimpleQueue()
-        for _ in range(count):
-            arguments = (cupy.cuda.runtime.getDevice(),)
-            threading.Thread(target=self._serve, args=arguments, name="explorer-transfer", daemon=True).start()
-
-    def start(self, work: Callable[[], None], count: int) -> Callable[[], None]:
-        """Calls `work` on so many threads. Call the returned function once: it waits, and raises the first error."""
-        outcomes: SimpleQueue[Exception | None] = SimpleQueue()
-        for _ in range(count):
-            self._tasks.put((work, outcomes))
-
-        def wait() -> None:
-            for error in [outcomes.get() for _ in range(count)]:
-                if error is not None:
-                    raise error
-
-        return wait
-
-    def _serve(self, device_id: int) -> None:
-        cupy.cuda.runtime.setDevice(device_id)
-        while True:
-            work, outcomes = self._tasks.get()
-            outcome = _error_of(work)
-            del work  # an idle thread must not keep the arrays alive
-            outcomes.put(outcome)
-            del outcome, outcomes
+_Move = Callable[[_Buffer, HostArray, Any], None]
 
 
-def _error_of(work: Callable[[], None]) -> Exception | None:
-    try:
-        work()
-    except Exception as error:
-        return error
-    return None
+def _set_up_thread(device_id: int) -> None:
+    cupy.cuda.runtime.setDevice(device_id)
+    # Otherwise this thread's waits would end a graph capture in another thread.
+    driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+
+
+def _touch(memory: HostArray) -> None:
+    memory[::_PAGE] = 0
 
 
 class TransferPool:
-    """For one GPU. A transfer starts when the current stream's work has finished, and is complete when it returns."""
+    """For one GPU. Each method starts its work at once, without waiting for any stream, and returns what to finish."""
 
     def __init__(self) -> None:
-        self._count = min(_MOST_BUFFERS, host.cores())
+        self._width = min(_MOST_BUFFERS, host.cores())
         self._idle: SimpleQueue[_Buffer] = SimpleQueue()
-        for _ in range(self._count):
+        for _ in range(self._width):
             self._idle.put(_Buffer())
-        self._threads = _Threads(2 * self._count)  # half of them touch a result's pages during an upload
+        set_up = partial(_set_up_thread, cupy.cuda.runtime.getDevice())
+        self._movers = Helpers("explorer-transfer", self._width - 1, set_up)  # one buffer is left for the caller
+        self._touchers = Helpers("explorer-pages", self._width - 1)
 
-    def upload(self, source: HostArray, target: Array) -> None:
+    def upload(self, source: HostArray, target: Array) -> Tasks:
         """Both arrays are contiguous, in the same order."""
-        self._move(_Buffer.upload, source, target)
+        return self._transfer(_Buffer.upload, source, target)
 
-    def download(self, source: Array, target: HostArray) -> None:
-        self._move(_Buffer.download, target, source)
+    def download(self, source: Array, target: HostArray) -> Tasks:
+        return self._transfer(_Buffer.download, target, source)
 
-    def touch(self, new: HostArray) -> Callable[[], None]:
-        """Starts to touch a new array's pages, which takes longer than a download. Returns a function that waits."""
-        flat = new.ravel("K").view(np.uint8)
-        pieces, threads = self._pieces(len(flat))
+    def touch(self, new: HostArray) -> Tasks:
+        """Touches a new array's pages, which takes longer than a download."""
+        pieces = self._pieces(new) if new.nbytes >= host.UNMAPPED_BYTES else {}
+        return self._touchers.start([partial(_touch, piece) for piece in pieces.values()])
 
-        def work() -> None:
-            for piece in pieces:
-                flat[piece][::_PAGE] = 0
+    def _transfer(self, move: _Move, on_host: HostArray, on_gpu: Array) -> Tasks:
+        pieces = self._pieces(on_host).items()
+        return self._movers.start([partial(self._move, move, piece, on_gpu.data + start) for start, piece in pieces])
 
-        return self._threads.start(work, threads if len(flat) >= _UNMAPPED_BYTES else 0)
+    def _pieces(self, array: HostArray) -> dict[int, HostArray]:
+        """A contiguous array's bytes in equal pieces, by their offsets."""
+        flat = array.ravel("K").view(np.uint8)
+        count = max(ceil_div(len(flat), _BUFFER_BYTES), _FEWEST_PIECES)
+        if count > self._width:
+            count = round_up(count, self._width)  # so that every thread gets as many
+        step = round_up(ceil_div(len(flat), count), _PAGE)
+        return {start: flat[start : start + step] for start in range(0, len(flat), step)}
 
-    def _pieces(self, nbytes: int) -> tuple[Iterator[slice], int]:
-        """Equal pieces, in an iterator that the threads share, and the number of threads that they keep busy."""
-        count = max(ceil_div(nbytes, _BUFFER_BYTES), _FEWEST_PIECES)
-        step = round_up(ceil_div(nbytes, count), _PAGE)
-        return iter([slice(start, start + step) for start in range(0, nbytes, step)]), min(count, self._count)
-
-    def _move(self, move: Callable[[_Buffer, HostArray, Any], None], on_host: HostArray, on_gpu: Array) -> None:
-        flat = on_host.ravel("K").view(np.uint8)
-        pieces, threads = self._pieces(len(flat))
-
-        def work() -> None:
-            taken: list[_Buffer] = []
-            try:
-                taken.extend(map(SimpleQueue.get, [self._idle]))  # in one step, so that Ctrl-C cannot lose the buffer
-                for piece in pieces:
-                    move(taken[0], flat[piece], on_gpu.data + piece.start)
-            finally:
-                if taken:
-                    self._idle.put(taken[0])
-
-        cupy.cuda.get_current_stream().synchronize()
-        wait = self._threads.start(work, threads - 1)
+    def _move(self, move: _Move, on_host: HostArray, on_gpu: Any) -> None:
+        taken: list[_Buffer] = []
         try:
-            work()
+            taken.extend(map(SimpleQueue.get, [self._idle]))  # in one step, so that Ctrl-C cannot lose the buffer
+            move(taken[0], on_host, on_gpu)
         finally:
-            wait()
+            if taken:
+                self._idle.put(taken[0])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, NamedTuple
 
 from explorer.accuracy.sampling import Checker, Reference, SamplingChecker
 from explorer.core import units
@@ -20,6 +20,13 @@ from explorer.experiments.common.method import Function, Method, P, Plan, Proble
 from explorer.experiments.common.params import Field, parse_scalar, parse_size
 
 Shapes = Mapping[str, Shape]
+
+
+class Division(NamedTuple):
+    """`output[i:j]` is the result of the same job on `[i:j]` of these operands, and on the whole of the others."""
+
+    operands: tuple[str, ...]
+    step: int = 1  # a part is computed as efficiently as the whole if its length is a multiple of this
 
 
 class Experiment(ABC, Generic[P]):
@@ -70,6 +77,13 @@ class Experiment(ABC, Generic[P]):
     def subproblem_operands(self, problem: Problem[P], operands: Sequence[Array], share: float) -> Sequence[Array]:
         """The operands for about `share` of the work, to estimate a time from. By default, the job is not divided."""
         return operands
+
+    def division(self, problem: Problem[P]) -> Division | None:
+        """How to divide the job so that its transfers can overlap its work. It pays only with heavy arithmetic.
+
+        A job that is divided does not go through `validate_inputs`, so return None for one that has to.
+        """
+        return None
 
     def min_check_elements(self, problem: Problem[P]) -> int:
         """The number of output elements that the check must hold at once, such as those of one whole transform."""

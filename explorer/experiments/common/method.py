@@ -1,7 +1,7 @@
 """The three things that the engine works with: a problem, a method, and the plan that a method makes for a problem."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -79,8 +79,7 @@ class Plan:
         """Returns the result, in `out` if that is given. `out` may have any strides, and may overlap an operand."""
         if out is None:
             return self.run(*operands, **scalars)
-        spec = self.out_spec
-        if spec and out.shape == spec.shape and out.dtype == spec.dtype and _is_separate_buffer(out, operands):
+        if self.out_spec and is_separate_buffer(out, self.out_spec, operands):
             return self.run(*operands, out=out, **scalars)
         return write_out(out, self.run(*operands, **scalars))
 
@@ -97,8 +96,10 @@ def write_out(out: Array, result: Array) -> Array:
     return out
 
 
-def _is_separate_buffer(out: Array, operands: tuple[Array, ...]) -> bool:
-    """Whether `out` is packed, is on the operands' device, and overlaps none of them."""
+def is_separate_buffer(out: Array, spec: Spec, operands: Sequence[Array]) -> bool:
+    """Whether `out` is a packed array of this spec, is on the operands' device, and overlaps none of them."""
+    if out.shape != spec.shape or out.dtype != spec.dtype:
+        return False
     if type(out) is not type(operands[0]) or not out.flags.c_contiguous:
         return False
     if isinstance(out, np.ndarray):

@@ -16,10 +16,12 @@ from explorer.core.errors import DtypeError, ShapeError
 from explorer.devices import Device
 from explorer.experiments.common import SampledExperiment, Shapes, array_api_methods, blas_common
 from explorer.experiments.common.blas_common import leading_part, op, op_shape, op_view
+from explorer.experiments.common.experiment import Division
 from explorer.experiments.common.method import Function, Method, Plan, Problem
 from explorer.experiments.gemm import cublas, eight_bit, emulated, families, kernels, padded, scales, streaming
 from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
+_TILE_ROWS = 256  # of the largest tile that any method computes
 _FLOAT8_NOTE = "The error leaves out the rounding of the operands to fp8, which keeps only about one digit of each."
 
 
@@ -124,6 +126,15 @@ class Gemm(SampledExperiment[GemmParams]):
         a, b, *c = operands
         rows = -2 if problem.params.trans_a == "N" else -1
         return [leading_part(a, rows, share), b, *(leading_part(x, -2, share) for x in c)]
+
+    def division(self, problem: GemmProblem) -> Division | None:
+        """By the first batch axis, or else by rows."""
+        output = problem.output.shape
+        along = [name for name, x in problem.inputs.items() if len(x.shape) == len(output) and x.shape[0] == output[0]]
+        if len(output) > 2:
+            return Division(tuple(along))
+        is_by_rows = problem.params.trans_a == "N"
+        return Division(tuple(name for name in along if name != "b"), _TILE_ROWS) if is_by_rows else None
 
 
 def _out_dtype(p: GemmParams) -> str:
