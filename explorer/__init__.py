@@ -174,8 +174,9 @@ def compute(experiment: str, /, *rejected: Never, **arguments: Any) -> Any:
 def prepare(experiment: str, /, *rejected: Never, tune: bool = False, **arguments: Any) -> PreparedPlan:
     """Plan a job once, and return a function that does it for any arrays like the given ones.
 
-    The function has less overhead than `compute`, and can be captured in a CUDA graph. Keep it for as long as such
-    a graph is in use, since it holds the graph's temporary memory. For arrays on a GPU, `prepare` does the job once.
+    The function has less overhead than `compute`, and can be captured in a CUDA graph if its operands are on the GPU.
+    Keep it for as long as such a graph is in use, since it holds the graph's temporary memory. For arrays on a GPU,
+    `prepare` does the job once.
 
     Parameters
     ----------
@@ -192,7 +193,7 @@ def prepare(experiment: str, /, *rejected: Never, tune: bool = False, **argument
     callable
         `plan(*operands, out=None, alpha=..., beta=...)`. The operands come in the experiment's order, and must have
         the examples' shapes, dtypes and device. The result has their type: NumPy, CuPy, PyTorch or JAX. `out` may
-        overlap an operand. `plan.method` is the name of the method that it uses.
+        overlap an operand, and may be partly written after an error. `plan.method` names the method that it uses.
 
     Raises
     ------

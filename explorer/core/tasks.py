@@ -9,16 +9,31 @@ from typing import Self
 Call = Callable[[], object]
 
 
-class Tasks:
-    """Calls that any number of threads take in turn. Leaving it as a context cancels those that are left.
+class Helpers:
+    """Threads that take requests in the order in which those were made."""
 
-    Nobody waits for a thread that has not started on them, since it may be busy with others, or be short of a core.
+    def __init__(self, name: str, count: int, set_up: Call = lambda: None) -> None:
+        self.count = count
+        self.requests: SimpleQueue[Call] = SimpleQueue()
+        for _ in range(count):
+            threading.Thread(target=self._serve, args=(set_up,), name=name, daemon=True).start()
+
+    def _serve(self, set_up: Call) -> None:
+        set_up()
+        while True:
+            self.requests.get()()
+
+
+class Tasks:
+    """Calls that the helpers and the caller take in turn. Leaving it as a context cancels those that are left.
+
+    Nobody waits for a helper that has not started on them, since it may be busy with others, or be short of a core.
     """
 
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self._calls = list(calls)
+    def __init__(self, calls: Sequence[Call], helpers: Helpers) -> None:
+        self._calls, self._requests, self._unasked = list(calls), helpers.requests, min(len(calls), helpers.count)
         self._left = iter(self._calls)
-        self._helpers: list[threading.Lock] = []  # each is held while its thread takes calls
+        self._working: list[threading.RLock] = []  # each is held while its helper takes calls
         self._error: deque[Exception] = deque(maxlen=1)
 
     def __enter__(self) -> Self:
@@ -27,22 +42,29 @@ class Tasks:
     def __exit__(self, *details: object) -> None:
         self._stop()
 
-    def help(self) -> None:
-        lock = threading.Lock()
+    def start(self) -> Self:
+        """If the calls write to the user's memory, enter the context first, so that Ctrl-C always stops them."""
+        while self._unasked:
+            self._unasked -= 1
+            self._requests.put(self._help)
+        return self
+
+    def finish(self) -> None:
+        """Starts if need be, makes the calls that are left, waits for the others, and raises any call's error."""
+        with self:
+            self.start()._take_calls()
+            self._stop()  # if Ctrl-C interrupts this wait, leaving the context waits again
+        if self._error:
+            raise self._error.pop()
+
+    def _help(self) -> None:
+        lock = threading.RLock()  # reentrant, because Ctrl-C can leave it held by the caller
         with lock:
-            self._helpers.append(lock)
+            self._working.append(lock)
             try:
                 self._take_calls()
             except Exception as error:
                 self._error.append(error)
-
-    def finish(self) -> None:
-        """Makes the calls that are left, waits for the others, and raises the error of any that failed."""
-        with self:  # even after Ctrl-C, no thread may go on writing to the user's array
-            self._take_calls()
-            self._stop()
-        if self._error:
-            raise self._error.pop()
 
     def _take_calls(self) -> None:
         for call in self._left:
@@ -50,27 +72,6 @@ class Tasks:
 
     def _stop(self) -> None:
         self._calls.clear()
-        for lock in self._helpers:
+        for lock in self._working:
             with lock:
                 pass
-
-
-class Helpers:
-    """Threads that help with one set of tasks after another, in the order in which those were started."""
-
-    def __init__(self, name: str, count: int, set_up: Call = lambda: None) -> None:
-        self._count = count
-        self._requests: SimpleQueue[Tasks] = SimpleQueue()
-        for _ in range(count):
-            threading.Thread(target=self._serve, args=(set_up,), name=name, daemon=True).start()
-
-    def start(self, calls: Sequence[Call]) -> Tasks:
-        tasks = Tasks(calls)
-        for _ in range(min(len(calls), self._count)):
-            self._requests.put(tasks)
-        return tasks
-
-    def _serve(self, set_up: Call) -> None:
-        set_up()
-        while True:
-            self._requests.get().help()

@@ -42,11 +42,12 @@ def divide(
     if gain_s <= max(_LEAST_GAIN_S, _LEAST_GAIN_SHARE * work_s):
         return None
 
-    def of_length(length: int) -> Problem[Any]:
-        cut = {name: Spec((length, *x.shape[1:]), x.dtype) for name, x in problem.inputs.items()}
-        return experiment.resized(problem, [cut[k] if k in division.operands else x for k, x in problem.inputs.items()])
+    def of_length(kept: int) -> Problem[Any]:
+        cut = {name: problem.inputs[name] for name in division.operands}
+        specs = problem.inputs | {name: Spec((kept, *x.shape[1:]), x.dtype) for name, x in cut.items()}
+        return experiment.resized(problem, list(specs.values()))
 
-    problems = {length: of_length(length) for length in {part.stop - part.start for part in slices}}
+    problems = {kept: of_length(kept) for kept in {part.stop - part.start for part in slices}}
     if any(unsupported(method, part, props) for part in problems.values()):
         return None
     return Parts(tuple(map(list(problem.inputs).index, division.operands)), slices, problems)

@@ -33,8 +33,12 @@ class PreparedPlan:
         self._captured: list[object] = []  # the memory of every CUDA graph that has captured a call
         self._device_id = next((x.data.device_id for x in arrays if not isinstance(x, np.ndarray)), None)
         self._packed: list[tuple[Any, ...]] = []  # set if a call can go straight to the plan
-        if self._device_id is not None:  # one call compiles and loads all that a capture could not
+        self._gpu_id = self._computation.device.info.index  # None on the CPU
+        if self._gpu_id is not None:
             self._current_stream = self._computation.device.xp.cuda.get_current_stream
+        elif self._device_id is not None:
+            raise InvalidValueError("A plan for the CPU takes arrays in host memory. Copy them there, or omit device.")
+        if self._device_id is not None:  # one call compiles and loads all that a capture could not
             self._computation(arrays, None, scalars)
             self._computation.device.synchronize()
             if self._computation.is_direct and self._computation.plan.out_spec:
@@ -108,12 +112,12 @@ class PreparedPlan:
         if [(type(x), x.shape, x.dtype) for x in arrays] != self._expected:
             raise self._mismatch(arrays)
         try:
-            if self._device_id is None:
+            if self._gpu_id is None:
                 return self._computation(arrays, out, scalars)
             for x in arrays:
                 if not isinstance(x, np.ndarray) and x.data.device_id != self._device_id:
                     raise InvalidValueError(f"This plan is for cuda:{self._device_id}. Prepare another for each GPU.")
-            stream: Any = self._current_stream(self._device_id)
+            stream: Any = self._current_stream(self._gpu_id)
             if not (stream.ptr and stream.is_capturing()):
                 return self._computation(arrays, out, scalars)
             if np.ndarray in map(type, arrays):

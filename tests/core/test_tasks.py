@@ -7,13 +7,13 @@ from functools import partial
 
 import pytest
 
-from explorer.core.tasks import Helpers
+from explorer.core.tasks import Helpers, Tasks
 
 
 @pytest.mark.parametrize("threads", [0, 1, 7])
 def test_every_call_is_made_once(threads):
     helpers, made = Helpers("test", threads), []
-    started = [helpers.start([partial(made.append, 100 * i + j) for j in range(100)]) for i in range(20)]
+    started = [Tasks([partial(made.append, 100 * i + j) for j in range(100)], helpers).start() for i in range(20)]
     for tasks in reversed(started):
         tasks.finish()
     assert sorted(made) == list(range(2000))
@@ -21,7 +21,7 @@ def test_every_call_is_made_once(threads):
 
 def test_a_helpers_error_reaches_the_caller():
     taken = threading.Event()
-    tasks = Helpers("test", 1).start([lambda: (taken.set(), 1 / 0)])
+    tasks = Tasks([lambda: (taken.set(), 1 / 0)], Helpers("test", 1)).start()
     taken.wait()
     with pytest.raises(ZeroDivisionError):
         tasks.finish()
@@ -29,8 +29,8 @@ def test_a_helpers_error_reaches_the_caller():
 
 def test_finishing_does_not_wait_for_a_helper_that_is_busy_with_other_tasks():
     helpers, release, made = Helpers("test", 1), threading.Event(), []
-    with helpers.start([lambda: made.append(release.wait(10))]):
-        helpers.start([lambda: made.append("second")]).finish()
+    with Tasks([lambda: made.append(release.wait(10))], helpers).start():
+        Tasks([lambda: made.append("second")], helpers).finish()
         assert made == ["second"]
         release.set()
 
@@ -43,7 +43,7 @@ def test_after_an_error_the_running_calls_end_and_the_rest_are_never_made():
         time.sleep(0.3)
         made.append("slow")
 
-    tasks = Helpers("test", 1).start([slow, lambda: 1 / 0, lambda: made.append("left")])
+    tasks = Tasks([slow, lambda: 1 / 0, lambda: made.append("left")], Helpers("test", 1)).start()
     taken.wait()
     with pytest.raises(ZeroDivisionError):
         tasks.finish()
@@ -62,7 +62,7 @@ def test_ctrl_c_while_waiting_for_a_helper_is_raised_only_when_its_call_has_ende
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
     try:
-        tasks = Helpers("test", 1).start([interrupting])
+        tasks = Tasks([interrupting], Helpers("test", 1)).start()
         taken.wait()
         with pytest.raises(KeyboardInterrupt):
             tasks.finish()

@@ -114,11 +114,19 @@ def test_pytorchs_capture_survives_the_upload_of_a_large_table(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_an_operand_in_host_memory_is_rejected_during_a_capture():
+def test_a_plan_for_the_cpu_rejects_operands_on_the_gpu():
+    a = open_device("cuda").to_device(np.ones((8, 8)))
+    with pytest.raises(ValueError, match="takes arrays in host memory"):
+        explorer.prepare("gemm", a=a, b=a, device="cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("place_of_a", ["cpu", "cuda"])
+def test_an_operand_in_host_memory_is_rejected_during_a_capture(place_of_a):
     import cupy
 
-    a, b = cupy.ones((8, 8)), np.ones((8, 8))
-    plan = explorer.prepare("gemm", a=a, b=b)
+    a, b = open_device(place_of_a).to_device(np.ones((8, 8))), np.ones((8, 8))
+    plan = explorer.prepare("gemm", a=a, b=b, device="cuda")
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         with pytest.raises(ValueError, match="cannot capture the upload"):

@@ -19,7 +19,6 @@ from explorer.core.arrays import Array, HostArray, Module, Spec, host_sync_hook,
 from explorer.core.dtypes import FLOAT8, PRECISIONS
 from explorer.core.errors import DeviceError, ParameterError
 from explorer.core.records import Conditions, DeviceInfo, Kernel
-from explorer.core.tasks import Tasks
 from explorer.devices.cpu import CpuDevice, WallTimer
 from explorer.devices.cuda import architectures, compiler, copies, nvml, staging, timer
 from explorer.devices.cuda.blas import CudaBlas
@@ -180,7 +179,7 @@ class CudaDevice:
     def expect_download(self, spec: Spec, out: HostArray | None = None) -> Callable[[Array], HostArray]:
         if spec.nbytes < PINNED_BYTES or spec.dtype in FLOAT8:
             return to_host
-        on_host, pages = self._host_memory(spec, out)
+        on_host, wait_for_pages = self._host_memory(spec, out)
 
         def download(array: Array) -> HostArray:
             if isinstance(array, np.ndarray) or Spec(array.shape, array.dtype, spec.half) != spec:  # a user's method
@@ -190,7 +189,7 @@ class CudaDevice:
                 return self.to_host(array)
             target = on_host if array.flags.c_contiguous else on_host.reshape(spec.shape[::-1]).T
             with host_sync_hook.get()():
-                pages.finish()
+                wait_for_pages()
                 cupy.cuda.get_current_stream().synchronize()
                 self._transfers.download(array, target).finish()
             return target
@@ -206,13 +205,13 @@ class CudaDevice:
         spec: Spec,
         out: HostArray | None = None,
     ) -> HostArray:
-        (on_host, pages), stream = self._host_memory(spec, out), cupy.cuda.get_current_stream()
+        (on_host, wait_for_pages), stream = self._host_memory(spec, out), cupy.cuda.get_current_stream()
         whole = {at: self.to_device(x) for at, x in enumerate(arrays) if at not in divided}
         copies = [{at: _empty_like(arrays[at][part]) for at in divided} for part in parts]
         stream.synchronize()  # queued work may still use the copies' memory
         with ExitStack() as started:
             uploads = [
-                [started.enter_context(self._transfers.upload(arrays[at][part], copy[at])) for at in divided]
+                [started.enter_context(self._transfers.upload(arrays[at][part], copy[at])).start() for at in divided]
                 for part, copy in zip(parts, copies, strict=True)
             ]
             results, downloads = [], []
@@ -221,20 +220,20 @@ class CudaDevice:
                     upload.finish()
                 operands = [x for _, x in sorted((whole | copy).items())]
                 results.append((cupy.ascontiguousarray(work(*operands)), stream.record()))
-            pages.finish()
+            wait_for_pages()
             for part, (result, computed) in zip(parts, results, strict=True):
                 computed.synchronize()
-                downloads.append(started.enter_context(self._transfers.download(result, on_host[part])))
+                downloads.append(started.enter_context(self._transfers.download(result, on_host[part])).start())
             for download in downloads:
                 download.finish()
         return on_host
 
-    def _host_memory(self, spec: Spec, out: HostArray | None) -> tuple[HostArray, Tasks]:
-        """`out` or else a new array, and the tasks to finish before it is written to."""
+    def _host_memory(self, spec: Spec, out: HostArray | None) -> tuple[HostArray, Callable[[], None]]:
+        """`out` or else a new array, and a function to call before it is written to."""
         if out is not None:
-            return out, Tasks([])
+            return out, lambda: None
         new = np.empty(spec.shape, spec.dtype)
-        return new, self._transfers.touch(new)
+        return new, self._transfers.touch(new).start().finish
 
     @cached_property
     def _transfers(self) -> TransferPool:

@@ -62,7 +62,7 @@ def _touch(memory: HostArray) -> None:
 
 
 class TransferPool:
-    """For one GPU. Each method starts its work at once, without waiting for any stream, and returns what to finish."""
+    """For one GPU. Each method returns tasks that have yet to be started. They wait for no stream."""
 
     def __init__(self) -> None:
         self._width = min(_MOST_BUFFERS, host.cores())
@@ -83,11 +83,11 @@ class TransferPool:
     def touch(self, new: HostArray) -> Tasks:
         """Touches a new array's pages, which takes longer than a download."""
         pieces = self._pieces(new) if new.nbytes >= host.UNMAPPED_BYTES else {}
-        return self._touchers.start([partial(_touch, piece) for piece in pieces.values()])
+        return Tasks([partial(_touch, piece) for piece in pieces.values()], self._touchers)
 
     def _transfer(self, move: _Move, on_host: HostArray, on_gpu: Array) -> Tasks:
         pieces = self._pieces(on_host).items()
-        return self._movers.start([partial(self._move, move, piece, on_gpu.data + start) for start, piece in pieces])
+        return Tasks([partial(self._move, move, piece, on_gpu.data + start) for start, piece in pieces], self._movers)
 
     def _pieces(self, array: HostArray) -> dict[int, HostArray]:
         """A contiguous array's bytes in equal pieces, by their offsets."""
