@@ -116,7 +116,7 @@ def test_a_method_that_waits_for_its_own_work_is_not_divided():
 @pytest.mark.parametrize(("shapes", "settings", "_"), PRODUCTS)
 def test_a_product_in_parts_is_right(shapes, settings, _, calls_in_parts):
     arrays = whole_numbers(*shapes)
-    result = explorer.compute("gemm", **dict(zip("abc", arrays, strict=False)), **settings, device="cuda")
+    result = explorer.compute("gemm", **dict(zip("abc", arrays, strict=False)), **settings, method="cublas")
     assert np.array_equal(result, product(arrays, **settings))
     assert calls_in_parts == [1]
 
