@@ -46,14 +46,14 @@ def calls_in_parts(always_divided, monkeypatch):
     return calls
 
 
-def whole_numbers(*shapes, dtype="float32"):
+def whole_numbers(*shapes):
     """Their products are exact in any order of summation."""
     rng = np.random.default_rng(0)
-    return [rng.integers(-2, 3, shape).astype(np.float32).astype(dtype) for shape in shapes]
+    return [rng.integers(-2, 3, shape).astype(np.float32) for shape in shapes]
 
 
 def product(arrays, alpha=1, beta=0, trans_a="N", trans_b="N"):
-    a, b, *c = (x.astype(np.float32) if x.itemsize < 4 else x for x in arrays)
+    a, b, *c = arrays
     a, b = (x if trans == "N" else x.swapaxes(-1, -2) for x, trans in ((a, trans_a), (b, trans_b)))
     return alpha * (a @ b) + beta * sum(c)
 

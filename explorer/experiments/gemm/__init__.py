@@ -21,7 +21,7 @@ from explorer.experiments.common.method import Function, Method, Plan, Problem
 from explorer.experiments.gemm import cublas, eight_bit, emulated, families, kernels, padded, scales, streaming
 from explorer.experiments.gemm.params import GemmParams, GemmProblem
 
-_TILE_ROWS = 256  # of the largest tile that any method computes
+_TILE_ROWS = 256  # a multiple of the usual tiles' heights, so that cutting between rows leaves no partial tile
 _FLOAT8_NOTE = "The error leaves out the rounding of the operands to fp8, which keeps only about one digit of each."
 
 
